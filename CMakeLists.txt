@@ -1,0 +1,21 @@
+cmake_minimum_required(VERSION 3.25)
+project(tutti VERSION 0.1.0 DESCRIPTION "Collective communication" LANGUAGES C CXX)
+
+option(TUTTI_BUILD_TESTS "Build the tests and the examples" OFF)
+option(TUTTI_WERROR "Treat warnings as errors" OFF)
+set(TUTTI_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
+
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+
+include(GNUInstallDirs)
+include(cmake/Compiler.cmake)
+include(cmake/Dependencies.cmake)
+
+add_subdirectory(src)
+
+if(TUTTI_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

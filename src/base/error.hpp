@@ -1,0 +1,56 @@
+#pragma once
+
+#include <fmt/core.h>
+#include <tutti/tutti.h>
+
+#include <stdexcept>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace tutti {
+
+/// Every failure inside the library. The C entry points turn it into a status and a message.
+class Error : public std::runtime_error {
+ public:
+  Error(tutti_status status, const std::string& message, int culprit = -1)
+      : std::runtime_error(message), status_(status), culprit_(culprit) {}
+
+  tutti_status status() const { return status_; }
+  /// The rank to blame, or -1.
+  int culprit() const { return culprit_; }
+  /// The same failure, with `context` and a colon before its message.
+  Error within(const std::string& context) const {
+    return {status_, context + ": " + what(), culprit_};
+  }
+
+ private:
+  tutti_status status_;
+  int culprit_;
+};
+
+[[noreturn]] void throw_formatted(tutti_status status, fmt::string_view format,
+                                  fmt::format_args args);
+
+template <class... Args>
+[[noreturn, gnu::cold, gnu::noinline]] void fail(tutti_status status,
+                                                 fmt::format_string<Args...> format,
+                                                 Args&&... args) {
+  throw_formatted(status, format, fmt::make_format_args(args...));
+}
+
+template <class... Args>
+[[noreturn]] void fail_argument(fmt::format_string<Args...> format, Args&&... args) {
+  fail(TUTTI_ERROR_INVALID_ARGUMENT, format, std::forward<Args>(args)...);
+}
+
+/// Throws errno's failure: "cannot <action>: <cause>", and a remedy where there is one.
+[[noreturn]] void fail_errno(const char* action);
+
+/// The exception being handled, as an Error. Call it only inside a catch block.
+Error current_error();
+
+/// "rank 3", or "ranks 0-2, 5". `ranks` ascend.
+std::string name_ranks(const std::vector<int>& ranks);
+
+}  // namespace tutti

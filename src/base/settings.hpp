@@ -1,0 +1,33 @@
+// Every environment variable of Tutti's own.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace tutti {
+
+struct Settings {
+  double timeout;  ///< seconds; infinite for never
+  std::string algorithm;
+  std::string transport;
+  std::string job_id;
+  bool trace;
+  size_t message_buffer_bytes;
+
+  /// Reads the environment afresh. A bad value is an error that names its variable.
+  static Settings from_environment();
+};
+
+struct SettingInfo {
+  const char* name;
+  const char* fallback;
+  const char* meaning;
+  std::string value;  ///< as the environment has it, else the fallback
+};
+
+std::vector<SettingInfo> describe_settings();
+
+/// An environment variable's value; empty if it is unset.
+std::string environment(const char* name);
+
+}  // namespace tutti
