@@ -19,4 +19,6 @@ target_compile_options(tutti_warnings INTERFACE
   -Wall -Wextra -Wshadow -Wno-missing-field-initializers
   # Our fences order atomics only, so ThreadSanitizer need not model them.
   $<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>
+  # GCC 12 reports impossible overlaps inside std::string.
+  $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>
   $<$<BOOL:${TUTTI_WERROR}>:-Werror>)
