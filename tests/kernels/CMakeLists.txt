@@ -1,0 +1,1 @@
+tutti_test(kernels_test reduce_test.cpp)
