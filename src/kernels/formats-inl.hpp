@@ -82,7 +82,7 @@ class SmallFloat {
     return v;
   }
 
- private:
+ protected:
   // Magnitudes are below 2^31, and x86 compares signed lanes faster.
   using Ints = hn::ScalableTag<int32_t>;
 
@@ -137,9 +137,6 @@ class SmallFloat {
   }
 };
 
-using Float8E4M3 = SmallFloat<4, 3, false>;
-using Float8E5M2 = SmallFloat<5, 2, true>;
-
 // Highway's float16 conversions are exact only where they are single instructions.
 #if (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2 && !defined(HWY_DISABLE_F16C)) || \
     (HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON)
@@ -158,8 +155,44 @@ struct Float16 {
     return hn::BitCast(Stored(), hn::DemoteTo(Halves(), with_canonical_nan(parts[0])));
   }
 };
+
+/// Widens by way of float16, in a third of the instructions. Narrowing that way would round twice.
+template <int kExponentBits, int kMantissaBits, bool kHasInfinity>
+struct Float8 : SmallFloat<kExponentBits, kMantissaBits, kHasInfinity> {
+  using Stored = Float16::Stored;
+  static constexpr size_t kParts = 2;
+
+  static HWY_INLINE void decode(hn::Vec<Stored> v, hn::Vec<Floats>* parts) {
+    decode_upper_bytes(hn::ShiftLeft<8>(v), parts[0]);
+    decode_upper_bytes(hn::And(v, hn::Set(Stored(), 0xff00)), parts[1]);
+  }
+
+  static HWY_INLINE hn::Vec<Stored> encode(const hn::Vec<Floats>* parts) {
+    const auto pairs = hn::Or(Float8::narrow(parts[0]), hn::ShiftLeft<8>(Float8::narrow(parts[1])));
+    return hn::DemoteTo(Stored(), hn::BitCast(typename Float8::Ints(), pairs));
+  }
+
+ private:
+  static HWY_INLINE void decode_upper_bytes(hn::Vec<Stored> v, hn::Vec<Floats>& part) {
+    if constexpr (kExponentBits == 5) {
+      Float16::decode(v, &part);
+    } else {
+      // With a zero as the fifth exponent bit, the float16 is 2^8 times too small.
+      const auto magnitude = hn::ShiftRight<1>(hn::And(v, hn::Set(Stored(), 0x7f00)));
+      const auto sign = hn::And(v, hn::Set(Stored(), 0x8000));
+      const auto nan = hn::VecFromMask(Stored(), hn::Eq(magnitude, hn::Set(Stored(), 0x3f80)));
+      Float16::decode(hn::Or(hn::Or(sign, magnitude), nan), &part);
+      part = hn::Mul(part, hn::Set(Floats(), 256));
+    }
+  }
+};
+
+using Float8E4M3 = Float8<4, 3, false>;
+using Float8E5M2 = Float8<5, 2, true>;
 #else
 using Float16 = SmallFloat<5, 10, true>;
+using Float8E4M3 = SmallFloat<4, 3, false>;
+using Float8E5M2 = SmallFloat<5, 2, true>;
 #endif
 
 #if HWY_TARGET == HWY_SCALAR

@@ -123,10 +123,14 @@ class Loops {
     const size_t end = job.bytes;
 
     size_t at = 0;
-    steps<4, kVectorBytes>(outputs, inputs, scales, at, end);
-    steps<1, kVectorBytes>(outputs, inputs, scales, at, end);
+    // A small job's time goes to taken branches, so it is the one laid out straight.
+    if (HWY_UNLIKELY(end >= kVectorBytes)) {
+      steps<4, kVectorBytes>(outputs, inputs, scales, at, end);
+      steps<1, kVectorBytes>(outputs, inputs, scales, at, end);
+      if (at == end) return;
+    }
     steps<1, 8>(outputs, inputs, scales, at, end);
-    if (at == end) return;
+    if (HWY_LIKELY(at == end)) return;
     steps<1, 4>(outputs, inputs, scales, at, end);
     steps<1, 2>(outputs, inputs, scales, at, end);
   }
