@@ -4,12 +4,18 @@
 // environment: rounding to nearest, and subnormals not flushed.
 #include "kernels/reduce.hpp"
 
+#include <type_traits>
+
 #include "kernels/reduce_scalar.hpp"
 
 // Each target costs seconds of compilation, and memory bounds these kernels long before newer
 // instructions would help. Vectors of unknown size (SVE, RVV) cannot be elements of arrays.
-#define HWY_DISABLED_TARGETS \
-  (~(HWY_AVX3 | HWY_AVX2 | HWY_SSE4 | HWY_NEON | HWY_EMU128 | HWY_SCALAR))
+#define TUTTI_MAIN_TARGETS (HWY_AVX2 | HWY_NEON | HWY_EMU128 | HWY_SCALAR)
+#ifdef TUTTI_FEW_SIMD_TARGETS
+#define HWY_DISABLED_TARGETS (~TUTTI_MAIN_TARGETS)
+#else
+#define HWY_DISABLED_TARGETS (~(TUTTI_MAIN_TARGETS | HWY_AVX3 | HWY_SSE4))
+#endif
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/reduce.cpp"

@@ -312,7 +312,7 @@ TEST(Kernels, DifferByTargetAndTheFirstIsInUse) {
 }
 
 TEST(Kernels, ReachBeyondFourGiB) {
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#ifdef TUTTI_SANITIZED
   GTEST_SKIP() << "too much for a sanitizer to shadow";
 #endif
   // Only the last page of the input is ever written, and the output below 4 GiB is one small
