@@ -1,0 +1,122 @@
+#include "base/arena.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/sysinfo.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "base/error.hpp"
+#include "base/mapping.hpp"
+#include "base/types.hpp"
+
+namespace tutti {
+namespace {
+
+size_t machine_memory() {
+  struct sysinfo info {};
+  if (sysinfo(&info) != 0) fail_errno("read the size of memory");
+  return (info.totalram + info.totalswap) * info.mem_unit;
+}
+
+// The arenas of this process and its ancestors. A forked child may free what it inherited, which
+// must not reach the pages that its parent still uses.
+struct Lineage {
+  std::span<std::byte> range;
+  const Lineage* parent;
+};
+std::atomic<const Lineage*> lineage{nullptr};
+
+bool in_an_ancestors_arena(const void* pointer) {
+  for (const Lineage* at = lineage.load(); at != nullptr; at = at->parent) {
+    if (pointer >= at->range.data() && pointer < at->range.data() + at->range.size()) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+Arena::Arena() : file_(make_memory_file("tutti-arena")) {}
+
+// One range for good, so that telling a shared buffer from an ordinary one is a subtraction.
+void Arena::reserve() {
+  for (size_t bytes = round_up(4 * machine_memory(), 64 * kMiB);; bytes /= 2) {
+    void* address = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file_.get(), 0);
+    if (address == MAP_FAILED) {
+      if (bytes < 128 * kMiB) fail_errno("reserve addresses for shared buffers");
+      continue;
+    }
+    madvise(address, bytes, MADV_DONTDUMP);
+    base_ = static_cast<std::byte*>(address);
+    gaps_[0] = bytes;
+    lineage = new Lineage{{base_, bytes}, lineage.load()};
+    reserved_.store(bytes, std::memory_order_release);
+    return;
+  }
+}
+
+void* Arena::allocate(size_t bytes) {
+  if (bytes > machine_memory()) {
+    fail(TUTTI_ERROR_RESOURCES, "cannot allocate {} bytes: this machine has {}.", bytes,
+         machine_memory());
+  }
+  const size_t size = round_up(std::max<size_t>(bytes, 1), page_size());
+  const std::lock_guard lock(mutex_);
+  if (base_ == nullptr) reserve();
+  const auto gap = std::ranges::find_if(gaps_, [&](const auto& g) { return g.second >= size; });
+  if (gap == gaps_.end()) {
+    fail(TUTTI_ERROR_RESOURCES,
+         "cannot allocate {} bytes: the {} bytes for shared buffers are taken. Free some.", bytes,
+         range().size());
+  }
+  const auto [offset, room] = *gap;
+  if (offset + size > file_bytes_) {
+    resize_memory_file(file_, offset + size);
+    file_bytes_ = offset + size;
+  }
+  blocks_[offset] = {size};
+  if (room > size) gaps_[offset + size] = room - size;
+  gaps_.erase(gap);
+  return base_ + offset;
+}
+
+void Arena::release(void* pointer) {
+  const std::optional<size_t> offset = offset_of(pointer, 0);
+  if (!offset && in_an_ancestors_arena(pointer)) return;
+  const std::lock_guard lock(mutex_);
+  const auto found = offset ? blocks_.find(*offset) : blocks_.end();
+  if (found == blocks_.end()) {
+    fail_argument("{} did not come from tutti_alloc, or has been freed already.", pointer);
+  }
+  const auto [start, block] = *found;
+  // Returns the pages to the system, and leaves zeros for the next owner.
+  if (fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(start),
+                static_cast<off_t>(block.bytes)) != 0) {
+    std::fill_n(base_ + start, block.bytes, std::byte{0});
+  }
+  blocks_.erase(found);
+  if (!block.quarantined) add_gap(start, block.bytes);
+}
+
+void Arena::add_gap(size_t offset, size_t bytes) {
+  if (const auto next = gaps_.extract(offset + bytes)) bytes += next.mapped();
+  if (auto before = gaps_.lower_bound(offset); before != gaps_.begin()) {
+    --before;
+    if (before->first + before->second == offset) {
+      before->second += bytes;
+      return;
+    }
+  }
+  gaps_[offset] = bytes;
+}
+
+void Arena::quarantine(const void* pointer) {
+  const std::optional<size_t> offset = offset_of(pointer, 0);
+  if (!offset) return;
+  const std::lock_guard lock(mutex_);
+  auto block = blocks_.upper_bound(*offset);
+  if (block != blocks_.begin()) (--block)->second.quarantined = true;
+}
+
+}  // namespace tutti

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <span>
+
+#include "base/descriptor.hpp"
+
+namespace tutti {
+
+/// The memory behind tutti_alloc: one sparse file per process, which peers map as they need it.
+/// A buffer is known to them by its offset in the file.
+class Arena {
+ public:
+  Arena();
+  static Arena& mine() { return per_process<Arena>(); }
+
+  void* allocate(size_t bytes);
+  void release(void* pointer);
+  /// Keeps the allocation around `pointer` from ever being reused: a peer may still write to it.
+  void quarantine(const void* pointer);
+
+  const Descriptor& file() const { return file_; }
+
+  /// All addresses that the arena can ever hand out; empty before the first allocation.
+  std::span<std::byte> range() const {
+    const size_t bytes = reserved_.load(std::memory_order_acquire);
+    return bytes == 0 ? std::span<std::byte>() : std::span(base_, bytes);
+  }
+
+  /// Where a buffer lies in the file, if it does. Takes no lock.
+  std::optional<size_t> offset_of(const void* pointer, size_t bytes) const {
+    const std::span<std::byte> all = range();
+    const size_t offset =
+        reinterpret_cast<uintptr_t>(pointer) - reinterpret_cast<uintptr_t>(all.data());
+    if (offset >= all.size() || bytes > all.size() - offset) return std::nullopt;
+    return offset;
+  }
+
+ private:
+  struct Block {
+    size_t bytes;
+    bool quarantined = false;
+  };
+
+  void reserve();
+  void add_gap(size_t offset, size_t bytes);
+
+  Descriptor file_;
+  std::byte* base_ = nullptr;
+  std::atomic<size_t> reserved_{0};  // publishes base_
+  std::mutex mutex_;
+  size_t file_bytes_ = 0;
+  std::map<size_t, Block> blocks_;  // by offset
+  std::map<size_t, size_t> gaps_;   // offset to bytes
+};
+
+}  // namespace tutti

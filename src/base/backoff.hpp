@@ -1,0 +1,48 @@
+#pragma once
+
+#include <sched.h>
+
+#include "base/clock.hpp"
+
+namespace tutti {
+
+/// Tells the core that this is a spin loop.
+inline void relax() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+/// The stages of a wait: spin briefly, then yield, then sleep.
+class Backoff {
+ public:
+  /// With more busy threads than cores, spinning only delays the thread that we wait for.
+  explicit Backoff(bool crowded) : crowded_(crowded) {}
+
+  void reset() { waiting_ = false; }
+
+  /// Lets a moment pass. Returns false, at once, when it is time to sleep instead.
+  bool pause(Time time) {
+    if (!waiting_) since_ = time;
+    waiting_ = true;
+    if (time - since_ >= kYieldUntil) return false;
+    if (crowded_ || time - since_ >= kSpinUntil) {
+      sched_yield();
+    } else {
+      relax();
+    }
+    return true;
+  }
+
+ private:
+  static constexpr std::chrono::microseconds kSpinUntil{5};
+  static constexpr std::chrono::microseconds kYieldUntil{2000};
+
+  bool crowded_;
+  bool waiting_ = false;
+  Time since_;
+};
+
+}  // namespace tutti

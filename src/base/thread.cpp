@@ -1,0 +1,38 @@
+#include "base/thread.hpp"
+
+#include <pthread.h>
+
+#include <csignal>
+
+namespace tutti {
+namespace {
+
+// A new thread inherits its maker's mask, which leaves no moment in which it could take a signal.
+class SignalsBlocked {
+ public:
+  SignalsBlocked() {
+    sigset_t blocked;
+    sigfillset(&blocked);
+    for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL}) sigdelset(&blocked, fault);
+    pthread_sigmask(SIG_SETMASK, &blocked, &before_);
+  }
+  SignalsBlocked(const SignalsBlocked&) = delete;
+  ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+ private:
+  sigset_t before_{};
+};
+
+}  // namespace
+
+std::thread start_background_thread(const char* name, std::function<void()> body) {
+  const SignalsBlocked blocked;
+  std::thread thread(std::move(body));
+  // Both are conveniences, so a refusal is ignored.
+  pthread_setname_np(thread.native_handle(), name);
+  const sched_param priority{};
+  pthread_setschedparam(thread.native_handle(), SCHED_BATCH, &priority);
+  return thread;
+}
+
+}  // namespace tutti

@@ -1,0 +1,68 @@
+// Non-blocking Unix sockets. Their names are in the abstract namespace, so they leave no file.
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/descriptor.hpp"
+
+namespace tutti {
+
+/// A connection that keeps message boundaries and carries descriptors.
+class Connection {
+ public:
+  /// The most descriptors in one message; the kernel's limit is 253.
+  static constexpr size_t kMaxFiles = 128;
+
+  enum class Received { message, nothing_yet, closed };
+
+  Connection() = default;
+  explicit Connection(Descriptor socket) : socket_(std::move(socket)) {}
+  /// Empty if nobody listens there yet.
+  static Connection to(const std::string& name);
+
+  explicit operator bool() const { return static_cast<bool>(socket_); }
+  int fd() const { return socket_.get(); }
+  bool is_same_user() const;
+
+  /// False if the other end has gone.
+  bool send(std::span<const std::byte> message, std::span<const int> files = {}) const;
+  /// Appends the message's descriptors to `files`. A message of another length than `message`
+  /// counts as a closed connection.
+  Received receive(std::span<std::byte> message, std::vector<Descriptor>& files) const;
+
+ private:
+  Descriptor socket_;
+};
+
+class Listener {
+ public:
+  /// Empty if the name is taken.
+  static Listener at(const std::string& name);
+
+  explicit operator bool() const { return static_cast<bool>(socket_); }
+  int fd() const { return socket_.get(); }
+  /// Empty if nobody is waiting.
+  Connection accept() const;
+
+ private:
+  Descriptor socket_;
+};
+
+/// Wakes a sleeper by name. Unlike a futex it can be polled beside sockets, and unlike an eventfd
+/// it costs the ringer no descriptor per sleeper.
+class Doorbell {
+ public:
+  explicit Doorbell(const std::string& name);
+
+  int fd() const { return socket_.get(); }
+  void ring(const std::string& name) const;
+  void silence() const;
+
+ private:
+  Descriptor socket_;
+};
+
+}  // namespace tutti
