@@ -1,0 +1,51 @@
+#include "algorithms/catalog.hpp"
+
+#include <fmt/format.h>
+
+#include "algorithms/pipeline.hpp"
+#include "base/error.hpp"
+
+namespace tutti {
+
+Algorithm parse_algorithm(std::string_view name) {
+  for (size_t i = 0; i < kAlgorithmNames.size(); ++i) {
+    if (name == kAlgorithmNames[i]) return static_cast<Algorithm>(i);
+  }
+  fail_argument("there is no algorithm \"{}\". Choose one of: {}.", name,
+                fmt::join(kAlgorithmNames, ", "));
+}
+
+bool has_algorithm(tutti_call_kind kind, Algorithm algorithm) {
+  const Pattern pattern = kCollectives[kind].pattern;
+  if (algorithm == Algorithm::automatic || pattern == Pattern::message) return false;
+  if (pattern == Pattern::barrier) return algorithm == Algorithm::packets;
+  return algorithm != Algorithm::two_shot || pattern == Pattern::all_reduce ||
+         pattern == Pattern::reduce;
+}
+
+size_t staging_slots(Algorithm algorithm) {
+  return pipeline_slots(algorithm == Algorithm::two_shot ? 3 : 2);
+}
+
+program::Program record_builtin(tutti_call_kind kind, Algorithm algorithm, int rank, int size) {
+  program::Builder p(rank, size);
+  const Collective& collective = kCollectives[kind];
+  // Agreement is a barrier already, and every program ends with it at the latest.
+  if (collective.pattern == Pattern::barrier) return p.finish();
+
+  // Each pair compares its counts on agreeing, and only then is the longest block known. No rank
+  // finishes before all have signalled, so all fail if any pair disagrees.
+  if (collective.uneven) p.agree();
+
+  if (algorithm == Algorithm::zero_copy) {
+    record_zero_copy(p, collective);
+  } else if (algorithm == Algorithm::two_shot) {
+    record_two_shot(p, collective);
+  } else {
+    using program::Space;
+    record_one_shot(p, collective, algorithm == Algorithm::packets ? Space::packet : Space::stage);
+  }
+  return p.finish();
+}
+
+}  // namespace tutti

@@ -1,0 +1,72 @@
+// What each kind of call reads and writes.
+#pragma once
+
+#include "base/types.hpp"
+
+namespace tutti {
+
+/// Where the blocks go, whether or not they are all equally long.
+enum class Pattern : uint8_t {
+  all_reduce,
+  reduce,
+  broadcast,
+  all_gather,
+  reduce_scatter,
+  all_to_all,
+  gather,
+  scatter,
+  barrier,
+  message,
+};
+
+enum class Extent : uint8_t { none, one_block, block_per_rank };
+
+struct BufferUse {
+  Extent extent;
+  bool root_only = false;
+};
+
+struct Collective {
+  Pattern pattern;
+  BufferUse in;
+  BufferUse out;
+  bool uneven = false;
+
+  constexpr bool reduces() const {
+    return pattern == Pattern::all_reduce || pattern == Pattern::reduce ||
+           pattern == Pattern::reduce_scatter;
+  }
+  constexpr bool rooted() const { return in.root_only || out.root_only; }
+};
+
+/// By tutti_call_kind.
+inline constexpr auto kCollectives = [] {
+  constexpr BufferUse none{Extent::none};
+  constexpr BufferUse one{Extent::one_block};
+  constexpr BufferUse each{Extent::block_per_rank};
+  constexpr BufferUse roots_one{Extent::one_block, true};
+  constexpr BufferUse roots_each{Extent::block_per_rank, true};
+  return std::to_array<Collective>({
+      {Pattern::all_reduce, one, one},
+      {Pattern::reduce, one, roots_one},
+      {Pattern::broadcast, roots_one, one},
+      {Pattern::all_gather, one, each},
+      {Pattern::all_gather, one, each, true},
+      {Pattern::reduce_scatter, each, one},
+      {Pattern::reduce_scatter, each, one, true},
+      {Pattern::all_to_all, each, each},
+      {Pattern::all_to_all, each, each, true},
+      {Pattern::all_to_all, each, each, true},
+      {Pattern::gather, one, roots_each},
+      {Pattern::scatter, roots_each, one},
+      {Pattern::barrier, none, none},
+      {Pattern::message, one, none},
+      {Pattern::message, none, one},
+  });
+}();
+static_assert(kCollectives.size() == kKindNames.size());
+
+/// The kinds below this one are collectives.
+inline constexpr size_t kCollectiveKinds = TUTTI_SEND;
+
+}  // namespace tutti

@@ -1,0 +1,60 @@
+// One-shot: each rank stages what it sends, and takes what it receives from its peers' staging.
+// Cost: one signal, and every byte crosses between cores once per rank that wants it.
+//
+// "Packets" is the same algorithm staged in the header, where the first bytes share a cache line
+// with the flag that announces them.
+
+#include "algorithms/catalog.hpp"
+#include "algorithms/pipeline.hpp"
+
+namespace tutti {
+
+void record_one_shot(Builder& p, const Collective& collective, program::Space staging) {
+  const int me = p.rank();
+  const Blocks blocks(p, collective);
+  // Either each peer gets its own block, in its own cell, or all read the same one.
+  const bool personal = collective.in.extent == Extent::block_per_rank;
+  const auto cell_for = [&](int rank) { return personal ? rank : 0; };
+
+  const Phase offer = [&](const Chunk& chunk) {
+    const auto stage_blocks = [&] {
+      for (const int rank : personal ? p.peers() : std::vector{me}) {
+        p.copy(chunk.cell(me, cell_for(rank)), blocks.sent_to(rank) + chunk.at,
+               blocks.sent_bytes(rank, chunk));
+      }
+    };
+    if (p.size() == 1) return;
+    if (collective.out.root_only) {
+      p.when(p.root() != me, stage_blocks);
+    } else {
+      where_used(p, collective.in, stage_blocks);
+    }
+  };
+
+  const Phase take = [&](const Chunk& chunk) {
+    const auto source = [&](int rank) {
+      return rank == me ? blocks.sent_to(me) + chunk.at : chunk.cell(rank, cell_for(me));
+    };
+    where_used(p, collective.out, [&] {
+      if (collective.reduces()) {
+        p.reduce({p.output() + chunk.at}, in_rank_order(p, source),
+                 blocks.received_bytes(me, chunk));
+      } else if (collective.in.root_only) {
+        const Place to = p.output() + chunk.at;
+        p.when(
+            p.root() == me, [&] { p.copy(to, source(me), chunk.bytes); },
+            [&] { p.copy(to, chunk.cell(p.root(), cell_for(me)), chunk.bytes); });
+      } else {
+        for (int step = 0; step < p.size(); ++step) {
+          const int rank = (me + step) % p.size();
+          p.copy(blocks.received_from(rank) + chunk.at, source(rank),
+                 blocks.received_bytes(rank, chunk));
+        }
+      }
+    });
+  };
+
+  pipeline(p, staging, personal ? p.size() : 1, {offer, take});
+}
+
+}  // namespace tutti

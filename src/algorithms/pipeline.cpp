@@ -1,0 +1,68 @@
+#include "algorithms/pipeline.hpp"
+
+#include "transport/window.hpp"
+
+namespace tutti {
+namespace {
+
+using program::Space;
+
+// Chunks hold whole elements of any type.
+constexpr size_t kWidestElement = 8;
+
+void run_phases(Builder& p, const std::vector<Phase>& phases, const Chunk& chunk, Value round) {
+  for (unsigned phase = 0; phase < phases.size(); ++phase) {
+    if (phase > 0) {
+      p.signal(phase - 1);
+      p.wait_all(phase - 1, round);
+    }
+    phases[phase](chunk);
+  }
+}
+
+// There is one packet, so each chunk must leave it before the next goes in.
+void run_in_turn(Builder& p, const std::vector<Phase>& phases, Value chunk_bytes) {
+  const auto drained = static_cast<unsigned>(phases.size() - 1);
+  p.for_chunks(p.bytes(), chunk_bytes, [&](Value at, Value bytes) {
+    const Value round = at / chunk_bytes + 1;
+    run_phases(p, phases, {{at, bytes}, Space::packet, 0, chunk_bytes}, round);
+    p.signal(drained);
+    p.wait_all(drained, round);
+  });
+}
+
+// Each phase runs one chunk behind the phase before it, so the signals that it needs were sent a
+// step ago, and ranks that keep pace never wait.
+void run_overlapped(Builder& p, const std::vector<Phase>& phases, Value chunk_bytes) {
+  const Value chunks = (p.bytes() - 1) / chunk_bytes + 1;
+  p.repeat(chunks + (phases.size() - 1), [&](Value step) {
+    for (unsigned phase = 0; phase < phases.size(); ++phase) {
+      const Value index = step - phase;  // wraps, and so fails the test, while the pipeline fills
+      p.when(index < chunks, [&] {
+        const Value at = index * chunk_bytes;
+        const Value slot = index % pipeline_slots(phases.size()) * p.slot_bytes();
+        const Chunk chunk{{at, min(chunk_bytes, p.bytes() - at)}, Space::stage, slot, chunk_bytes};
+        if (phase > 0) p.wait_all(phase - 1, index + 1);
+        phases[phase](chunk);
+        if (phase + 1 < phases.size()) p.signal(phase);
+      });
+    }
+  });
+}
+
+}  // namespace
+
+void pipeline(Builder& p, Space staging, int cells, const std::vector<Phase>& phases) {
+  const bool packets = staging == Space::packet;
+  const Value slot_bytes = packets ? Value(kPacketBytes) : p.slot_bytes();
+  const size_t step = packets ? kWidestElement : kCacheLine;
+  const Value chunk_bytes = cells == 1 ? slot_bytes : slot_bytes / cells & ~(step - 1);
+  p.when(
+      p.bytes() <= chunk_bytes,
+      [&] {
+        run_phases(p, phases, {{0, p.bytes()}, staging, 0, p.bytes()}, 1);
+      },
+      [&] { (packets ? run_in_turn : run_overlapped)(p, phases, chunk_bytes); });
+}
+
+}  // namespace tutti

@@ -1,0 +1,87 @@
+#include "algorithms/selection.hpp"
+
+#include <algorithm>
+
+namespace tutti {
+namespace {
+
+using Patterns = unsigned;
+constexpr Patterns only(Pattern pattern) { return 1U << static_cast<unsigned>(pattern); }
+
+constexpr Patterns kAll = ~0U;
+constexpr Patterns kReductions = only(Pattern::all_reduce) | only(Pattern::reduce);
+constexpr size_t kAny = SIZE_MAX;
+
+enum class Cores { any, enough, too_few };
+
+struct Row {
+  Patterns patterns;
+  int most_ranks;
+  Cores cores;
+  Algorithm algorithm;
+  size_t least_bytes;  // of one rank's block; for zero-copy
+  size_t most_bytes;   // for the others
+  size_t slot_bytes;
+};
+
+// The first row that fits serves the call. Small slots stay in cache; with too few cores each
+// chunk costs a round of context switches, so there they are as large as can be.
+// clang-format off
+constexpr auto kTable = std::to_array<Row>({
+  // collectives            ranks      cores           algorithm             from      up to      slot
+  {only(Pattern::barrier),  kMaxRanks, Cores::any,     Algorithm::packets,   0,        kAny,      0},
+  {kAll,                    kMaxRanks, Cores::enough,  Algorithm::zero_copy, 2 * kKiB, kAny,      64 * kKiB},
+  {kAll,                    kMaxRanks, Cores::too_few, Algorithm::zero_copy, 16 * kKiB, kAny,     64 * kKiB},
+  {kAll,                    kMaxRanks, Cores::any,     Algorithm::packets,   0,        1 * kKiB,  0},
+  {kReductions,             2,         Cores::enough,  Algorithm::one_shot,  0,        kAny,      32 * kKiB},
+  {kReductions,             kMaxRanks, Cores::enough,  Algorithm::one_shot,  0,        4 * kKiB,  32 * kKiB},
+  {kReductions,             kMaxRanks, Cores::enough,  Algorithm::two_shot,  0,        kAny,      128 * kKiB},
+  {kReductions,             kMaxRanks, Cores::too_few, Algorithm::one_shot,  0,        16 * kKiB, 256 * kKiB},
+  {kReductions,             kMaxRanks, Cores::too_few, Algorithm::two_shot,  0,        kAny,      256 * kKiB},
+  {kAll,                    4,         Cores::enough,  Algorithm::one_shot,  0,        kAny,      32 * kKiB},
+  {kAll,                    kMaxRanks, Cores::any,     Algorithm::one_shot,  0,        kAny,      256 * kKiB},
+});
+// clang-format on
+
+// For an algorithm that is forced where the table has packets.
+constexpr size_t kForcedSlotBytes = 32 * kKiB;
+
+}  // namespace
+
+Selection::Selection(int ranks, bool crowded, size_t half_bytes) : half_bytes_(half_bytes) {
+  for (size_t index = 0; index < kCollectiveKinds; ++index) {
+    const auto kind = static_cast<tutti_call_kind>(index);
+    const Collective& collective = kCollectives[kind];
+    Rules& rules = rules_[kind];
+    for (const Row& row : kTable) {
+      if ((row.patterns & only(collective.pattern)) == 0 || ranks > row.most_ranks ||
+          row.cores == (crowded ? Cores::enough : Cores::too_few) ||
+          !has_algorithm(kind, row.algorithm)) {
+        continue;
+      }
+      if (row.algorithm != Algorithm::zero_copy) {
+        size_t most_bytes = row.most_bytes;
+        // A packet holds the blocks for all peers.
+        if (row.algorithm == Algorithm::packets && collective.in.extent == Extent::block_per_rank) {
+          most_bytes /= ranks;
+        }
+        rules.staged.push_back({most_bytes, fit(row.algorithm, row.slot_bytes)});
+      } else if (rules.zero_copy.algorithm != Algorithm::zero_copy) {
+        rules.zero_copy_from = row.least_bytes;
+        rules.zero_copy = {row.algorithm, static_cast<uint32_t>(row.slot_bytes)};
+      }
+    }
+  }
+}
+
+Choice Selection::fit(Algorithm algorithm, size_t slot_bytes) const {
+  const size_t room = round_down(half_bytes_ / staging_slots(algorithm), kKiB);
+  return {algorithm, static_cast<uint32_t>(std::min(slot_bytes, room))};
+}
+
+Choice Selection::force(tutti_call_kind kind, Choice usual, Algorithm forced) const {
+  if (forced == Algorithm::zero_copy || !has_algorithm(kind, forced)) return usual;
+  return fit(forced, usual.slot_bytes != 0 ? usual.slot_bytes : kForcedSlotBytes);
+}
+
+}  // namespace tutti

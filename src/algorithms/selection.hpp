@@ -1,0 +1,53 @@
+// Which algorithm serves a call. The choice never changes a result's bits.
+#pragma once
+
+#include <vector>
+
+#include "algorithms/catalog.hpp"
+
+namespace tutti {
+
+struct Choice {
+  Algorithm algorithm;
+  uint32_t slot_bytes;
+};
+
+/// The rows of the selection table that apply to one communicator.
+class Selection {
+ public:
+  /// `crowded`: the ranks outnumber their cores. `half_bytes`: the staging memory of one call.
+  Selection(int ranks, bool crowded, size_t half_bytes);
+
+  /// For ordinary buffers. It depends on nothing that ranks in the same call can differ in.
+  Choice staged(tutti_call_kind kind, size_t bytes, Algorithm forced) const {
+    const Rule* rule = rules_[kind].staged.data();
+    while (bytes > rule->most_bytes) ++rule;
+    return forced == Algorithm::automatic ? rule->choice : force(kind, rule->choice, forced);
+  }
+
+  /// Whether a rank whose buffers are shared should offer to do without staging.
+  bool offers_zero_copy(tutti_call_kind kind, size_t bytes, Algorithm forced) const {
+    if (forced == Algorithm::automatic) return bytes >= rules_[kind].zero_copy_from;
+    return forced == Algorithm::zero_copy && has_algorithm(kind, forced);
+  }
+  Choice zero_copy(tutti_call_kind kind) const { return rules_[kind].zero_copy; }
+
+ private:
+  struct Rule {
+    size_t most_bytes;
+    Choice choice;
+  };
+  struct Rules {
+    std::vector<Rule> staged;
+    size_t zero_copy_from = SIZE_MAX;
+    Choice zero_copy{};
+  };
+
+  Choice fit(Algorithm algorithm, size_t slot_bytes) const;
+  Choice force(tutti_call_kind kind, Choice usual, Algorithm forced) const;
+
+  size_t half_bytes_;
+  std::array<Rules, kCollectiveKinds> rules_;
+};
+
+}  // namespace tutti

@@ -1,0 +1,97 @@
+// What the instructions mean. Control flow is written here once; a machine supplies memory and
+// signals. Nothing here allocates or blocks, so it suits a device or a checker as well as a CPU.
+#pragma once
+
+#include "program/instruction.hpp"
+
+namespace tutti::program {
+
+/// A thread of a program. One that cannot advance is no more than this.
+struct Lane {
+  const Instruction* code;
+  const Operand* operands;
+  uint64_t* registers;
+  uint32_t pc;
+};
+
+enum class Stop : uint8_t {
+  finished,
+  blocked,  ///< the instruction at pc must be tried again
+  paused,   ///< the machine asked for a break between two rounds of a loop
+};
+
+/// Runs `lane` as far as it goes. The machine's agree, wait and wait_all return false to block.
+template <class Machine>
+[[gnu::always_inline]] inline Stop interpret(Lane& lane, Machine& machine) {
+  uint64_t* const r = lane.registers;
+  const Instruction* const code = lane.code;
+  const Instruction* next = code + lane.pc;
+  const auto stop = [&](Stop why, const Instruction* at) {
+    lane.pc = static_cast<uint32_t>(at - code);
+    return why;
+  };
+  for (;;) {
+    const Instruction& i = *next++;
+    switch (i.opcode) {
+      // The common ones have their own cases, to spare them a second dispatch.
+      case Opcode::add:
+        r[i.a] = calculate(Opcode::add, r[i.b], r[i.c]);
+        break;
+      case Opcode::subtract:
+        r[i.a] = calculate(Opcode::subtract, r[i.b], r[i.c]);
+        break;
+      case Opcode::min:
+        r[i.a] = calculate(Opcode::min, r[i.b], r[i.c]);
+        break;
+      default:
+        r[i.a] = calculate(i.opcode, r[i.b], r[i.c]);
+        break;
+      case Opcode::lookup:
+        r[i.a] = machine.lookup(static_cast<Table>(i.selector), r[i.b]);
+        break;
+      case Opcode::branch_equal:
+        if (r[i.b] == r[i.c]) next = code + i.a;
+        break;
+      case Opcode::branch_not_equal:
+        if (r[i.b] != r[i.c]) next = code + i.a;
+        break;
+      case Opcode::branch_less:
+        if (r[i.b] < r[i.c]) next = code + i.a;
+        break;
+      case Opcode::branch_less_equal:
+        if (r[i.b] <= r[i.c]) next = code + i.a;
+        break;
+      case Opcode::jump:
+        // Branches only go forward, so every loop passes through here.
+        next = code + i.a;
+        if (next <= &i && machine.wants_pause()) return stop(Stop::paused, next);
+        break;
+      case Opcode::copy:
+        if (r[i.c] != 0) machine.copy(lane.operands + i.a, r, r[i.c]);
+        break;
+      case Opcode::reduce:
+        if (r[i.c] != 0) machine.reduce(lane.operands + i.a, i.outputs, i.b, r, r[i.c]);
+        break;
+      case Opcode::signal:
+        machine.signal(i.selector);
+        break;
+      case Opcode::wait:
+        if (!machine.agree() || !machine.wait(r[i.b], i.selector, r[i.c])) {
+          return stop(Stop::blocked, &i);
+        }
+        break;
+      case Opcode::wait_all:
+        if (!machine.agree() || !machine.wait_all(i.selector, r[i.c])) {
+          return stop(Stop::blocked, &i);
+        }
+        break;
+      case Opcode::agree:
+        if (!machine.agree()) return stop(Stop::blocked, &i);
+        break;
+      case Opcode::halt:
+        return stop(machine.agree() ? Stop::finished : Stop::blocked, &i);
+    }
+  }
+}
+
+}  // namespace tutti::program

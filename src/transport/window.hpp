@@ -1,0 +1,113 @@
+// The memory that each rank shows to its peers, per communicator. It starts as zeros.
+//
+// Headers, terms and staging come in two halves, and call k uses half k % 2. That is all the
+// protection they need between calls: a rank starts call k + 2 only after it has seen every header
+// of call k + 1, and each peer posted that after its last access of call k.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <bit>
+#include <cstdint>
+
+#include "base/types.hpp"
+
+namespace tutti {
+
+inline constexpr size_t kHalves = 2;
+inline constexpr size_t kCounters = 3;
+inline constexpr size_t kHeaderFieldBytes = 32;
+inline constexpr size_t kPacketBytes = 4096 - kHeaderFieldBytes;
+
+/// What a rank says of a collective. A small call crosses between cores as this one cache line.
+struct alignas(4096) Header {
+  std::atomic<uint32_t> sequence;  ///< the call's low bits; stored last, it publishes the rest
+  std::array<std::atomic<uint32_t>, kCounters> counters;  ///< the signals sent in this call
+  uint64_t signature;
+  uint64_t count;
+  std::array<std::byte, kPacketBytes> packet;
+};
+static_assert(offsetof(Header, packet) == kHeaderFieldBytes);
+
+/// The rest of a header, for the calls that need it.
+struct alignas(2 * kCacheLine) Terms {
+  struct Pair {  // in bytes
+    uint64_t sends;
+    uint64_t receives;
+    uint64_t send_offset;
+  };
+
+  double scale;
+  uint64_t longest_block;
+  std::array<Pair, kMaxRanks> with;
+};
+
+/// One entry in the ring of last calls. Atomic, because anyone may read it at any time.
+struct CallSlot {
+  std::atomic<uint64_t> sequence;
+  std::atomic<uint64_t> signature;
+  std::atomic<uint64_t> count;
+  std::atomic<uint64_t> start_ns;
+};
+
+struct alignas(2 * kCacheLine) Journal {
+  std::atomic<uint64_t> finished;  ///< the last collective that this rank has left for good
+  std::atomic<uint64_t> calls;
+  /// Twice what is shown, so that a reader is seldom overtaken.
+  std::array<CallSlot, 2 * TUTTI_HISTORY_LENGTH> ring;
+};
+
+/// The words that one peer signals about point-to-point traffic.
+struct alignas(kCacheLine) Mailbox {
+  std::atomic<uint64_t> written;   ///< bytes that it has put into its ring here
+  std::atomic<uint64_t> consumed;  ///< bytes that it has taken from our ring there
+};
+
+struct FailureNote {
+  tutti_status status;
+  int culprit;
+  std::array<char, 2040> text;
+};
+
+/// The fixed start of a window. The message rings and the staging halves follow.
+struct Window {
+  std::array<Header, kHalves> headers;
+  std::array<Terms, kHalves> terms;
+  Journal journal;
+  std::array<Mailbox, kMaxRanks> mailboxes;
+  FailureNote failure;
+};
+
+class WindowLayout {
+ public:
+  static constexpr size_t kLeastStaging = kMiB;
+  static constexpr size_t kMostStaging = 7 * kMiB / 2;
+
+  /// `staging` covers the rings and both halves.
+  constexpr WindowLayout(int ranks, size_t staging)
+      : ranks_(ranks),
+        ring_bytes_(std::min(256 * kKiB, std::bit_floor(staging * 2 / 7 / ranks))),
+        half_bytes_(round_down(staging * 5 / 14, kAlignment)) {}
+
+  constexpr size_t ring_bytes() const { return ring_bytes_; }
+  constexpr size_t half_bytes() const { return half_bytes_; }
+
+  constexpr size_t half_offset(size_t half) const {
+    return round_up(sizeof(Window), kAlignment) + half * half_bytes_;
+  }
+  constexpr size_t ring_offset(int sender) const {
+    return half_offset(kHalves) + sender * ring_bytes_;
+  }
+  constexpr size_t bytes() const { return round_up(ring_offset(ranks_), kAlignment); }
+
+  /// Windows share no page, of any size in use, so that each lies on its owner's NUMA node.
+  static constexpr size_t kAlignment = 64 * kKiB;
+
+ private:
+  int ranks_;
+  size_t ring_bytes_;
+  size_t half_bytes_;
+};
+
+}  // namespace tutti
