@@ -3,6 +3,15 @@ add_library(tutti_objects OBJECT)
 target_include_directories(tutti_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_link_libraries(tutti_objects PUBLIC fmt::fmt hwy::hwy Threads::Threads PRIVATE tutti_warnings)
 
-foreach(layer base kernels)
+foreach(layer base bootstrap kernels program transport algorithms engine comm api)
   add_subdirectory(${layer})
 endforeach()
+
+add_library(tutti SHARED)
+add_library(tutti::tutti ALIAS tutti)
+target_link_libraries(tutti PRIVATE tutti_objects)
+target_include_directories(tutti INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                           $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+# Fork and exit handlers point into the library, so it must stay loaded.
+target_link_options(tutti PRIVATE LINKER:-z,nodelete)
+set_target_properties(tutti PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)

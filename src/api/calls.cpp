@@ -1,0 +1,270 @@
+// Collectives, messages and requests.
+
+#include "api/boundary.hpp"
+
+using namespace tutti;
+
+struct tutti_request {
+  std::shared_ptr<Communicator> communicator;
+  std::shared_ptr<Request> request;
+};
+
+namespace {
+
+constexpr size_t kFirstCallSize = offsetof(tutti_call, envelope) + sizeof(void*);
+
+[[gnu::noinline]] void submit_batch(const tutti_comm& comm, std::span<const tutti_call> batch,
+                                    tutti_stream* stream) {
+  Communicator& communicator = open(&comm);
+  if (stream != nullptr) fail_argument("the stream is not one that Tutti made.");
+  communicator.run(communicator.check(batch));
+}
+
+// Inlined into each entry point, where the kind is a constant.
+[[gnu::always_inline]] inline tutti_status submit(tutti_comm* comm, const tutti_call& given,
+                                                  tutti_stream* stream) {
+  return guarded([&]() __attribute__((always_inline)) {
+    Communicator& communicator = open(comm);
+    if (stream != nullptr || given.kind == TUTTI_SEND || given.kind == TUTTI_RECV) {
+      const tutti_call copy = given;
+      return submit_batch(*comm, {&copy, 1}, stream);
+    }
+    Call call = communicator.check(given);
+    communicator.run(call, communicator.take_turn());
+  });
+}
+
+// For the calls whose checks outweigh anything that inlining would save.
+[[gnu::noinline]] tutti_status submit_any(tutti_comm* comm, const tutti_call& given,
+                                          tutti_stream* stream) {
+  return submit(comm, given, stream);
+}
+
+}  // namespace
+
+std::vector<tutti_call> tutti::read_calls(const tutti_call* calls, size_t count) {
+  std::vector<tutti_call> batch;
+  for (const auto* at = reinterpret_cast<const char*>(calls); batch.size() < count;
+       at += calls->struct_size) {
+    batch.push_back(read_sized(reinterpret_cast<const tutti_call*>(at), kFirstCallSize, "a call"));
+  }
+  return batch;
+}
+
+// The named reductions take no scale, so their scaled sum is a plain one.
+
+tutti_status tutti_all_reduce(tutti_comm* comm, const void* in, void* out, size_t count,
+                              tutti_dtype dtype, tutti_op op, tutti_stream* stream) {
+  return submit(comm,
+                {.kind = TUTTI_ALL_REDUCE,
+                 .dtype = dtype,
+                 .op = op,
+                 .in = in,
+                 .out = out,
+                 .count = count,
+                 .scale = 1},
+                stream);
+}
+
+tutti_status tutti_reduce(tutti_comm* comm, const void* in, void* out, size_t count,
+                          tutti_dtype dtype, tutti_op op, int root, tutti_stream* stream) {
+  return submit(comm,
+                {.kind = TUTTI_REDUCE,
+                 .dtype = dtype,
+                 .op = op,
+                 .root = root,
+                 .in = in,
+                 .out = out,
+                 .count = count,
+                 .scale = 1},
+                stream);
+}
+
+tutti_status tutti_broadcast(tutti_comm* comm, void* data, size_t count, tutti_dtype dtype,
+                             int root, tutti_stream* stream) {
+  return submit(comm,
+                {.kind = TUTTI_BROADCAST,
+                 .dtype = dtype,
+                 .root = root,
+                 .in = data,
+                 .out = data,
+                 .count = count},
+                stream);
+}
+
+tutti_status tutti_all_gather(tutti_comm* comm, const void* in, void* out, size_t count_per_rank,
+                              tutti_dtype dtype, tutti_stream* stream) {
+  return submit(
+      comm,
+      {.kind = TUTTI_ALL_GATHER, .dtype = dtype, .in = in, .out = out, .count = count_per_rank},
+      stream);
+}
+
+tutti_status tutti_all_gather_v(tutti_comm* comm, const void* in, void* out, const size_t* counts,
+                                const size_t* offsets, tutti_dtype dtype, tutti_stream* stream) {
+  return submit_any(comm,
+                    {.kind = TUTTI_ALL_GATHER_V,
+                     .dtype = dtype,
+                     .in = in,
+                     .out = out,
+                     .recv_counts = counts,
+                     .recv_offsets = offsets},
+                    stream);
+}
+
+tutti_status tutti_reduce_scatter(tutti_comm* comm, const void* in, void* out,
+                                  size_t count_per_rank, tutti_dtype dtype, tutti_op op,
+                                  tutti_stream* stream) {
+  return submit(comm,
+                {.kind = TUTTI_REDUCE_SCATTER,
+                 .dtype = dtype,
+                 .op = op,
+                 .in = in,
+                 .out = out,
+                 .count = count_per_rank,
+                 .scale = 1},
+                stream);
+}
+
+tutti_status tutti_reduce_scatter_v(tutti_comm* comm, const void* in, void* out,
+                                    const size_t* counts, const size_t* offsets, tutti_dtype dtype,
+                                    tutti_op op, tutti_stream* stream) {
+  return submit_any(comm,
+                    {.kind = TUTTI_REDUCE_SCATTER_V,
+                     .dtype = dtype,
+                     .op = op,
+                     .in = in,
+                     .out = out,
+                     .scale = 1,
+                     .send_counts = counts,
+                     .send_offsets = offsets},
+                    stream);
+}
+
+tutti_status tutti_all_to_all(tutti_comm* comm, const void* in, void* out, size_t count_per_rank,
+                              tutti_dtype dtype, tutti_stream* stream) {
+  return submit(
+      comm,
+      {.kind = TUTTI_ALL_TO_ALL, .dtype = dtype, .in = in, .out = out, .count = count_per_rank},
+      stream);
+}
+
+tutti_status tutti_all_to_all_v(tutti_comm* comm, const void* in, const size_t* send_counts,
+                                const size_t* send_offsets, void* out, const size_t* recv_counts,
+                                const size_t* recv_offsets, tutti_dtype dtype,
+                                tutti_stream* stream) {
+  return submit_any(comm,
+                    {.kind = TUTTI_ALL_TO_ALL_V,
+                     .dtype = dtype,
+                     .in = in,
+                     .out = out,
+                     .send_counts = send_counts,
+                     .send_offsets = send_offsets,
+                     .recv_counts = recv_counts,
+                     .recv_offsets = recv_offsets},
+                    stream);
+}
+
+tutti_status tutti_all_to_all_matrix(tutti_comm* comm, const void* in, void* out,
+                                     const size_t* matrix, tutti_dtype dtype,
+                                     tutti_stream* stream) {
+  return submit_any(comm,
+                    {.kind = TUTTI_ALL_TO_ALL_MATRIX,
+                     .dtype = dtype,
+                     .in = in,
+                     .out = out,
+                     .send_counts = matrix},
+                    stream);
+}
+
+tutti_status tutti_gather(tutti_comm* comm, const void* in, void* out, size_t count_per_rank,
+                          tutti_dtype dtype, int root, tutti_stream* stream) {
+  return submit(comm,
+                {.kind = TUTTI_GATHER,
+                 .dtype = dtype,
+                 .root = root,
+                 .in = in,
+                 .out = out,
+                 .count = count_per_rank},
+                stream);
+}
+
+tutti_status tutti_scatter(tutti_comm* comm, const void* in, void* out, size_t count_per_rank,
+                           tutti_dtype dtype, int root, tutti_stream* stream) {
+  return submit(comm,
+                {.kind = TUTTI_SCATTER,
+                 .dtype = dtype,
+                 .root = root,
+                 .in = in,
+                 .out = out,
+                 .count = count_per_rank},
+                stream);
+}
+
+tutti_status tutti_barrier(tutti_comm* comm, tutti_stream* stream) {
+  return submit(comm, {.kind = TUTTI_BARRIER}, stream);
+}
+
+tutti_status tutti_send(tutti_comm* comm, const void* in, size_t count, tutti_dtype dtype, int peer,
+                        int tag, tutti_stream* stream) {
+  return submit_any(
+      comm,
+      {.kind = TUTTI_SEND, .dtype = dtype, .in = in, .count = count, .peer = peer, .tag = tag},
+      stream);
+}
+
+tutti_status tutti_recv(tutti_comm* comm, void* out, size_t count, tutti_dtype dtype, int peer,
+                        int tag, tutti_envelope* envelope, tutti_stream* stream) {
+  return submit_any(comm,
+                    {.kind = TUTTI_RECV,
+                     .dtype = dtype,
+                     .out = out,
+                     .count = count,
+                     .peer = peer,
+                     .tag = tag,
+                     .envelope = envelope},
+                    stream);
+}
+
+tutti_status tutti_submit(tutti_comm* comm, const tutti_call* calls, size_t count,
+                          tutti_stream* stream) {
+  if (count == 1 && calls != nullptr && calls->struct_size == sizeof *calls) {
+    return submit_any(comm, *calls, stream);
+  }
+  return guarded(
+      [&] { submit_batch(required(comm, "the communicator"), read_calls(calls, count), stream); });
+}
+
+tutti_status tutti_start(tutti_comm* comm, const tutti_call* calls, size_t count,
+                         tutti_request** request) {
+  return guarded([&] {
+    required(request, "the place for the request") = nullptr;
+    Communicator& communicator = open(comm);
+    communicator.check_alive();
+    auto handle = std::make_unique<tutti_request>(tutti_request{comm->communicator});
+    handle->request = communicator.start(communicator.check(read_calls(calls, count)));
+    *request = handle.release();
+  });
+}
+
+tutti_status tutti_request_wait(tutti_request* request) {
+  return guarded(
+      [&] { usable(required(request, "the request").communicator).wait(*request->request); });
+}
+
+tutti_status tutti_request_test(tutti_request* request, double seconds, int* done) {
+  return guarded([&] {
+    required(done, "done") = 0;
+    Communicator& communicator = usable(required(request, "the request").communicator);
+    if (!(seconds >= 0)) fail_argument("the time is {}, but must not be negative.", seconds);
+    if (seconds == 0 && !request->request->done.load(std::memory_order_acquire)) return;
+    *done = 1;  // it throws only the failure of a request that is done
+    *done = communicator.wait(*request->request, after(seconds)) ? 1 : 0;
+  });
+}
+
+tutti_status tutti_request_free(tutti_request* request) {
+  return guarded([&] {
+    if (request != nullptr) dispose(request, request->communicator->inherited());
+  });
+}

@@ -1,0 +1,109 @@
+// Making, steering and ending communicators.
+
+#include "api/boundary.hpp"
+
+using namespace tutti;
+
+namespace {
+
+constexpr size_t kFirstOptionsSize =
+    offsetof(tutti_comm_options, interrupted_context) + sizeof(void*);
+
+template <class Make>
+tutti_status create(tutti_comm** result, Make make) {
+  return guarded([&] {
+    required(result, "the place for the new communicator") = nullptr;
+    if (std::shared_ptr<Communicator> made = make()) *result = new tutti_comm{std::move(made)};
+  });
+}
+
+}  // namespace
+
+tutti_status tutti_unique_id_create(tutti_unique_id* id) {
+  return guarded([&] { required(id, "id") = JobKey::random().to_id(); });
+}
+
+tutti_status tutti_unique_id_from_name(const char* name, tutti_unique_id* id) {
+  return guarded([&] { required(id, "id") = JobKey::from_name(&required(name, "name")).to_id(); });
+}
+
+tutti_status tutti_comm_init(tutti_comm** comm) {
+  const tutti_comm_options defaults{.struct_size = sizeof defaults};
+  return tutti_comm_init_with(&defaults, comm);
+}
+
+tutti_status tutti_comm_init_with(const tutti_comm_options* options, tutti_comm** comm) {
+  return create(comm, [&] {
+    const tutti_comm_options given = read_sized(options, kFirstOptionsSize, "the options");
+    const CommOptions checked = CommOptions::from(given);
+    const Seat seat = given.id != nullptr ? Seat{JobKey::from_id(*given.id), given.rank, given.size}
+                                          : seat_from_launcher(checked.settings);
+    return Communicator::join(seat, checked);
+  });
+}
+
+tutti_status tutti_comm_split(tutti_comm* parent, int color, int key, tutti_comm** child) {
+  return create(child, [&] { return open(parent).split(color, key); });
+}
+
+tutti_status tutti_comm_subgroup(tutti_comm* parent, const int* ranks, int count,
+                                 tutti_comm** child) {
+  return create(child, [&] {
+    if (count < 1) fail_argument("the list has {} ranks, but needs at least one.", count);
+    return open(parent).subgroup({&required(ranks, "the list"), static_cast<size_t>(count)});
+  });
+}
+
+tutti_status tutti_comm_destroy(tutti_comm* comm) {
+  return guarded([&] {
+    if (comm == nullptr) return;
+    const bool inherited = comm->communicator->inherited();
+    if (!inherited) comm->communicator->close();
+    dispose(comm, inherited);
+  });
+}
+
+tutti_status tutti_comm_abort(tutti_comm* comm, const char* reason) {
+  return guarded([&] {
+    open(comm).abort(TUTTI_ERROR_ABORTED,
+                     fmt::format("aborted the communicator ({}).",
+                                 reason != nullptr ? reason : "no reason given"));
+  });
+}
+
+tutti_status tutti_comm_status(tutti_comm* comm) {
+  return guarded([&] { open(comm).check_alive(); });
+}
+
+int tutti_comm_rank(const tutti_comm* comm) {
+  return comm != nullptr ? comm->communicator->rank() : -1;
+}
+
+int tutti_comm_size(const tutti_comm* comm) {
+  return comm != nullptr ? comm->communicator->size() : -1;
+}
+
+tutti_status tutti_comm_set_timeout(tutti_comm* comm, double seconds) {
+  return guarded([&] {
+    if (!(seconds > 0)) {
+      fail_argument("the timeout is {}, but must be positive. INFINITY means never.", seconds);
+    }
+    open(comm).set_timeout(seconds);
+  });
+}
+
+tutti_status tutti_comm_set_algorithm(tutti_comm* comm, const char* algorithm) {
+  return guarded([&] { open(comm).force(parse_algorithm(&required(algorithm, "the algorithm"))); });
+}
+
+tutti_status tutti_comm_history(tutti_comm* comm, tutti_call_record* records, size_t* count,
+                                uint64_t* total) {
+  return guarded([&] {
+    if (required(count, "count") != 0) required(records, "records");
+    uint64_t calls = 0;
+    const auto last = read_history(open(comm).journal(), *count, calls);
+    std::ranges::copy(last, records);
+    *count = last.size();
+    if (total != nullptr) *total = calls;
+  });
+}

@@ -1,0 +1,109 @@
+#include "comm/agreement.hpp"
+
+#include <algorithm>
+
+#include "comm/signature.hpp"
+
+namespace tutti {
+namespace {
+
+// Ranks that made the same call.
+struct Party {
+  Signature signature;
+  uint64_t count;
+  std::vector<int> ranks;
+};
+
+std::vector<Party> parties_so_far(const Engine& engine, int size) {
+  std::vector<Party> parties;
+  for (int rank = 0; rank < size; ++rank) {
+    if (!engine.has_posted(rank)) continue;
+    const Header& header = engine.header(rank);
+    Signature signature = Signature::from(header.signature);
+    signature.offers_zero_copy = 0;
+    auto party = std::ranges::find_if(parties, [&](const Party& known) {
+      return known.signature.word() == signature.word() && known.count == header.count;
+    });
+    if (party == parties.end()) party = parties.insert(party, {signature, header.count});
+    party->ranks.push_back(rank);
+  }
+  // The first is taken to be right: the largest of those whose call was accepted.
+  std::ranges::stable_sort(parties, std::greater(), [](const Party& party) {
+    return party.signature.refused != 0 ? 0 : party.ranks.size();
+  });
+  return parties;
+}
+
+std::string contrast(const Party& odd, const Party& usual) {
+  const Signature a = odd.signature;
+  const Signature b = usual.signature;
+  const auto say = [&](const char* verb, const auto& theirs, const auto& ours, const char* remedy) {
+    return fmt::format("{} {} {}, but {} {} {}. {}", name_ranks(odd.ranks), verb, theirs,
+                       name_ranks(usual.ranks), verb, ours, remedy);
+  };
+  const auto plan = [](Signature s) {
+    return fmt::format("{} with {} KiB slots", name_of(static_cast<Algorithm>(s.algorithm)),
+                       uint64_t{s.slot_kib});
+  };
+  if (a.kind != b.kind) {
+    return say("called", kKindNames[a.kind], kKindNames[b.kind],
+               "Make the same calls in the same order on every rank.");
+  }
+  if (a.dtype != b.dtype) {
+    return say("passed", kDtypes[a.dtype].name, kDtypes[b.dtype].name,
+               "Pass the same type on every rank.");
+  }
+  if (a.op != b.op) {
+    return say("asked for", kOpNames[a.op], kOpNames[b.op],
+               "Pass the same operation on every rank.");
+  }
+  if (a.peer != b.peer) {
+    return say("passed root", int64_t{a.peer}, int64_t{b.peer},
+               "Pass the same root on every rank.");
+  }
+  if (odd.count != usual.count && a.kind == TUTTI_ALL_TO_ALL_MATRIX) {
+    return say("passed", "one matrix", "another", "Pass the same matrix on every rank.");
+  }
+  if (odd.count != usual.count) {
+    return say("passed", fmt::format("{} elements", odd.count), usual.count,
+               "Pass the same count on every rank; if the counts look right, check whether a rank "
+               "skipped an earlier collective.");
+  }
+  return say("chose", plan(a), plan(b), "Force the same algorithm on every rank, or none.");
+}
+
+}  // namespace
+
+void check_headers(const Engine& engine, int size) {
+  const std::vector<Party> parties = parties_so_far(engine, size);
+  if (parties.size() < 2) return;
+  const Party& odd = parties.back();
+  const int culprit = odd.ranks.front();
+  if (odd.signature.refused == 0) {
+    throw Error(TUTTI_ERROR_MISMATCH, contrast(odd, parties.front()), culprit);
+  }
+  const auto* reason = reinterpret_cast<const char*>(engine.header(culprit).packet.data());
+  throw Error(TUTTI_ERROR_MISMATCH,
+              fmt::format("the call of {} was refused: {}", name_ranks(odd.ranks), reason),
+              culprit);
+}
+
+void check_pairs(const Engine& engine, const Call& call, int rank, int size) {
+  const auto compare = [&](int sender, int receiver) {
+    const uint64_t sent = engine.terms(sender).with[receiver].sends;
+    const uint64_t expected = engine.terms(receiver).with[sender].receives;
+    if (sent == expected) return;
+    const size_t element = kDtypes[call.dtype].size;
+    throw Error(TUTTI_ERROR_MISMATCH,
+                fmt::format("rank {} sends {} elements to rank {}, which expects {}. Make each "
+                            "pair's counts agree.",
+                            sender, sent / element, receiver, expected / element),
+                sender == rank ? receiver : sender);
+  };
+  for (int peer = 0; peer < size; ++peer) {
+    compare(peer, rank);
+    compare(rank, peer);
+  }
+}
+
+}  // namespace tutti

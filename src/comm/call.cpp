@@ -1,0 +1,136 @@
+#include "comm/call.hpp"
+
+#include <algorithm>
+
+namespace tutti {
+namespace {
+
+using program::Table;
+
+std::span<uint64_t> row(Call& call, Table table) {
+  const size_t ranks = call.tables.size() / program::kTableCount;
+  return std::span(call.tables).subspan(static_cast<size_t>(table) * ranks, ranks);
+}
+
+uint64_t digest(std::span<const size_t> numbers) {
+  uint64_t hash = 0;
+  for (const size_t number : numbers) hash = std::rotl(hash ^ number, 29) * 0x9e3779b97f4a7c15 + 1;
+  return hash;
+}
+
+const size_t* required(const size_t* counts, const char* what) {
+  if (counts == nullptr) fail_argument("{} is null.", what);
+  return counts;
+}
+
+}  // namespace
+
+CallChecker::CallChecker(int rank, int size) : rank_(rank), size_(size) {
+  for (size_t dtype = 0; dtype < kDtypes.size(); ++dtype) {
+    for (size_t op = 0; op < kOpNames.size(); ++op) {
+      kernels_[dtype][op] =
+          find_reduce_kernel(static_cast<tutti_dtype>(dtype), static_cast<tutti_op>(op));
+    }
+  }
+}
+
+void CallChecker::fail_overlap() {
+  fail_argument("the input and output buffers overlap. Keep them apart, or exactly in place.");
+}
+
+void CallChecker::check_message(const tutti_call& given, Call& call) const {
+  const bool receives = given.kind == TUTTI_RECV;
+  if (!receives || given.peer != TUTTI_ANY_SOURCE) call.peer = checked_rank(given.peer, "peer");
+  if (given.tag < 0 && !(receives && given.tag == TUTTI_ANY_TAG)) {
+    fail_argument("the tag is {}, but must not be negative.", given.tag);
+  }
+  call.tag = given.tag;
+  if (receives) call.envelope = given.envelope;
+}
+
+// Every uneven call becomes the same four rows: what goes to each rank and what comes from it.
+void CallChecker::check_uneven(const tutti_call& given, Call& call) const {
+  call.tables.resize(program::kTableCount * size_);
+  call.launch.tables = call.tables.data();
+
+  // Returns the buffer's length. A buffer of one block has it at 0 for every rank.
+  const auto lay_out = [&](Table lengths, Table starts, const BufferUse& use, const size_t* counts,
+                           size_t stride, const size_t* offsets) {
+    const bool single = use.extent == Extent::one_block;
+    uint64_t end = 0;
+    for (int rank = 0; rank < size_; ++rank) {
+      const uint64_t bytes = checked_bytes(counts[(single ? rank_ : rank) * stride], given.dtype);
+      uint64_t start = single ? 0 : end;
+      if (!single && offsets != nullptr) start = checked_bytes(offsets[rank], given.dtype);
+      row(call, lengths)[rank] = bytes;
+      row(call, starts)[rank] = start;
+      if (bytes != 0) end = std::max(end, start + bytes);
+      call.launch.bytes = std::max(call.launch.bytes, bytes);
+    }
+    return end;
+  };
+
+  const size_t* sends = given.kind == TUTTI_ALL_GATHER_V ? given.recv_counts : given.send_counts;
+  const size_t* receives = given.kind == TUTTI_ALL_TO_ALL_V ? given.recv_counts : sends;
+  required(sends, "the array of counts");
+  required(receives, "the array of receive counts");
+  const bool matrix = given.kind == TUTTI_ALL_TO_ALL_MATRIX;
+  if (matrix) {
+    call.count = digest({sends, static_cast<size_t>(size_) * size_});
+    receives += rank_;
+    sends += rank_ * size_;
+  }
+  const uint64_t in_bytes = lay_out(Table::send_bytes, Table::send_offset, call.collective().in,
+                                    sends, 1, matrix ? nullptr : given.send_offsets);
+  const uint64_t out_bytes =
+      lay_out(Table::recv_bytes, Table::recv_offset, call.collective().out, receives,
+              matrix ? size_ : 1, matrix ? nullptr : given.recv_offsets);
+  set_buffers(given, in_bytes, out_bytes, call);
+  if (buffers_overlap(call) || (!matrix && given.recv_offsets != nullptr)) check_blocks_apart(call);
+}
+
+// No byte may be written twice, nor both read and written, except by the two blocks that are
+// exchanged with one rank when they are the same block.
+void CallChecker::check_blocks_apart(Call& call) const {
+  struct Block {
+    uintptr_t start;
+    uintptr_t end;
+    bool written;
+    bool operator==(const Block& other) const { return start == other.start && end == other.end; }
+  };
+  const auto block = [&](const std::byte* buffer, Table lengths, Table starts, int rank) {
+    const uintptr_t start = reinterpret_cast<uintptr_t>(buffer) + row(call, starts)[rank];
+    return Block{start, start + row(call, lengths)[rank], lengths == Table::recv_bytes};
+  };
+
+  const Collective& collective = call.collective();
+  std::vector<Block> blocks;
+  blocks.reserve(2 * size_);
+  for (int rank = 0; rank < size_; ++rank) {
+    const Block in = block(call.launch.input.data(), Table::send_bytes, Table::send_offset, rank);
+    const Block out = block(call.launch.output.data(), Table::recv_bytes, Table::recv_offset, rank);
+    const bool own = rank == rank_;
+    const bool reads = in.start != in.end && (own || collective.in.extent != Extent::one_block);
+    const bool writes = out.start != out.end && (own || collective.out.extent != Extent::one_block);
+    if (writes) blocks.push_back(out);
+    if (reads && writes && in == out) {
+      call.needs_staging |= !own;
+    } else if (reads) {
+      blocks.push_back(in);
+    }
+  }
+
+  std::ranges::sort(blocks, {}, &Block::start);
+  uintptr_t read_until = 0;
+  uintptr_t written_until = 0;
+  for (const Block& next : blocks) {
+    if (next.written && next.start < written_until) {
+      fail_argument("two blocks of the output overlap. Check the receive offsets.");
+    }
+    if (next.start < (next.written ? read_until : written_until)) fail_overlap();
+    uintptr_t& until = next.written ? written_until : read_until;
+    until = std::max(until, next.end);
+  }
+}
+
+}  // namespace tutti

@@ -1,0 +1,130 @@
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "algorithms/collective.hpp"
+#include "base/error.hpp"
+#include "engine/engine.hpp"
+
+namespace tutti {
+
+/// A call whose arguments have been checked. Fields that its kind ignores are zero.
+struct Call {
+  tutti_call_kind kind;
+  tutti_dtype dtype;
+  tutti_op op;
+  int peer;  ///< the root or the other rank, else -1
+  int tag;
+  bool needs_staging;  ///< its output overwrites input that peers have yet to read
+  uint64_t count;      ///< as ranks must agree on it: 0 if uneven, and a digest for a matrix
+  double scale;
+  Engine::Launch launch;
+  std::vector<uint64_t> tables;  ///< what launch.tables points to
+  tutti_envelope* envelope;
+
+  const Collective& collective() const { return kCollectives[kind]; }
+  bool is_message() const { return kind == TUTTI_SEND || kind == TUTTI_RECV; }
+};
+
+/// Checks the calls of one rank. It throws on a bad one, and never touches a buffer.
+class CallChecker {
+ public:
+  CallChecker(int rank, int size);
+
+  /// Inlined so that, where the kind is a constant, only its own checks remain.
+  [[gnu::always_inline]] Call check(const tutti_call& given) const {
+    if (!is_known(given.kind)) fail_argument("{} is not a kind of call.", int{given.kind});
+    const Collective& collective = kCollectives[given.kind];
+    Call call{.kind = given.kind, .peer = -1};
+    if (collective.pattern == Pattern::barrier) return call;
+
+    if (!is_known(given.dtype)) fail_argument("{} is not a tutti_dtype.", int{given.dtype});
+    call.dtype = given.dtype;
+    if (collective.reduces()) check_reduction(given, call);
+    if (collective.rooted()) call.launch.root = call.peer = checked_rank(given.root, "root");
+    if (collective.pattern == Pattern::message) check_message(given, call);
+    if (collective.uneven) {
+      check_uneven(given, call);
+    } else {
+      check_even(given, collective, call);
+    }
+    return call;
+  }
+
+ private:
+  // Far beyond any memory, and small enough that no sum over ranks overflows.
+  static constexpr uint64_t kMostElements = uint64_t{1} << 48;
+
+  int checked_rank(int rank, const char* role) const {
+    if (rank < 0 || rank >= size_) {
+      fail_argument("the {} is {}, but must lie between 0 and {}.", role, +rank, size_ - 1);
+    }
+    return rank;
+  }
+
+  static uint64_t checked_bytes(uint64_t count, tutti_dtype dtype) {
+    if (count > kMostElements) {
+      fail_argument("{} elements are more than any memory holds. Was the number negative?", +count);
+    }
+    return count * kDtypes[dtype].size;
+  }
+
+  [[gnu::always_inline]] void check_reduction(const tutti_call& given, Call& call) const {
+    if (!is_known(given.op)) fail_argument("{} is not a tutti_op.", int{given.op});
+    call.op = given.op;
+    call.scale = given.scale;
+    call.launch.kernel = kernels_[given.dtype][given.op];
+    if (call.launch.kernel == nullptr) {
+      fail(TUTTI_ERROR_UNSUPPORTED, "{} has no operation \"{}\". Convert the data to another type.",
+           name_of(given.dtype), name_of(given.op));
+    }
+  }
+
+  [[gnu::always_inline]] void check_even(const tutti_call& given, const Collective& collective,
+                                         Call& call) const {
+    const uint64_t bytes = checked_bytes(given.count, given.dtype);
+    const auto length = [&](const BufferUse& use) -> uint64_t {
+      if (use.extent == Extent::none || (use.root_only && call.peer != rank_)) return 0;
+      return use.extent == Extent::one_block ? bytes : bytes * size_;
+    };
+    call.count = given.count;
+    call.launch.bytes = bytes;
+    set_buffers(given, length(collective.in), length(collective.out), call);
+    if (!buffers_overlap(call)) return;
+
+    // In place, the shorter buffer is this rank's block of the longer.
+    const auto own_block = [&](const void* buffer, const BufferUse& use) {
+      const uint64_t offset = use.extent == Extent::one_block ? 0 : bytes * rank_;
+      return reinterpret_cast<uintptr_t>(buffer) + offset;
+    };
+    if (own_block(given.in, collective.in) != own_block(given.out, collective.out)) fail_overlap();
+    call.needs_staging = collective.pattern == Pattern::all_to_all;
+  }
+
+  [[gnu::always_inline]] static void set_buffers(const tutti_call& given, uint64_t in_bytes,
+                                                 uint64_t out_bytes, Call& call) {
+    if (given.in == nullptr && in_bytes != 0) fail_argument("the input buffer is null.");
+    if (given.out == nullptr && out_bytes != 0) fail_argument("the output buffer is null.");
+    call.launch.input = {static_cast<const std::byte*>(given.in), in_bytes};
+    call.launch.output = {static_cast<std::byte*>(given.out), out_bytes};
+  }
+
+  static bool buffers_overlap(const Call& call) {
+    const auto in = reinterpret_cast<uintptr_t>(call.launch.input.data());
+    const auto out = reinterpret_cast<uintptr_t>(call.launch.output.data());
+    return std::max(in, out) <
+           std::min(in + call.launch.input.size(), out + call.launch.output.size());
+  }
+
+  [[noreturn]] static void fail_overlap();
+  void check_message(const tutti_call& given, Call& call) const;
+  void check_uneven(const tutti_call& given, Call& call) const;
+  void check_blocks_apart(Call& call) const;
+
+  int rank_;
+  int size_;
+  std::array<std::array<ReduceKernel, kOpNames.size()>, kDtypes.size()> kernels_{};
+};
+
+}  // namespace tutti

@@ -1,0 +1,164 @@
+#include "comm/collective_runner.hpp"
+
+#include <cstring>
+#include <thread>
+
+#include "comm/agreement.hpp"
+
+namespace tutti {
+namespace {
+
+using program::Table;
+
+// Where a rank's buffers lie in its arena. It travels as the packet of an offer of zero-copy.
+struct Locations {
+  uint64_t input;
+  uint64_t input_bytes;
+  uint64_t output;
+  uint64_t output_bytes;
+};
+static_assert(kHeaderFieldBytes + sizeof(Locations) <= kCacheLine);
+
+// How long a failed call waits for its peers to let go of its buffers.
+constexpr std::chrono::milliseconds kLetGoWithin{50};
+
+}  // namespace
+
+CollectiveRunner::CollectiveRunner(Host& host, const Channels& channels, History& history)
+    : host_(host),
+      channels_(channels),
+      history_(history),
+      finished_(host.window(host.rank()).journal.finished),
+      engine_(host, channels),
+      selection_(host.size(), host.crowded(), host.layout().half_bytes()) {}
+
+void CollectiveRunner::record(tutti_call_kind kind, Algorithm algorithm) {
+  programs_[kind][static_cast<size_t>(algorithm)] =
+      record_builtin(kind, algorithm, host_.rank(), host_.size());
+}
+
+bool CollectiveRunner::is_shared(const Call& call) const {
+  const auto shared = [&](std::span<const std::byte> buffer) {
+    return buffer.empty() || arena_.offset_of(buffer.data(), buffer.size());
+  };
+  return !call.needs_staging && shared(call.launch.input) && shared(call.launch.output);
+}
+
+void CollectiveRunner::start_refusal(tutti_call_kind kind, std::string_view reason) {
+  offered_ = false;
+  // All refusals look alike, so that ranks which were all refused agree.
+  engine_.begin(Signature{.refused = 1}.word(), 0, false);
+  history_.record(engine_.sequence(),
+                  {.kind = static_cast<uint8_t>(kind), .peer = -1, .refused = 1}, 0);
+  auto* text = reinterpret_cast<char*>(engine_.header(host_.rank()).packet.data());
+  text[reason.copy(text, kKiB)] = '\0';
+  load({.kind = TUTTI_BARRIER}, {Algorithm::packets, 0});
+}
+
+void CollectiveRunner::state_terms(const Call& call) {
+  const int size = host_.size();
+  Terms& terms = engine_.terms(host_.rank());
+  if (call.op == TUTTI_SCALED_SUM) terms.scale = call.scale;
+  if (call.collective().uneven) {
+    const auto entry = [&](Table table, int rank) {
+      return call.tables[static_cast<size_t>(table) * size + rank];
+    };
+    terms.longest_block = call.launch.bytes;
+    for (int rank = 0; rank < size; ++rank) {
+      terms.with[rank] = {entry(Table::send_bytes, rank), entry(Table::recv_bytes, rank),
+                          entry(Table::send_offset, rank)};
+    }
+  }
+  if (offered_) {
+    const auto& [input, output] = std::tie(call.launch.input, call.launch.output);
+    const Locations mine{arena_.offset_of(input.data(), 0).value_or(0), input.size(),
+                         arena_.offset_of(output.data(), 0).value_or(0), output.size()};
+    std::memcpy(engine_.header(host_.rank()).packet.data(), &mine, sizeof mine);
+  }
+}
+
+bool CollectiveRunner::advance_with_terms(Call& call) {
+  for (;;) {
+    // A peer that has given up may be using its buffers for something else by now. This follows
+    // the fence in run(), which pairs with the exchange in Host::fail(): either we see the
+    // failure, or abandon() sees our header and waits for us.
+    if (offered_ && host_.failed()) return false;
+    const Engine::State state = engine_.run();
+    if (state == Engine::State::headers_arrived) {
+      read_headers(call);
+    } else {
+      if (state != Engine::State::finished || (offered_ && host_.failed())) return false;
+      if (offered_) engine_.unmap_buffers();
+      return finish();
+    }
+  }
+}
+
+void CollectiveRunner::read_headers(Call& call) {
+  const int me = host_.rank();
+  const int size = host_.size();
+  const bool alike = engine_.headers_alike();
+  if (!alike) check_headers(engine_, size);
+
+  // They agree, so they can differ only in their offers.
+  if (offered_ && !alike) {
+    offered_ = false;
+    history_.withdraw_offer(engine_.sequence());
+    load(call, staged_);
+  }
+  if (offered_) map_peers_buffers();
+  if (call.op == TUTTI_SCALED_SUM) {
+    for (int rank = 0; rank < size; ++rank) engine_.set_scale(rank, engine_.terms(rank).scale);
+  }
+  if (call.collective().uneven) {
+    check_pairs(engine_, call, me, size);
+    uint64_t longest = 0;
+    for (int rank = 0; rank < size; ++rank) {
+      const Terms& theirs = engine_.terms(rank);
+      longest = std::max(longest, theirs.longest_block);
+      call.tables[static_cast<size_t>(Table::peer_send_offset) * size + rank] =
+          theirs.with[me].send_offset;
+    }
+    engine_.set_bytes(longest);
+  }
+  engine_.accept_headers();
+}
+
+void CollectiveRunner::map_peers_buffers() {
+  for (int rank = 0; rank < host_.size(); ++rank) {
+    if (rank == host_.rank()) continue;
+    Locations theirs{};
+    std::memcpy(&theirs, engine_.header(rank).packet.data(), sizeof theirs);
+    const auto map = [&](uint64_t offset, uint64_t bytes) {
+      return bytes == 0 ? std::span<std::byte>()
+                        : std::span(channels_[rank]->direct_arena(offset, bytes), bytes);
+    };
+    engine_.map_buffers(rank, map(theirs.input, theirs.input_bytes),
+                        map(theirs.output, theirs.output_bytes));
+  }
+}
+
+void CollectiveRunner::abandon(const Call& call) {
+  finish();
+  if (!std::exchange(offered_, false)) return;
+  const auto anyone_inside = [&] {
+    const std::vector<Host::Presence> presence = host_.roll_call();
+    for (int rank = 0; rank < host_.size(); ++rank) {
+      if (presence[rank] == Host::Presence::present && engine_.has_posted(rank) &&
+          host_.window(rank).journal.finished.load() < engine_.sequence()) {
+        return true;
+      }
+    }
+    return false;
+  };
+  for (const Time deadline = now() + kLetGoWithin; anyone_inside();) {
+    if (now() >= deadline) {
+      // A stopped peer may yet write one chunk when it resumes.
+      arena_.quarantine(call.launch.output.data());
+      return;
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+}
+
+}  // namespace tutti

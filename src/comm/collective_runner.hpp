@@ -1,0 +1,96 @@
+#pragma once
+
+#include <atomic>
+#include <string_view>
+
+#include "base/arena.hpp"
+#include "comm/call.hpp"
+#include "comm/history.hpp"
+
+namespace tutti {
+
+/// Takes one collective at a time through the engine: chooses its program, posts its header, and
+/// acts on what the peers' headers say. Only the driver uses it.
+class CollectiveRunner {
+ public:
+  CollectiveRunner(Host& host, const Channels& channels, History& history);
+
+  /// Records the program if this is its first use; after that it allocates nothing.
+  [[gnu::always_inline]] void start(const Call& call, Algorithm forced) {
+    // Ranks differ in their longest block, so an uneven call is taken to be large.
+    const size_t bytes = call.collective().uneven ? SIZE_MAX : call.launch.bytes;
+    staged_ = selection_.staged(call.kind, bytes, forced);
+    offered_ = selection_.offers_zero_copy(call.kind, bytes, forced) && is_shared(call);
+    const Signature signature{.kind = static_cast<uint8_t>(call.kind),
+                              .dtype = static_cast<uint8_t>(call.dtype),
+                              .op = static_cast<uint8_t>(call.op),
+                              .peer = static_cast<int16_t>(call.peer),
+                              .algorithm = static_cast<uint8_t>(staged_.algorithm),
+                              .slot_kib = static_cast<uint16_t>(staged_.slot_bytes / kKiB),
+                              .offers_zero_copy = offered_};
+    const bool has_terms = offered_ || call.collective().uneven || call.op == TUTTI_SCALED_SUM;
+    engine_.begin(signature.word(), call.count, has_terms);
+    history_.record(
+        engine_.sequence(), signature,
+        call.collective().uneven ? call.launch.bytes / kDtypes[call.dtype].size : call.count);
+    if (has_terms) state_terms(call);
+    load(call, offered_ ? selection_.zero_copy(call.kind) : staged_);
+  }
+
+  /// Starts a call that does nothing but tell the peers why this rank's was refused.
+  void start_refusal(tutti_call_kind kind, std::string_view reason);
+
+  /// Runs the started call as far as it goes, and says whether it has finished.
+  [[gnu::always_inline]] bool advance(Call& call) {
+    if (!offered_) {
+      const Engine::State state = engine_.run();
+      if (state != Engine::State::headers_arrived)
+        return state == Engine::State::finished && finish();
+    }
+    return advance_with_terms(call);
+  }
+
+  /// Gives the started call up, after the communicator has failed.
+  void abandon(const Call& call);
+
+  const Engine& engine() const { return engine_; }
+
+ private:
+  [[gnu::always_inline]] void load(const Call& call, Choice choice) {
+    program::Program& program = programs_[call.kind][static_cast<size_t>(choice.algorithm)];
+    if (program.code.empty()) [[unlikely]] {
+      record(call.kind, choice.algorithm);
+    }
+    const bool packets = choice.algorithm == Algorithm::packets;
+    engine_.load(program, call.launch, choice.slot_bytes,
+                 packets
+                     ? std::min(std::max(call.launch.bytes, call.launch.input.size()), kPacketBytes)
+                     : 0);
+  }
+
+  bool finish() {
+    // Release, paired with the loads in abandon(): we are done with the peers' buffers.
+    finished_.store(engine_.sequence(), std::memory_order_release);
+    return true;
+  }
+
+  void record(tutti_call_kind kind, Algorithm algorithm);
+  bool is_shared(const Call& call) const;
+  void state_terms(const Call& call);
+  bool advance_with_terms(Call& call);
+  void read_headers(Call& call);
+  void map_peers_buffers();
+
+  Host& host_;
+  const Channels& channels_;
+  History& history_;
+  Arena& arena_ = Arena::mine();
+  std::atomic<uint64_t>& finished_;
+  Engine engine_;
+  Selection selection_;
+  Choice staged_{};
+  bool offered_ = false;  // peers may reach this rank's buffers
+  std::array<std::array<program::Program, kAlgorithmNames.size()>, kCollectiveKinds> programs_;
+};
+
+}  // namespace tutti

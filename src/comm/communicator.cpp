@@ -1,0 +1,237 @@
+#include "comm/communicator.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "comm/health.hpp"
+
+namespace tutti {
+namespace {
+
+// A request up to this size is tried on the thread that starts it: that costs less than a wake-up.
+constexpr size_t kTryFirstBytes = 32 * kKiB;
+constexpr size_t kCallsQuoted = 4;
+
+double checked_seconds(double seconds, double fallback, const char* what) {
+  if (!(seconds >= 0)) fail_argument("the {} is {}, but must not be negative.", what, seconds);
+  return seconds == 0 ? fallback : seconds;
+}
+
+}  // namespace
+
+CommOptions CommOptions::from(const tutti_comm_options& given) {
+  CommOptions options{.name = given.name != nullptr ? given.name : "",
+                      .settings = Settings::from_environment(),
+                      .staging_bytes = WindowLayout::kMostStaging};
+  try {
+    parse_algorithm(options.settings.algorithm);
+  } catch (const Error& error) {
+    throw error.within("TUTTI_ALGORITHM");
+  }
+  options.settings.timeout = checked_seconds(given.timeout, options.settings.timeout, "timeout");
+  options.setup_timeout =
+      checked_seconds(given.setup_timeout, options.settings.timeout, "set-up timeout");
+  if (given.max_staging_bytes != 0) {
+    if (given.max_staging_bytes < WindowLayout::kLeastStaging) {
+      fail_argument("max_staging_bytes is {}, but must be at least {}.", given.max_staging_bytes,
+                    WindowLayout::kLeastStaging);
+    }
+    options.staging_bytes = std::min(options.staging_bytes, given.max_staging_bytes);
+  }
+  if (given.interrupted != nullptr) {
+    options.interrupted = [ask = given.interrupted, context = given.interrupted_context] {
+      return ask(context) != 0;
+    };
+  }
+  return options;
+}
+
+std::shared_ptr<Communicator> Communicator::join(const Seat& seat, const CommOptions& options,
+                                                 const std::function<void()>& watch) {
+  if (seat.size < 1 || seat.rank < 0 || seat.rank >= seat.size) {
+    fail_argument("there is no rank {} of {}. Ranks count from 0, and the size from 1.", seat.rank,
+                  seat.size);
+  }
+  if (seat.size > kMaxRanks) {
+    fail(TUTTI_ERROR_UNSUPPORTED, "{} ranks are too many: a host can have {}.", seat.size,
+         kMaxRanks);
+  }
+  const WindowLayout layout(seat.size, options.staging_bytes);
+  const auto watch_all = [&] {
+    if (watch) watch();
+    if (options.interrupted && options.interrupted()) {
+      throw Error(TUTTI_ERROR_INTERRUPTED, fmt::format("rank {} was interrupted.", seat.rank),
+                  seat.rank);
+    }
+  };
+  try {
+    Meeting meeting =
+        meet({seat, options.setup_timeout, Host::segment_bytes(seat.size, layout), watch_all});
+    meeting.crowded |= options.crowded;
+    return std::make_shared<Communicator>(std::move(meeting), seat.rank, layout, options);
+  } catch (const Error& error) {
+    throw error.within(fmt::format("rank {} of {}: set-up", seat.rank, seat.size));
+  }
+}
+
+Communicator::Communicator(Meeting meeting, int rank, const WindowLayout& layout,
+                           CommOptions options)
+    : forced_(parse_algorithm(options.settings.algorithm)),
+      options_(std::move(options)),
+      host_(std::move(meeting), rank, layout),
+      checker_(rank, host_.size()),
+      driver_(host_, options_.settings, [this](const Error& error, const Operation& operation) {
+        return explain(error, name_of(operation));
+      }) {}
+
+std::shared_ptr<Communicator> Communicator::split(int color, int key) {
+  std::vector<std::array<int, 2>> wishes(size());
+  wishes[rank()] = {color, key};
+  Call exchange = check({.kind = TUTTI_ALL_GATHER,
+                         .dtype = TUTTI_INT32,
+                         .in = &wishes[rank()],
+                         .out = wishes.data(),
+                         .count = 2});
+  run(exchange, take_turn());
+  if (color < 0) return nullptr;
+  std::vector<int> members;
+  for (int other = 0; other < size(); ++other) {
+    if (wishes[other][0] == color) members.push_back(other);
+  }
+  std::ranges::stable_sort(members, {}, [&](int member) { return wishes[member][1]; });
+  return subgroup(members);
+}
+
+std::shared_ptr<Communicator> Communicator::subgroup(std::span<const int> ranks) {
+  std::vector<bool> listed(size());
+  for (const int member : ranks) {
+    if (member < 0 || member >= size()) {
+      fail_argument("the list holds {}, but ranks lie between 0 and {}.", member, size() - 1);
+    }
+    if (listed[member]) fail_argument("the list holds rank {} twice.", member);
+    listed[member] = true;
+  }
+  if (!listed[rank()]) fail_argument("rank {} is not in the list. Only members call.", rank());
+  check_alive();
+
+  const auto watch = [&] {
+    check_alive();
+    const std::vector<Host::Presence> presence = host_.roll_call();
+    for (const int member : ranks) {
+      if (presence[member] == Host::Presence::present) continue;
+      throw Error(TUTTI_ERROR_PEER_LOST,
+                  fmt::format("rank {} of the parent has gone. Look at its output.", member),
+                  member);
+    }
+  };
+  CommOptions options = options_;
+  options.settings.timeout = driver_.timeout();
+  options.settings.algorithm = name_of(forced_.load());
+  options.crowded = host_.crowded();
+  const Seat seat{
+      JobKey::from_name(fmt::format("{}/{}", host_.session().hex(), fmt::join(ranks, ","))),
+      static_cast<int>(std::ranges::find(ranks, rank()) - ranks.begin()),
+      static_cast<int>(ranks.size())};
+  return join(seat, options, watch);
+}
+
+std::vector<Call> Communicator::check(std::span<const tutti_call> batch) {
+  std::vector<Call> calls;
+  calls.reserve(batch.size());
+  for (const tutti_call& given : batch) {
+    try {
+      calls.push_back(checker_.check(given));
+    } catch (const Error& error) {
+      refuse(batch, given.kind,
+             batch.size() == 1 ? error : error.within(fmt::format("item {}", calls.size())));
+    }
+  }
+  return calls;
+}
+
+// The caller hears at once. Whether the peers were refused too shows in its next call.
+void Communicator::refuse(std::span<const tutti_call> batch, tutti_call_kind kind,
+                          const Error& error) {
+  std::vector<Operation> refusals;
+  for (const tutti_call& given : batch) {
+    if (given.kind == TUTTI_SEND || given.kind == TUTTI_RECV) continue;
+    refusals.push_back(
+        {.call = {.kind = given.kind}, .role = Operation::Role::refusal, .refusal = error.what()});
+  }
+  issue(std::move(refusals), {});
+  driver_.leave(true);
+  throw explain(error, name_of(kind));
+}
+
+std::vector<Operation> Communicator::operations_of(std::vector<Call> batch) const {
+  std::vector<Operation> operations;
+  operations.reserve(batch.size());
+  for (Call& call : batch) operations.push_back({.call = std::move(call), .forced = forced_});
+  return operations;
+}
+
+std::shared_ptr<Request> Communicator::issue(std::vector<Operation> operations,
+                                             std::optional<Turn> turn) {
+  auto request = std::make_shared<Request>();
+  request->operations = std::move(operations);
+  Operation* last = nullptr;
+  for (Operation& operation : request->operations) {
+    if (operation.call.is_message()) continue;
+    if (!turn) turn = take_turn();
+    operation.turn = {turn->ticket, false};
+    last = &operation;
+  }
+  if (last != nullptr && turn) last->turn = *turn;
+  driver_.issue(request);
+  return request;
+}
+
+void Communicator::run(std::vector<Call> batch, std::optional<Turn> turn) {
+  if (batch.size() == 1 && !batch[0].is_message()) return run(batch[0], turn ? *turn : take_turn());
+  wait(*issue(operations_of(std::move(batch)), turn));
+}
+
+std::shared_ptr<Request> Communicator::start(std::vector<Call> batch) {
+  size_t bytes = 0;
+  for (const Call& call : batch) {
+    // An uneven call may be long because of other ranks' blocks.
+    bytes += call.collective().uneven ? kTryFirstBytes + 1 : call.launch.bytes;
+  }
+  std::shared_ptr<Request> request = issue(operations_of(std::move(batch)), {});
+  driver_.leave(bytes <= kTryFirstBytes);
+  return request;
+}
+
+bool Communicator::wait(Request& request, Time deadline) {
+  driver_.wait(request, deadline, [this] {
+    if (options_.interrupted && !host_.failed() && options_.interrupted()) {
+      abort(TUTTI_ERROR_INTERRUPTED, "was interrupted.");
+    }
+  });
+  if (!request.done.load(std::memory_order_acquire)) return false;
+  if (request.error) throw Error(*request.error);
+  return true;
+}
+
+void Communicator::abort(tutti_status status, std::string_view reason) {
+  host_.fail({status, fmt::format("rank {} {}", rank(), reason), rank()});
+}
+
+void Communicator::check_alive() const {
+  if (const std::optional<Error> failure = host_.failure()) throw explain(*failure, "a call");
+}
+
+Error Communicator::explain(const Error& error, const std::string& call) const {
+  std::string text = fmt::format("rank {} of {}: {}", rank(), size(), call);
+  if (!options_.name.empty()) text += fmt::format(" on \"{}\"", options_.name);
+  text += fmt::format(": {}", error.what());
+  const tutti_status status = error.status();
+  if (status == TUTTI_ERROR_MISMATCH || status == TUTTI_ERROR_TIMEOUT ||
+      status == TUTTI_ERROR_PEER_LOST) {
+    text += fmt::format(" Last calls here: {}.", quote_history(journal(), kCallsQuoted));
+  }
+  return {status, text, error.culprit()};
+}
+
+}  // namespace tutti

@@ -1,0 +1,335 @@
+#include "comm/driver.hpp"
+
+#include "base/thread.hpp"
+#include "comm/health.hpp"
+
+namespace tutti {
+namespace {
+
+Error destroyed(int rank) {
+  return {TUTTI_ERROR_ABORTED,
+          fmt::format("rank {} destroyed the communicator before the call had finished. Wait for "
+                      "all calls first.",
+                      rank),
+          rank};
+}
+
+}  // namespace
+
+Driver::Driver(Host& host, const Settings& settings, Explain explain)
+    : host_(host),
+      timeout_(settings.timeout),
+      explain_(std::move(explain)),
+      channels_(open_shm_channels(host)),
+      history_(host.window(host.rank()).journal, settings.trace),
+      runner_(host, channels_, history_),
+      matcher_(host, channels_, settings.message_buffer_bytes,
+               [this](Operation& operation) { finish(operation); }),
+      backoff_(host.crowded()) {}
+
+// Who drives
+
+bool Driver::try_take() {
+  // Acquire, paired with the releases of state_: the last driver's work is ours to continue.
+  return (state_.fetch_or(kDriven | kWanted, std::memory_order_acquire) & kDriven) == 0;
+}
+
+void Driver::release() {
+  state_.store(callers_ != 0 || unfinished_ != 0 ? kWanted : 0, std::memory_order_release);
+  hand_over();
+}
+
+void Driver::hand_over() {
+  if (callers_ != 0) {
+    callers_turn_.notify_all();
+  } else if (unfinished_ != 0 && !closed_) {
+    if (!background_.joinable()) {
+      try {
+        background_ = start_background_thread("tutti-progress", [this] { drive_in_background(); });
+      } catch (...) {
+        host_.fail(
+            current_error().within(fmt::format("rank {} cannot start a thread", host_.rank())));
+      }
+    }
+    background_turn_.notify_one();
+  }
+}
+
+void Driver::enlist(const std::shared_ptr<Request>& request) {
+  request->unfinished = request->operations.size();
+  if (closed_ && request->unfinished != 0) {
+    request->error = explain_(destroyed(host_.rank()), request->operations.front());
+  }
+  if (closed_ || request->unfinished == 0) {
+    request->done.store(true, std::memory_order_release);
+    return;
+  }
+  for (Operation& operation : request->operations) {
+    operation.request = request.get();
+    arrivals_.push_back(&operation);
+  }
+  request->self = request;
+  ++unfinished_;
+  has_arrivals_.store(true, std::memory_order_relaxed);
+  if ((state_.fetch_or(kWanted) & kDriven) != 0) host_.wake(host_.rank());
+}
+
+void Driver::issue(const std::shared_ptr<Request>& request) {
+  const std::lock_guard lock(mutex_);
+  enlist(request);
+}
+
+std::shared_ptr<Request> Driver::queue(Call& call, Algorithm forced, Turn turn, Attempt attempt) {
+  auto request = std::make_shared<Request>();
+  Operation& operation = request->operations.emplace_back(
+      Operation{.call = std::move(call), .forced = forced, .turn = turn});
+  if (attempt == Attempt::started) operation.sequence = runner_.engine().sequence();
+  const std::lock_guard lock(mutex_);
+  if (attempt != Attempt::not_driving) {
+    // Not release(), which would wake the progress thread: the caller is about to wait.
+    state_.store(kWanted, std::memory_order_release);
+    if (callers_ != 0) callers_turn_.notify_all();
+  }
+  enlist(request);
+  return request;
+}
+
+void Driver::leave(bool try_first) {
+  std::unique_lock lock(mutex_);
+  if (try_first && unfinished_ == 1 && try_take()) {
+    lock.unlock();
+    step();
+    lock.lock();
+    release();
+  } else if ((state_.load() & kDriven) == 0) {
+    hand_over();
+  }
+}
+
+void Driver::wait(Request& request, Time deadline, const std::function<void()>& each_tick) {
+  const auto done = [&] { return request.done.load(std::memory_order_acquire); };
+  if (done()) return;
+  std::unique_lock lock(mutex_);
+  ++callers_;
+  ++request.waiters;
+  for (Time time = now(), tick = time + kTick; !done() && time < deadline; time = now()) {
+    if (time >= tick) {
+      tick = time + kTick;
+      lock.unlock();
+      each_tick();
+      lock.lock();
+    } else if (!closing_ && try_take()) {
+      lock.unlock();
+      drive(std::min(tick, deadline), done);
+      lock.lock();
+      release();
+    } else {
+      host_.wake(host_.rank());  // so that the progress thread sees us, and steps aside
+      callers_turn_.wait_until(lock, std::min(tick, deadline));
+    }
+    if (done()) break;
+  }
+  --request.waiters;
+  --callers_;
+  if (try_take()) release();
+}
+
+void Driver::drive_in_background() {
+  const auto needed = [&] { return unfinished_ != 0 && callers_ == 0; };
+  std::unique_lock lock(mutex_);
+  while (!closed_) {
+    if (!needed() || !try_take()) {
+      background_turn_.wait(lock);
+      continue;
+    }
+    lock.unlock();
+    drive(Time::max(), [&] { return !needed(); });
+    lock.lock();
+    release();
+  }
+}
+
+void Driver::close() {
+  std::unique_lock lock(mutex_);
+  if (closed_) return;
+  // Counted as a caller for good, and never releasing, so that nobody drives again.
+  ++callers_;
+  closing_ = true;
+  while (!try_take()) {
+    host_.wake(host_.rank());
+    callers_turn_.wait(lock);
+  }
+  closed_ = true;
+  background_turn_.notify_one();
+  lock.unlock();
+  if (background_.joinable()) background_.join();
+
+  step();
+  // Peers that are inside a collective with us must not go on; otherwise our leaving says enough.
+  const Operation* first = collectives_.empty() ? nullptr : collectives_.front();
+  if (first != nullptr && first->sequence != 0 && first->role == Operation::Role::call) {
+    host_.fail(destroyed(host_.rank()));
+  }
+  fail_all(destroyed(host_.rank()));
+  host_.leave();
+}
+
+// Driving
+
+void Driver::drive(Time deadline, const std::function<bool()>& should_stop) {
+  for (;;) {
+    const bool moved = step();
+    if (should_stop()) return;
+    const Time time = now();
+    if (time >= next_check_) {
+      next_check_ = time + kTick;
+      check_health();
+    }
+    if (time >= deadline || closing_) return;
+    if (moved || backoff_.pause(time)) continue;
+    // Two ranks that send to each other before they receive would otherwise both sleep.
+    if (matcher_.awaits_acceptance() && take_in_offers()) continue;
+    const bool started = !collectives_.empty() && collectives_.front()->sequence != 0;
+    host_.sleep(started ? runner_.engine().awaited() : Host::kAnyone,
+                std::min(deadline, next_check_),
+                [&] { return step() || should_stop() || closing_; });
+  }
+}
+
+bool Driver::take_in_offers() {
+  try {
+    return matcher_.take_in_offers();
+  } catch (const std::bad_alloc&) {
+    return false;  // the message waits for its receive instead
+  }
+}
+
+bool Driver::step() {
+  // Looked at first, so that a call whose peers did their part before the failure still finishes.
+  bool failed = host_.failed();
+  bool moved = has_arrivals_.load(std::memory_order_relaxed);
+  try {
+    if (moved) admit();
+    if (!faulted_) moved |= advance_collectives();
+    if (!failed) moved |= matcher_.advance();
+  } catch (...) {
+    fault();
+    failed = true;
+  }
+  if (failed) {
+    if (const std::optional<Error> failure = host_.failure()) fail_all(*failure);
+  }
+  if (moved) {
+    backoff_.reset();
+    moved_since_check_ = true;
+  }
+  return moved;
+}
+
+void Driver::fault() {
+  faulted_ = true;
+  host_.fail(current_error());
+}
+
+void Driver::admit() {
+  {
+    const std::lock_guard lock(mutex_);
+    admitted_.insert(admitted_.end(), arrivals_.begin(), arrivals_.end());
+    arrivals_.clear();
+    has_arrivals_.store(false, std::memory_order_relaxed);
+  }
+  // Messages stay in admitted_ after a failure, for fail_all() to find.
+  const auto ticket = [](const Operation* operation) { return operation->turn.ticket; };
+  for (Operation* operation : admitted_) {
+    if (operation->call.is_message()) continue;
+    collectives_.insert(std::ranges::upper_bound(collectives_, ticket(operation), {}, ticket),
+                        operation);
+  }
+  std::erase_if(admitted_, [](const Operation* o) { return !o->call.is_message(); });
+  while (!admitted_.empty() && !host_.failed()) {
+    Operation& message = *admitted_.front();
+    admitted_.pop_front();
+    const Call& call = message.call;
+    history_.record(0,
+                    {.kind = static_cast<uint8_t>(call.kind),
+                     .dtype = static_cast<uint8_t>(call.dtype),
+                     .peer = static_cast<int16_t>(call.peer)},
+                    call.count);
+    matcher_.post(message);
+  }
+}
+
+// One collective at most, so that a caller who waits for it is not kept for the next.
+bool Driver::advance_collectives() {
+  if (collectives_.empty() || collectives_.front()->turn.ticket != served_) return false;
+  Operation& operation = *collectives_.front();
+  const Engine& engine = runner_.engine();
+  if (operation.role != Operation::Role::pass) {
+    const uint64_t before = engine.progress();
+    const bool starts = operation.sequence == 0;
+    if (starts) {
+      if (host_.failed()) return false;
+      operation.sequence = engine.sequence() + 1;
+      operation.stall.stop();
+      if (operation.role == Operation::Role::refusal) {
+        runner_.start_refusal(operation.call.kind, operation.refusal);
+      } else {
+        runner_.start(operation.call, operation.forced);
+      }
+    }
+    if (!runner_.advance(operation.call)) return starts || engine.progress() != before;
+  }
+  served_ += operation.turn.ends ? 1 : 0;
+  collectives_.pop_front();
+  finish(operation);
+  return true;
+}
+
+void Driver::check_health() {
+  if (!std::exchange(moved_since_check_, false)) take_in_offers();
+  try {
+    const HealthCheck health(host_, timeout());
+    step();  // takes whatever a departed peer left for us, before it is blamed
+    if (host_.failed()) return;
+    if (!collectives_.empty()) {
+      Operation& first = *collectives_.front();
+      if (first.sequence != 0) {
+        health.check_collective(first, runner_.engine());
+      } else {
+        health.check_queued(first, served_ + runner_.engine().sequence());
+      }
+    }
+    for (Operation* message : matcher_.pending()) health.check_message(*message);
+  } catch (...) {
+    host_.fail(current_error());
+  }
+}
+
+void Driver::finish(Operation& operation) {
+  Request& request = *operation.request;
+  if (--request.unfinished != 0) return;
+  const std::shared_ptr<Request> last_hold = std::move(request.self);
+  const std::lock_guard lock(mutex_);
+  --unfinished_;
+  request.done.store(true, std::memory_order_release);
+  if (callers_ != 0) callers_turn_.notify_all();
+}
+
+void Driver::fail_all(const Error& error) {
+  if (!collectives_.empty() && collectives_.front()->sequence != 0 && host_.failed()) {
+    runner_.abandon(collectives_.front()->call);
+  }
+  std::vector<Operation*> all(collectives_.begin(), collectives_.end());
+  all.insert(all.end(), matcher_.pending().begin(), matcher_.pending().end());
+  all.insert(all.end(), admitted_.begin(), admitted_.end());
+  collectives_.clear();
+  matcher_.clear();
+  admitted_.clear();
+  for (Operation* operation : all) {
+    std::optional<Error>& first = operation->request->error;
+    if (!first) first = explain_(error, *operation);
+    finish(*operation);
+  }
+}
+
+}  // namespace tutti

@@ -1,0 +1,103 @@
+#include "comm/health.hpp"
+
+#include "comm/agreement.hpp"
+#include "comm/history.hpp"
+
+namespace tutti {
+namespace {
+
+using Presence = Host::Presence;
+
+// Ranks that disagree wait this long for the rest, so that the minority gets the blame.
+constexpr double kAwaitMajority = 0.1;
+
+}  // namespace
+
+std::string name_of(const Operation& operation) {
+  const char* kind = name_of(operation.call.kind);
+  return operation.sequence == 0 ? kind : fmt::format("{} #{}", kind, operation.sequence);
+}
+
+HealthCheck::HealthCheck(const Host& host, double timeout)
+    : host_(host), timeout_(timeout), presence_(host.roll_call()) {}
+
+void HealthCheck::check_present(const std::vector<int>& needed) const {
+  // A death comes first: it is the likely reason why others have left.
+  constexpr std::array<std::pair<Presence, const char*>, 3> kWays = {{
+      {Presence::died, "died. Look at its output, and at whether memory ran out"},
+      {Presence::exited, "exited before doing its part. Look at its output"},
+      {Presence::left,
+       "destroyed the communicator before doing its part. Check that all ranks "
+       "make the same calls"},
+  }};
+  for (const auto& [way, text] : kWays) {
+    std::vector<int> gone;
+    for (const int rank : needed) {
+      if (presence_[rank] == way) gone.push_back(rank);
+    }
+    if (gone.empty()) continue;
+    throw Error(TUTTI_ERROR_PEER_LOST, fmt::format("{} {}.", name_ranks(gone), text), gone.front());
+  }
+}
+
+void HealthCheck::fail_timeout(const Operation& operation, const std::vector<int>& awaited) const {
+  const int first = awaited.front();
+  throw Error(
+      TUTTI_ERROR_TIMEOUT,
+      fmt::format("timed out after {:g} s waiting for {} in {}. The last call that rank {} "
+                  "began: {}. Find where it is stuck, or raise the timeout (TUTTI_TIMEOUT).",
+                  timeout_, name_ranks(awaited), name_of(operation), first,
+                  quote_history(host_.window(first).journal, 1)),
+      first);
+}
+
+void HealthCheck::check_collective(Operation& operation, const Engine& engine) const {
+  std::vector<int> unfinished;
+  for (int rank = 0; rank < host_.size(); ++rank) {
+    if (presence_[rank] != Presence::present &&
+        host_.window(rank).journal.finished.load() < engine.sequence()) {
+      unfinished.push_back(rank);
+    }
+  }
+  const double stalled = operation.stall.seconds_at(engine.progress(), time_);
+  // A rank that was refused may well leave at once; its header tells the better story.
+  if (!engine.agreed() && (stalled >= kAwaitMajority || !unfinished.empty())) {
+    check_headers(engine, host_.size());
+  }
+  check_present(unfinished);
+  if (stalled >= timeout_) fail_timeout(operation, engine.stragglers());
+}
+
+void HealthCheck::check_message(Operation& operation) const {
+  const int peer = operation.source >= 0 ? operation.source : operation.call.peer;
+  std::vector<int> partners;
+  for (int rank = 0; rank < host_.size(); ++rank) {
+    const bool could_send = peer < 0 && (rank != host_.rank() || host_.size() == 1);
+    if (rank == peer || could_send) partners.push_back(rank);
+  }
+  // Of several who might send, those that left in good order did not mean to.
+  const auto is = [&](Presence way) { return [=, this](int r) { return presence_[r] == way; }; };
+  if (std::ranges::any_of(partners, is(Presence::died)) ||
+      std::ranges::none_of(partners, is(Presence::present))) {
+    check_present(partners);
+  }
+
+  // A receive may be posted long before it is needed.
+  if (operation.request->waiters.load(std::memory_order_relaxed) == 0) {
+    operation.stall.stop();
+  } else if (operation.stall.seconds_at(operation.progress, time_) >= timeout_) {
+    std::erase_if(partners, std::not_fn(is(Presence::present)));
+    fail_timeout(operation, partners);
+  }
+}
+
+void HealthCheck::check_queued(Operation& operation, uint64_t served) const {
+  if (operation.stall.seconds_at(served, time_) < timeout_) return;
+  throw Error(TUTTI_ERROR_TIMEOUT,
+              fmt::format("rank {} timed out after {:g} s: its {} waits for an earlier collective, "
+                          "whose stream has not reached it. Find what holds that stream up.",
+                          host_.rank(), timeout_, name_of(operation)),
+              host_.rank());
+}
+
+}  // namespace tutti

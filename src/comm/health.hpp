@@ -1,0 +1,33 @@
+// Decides, on the slow path, whether a waiting call can still finish.
+#pragma once
+
+#include "comm/request.hpp"
+
+namespace tutti {
+
+/// One look at the peers and the clock. Take it, then let the calls advance once more, and only
+/// then ask: a peer may have done its part just before it left.
+class HealthCheck {
+ public:
+  HealthCheck(const Host& host, double timeout);
+
+  /// Each throws the reason why the operation never will finish.
+  void check_collective(Operation& operation, const Engine& engine) const;
+  void check_message(Operation& operation) const;
+  /// For a collective that waits for an earlier turn of this same rank.
+  void check_queued(Operation& operation, uint64_t served) const;
+
+ private:
+  void check_present(const std::vector<int>& needed) const;
+  [[noreturn]] void fail_timeout(const Operation& operation, const std::vector<int>& awaited) const;
+
+  const Host& host_;
+  double timeout_;
+  Time time_ = now();
+  std::vector<Host::Presence> presence_;
+};
+
+/// "all_reduce #17", or "recv".
+std::string name_of(const Operation& operation);
+
+}  // namespace tutti

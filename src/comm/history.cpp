@@ -1,0 +1,78 @@
+#include "comm/history.hpp"
+
+#include <fmt/format.h>
+
+namespace tutti {
+namespace {
+
+tutti_call_record decode(const CallSlot& slot) {
+  const Signature signature = Signature::from(slot.signature.load(std::memory_order_relaxed));
+  const Algorithm algorithm = signature.offers_zero_copy != 0
+                                  ? Algorithm::zero_copy
+                                  : static_cast<Algorithm>(signature.algorithm);
+  return {slot.sequence.load(std::memory_order_relaxed),
+          slot.count.load(std::memory_order_relaxed),
+          static_cast<tutti_call_kind>(signature.kind),
+          static_cast<tutti_dtype>(signature.dtype),
+          static_cast<tutti_op>(signature.op),
+          static_cast<int>(signature.peer),
+          algorithm == Algorithm::automatic ? "" : name_of(algorithm),
+          slot.start_ns.load(std::memory_order_relaxed)};
+}
+
+// Peers appear as "to 3", not "to rank 3": in a message, "rank" marks those who matter to it.
+std::string quote(const tutti_call_record& call) {
+  const char* name = name_of(call.kind);
+  if (call.sequence == 0) {
+    return fmt::format("{} ({} {}, {} {})", name, call.count, name_of(call.dtype),
+                       call.kind == TUTTI_SEND ? "to" : "from",
+                       call.peer < 0 ? "any" : std::to_string(call.peer));
+  }
+  std::string text = fmt::format("{} #{}", name, call.sequence);
+  if (*call.algorithm == '\0') return text + " (refused)";
+  const Collective& collective = kCollectives[call.kind];
+  if (collective.pattern == Pattern::barrier) return text;
+  text +=
+      fmt::format(" ({}{} {}", collective.uneven ? "up to " : "", call.count, name_of(call.dtype));
+  if (collective.reduces()) text += fmt::format(", {}", name_of(call.op));
+  if (collective.rooted()) text += fmt::format(", root {}", call.peer);
+  return text + ")";
+}
+
+}  // namespace
+
+void History::withdraw_offer(uint64_t sequence) {
+  for (size_t back = 1; back <= std::min<uint64_t>(calls_, journal_.ring.size()); ++back) {
+    CallSlot& slot = journal_.ring[(calls_ - back) % journal_.ring.size()];
+    if (slot.sequence.load(std::memory_order_relaxed) != sequence) continue;
+    Signature signature = Signature::from(slot.signature.load(std::memory_order_relaxed));
+    signature.offers_zero_copy = 0;
+    slot.signature.store(signature.word(), std::memory_order_relaxed);
+    return;
+  }
+}
+
+std::vector<tutti_call_record> read_history(const Journal& journal, size_t most, uint64_t& total) {
+  std::vector<tutti_call_record> records;
+  for (;;) {
+    total = journal.calls.load(std::memory_order_acquire);
+    const uint64_t first = total - std::min<uint64_t>({total, most, TUTTI_HISTORY_LENGTH});
+    records.clear();
+    for (uint64_t at = first; at < total; ++at) {
+      records.push_back(decode(journal.ring[at % journal.ring.size()]));
+    }
+    std::atomic_thread_fence(std::memory_order_acquire);
+    const bool overtaken =
+        journal.calls.load(std::memory_order_relaxed) - first + 1 >= journal.ring.size();
+    if (!overtaken) return records;
+  }
+}
+
+std::string quote_history(const Journal& journal, size_t most) {
+  uint64_t total = 0;
+  std::vector<std::string> quotes;
+  for (const auto& call : read_history(journal, most, total)) quotes.push_back(quote(call));
+  return quotes.empty() ? "none" : fmt::format("{}", fmt::join(quotes, ", "));
+}
+
+}  // namespace tutti

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/clock.hpp"
+#include "comm/signature.hpp"
+#include "transport/window.hpp"
+
+namespace tutti {
+
+/// Writes a rank's ring of last calls. Only the driver does.
+class History {
+ public:
+  History(Journal& journal, bool timed) : journal_(journal), timed_(timed) {}
+
+  void record(uint64_t sequence, Signature signature, uint64_t count) {
+    CallSlot& slot = journal_.ring[calls_ % journal_.ring.size()];
+    slot.sequence.store(sequence, std::memory_order_relaxed);
+    slot.signature.store(signature.word(), std::memory_order_relaxed);
+    slot.count.store(count, std::memory_order_relaxed);
+    if (timed_) slot.start_ns.store(now().time_since_epoch().count(), std::memory_order_relaxed);
+    // Release, paired with the acquire in read_history(): the slot is whole.
+    journal_.calls.store(++calls_, std::memory_order_release);
+  }
+
+  /// For a collective that offered zero-copy and was staged after all.
+  void withdraw_offer(uint64_t sequence);
+
+ private:
+  Journal& journal_;
+  bool timed_;
+  uint64_t calls_ = 0;
+};
+
+/// The last calls of any rank, oldest first, from any thread. `total` gets the calls so far.
+std::vector<tutti_call_record> read_history(const Journal& journal, size_t most, uint64_t& total);
+
+/// "all_reduce #17 (4096 float32, sum), send (8 int32, to 1)".
+std::string quote_history(const Journal& journal, size_t most);
+
+}  // namespace tutti

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "algorithms/catalog.hpp"
+#include "base/clock.hpp"
+#include "comm/call.hpp"
+
+namespace tutti {
+
+/// A place in a communicator's order of collectives. Several calls may share one, as a graph's do.
+struct Turn {
+  uint64_t ticket;
+  bool ends = true;  ///< the next ticket is served after this call
+};
+
+/// Measures how long something has stood still, by looking at it now and then.
+class StallClock {
+ public:
+  double seconds_at(uint64_t progress, Time time) {
+    if (!since_ || progress != seen_) since_ = time;
+    seen_ = progress;
+    return seconds_between(*since_, time);
+  }
+  void stop() { since_.reset(); }
+
+ private:
+  std::optional<Time> since_;
+  uint64_t seen_ = 0;
+};
+
+struct Request;
+
+/// One call of a request. Once issued, it is the driver's alone.
+struct Operation {
+  enum class Role : uint8_t {
+    call,
+    refusal,  ///< tells the peers that the call was refused here
+    pass,     ///< only ends a turn
+  };
+
+  Call call;
+  Role role = Role::call;
+  Algorithm forced = Algorithm::automatic;
+  Turn turn{};
+  std::string refusal;
+
+  Request* request = nullptr;
+  uint64_t sequence = 0;  ///< of a collective that has started
+  uint64_t progress = 0;  ///< of a message
+  int source = -1;        ///< of a receive that has been matched
+  StallClock stall;
+};
+
+/// A batch of calls in flight.
+struct Request {
+  std::vector<Operation> operations;
+  std::atomic<int> waiters{0};
+  /// Release, paired with the waiters' acquire: the buffers and `error` are theirs to read.
+  std::atomic<bool> done{false};
+  std::optional<Error> error;
+
+  size_t unfinished = 0;
+  std::shared_ptr<Request> self;  ///< keeps it alive until it is done
+};
+
+}  // namespace tutti
