@@ -14,6 +14,7 @@ include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)
 
 add_subdirectory(src)
+add_subdirectory(cli)
 
 if(TUTTI_BUILD_TESTS)
   enable_testing()

@@ -1,0 +1,117 @@
+#include <fmt/format.h>
+#include <tutti/tutti.h>
+
+#include <nlohmann/json.hpp>
+
+#include "base/settings.hpp"
+#include "commands/commands.hpp"
+#include "kernels/reduce.hpp"
+#include "launch/placement.hpp"
+
+namespace tutti::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+struct InfoOptions {
+  int ranks = 0;
+  bool json = false;
+};
+
+Json describe(const Topology& topology) {
+  Json nodes = Json::array();
+  for (const NumaNode& node : topology.nodes)
+    nodes.push_back({{"id", node.id},
+                     {"memory_bytes", node.memory_bytes},
+                     {"cores", node.cores.size()},
+                     {"cpus", cpus_of(node.cores)}});
+  Json caches = Json::array();
+  for (const Cache& cache : topology.caches)
+    caches.push_back({{"level", cache.level}, {"bytes", cache.bytes}, {"count", cache.count}});
+  return {{"cpu", topology.cpu_model}, {"numa_nodes", nodes}, {"caches", caches}};
+}
+
+Json gather(int ranks) {
+  const Topology topology = read_topology();
+  const std::vector<std::string> targets = simd_targets();
+  Json info = {{"version", tutti_version()},
+               {"topology", describe(topology)},
+               {"simd", {{"target", targets.front()}, {"available", targets}}},
+               {"transports", Json::array({"shm"})}};
+  for (const SettingInfo& setting : describe_settings())
+    info["settings"].push_back({{"name", setting.name},
+                                {"value", setting.value},
+                                {"default", setting.fallback},
+                                {"meaning", setting.meaning}});
+  if (ranks == 0) return info;
+  for (const Share& share : share_cores(topology.nodes, ranks))
+    info["placement"].push_back({{"cpus", share.cpus}, {"threads", share.threads}});
+  return info;
+}
+
+/// "0-3,8", as taskset takes it.
+std::string cpu_list(const Cpus& cpus) {
+  std::vector<std::string> runs;
+  for (size_t first = 0, last = 0; first < cpus.size(); first = ++last) {
+    while (last + 1 < cpus.size() && cpus[last + 1] == cpus[last] + 1) ++last;
+    runs.push_back(first == last ? std::to_string(cpus[first])
+                                 : fmt::format("{}-{}", cpus[first], cpus[last]));
+  }
+  return fmt::to_string(fmt::join(runs, ","));
+}
+
+std::string text(const Json& value) {
+  return value.is_string() ? value.get<std::string>() : value.dump();
+}
+
+std::string list(const Json& values) {
+  return fmt::to_string(fmt::join(values.get<std::vector<std::string>>(), ", "));
+}
+
+void print(const Json& info) {
+  const Json& topology = info["topology"];
+  fmt::print("Tutti {}\n\nCPU          {}\n", text(info["version"]), text(topology["cpu"]));
+  for (const Json& node : topology["numa_nodes"])
+    fmt::print("NUMA node {:<2} {} usable cores (CPUs {}), {:.1f} GiB\n", text(node["id"]),
+               text(node["cores"]), cpu_list(node["cpus"].get<Cpus>()),
+               node["memory_bytes"].get<double>() / (1 << 30));
+  for (const Json& cache : topology["caches"])
+    fmt::print("L{} cache     {} x {} KiB\n", text(cache["level"]), text(cache["count"]),
+               cache["bytes"].get<size_t>() / 1024);
+  fmt::print("SIMD target  {} (available: {})\nTransports   {}\n\nSettings\n",
+             text(info["simd"]["target"]), list(info["simd"]["available"]),
+             list(info["transports"]));
+  for (const Json& setting : info["settings"]) {
+    const bool changed = setting["value"] != setting["default"];
+    fmt::print("  {}={}{}\n      {}\n", text(setting["name"]), text(setting["value"]),
+               changed ? fmt::format("  (default: {})", setting["default"].dump()) : "",
+               text(setting["meaning"]));
+  }
+  if (!info.contains("placement")) return;
+  fmt::print("\nPlacement\n");
+  for (int rank = 0; const Json& share : info["placement"])
+    fmt::print("  rank {}: CPUs {}, OMP_NUM_THREADS={}\n", rank++,
+               cpu_list(share["cpus"].get<Cpus>()), text(share["threads"]));
+}
+
+}  // namespace
+
+void add_info(CLI::App& app, Invocation& /*invocation*/) {
+  const auto options = std::make_shared<InfoOptions>();
+  CLI::App* info =
+      app.add_subcommand("info", "Show topology, SIMD target, transports and settings");
+  info->add_option("-n,--ranks", options->ranks, "Also show where `tutti run` puts this many ranks")
+      ->check(CLI::Range(1, TUTTI_MAX_RANKS_PER_HOST));
+  info->add_flag("--json", options->json, "Print one JSON object");
+  info->callback([options] {
+    const Json facts = gather(options->ranks);
+    if (options->json)  // a setting's value need not be UTF-8
+      fmt::print("{}\n", facts.dump(2, ' ', false, Json::error_handler_t::replace));
+    else
+      print(facts);
+    std::fflush(stdout);
+    Settings::from_environment();  // fails on a value that the library would refuse
+  });
+}
+
+}  // namespace tutti::cli
