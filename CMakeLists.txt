@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(tutti VERSION 0.1.0 DESCRIPTION "Collective communication" LANGUAGES C CXX)
 
-option(TUTTI_BUILD_TESTS "Build the tests and the examples" OFF)
+option(TUTTI_BUILD_TESTS "Build the tests, the benchmarks and the examples" OFF)
 option(TUTTI_WERROR "Treat warnings as errors" OFF)
 set(TUTTI_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
 
@@ -19,4 +19,5 @@ add_subdirectory(cli)
 if(TUTTI_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
+  add_subdirectory(bench)
 endif()

@@ -1,0 +1,44 @@
+set(TUTTI_BENCH_MPI "" CACHE STRING "NAME=PREFIX of each MPI to race; each gives a target race_NAME")
+
+# Benchmarks link the shared library, as a user's program does.
+add_library(bench_common INTERFACE)
+target_include_directories(bench_common INTERFACE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(bench_common INTERFACE tutti::tutti fmt::fmt tutti_warnings)
+
+add_executable(footprint footprint.cpp)
+target_link_libraries(footprint PRIVATE bench_common)
+
+if(NOT TUTTI_BENCH_MPI)
+  return()
+endif()
+
+add_library(race_common OBJECT contestant.cpp race_options.cpp tutti_contestant.cpp)
+target_link_libraries(race_common PUBLIC bench_common PRIVATE CLI11::CLI11)
+set_source_files_properties(race_options.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(contestant.cpp floor_contestant.cpp
+                            PROPERTIES COMPILE_OPTIONS "-march=native;-fopenmp-simd")
+
+# FindMPI holds one MPI per build, so ask each one's compiler wrapper for its flags.
+foreach(entry ${TUTTI_BENCH_MPI})
+  if(NOT entry MATCHES "^([a-z0-9_]+)=(.+)$")
+    message(FATAL_ERROR "TUTTI_BENCH_MPI: \"${entry}\" is not NAME=PREFIX")
+  endif()
+  set(race race_${CMAKE_MATCH_1})
+  set(prefix ${CMAKE_MATCH_2})
+  execute_process(COMMAND ${prefix}/bin/mpicc -show OUTPUT_VARIABLE shown RESULT_VARIABLE failed)
+  if(failed)
+    message(WARNING "No ${race}: cannot run ${prefix}/bin/mpicc")
+    continue()
+  endif()
+  separate_arguments(includes UNIX_COMMAND "${shown}")
+  set(link_flags ${includes})
+  list(FILTER includes INCLUDE REGEX "^-I")
+  list(TRANSFORM includes REPLACE "^-I" "")
+  list(FILTER link_flags INCLUDE REGEX "^-(L|l|Wl,|pthread)")
+  list(JOIN link_flags " " link_flags)
+
+  add_executable(${race} race.cpp mpi_contestant.cpp floor_contestant.cpp)
+  target_include_directories(${race} SYSTEM PRIVATE ${includes})
+  target_compile_definitions(${race} PRIVATE MPICH_SKIP_MPICXX OMPI_SKIP_MPICXX)
+  target_link_libraries(${race} PRIVATE race_common "${link_flags}")
+endforeach()

@@ -1,0 +1,95 @@
+// What a communicator costs. Start it with `tutti run`.
+//   footprint setup    milliseconds from the first rank's tutti_comm_init to the last one's return
+//   footprint memory   MiB of window (PSS) after heavy traffic: the mean of the ranks, and the most
+#include <cstdio>
+#include <fstream>
+#include <memory>
+
+#include "cli/bench/check.hpp"
+#include "cli/bench/workload.hpp"
+#include "method.hpp"
+
+namespace tutti::bench {
+namespace {
+
+double combine(tutti_comm* comm, double value, tutti_op op) {
+  check(tutti_all_reduce(comm, &value, &value, 1, TUTTI_FLOAT64, op, nullptr));
+  return value;
+}
+
+double window_pss_mib() {
+  std::ifstream maps("/proc/self/smaps");
+  bool in_window = false;
+  double kib = 0;
+  for (std::string line; std::getline(maps, line);) {
+    if (line.find("memfd:tutti-window") != std::string::npos) in_window = true;
+    if (!in_window || !line.starts_with("Pss:")) continue;
+    kib += std::stod(line.substr(4));
+    in_window = false;
+  }
+  if (kib == 0) throw std::runtime_error("/proc/self/smaps shows no window");
+  return kib / 1024;
+}
+
+/// Every collective with messages larger than a window may be, then messages between all pairs.
+void make_traffic(tutti_comm* comm) {
+  constexpr size_t kElements = 8 * kMiB / sizeof(float);
+  const int rank = tutti_comm_rank(comm);
+  const int ranks = tutti_comm_size(comm);
+  const std::vector<float> in(kElements, 1);
+  std::vector<float> out(kElements);
+  const auto submit = [&](const Workload& workload, int distance) {
+    auto calls = calls_of(workload, TUTTI_FLOAT32, in.data(), out.data());
+    calls.front().peer = (rank + distance) % ranks;
+    calls.back().peer = (rank + ranks - distance) % ranks;
+    std::fill_n(out.begin(), workload.out_count, 0);
+    check(tutti_submit(comm, calls.data(), calls.size(), nullptr));
+    const float wanted = reduces(workload.kind) ? ranks : 1;
+    for (const Segment& segment : workload.expected(0)) {
+      const auto first = out.begin() + segment.out_offset;
+      if (!std::all_of(first, first + segment.count, [=](float got) { return got == wanted; }))
+        throw std::runtime_error(pattern_name(workload.kind) + " gave a wrong result");
+    }
+  };
+  for (const size_t elements : {size_t{256}, size_t{16384}, kElements})
+    for (const auto& [name, kind] : patterns_by_name()) submit({kind, elements, rank, ranks}, 1);
+  for (int distance = 1; distance < ranks; ++distance)
+    for (const size_t elements : {size_t{256}, kElements / ranks})
+      submit({kSendRecv, elements, rank, ranks}, distance);
+}
+
+void run(bool memory) {
+  const double start = now_us();
+  tutti_comm* comm = nullptr;
+  check(tutti_comm_init(&comm));
+  const double end = now_us();
+  const std::shared_ptr<tutti_comm> owner(comm, tutti_comm_destroy);
+  const bool prints = tutti_comm_rank(comm) == 0;
+
+  if (!memory) {
+    const double first = combine(comm, start, TUTTI_MIN);
+    const double last = combine(comm, end, TUTTI_MAX);
+    if (prints) std::printf("%.2f\n", (last - first) / 1000);
+    return;
+  }
+  make_traffic(comm);
+  check(tutti_barrier(comm, nullptr));
+  const double own = window_pss_mib();
+  const double mean = combine(comm, own, TUTTI_AVERAGE);
+  const double most = combine(comm, own, TUTTI_MAX);
+  if (prints) std::printf("%.3f %.3f\n", mean, most);
+}
+
+}  // namespace
+}  // namespace tutti::bench
+
+int main(int argc, char** argv) {
+  try {
+    const std::string what = argc == 2 ? argv[1] : "";
+    if (what != "setup" && what != "memory") throw std::runtime_error("pass setup or memory");
+    tutti::bench::run(what == "memory");
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "footprint: %s\n", error.what());
+    return 1;
+  }
+}
