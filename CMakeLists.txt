@@ -15,9 +15,11 @@ include(cmake/Dependencies.cmake)
 
 add_subdirectory(src)
 add_subdirectory(cli)
+include(cmake/Install.cmake)
 
 if(TUTTI_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
   add_subdirectory(bench)
+  add_subdirectory(examples)
 endif()

@@ -1,0 +1,10 @@
+# Part of Tutti's build, and also a project of its own that uses an installed Tutti.
+cmake_minimum_required(VERSION 3.16)
+project(tutti_examples C)
+
+if(NOT TARGET tutti::tutti)
+  find_package(tutti 0.1 REQUIRED)
+endif()
+
+add_executable(all_reduce all_reduce.c)
+target_link_libraries(all_reduce PRIVATE tutti::tutti)

@@ -1,0 +1,24 @@
+#!/usr/bin/env bash
+# Installs a build, moves the installed tree, and builds and runs the C example against it.
+set -euxo pipefail
+source=$1 build=$2 libdir=$3
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$work"
+
+"$CMAKE" --install "$build" --prefix "$work/first"
+mv first prefix
+
+expect_right_sums() {
+  prefix/bin/tutti run -n 3 -- "$1" | sort >got
+  printf 'rank %d of 3: 10000 of 10000 sums are right\n' 0 1 2 | diff - got
+  ldd "$1" | grep -F "$work/prefix/"
+}
+
+"$CMAKE" -S "$source/examples" -B by_cmake -DCMAKE_PREFIX_PATH="$work/prefix"
+"$CMAKE" --build by_cmake
+expect_right_sums by_cmake/all_reduce
+
+read -ra flags <<<"${CFLAGS:-} $(PKG_CONFIG_PATH="$work/prefix/$libdir/pkgconfig" pkg-config --cflags --libs tutti)"
+"$CC" -std=c99 -Wall -Wextra -Wpedantic -Werror "$source/examples/all_reduce.c" "${flags[@]}" -o by_pkg_config
+expect_right_sums ./by_pkg_config
