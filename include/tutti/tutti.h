@@ -40,9 +40,15 @@ typedef TUTTI_ENUM(tutti_status){
 TUTTI_API const char* tutti_last_error(void);
 /* The rank which that failure blames, or -1. */
 TUTTI_API int tutti_last_error_rank(void);
+/* Makes `message` this thread's last error and returns `status`, for host functions and wrappers.
+ */
+TUTTI_API tutti_status tutti_fail(tutti_status status, const char* message);
 TUTTI_API const char* tutti_status_name(tutti_status status);
 /* "major.minor.patch" of the loaded library. */
 TUTTI_API const char* tutti_version(void);
+
+/* The value in force of a numeric setting, such as "TUTTI_TIMEOUT". `tutti info` lists them. */
+TUTTI_API tutti_status tutti_setting(const char* name, double* value);
 
 /* Types and operations */
 
@@ -132,6 +138,10 @@ TUTTI_API tutti_status tutti_comm_set_timeout(tutti_comm* comm, double seconds);
 /* Forces "packets", "one_shot", "two_shot" or "zero_copy" on later calls, wherever the collective
  * has that algorithm and the buffers allow it; "auto" returns to the table. Set it on all ranks. */
 TUTTI_API tutti_status tutti_comm_set_algorithm(tutti_comm* comm, const char* algorithm);
+
+/* Every rank calls, with a range of its own tutti_alloc memory. peers[r] gets the address at which
+ * this rank can read and write rank r's range, until `comm` is destroyed. */
+TUTTI_API tutti_status tutti_comm_share(tutti_comm* comm, void* mine, size_t bytes, void** peers);
 
 /* Collectives
  *
@@ -271,6 +281,127 @@ TUTTI_API tutti_status tutti_request_wait(tutti_request* request);
 TUTTI_API tutti_status tutti_request_test(tutti_request* request, double seconds, int* done);
 /* Releases the handle. An unfinished request goes on. Null is allowed. */
 TUTTI_API tutti_status tutti_request_free(tutti_request* request);
+
+/* Streams
+ *
+ * A stream runs its tasks in order, on a thread of its own or on that of a caller who synchronises.
+ * Arguments are checked, and a collective takes its place in the communicator's order, when it is
+ * queued. After a failure the stream skips its tasks until a synchronise has reported the cause;
+ * peers that wait in a skipped collective get an error. Names are for messages, and may be null. */
+
+TUTTI_API tutti_status tutti_stream_create(const char* name, tutti_stream** stream);
+/* Synchronises, frees the stream, and returns what the synchronise did. Null is allowed. */
+TUTTI_API tutti_status tutti_stream_destroy(tutti_stream* stream);
+/* Waits for all tasks queued so far. Returns the first failure since the last synchronise. */
+TUTTI_API tutti_status tutti_stream_synchronize(tutti_stream* stream);
+TUTTI_API tutti_status tutti_stream_query(tutti_stream* stream, int* idle);
+
+/* Anything but TUTTI_OK fails the stream, with this thread's last error if the function set one. */
+typedef tutti_status (*tutti_host_function)(void* context);
+/* Called once when the library has no more use for a context, whether or not its function ran. It
+ * is not called if the call that passed the context fails. */
+typedef void (*tutti_release_function)(void* context);
+
+/* These take a null stream too. The ranges of a copy may overlap; `release` may be null. */
+TUTTI_API tutti_status tutti_stream_copy(tutti_stream* stream, void* to, const void* from,
+                                         size_t bytes);
+TUTTI_API tutti_status tutti_stream_run(tutti_stream* stream, tutti_host_function function,
+                                        void* context, tutti_release_function release);
+
+/* Events
+ *
+ * A wait is matched with a record when it is queued: with the latest since the event was made or
+ * reset, or if there is none, with the next to be queued. A record on a failed stream hands the
+ * failure to its waiters. */
+
+typedef struct tutti_event tutti_event;
+
+/* A flag: waits match the oldest record instead, and a reset after a wait retires that one alone.
+ * So the n-th wait-and-reset meets the n-th record, however the two are interleaved. */
+#define TUTTI_EVENT_PAIRED 1U
+
+typedef TUTTI_ENUM(tutti_event_state){
+    TUTTI_EVENT_UNRECORDED = 0,
+    TUTTI_EVENT_PENDING = 1,
+    TUTTI_EVENT_REACHED = 2,
+} tutti_event_state;
+
+TUTTI_API tutti_status tutti_event_create(const char* name, unsigned flags, tutti_event** event);
+/* Queued records and their waits go on; waits that have no record fail. Null is allowed. */
+TUTTI_API tutti_status tutti_event_destroy(tutti_event* event);
+/* Retires the records that earlier waits were matched with, or would be. It acts at once, in the
+ * order of queuing. */
+TUTTI_API tutti_status tutti_event_reset(tutti_event* event);
+/* The state of the latest record since the last reset. */
+TUTTI_API tutti_status tutti_event_query(tutti_event* event, tutti_event_state* state);
+/* Waits for the latest record that was ever queued, if there is one. */
+TUTTI_API tutti_status tutti_event_synchronize(tutti_event* event, double timeout);
+/* From the latest record of `start` to that of `end`. Both must have been reached. */
+TUTTI_API tutti_status tutti_event_elapsed(tutti_event* start, tutti_event* end, double* seconds);
+
+/* These take a null stream too. Timeouts are in seconds; 0: TUTTI_TIMEOUT; INFINITY: never. */
+TUTTI_API tutti_status tutti_stream_record(tutti_stream* stream, tutti_event* event);
+TUTTI_API tutti_status tutti_stream_wait(tutti_stream* stream, tutti_event* event, double timeout);
+
+/* Graphs
+ *
+ * Tasks, and the edges between them, to be launched many times. Nodes with no path between them
+ * may run at once, except that one communicator's collectives run in the order in which they were
+ * added, as far as the edges allow. A wait follows the record that it would match on a stream.
+ * Only one thread may change a graph at a time. `node` may be null. */
+
+typedef struct tutti_graph tutti_graph;
+typedef uint32_t tutti_node; /* they count from 0, in the order added or captured */
+
+TUTTI_API tutti_status tutti_graph_create(const char* name, tutti_graph** graph);
+/* Launches that are under way go on. Null is allowed. */
+TUTTI_API tutti_status tutti_graph_destroy(tutti_graph* graph);
+
+TUTTI_API tutti_status tutti_graph_add_calls(tutti_graph* graph, tutti_comm* comm,
+                                             const tutti_call* calls, size_t count,
+                                             tutti_node* node);
+TUTTI_API tutti_status tutti_graph_add_copy(tutti_graph* graph, void* to, const void* from,
+                                            size_t bytes, tutti_node* node);
+TUTTI_API tutti_status tutti_graph_add_function(tutti_graph* graph, tutti_host_function function,
+                                                void* context, tutti_release_function release,
+                                                tutti_node* node);
+TUTTI_API tutti_status tutti_graph_add_record(tutti_graph* graph, tutti_event* event,
+                                              tutti_node* node);
+TUTTI_API tutti_status tutti_graph_add_wait(tutti_graph* graph, tutti_event* event,
+                                            tutti_node* node);
+/* Each time that it is reached, runs `if_true` or `if_false`, as `condition` says. Both are taken
+ * as they are now, and either may be null. Ranks whose branches make different collective calls
+ * get TUTTI_ERROR_MISMATCH. */
+TUTTI_API tutti_status tutti_graph_add_conditional(tutti_graph* graph,
+                                                   int (*condition)(void* context), void* context,
+                                                   tutti_graph* if_true, tutti_graph* if_false,
+                                                   tutti_node* node);
+TUTTI_API tutti_status tutti_graph_add_edge(tutti_graph* graph, tutti_node before,
+                                            tutti_node after);
+
+/* Until the capture ends, what is queued on `streams` is added to the graph and does not run. */
+TUTTI_API tutti_status tutti_graph_begin_capture(tutti_graph* graph, tutti_stream* const* streams,
+                                                 size_t count);
+TUTTI_API tutti_status tutti_graph_end_capture(tutti_graph* graph);
+
+/* Refuses a cycle, and a wait with no record in the same graph. A launch does so too. */
+TUTTI_API tutti_status tutti_graph_validate(tutti_graph* graph);
+
+/* For one launch, buffers that lie in the `bytes` at `from` are at `to` instead. */
+typedef struct tutti_binding {
+  const void* from;
+  size_t bytes;
+  void* to;
+} tutti_binding;
+
+/* Queues the graph as one task. `bindings` may be null if `count` is 0. */
+TUTTI_API tutti_status tutti_graph_launch(tutti_graph* graph, const tutti_binding* bindings,
+                                          size_t count, tutti_stream* stream);
+/* In a graph's host function or condition: where this launch has the buffer at `address`. */
+TUTTI_API void* tutti_graph_buffer(const void* address);
+
+/* The graph in Graphviz's language. The text is valid until the next call on the graph. */
+TUTTI_API tutti_status tutti_graph_to_dot(tutti_graph* graph, const char** text);
 
 /* The ring of last calls */
 
