@@ -17,27 +17,34 @@ constexpr size_t kFirstCallSize = offsetof(tutti_call, envelope) + sizeof(void*)
                                     tutti_stream* stream) {
   Communicator& communicator = open(&comm);
   if (stream != nullptr) fail_argument("the stream is not one that Tutti made.");
-  communicator.run(communicator.check(batch));
+  communicator.run(communicator.check_batch(batch));
 }
 
-// Inlined into each entry point, where the kind is a constant.
-[[gnu::always_inline]] inline tutti_status submit(tutti_comm* comm, const tutti_call& given,
-                                                  tutti_stream* stream) {
-  return guarded([&]() __attribute__((always_inline)) {
+[[gnu::noinline]] tutti_status submit(tutti_comm* comm, const tutti_call& given,
+                                      tutti_stream* stream) {
+  return guarded([&] {
     Communicator& communicator = open(comm);
     if (stream != nullptr || given.kind == TUTTI_SEND || given.kind == TUTTI_RECV) {
-      const tutti_call copy = given;
-      return submit_batch(*comm, {&copy, 1}, stream);
+      return submit_batch(*comm, {&given, 1}, stream);
     }
     Call call = communicator.check(given);
     communicator.run(call, communicator.take_turn());
   });
 }
 
-// For the calls whose checks outweigh anything that inlining would save.
-[[gnu::noinline]] tutti_status submit_any(tutti_comm* comm, const tutti_call& given,
-                                          tutti_stream* stream) {
-  return submit(comm, given, stream);
+// The same, with the kind a constant: the small-message path.
+template <tutti_call_kind Kind>
+[[gnu::always_inline]] inline tutti_status submit_even(tutti_comm* comm, const void* in, void* out,
+                                                       size_t count, tutti_dtype dtype, tutti_op op,
+                                                       int root, tutti_stream* stream) {
+  if (stream != nullptr) [[unlikely]] {
+    return submit(comm, {0, Kind, dtype, op, root, in, out, count, EvenCall::scale}, stream);
+  }
+  return guarded([&]() __attribute__((always_inline)) {
+    Communicator& communicator = open(comm);
+    Call call = communicator.check(EvenCall{Kind, dtype, op, root, in, out, count});
+    communicator.run(call, communicator.take_turn());
+  });
 }
 
 }  // namespace
@@ -55,159 +62,107 @@ std::vector<tutti_call> tutti::read_calls(const tutti_call* calls, size_t count)
 
 tutti_status tutti_all_reduce(tutti_comm* comm, const void* in, void* out, size_t count,
                               tutti_dtype dtype, tutti_op op, tutti_stream* stream) {
-  return submit(comm,
-                {.kind = TUTTI_ALL_REDUCE,
-                 .dtype = dtype,
-                 .op = op,
-                 .in = in,
-                 .out = out,
-                 .count = count,
-                 .scale = 1},
-                stream);
+  return submit_even<TUTTI_ALL_REDUCE>(comm, in, out, count, dtype, op, 0, stream);
 }
 
 tutti_status tutti_reduce(tutti_comm* comm, const void* in, void* out, size_t count,
                           tutti_dtype dtype, tutti_op op, int root, tutti_stream* stream) {
-  return submit(comm,
-                {.kind = TUTTI_REDUCE,
-                 .dtype = dtype,
-                 .op = op,
-                 .root = root,
-                 .in = in,
-                 .out = out,
-                 .count = count,
-                 .scale = 1},
-                stream);
+  return submit_even<TUTTI_REDUCE>(comm, in, out, count, dtype, op, root, stream);
 }
 
 tutti_status tutti_broadcast(tutti_comm* comm, void* data, size_t count, tutti_dtype dtype,
                              int root, tutti_stream* stream) {
-  return submit(comm,
-                {.kind = TUTTI_BROADCAST,
-                 .dtype = dtype,
-                 .root = root,
-                 .in = data,
-                 .out = data,
-                 .count = count},
-                stream);
+  return submit_even<TUTTI_BROADCAST>(comm, data, data, count, dtype, {}, root, stream);
 }
 
 tutti_status tutti_all_gather(tutti_comm* comm, const void* in, void* out, size_t count_per_rank,
                               tutti_dtype dtype, tutti_stream* stream) {
-  return submit(
-      comm,
-      {.kind = TUTTI_ALL_GATHER, .dtype = dtype, .in = in, .out = out, .count = count_per_rank},
-      stream);
+  return submit_even<TUTTI_ALL_GATHER>(comm, in, out, count_per_rank, dtype, {}, 0, stream);
 }
 
 tutti_status tutti_all_gather_v(tutti_comm* comm, const void* in, void* out, const size_t* counts,
                                 const size_t* offsets, tutti_dtype dtype, tutti_stream* stream) {
-  return submit_any(comm,
-                    {.kind = TUTTI_ALL_GATHER_V,
-                     .dtype = dtype,
-                     .in = in,
-                     .out = out,
-                     .recv_counts = counts,
-                     .recv_offsets = offsets},
-                    stream);
+  return submit(comm,
+                {.kind = TUTTI_ALL_GATHER_V,
+                 .dtype = dtype,
+                 .in = in,
+                 .out = out,
+                 .recv_counts = counts,
+                 .recv_offsets = offsets},
+                stream);
 }
 
 tutti_status tutti_reduce_scatter(tutti_comm* comm, const void* in, void* out,
                                   size_t count_per_rank, tutti_dtype dtype, tutti_op op,
                                   tutti_stream* stream) {
-  return submit(comm,
-                {.kind = TUTTI_REDUCE_SCATTER,
-                 .dtype = dtype,
-                 .op = op,
-                 .in = in,
-                 .out = out,
-                 .count = count_per_rank,
-                 .scale = 1},
-                stream);
+  return submit_even<TUTTI_REDUCE_SCATTER>(comm, in, out, count_per_rank, dtype, op, 0, stream);
 }
 
 tutti_status tutti_reduce_scatter_v(tutti_comm* comm, const void* in, void* out,
                                     const size_t* counts, const size_t* offsets, tutti_dtype dtype,
                                     tutti_op op, tutti_stream* stream) {
-  return submit_any(comm,
-                    {.kind = TUTTI_REDUCE_SCATTER_V,
-                     .dtype = dtype,
-                     .op = op,
-                     .in = in,
-                     .out = out,
-                     .scale = 1,
-                     .send_counts = counts,
-                     .send_offsets = offsets},
-                    stream);
+  return submit(comm,
+                {.kind = TUTTI_REDUCE_SCATTER_V,
+                 .dtype = dtype,
+                 .op = op,
+                 .in = in,
+                 .out = out,
+                 .scale = 1,
+                 .send_counts = counts,
+                 .send_offsets = offsets},
+                stream);
 }
 
 tutti_status tutti_all_to_all(tutti_comm* comm, const void* in, void* out, size_t count_per_rank,
                               tutti_dtype dtype, tutti_stream* stream) {
-  return submit(
-      comm,
-      {.kind = TUTTI_ALL_TO_ALL, .dtype = dtype, .in = in, .out = out, .count = count_per_rank},
-      stream);
+  return submit_even<TUTTI_ALL_TO_ALL>(comm, in, out, count_per_rank, dtype, {}, 0, stream);
 }
 
 tutti_status tutti_all_to_all_v(tutti_comm* comm, const void* in, const size_t* send_counts,
                                 const size_t* send_offsets, void* out, const size_t* recv_counts,
                                 const size_t* recv_offsets, tutti_dtype dtype,
                                 tutti_stream* stream) {
-  return submit_any(comm,
-                    {.kind = TUTTI_ALL_TO_ALL_V,
-                     .dtype = dtype,
-                     .in = in,
-                     .out = out,
-                     .send_counts = send_counts,
-                     .send_offsets = send_offsets,
-                     .recv_counts = recv_counts,
-                     .recv_offsets = recv_offsets},
-                    stream);
+  return submit(comm,
+                {.kind = TUTTI_ALL_TO_ALL_V,
+                 .dtype = dtype,
+                 .in = in,
+                 .out = out,
+                 .send_counts = send_counts,
+                 .send_offsets = send_offsets,
+                 .recv_counts = recv_counts,
+                 .recv_offsets = recv_offsets},
+                stream);
 }
 
 tutti_status tutti_all_to_all_matrix(tutti_comm* comm, const void* in, void* out,
                                      const size_t* matrix, tutti_dtype dtype,
                                      tutti_stream* stream) {
-  return submit_any(comm,
-                    {.kind = TUTTI_ALL_TO_ALL_MATRIX,
-                     .dtype = dtype,
-                     .in = in,
-                     .out = out,
-                     .send_counts = matrix},
-                    stream);
+  return submit(comm,
+                {.kind = TUTTI_ALL_TO_ALL_MATRIX,
+                 .dtype = dtype,
+                 .in = in,
+                 .out = out,
+                 .send_counts = matrix},
+                stream);
 }
 
 tutti_status tutti_gather(tutti_comm* comm, const void* in, void* out, size_t count_per_rank,
                           tutti_dtype dtype, int root, tutti_stream* stream) {
-  return submit(comm,
-                {.kind = TUTTI_GATHER,
-                 .dtype = dtype,
-                 .root = root,
-                 .in = in,
-                 .out = out,
-                 .count = count_per_rank},
-                stream);
+  return submit_even<TUTTI_GATHER>(comm, in, out, count_per_rank, dtype, {}, root, stream);
 }
 
 tutti_status tutti_scatter(tutti_comm* comm, const void* in, void* out, size_t count_per_rank,
                            tutti_dtype dtype, int root, tutti_stream* stream) {
-  return submit(comm,
-                {.kind = TUTTI_SCATTER,
-                 .dtype = dtype,
-                 .root = root,
-                 .in = in,
-                 .out = out,
-                 .count = count_per_rank},
-                stream);
+  return submit_even<TUTTI_SCATTER>(comm, in, out, count_per_rank, dtype, {}, root, stream);
 }
 
 tutti_status tutti_barrier(tutti_comm* comm, tutti_stream* stream) {
-  return submit(comm, {.kind = TUTTI_BARRIER}, stream);
+  return submit_even<TUTTI_BARRIER>(comm, nullptr, nullptr, 0, {}, {}, 0, stream);
 }
 
 tutti_status tutti_send(tutti_comm* comm, const void* in, size_t count, tutti_dtype dtype, int peer,
                         int tag, tutti_stream* stream) {
-  return submit_any(
+  return submit(
       comm,
       {.kind = TUTTI_SEND, .dtype = dtype, .in = in, .count = count, .peer = peer, .tag = tag},
       stream);
@@ -215,21 +170,21 @@ tutti_status tutti_send(tutti_comm* comm, const void* in, size_t count, tutti_dt
 
 tutti_status tutti_recv(tutti_comm* comm, void* out, size_t count, tutti_dtype dtype, int peer,
                         int tag, tutti_envelope* envelope, tutti_stream* stream) {
-  return submit_any(comm,
-                    {.kind = TUTTI_RECV,
-                     .dtype = dtype,
-                     .out = out,
-                     .count = count,
-                     .peer = peer,
-                     .tag = tag,
-                     .envelope = envelope},
-                    stream);
+  return submit(comm,
+                {.kind = TUTTI_RECV,
+                 .dtype = dtype,
+                 .out = out,
+                 .count = count,
+                 .peer = peer,
+                 .tag = tag,
+                 .envelope = envelope},
+                stream);
 }
 
 tutti_status tutti_submit(tutti_comm* comm, const tutti_call* calls, size_t count,
                           tutti_stream* stream) {
   if (count == 1 && calls != nullptr && calls->struct_size == sizeof *calls) {
-    return submit_any(comm, *calls, stream);
+    return submit(comm, *calls, stream);
   }
   return guarded(
       [&] { submit_batch(required(comm, "the communicator"), read_calls(calls, count), stream); });
@@ -242,7 +197,7 @@ tutti_status tutti_start(tutti_comm* comm, const tutti_call* calls, size_t count
     Communicator& communicator = open(comm);
     communicator.check_alive();
     auto handle = std::make_unique<tutti_request>(tutti_request{comm->communicator});
-    handle->request = communicator.start(communicator.check(read_calls(calls, count)));
+    handle->request = communicator.start(communicator.check_batch(read_calls(calls, count)));
     *request = handle.release();
   });
 }

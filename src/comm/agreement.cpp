@@ -20,7 +20,7 @@ std::vector<Party> parties_so_far(const Engine& engine, int size) {
     if (!engine.has_posted(rank)) continue;
     const Header& header = engine.header(rank);
     Signature signature = Signature::from(header.signature);
-    signature.offers_zero_copy = 0;
+    signature.offers_zero_copy = false;
     auto party = std::ranges::find_if(parties, [&](const Party& known) {
       return known.signature.word() == signature.word() && known.count == header.count;
     });
@@ -29,7 +29,7 @@ std::vector<Party> parties_so_far(const Engine& engine, int size) {
   }
   // The first is taken to be right: the largest of those whose call was accepted.
   std::ranges::stable_sort(parties, std::greater(), [](const Party& party) {
-    return party.signature.refused != 0 ? 0 : party.ranks.size();
+    return party.signature.refused ? 0 : party.ranks.size();
   });
   return parties;
 }
@@ -42,24 +42,21 @@ std::string contrast(const Party& odd, const Party& usual) {
                        name_ranks(usual.ranks), verb, ours, remedy);
   };
   const auto plan = [](Signature s) {
-    return fmt::format("{} with {} KiB slots", name_of(static_cast<Algorithm>(s.algorithm)),
-                       uint64_t{s.slot_kib});
+    return fmt::format("{} with {} KiB slots", name_of(s.staged.algorithm),
+                       s.staged.slot_bytes / kKiB);
   };
   if (a.kind != b.kind) {
-    return say("called", kKindNames[a.kind], kKindNames[b.kind],
+    return say("called", name_of(a.kind), name_of(b.kind),
                "Make the same calls in the same order on every rank.");
   }
   if (a.dtype != b.dtype) {
-    return say("passed", kDtypes[a.dtype].name, kDtypes[b.dtype].name,
-               "Pass the same type on every rank.");
+    return say("passed", name_of(a.dtype), name_of(b.dtype), "Pass the same type on every rank.");
   }
   if (a.op != b.op) {
-    return say("asked for", kOpNames[a.op], kOpNames[b.op],
-               "Pass the same operation on every rank.");
+    return say("asked for", name_of(a.op), name_of(b.op), "Pass the same operation on every rank.");
   }
   if (a.peer != b.peer) {
-    return say("passed root", int64_t{a.peer}, int64_t{b.peer},
-               "Pass the same root on every rank.");
+    return say("passed root", a.peer, b.peer, "Pass the same root on every rank.");
   }
   if (odd.count != usual.count && a.kind == TUTTI_ALL_TO_ALL_MATRIX) {
     return say("passed", "one matrix", "another", "Pass the same matrix on every rank.");
@@ -79,13 +76,11 @@ void check_headers(const Engine& engine, int size) {
   if (parties.size() < 2) return;
   const Party& odd = parties.back();
   const int culprit = odd.ranks.front();
-  if (odd.signature.refused == 0) {
+  if (!odd.signature.refused) {
     throw Error(TUTTI_ERROR_MISMATCH, contrast(odd, parties.front()), culprit);
   }
   const auto* reason = reinterpret_cast<const char*>(engine.header(culprit).packet.data());
-  throw Error(TUTTI_ERROR_MISMATCH,
-              fmt::format("the call of {} was refused: {}", name_ranks(odd.ranks), reason),
-              culprit);
+  throw Error(TUTTI_ERROR_MISMATCH, fmt::format("{} {}", name_ranks({culprit}), reason), culprit);
 }
 
 void check_pairs(const Engine& engine, const Call& call, int rank, int size) {

@@ -1,16 +1,12 @@
 #include "comm/call.hpp"
 
 #include <algorithm>
+#include <vector>
 
 namespace tutti {
 namespace {
 
 using program::Table;
-
-std::span<uint64_t> row(Call& call, Table table) {
-  const size_t ranks = call.tables.size() / program::kTableCount;
-  return std::span(call.tables).subspan(static_cast<size_t>(table) * ranks, ranks);
-}
 
 uint64_t digest(std::span<const size_t> numbers) {
   uint64_t hash = 0;
@@ -34,6 +30,10 @@ CallChecker::CallChecker(int rank, int size) : rank_(rank), size_(size) {
   }
 }
 
+std::span<uint64_t> CallChecker::row(Call& call, Table table) const {
+  return {&call.tables[static_cast<size_t>(table) * size_], static_cast<size_t>(size_)};
+}
+
 void CallChecker::fail_overlap() {
   fail_argument("the input and output buffers overlap. Keep them apart, or exactly in place.");
 }
@@ -50,8 +50,8 @@ void CallChecker::check_message(const tutti_call& given, Call& call) const {
 
 // Every uneven call becomes the same four rows: what goes to each rank and what comes from it.
 void CallChecker::check_uneven(const tutti_call& given, Call& call) const {
-  call.tables.resize(program::kTableCount * size_);
-  call.launch.tables = call.tables.data();
+  call.tables = std::make_unique<uint64_t[]>(program::kTableCount * size_);
+  call.launch.tables = call.tables.get();
 
   // Returns the buffer's length. A buffer of one block has it at 0 for every rank.
   const auto lay_out = [&](Table lengths, Table starts, const BufferUse& use, const size_t* counts,

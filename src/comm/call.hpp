@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <memory>
 #include <vector>
 
 #include "algorithms/collective.hpp"
@@ -11,20 +12,43 @@ namespace tutti {
 
 /// A call whose arguments have been checked. Fields that its kind ignores are zero.
 struct Call {
+  // A constructor stores each field; clearing the whole struct would take longer than the checks.
+  explicit Call(tutti_call_kind call_kind) : kind(call_kind) {}
+
   tutti_call_kind kind;
-  tutti_dtype dtype;
-  tutti_op op;
-  int peer;  ///< the root or the other rank, else -1
-  int tag;
-  bool needs_staging;  ///< its output overwrites input that peers have yet to read
-  uint64_t count;      ///< as ranks must agree on it: 0 if uneven, and a digest for a matrix
-  double scale;
-  Engine::Launch launch;
-  std::vector<uint64_t> tables;  ///< what launch.tables points to
-  tutti_envelope* envelope;
+  tutti_dtype dtype{};
+  tutti_op op{};
+  int peer = -1;  ///< the root or the other rank
+  int tag = 0;
+  bool needs_staging = false;  ///< its output overwrites input that peers have yet to read
+  uint64_t count = 0;  ///< as ranks must agree on it: 0 if uneven, and a digest for a matrix
+  double scale = 0;
+  Engine::Launch launch{};
+  std::unique_ptr<uint64_t[]> tables;  ///< what launch.tables points to
+  tutti_envelope* envelope = nullptr;
 
   const Collective& collective() const { return kCollectives[kind]; }
   bool is_message() const { return kind == TUTTI_SEND || kind == TUTTI_RECV; }
+};
+
+inline std::vector<tutti_call_kind> kinds_of(const auto& calls) {
+  std::vector<tutti_call_kind> kinds;
+  kinds.reserve(calls.size());
+  for (const auto& call : calls) kinds.push_back(call.kind);
+  return kinds;
+}
+
+/// The fields of a tutti_call that an even collective takes. The named entry points pass this,
+/// which unlike the whole struct stays in registers.
+struct EvenCall {
+  tutti_call_kind kind;
+  tutti_dtype dtype;
+  tutti_op op;
+  int root;
+  const void* in;
+  void* out;
+  size_t count;
+  static constexpr double scale = 1;
 };
 
 /// Checks the calls of one rank. It throws on a bad one, and never touches a buffer.
@@ -33,22 +57,22 @@ class CallChecker {
   CallChecker(int rank, int size);
 
   /// Inlined so that, where the kind is a constant, only its own checks remain.
-  [[gnu::always_inline]] Call check(const tutti_call& given) const {
+  template <class Given>
+  [[gnu::always_inline]] Call check(const Given& given) const {
     if (!is_known(given.kind)) fail_argument("{} is not a kind of call.", int{given.kind});
-    const Collective& collective = kCollectives[given.kind];
-    Call call{.kind = given.kind, .peer = -1};
+    const Collective collective = kCollectives[given.kind];
+    Call call(given.kind);
     if (collective.pattern == Pattern::barrier) return call;
 
     if (!is_known(given.dtype)) fail_argument("{} is not a tutti_dtype.", int{given.dtype});
     call.dtype = given.dtype;
     if (collective.reduces()) check_reduction(given, call);
     if (collective.rooted()) call.launch.root = call.peer = checked_rank(given.root, "root");
-    if (collective.pattern == Pattern::message) check_message(given, call);
-    if (collective.uneven) {
-      check_uneven(given, call);
-    } else {
-      check_even(given, collective, call);
+    if constexpr (std::is_same_v<Given, tutti_call>) {
+      if (collective.pattern == Pattern::message) check_message(given, call);
+      if (collective.uneven) check_uneven(given, call);
     }
+    if (!collective.uneven) check_even(given, collective, call);
     return call;
   }
 
@@ -70,7 +94,7 @@ class CallChecker {
     return count * kDtypes[dtype].size;
   }
 
-  [[gnu::always_inline]] void check_reduction(const tutti_call& given, Call& call) const {
+  [[gnu::always_inline]] void check_reduction(const auto& given, Call& call) const {
     if (!is_known(given.op)) fail_argument("{} is not a tutti_op.", int{given.op});
     call.op = given.op;
     call.scale = given.scale;
@@ -81,7 +105,7 @@ class CallChecker {
     }
   }
 
-  [[gnu::always_inline]] void check_even(const tutti_call& given, const Collective& collective,
+  [[gnu::always_inline]] void check_even(const auto& given, const Collective& collective,
                                          Call& call) const {
     const uint64_t bytes = checked_bytes(given.count, given.dtype);
     const auto length = [&](const BufferUse& use) -> uint64_t {
@@ -102,7 +126,7 @@ class CallChecker {
     call.needs_staging = collective.pattern == Pattern::all_to_all;
   }
 
-  [[gnu::always_inline]] static void set_buffers(const tutti_call& given, uint64_t in_bytes,
+  [[gnu::always_inline]] static void set_buffers(const auto& given, uint64_t in_bytes,
                                                  uint64_t out_bytes, Call& call) {
     if (given.in == nullptr && in_bytes != 0) fail_argument("the input buffer is null.");
     if (given.out == nullptr && out_bytes != 0) fail_argument("the output buffer is null.");
@@ -121,6 +145,7 @@ class CallChecker {
   void check_message(const tutti_call& given, Call& call) const;
   void check_uneven(const tutti_call& given, Call& call) const;
   void check_blocks_apart(Call& call) const;
+  std::span<uint64_t> row(Call& call, program::Table table) const;
 
   int rank_;
   int size_;

@@ -47,12 +47,11 @@ bool CollectiveRunner::is_shared(const Call& call) const {
 void CollectiveRunner::start_refusal(tutti_call_kind kind, std::string_view reason) {
   offered_ = false;
   // All refusals look alike, so that ranks which were all refused agree.
-  engine_.begin(Signature{.refused = 1}.word(), 0, false);
-  history_.record(engine_.sequence(),
-                  {.kind = static_cast<uint8_t>(kind), .peer = -1, .refused = 1}, 0);
+  engine_.begin(Signature{.refused = true}.word(), 0, false);
+  history_.record(engine_.sequence(), Signature{.kind = kind, .refused = true}.word(), 0);
   auto* text = reinterpret_cast<char*>(engine_.header(host_.rank()).packet.data());
   text[reason.copy(text, kKiB)] = '\0';
-  load({.kind = TUTTI_BARRIER}, {Algorithm::packets, 0});
+  load(Call(TUTTI_BARRIER), {Algorithm::packets, 0});
 }
 
 void CollectiveRunner::state_terms(const Call& call) {

@@ -18,23 +18,20 @@ class CollectiveRunner {
   /// Records the program if this is its first use; after that it allocates nothing.
   [[gnu::always_inline]] void start(const Call& call, Algorithm forced) {
     // Ranks differ in their longest block, so an uneven call is taken to be large.
-    const size_t bytes = call.collective().uneven ? SIZE_MAX : call.launch.bytes;
-    staged_ = selection_.staged(call.kind, bytes, forced);
-    offered_ = selection_.offers_zero_copy(call.kind, bytes, forced) && is_shared(call);
-    const Signature signature{.kind = static_cast<uint8_t>(call.kind),
-                              .dtype = static_cast<uint8_t>(call.dtype),
-                              .op = static_cast<uint8_t>(call.op),
-                              .peer = static_cast<int16_t>(call.peer),
-                              .algorithm = static_cast<uint8_t>(staged_.algorithm),
-                              .slot_kib = static_cast<uint16_t>(staged_.slot_bytes / kKiB),
-                              .offers_zero_copy = offered_};
-    const bool has_terms = offered_ || call.collective().uneven || call.op == TUTTI_SCALED_SUM;
-    engine_.begin(signature.word(), call.count, has_terms);
-    history_.record(
-        engine_.sequence(), signature,
-        call.collective().uneven ? call.launch.bytes / kDtypes[call.dtype].size : call.count);
+    const bool uneven = call.launch.tables != nullptr;
+    const size_t bytes = uneven ? SIZE_MAX : call.launch.bytes;
+    const Choice staged = selection_.staged(call.kind, bytes, forced);
+    const bool offered = selection_.offers_zero_copy(call.kind, bytes, forced) && is_shared(call);
+    const uint64_t signature =
+        Signature{call.kind, call.dtype, call.op, call.peer, staged, offered}.word();
+    const bool has_terms = offered || uneven || call.op == TUTTI_SCALED_SUM;
+    staged_ = staged;
+    offered_ = offered;
+    engine_.begin(signature, call.count, has_terms);
+    history_.record(engine_.sequence(), signature,
+                    uneven ? call.launch.bytes / kDtypes[call.dtype].size : call.count);
     if (has_terms) state_terms(call);
-    load(call, offered_ ? selection_.zero_copy(call.kind) : staged_);
+    load(call, offered ? selection_.zero_copy(call.kind) : staged);
   }
 
   /// Starts a call that does nothing but tell the peers why this rank's was refused.

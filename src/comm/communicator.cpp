@@ -13,6 +13,13 @@ namespace {
 constexpr size_t kTryFirstBytes = 32 * kKiB;
 constexpr size_t kCallsQuoted = 4;
 
+std::vector<Operation> operations_of(std::vector<Call> batch) {
+  std::vector<Operation> operations;
+  operations.reserve(batch.size());
+  for (Call& call : batch) operations.push_back({.call = std::move(call)});
+  return operations;
+}
+
 double checked_seconds(double seconds, double fallback, const char* what) {
   if (!(seconds >= 0)) fail_argument("the {} is {}, but must not be negative.", what, seconds);
   return seconds == 0 ? fallback : seconds;
@@ -85,19 +92,22 @@ Communicator::Communicator(Meeting meeting, int rank, const WindowLayout& layout
         return explain(error, name_of(operation));
       }) {}
 
+std::vector<Communicator::Pair> Communicator::exchange(Pair mine) {
+  std::vector<Pair> all(size());
+  Call call =
+      check(EvenCall{TUTTI_ALL_GATHER, TUTTI_UINT64, {}, 0, &mine, all.data(), mine.size()});
+  run(call, take_turn());
+  return all;
+}
+
 std::shared_ptr<Communicator> Communicator::split(int color, int key) {
-  std::vector<std::array<int, 2>> wishes(size());
-  wishes[rank()] = {color, key};
-  Call exchange = check({.kind = TUTTI_ALL_GATHER,
-                         .dtype = TUTTI_INT32,
-                         .in = &wishes[rank()],
-                         .out = wishes.data(),
-                         .count = 2});
-  run(exchange, take_turn());
+  // Shifted, so that unsigned order is the keys' order.
+  const auto wish = [](int value) { return static_cast<uint64_t>(int64_t{value} - INT32_MIN); };
+  const std::vector<Pair> wishes = exchange({wish(color), wish(key)});
   if (color < 0) return nullptr;
   std::vector<int> members;
   for (int other = 0; other < size(); ++other) {
-    if (wishes[other][0] == color) members.push_back(other);
+    if (wishes[other][0] == wish(color)) members.push_back(other);
   }
   std::ranges::stable_sort(members, {}, [&](int member) { return wishes[member][1]; });
   return subgroup(members);
@@ -136,39 +146,57 @@ std::shared_ptr<Communicator> Communicator::subgroup(std::span<const int> ranks)
   return join(seat, options, watch);
 }
 
-std::vector<Call> Communicator::check(std::span<const tutti_call> batch) {
+std::vector<void*> Communicator::share(void* mine, size_t bytes) {
+  const std::optional<size_t> offset = Arena::mine().offset_of(mine, bytes);
+  if (!offset) {
+    refuse({TUTTI_ALL_GATHER}, TUTTI_ALL_GATHER,
+           {TUTTI_ERROR_INVALID_ARGUMENT, "only memory from tutti_alloc can be shared."});
+  }
+  std::vector<void*> addresses;
+  for (const auto& [start, length] : exchange({*offset, bytes})) {
+    Process& owner = host_.process(static_cast<int>(addresses.size()));
+    addresses.push_back(owner.map_arena(start + length).data() + start);
+  }
+  return addresses;
+}
+
+std::vector<Call> Communicator::check_batch(std::span<const tutti_call> batch) {
   std::vector<Call> calls;
   calls.reserve(batch.size());
-  for (const tutti_call& given : batch) {
-    try {
-      calls.push_back(checker_.check(given));
-    } catch (const Error& error) {
-      refuse(batch, given.kind,
-             batch.size() == 1 ? error : error.within(fmt::format("item {}", calls.size())));
-    }
+  try {
+    for (const tutti_call& given : batch) calls.push_back(checker_.check(given));
+  } catch (const Error& error) {
+    refuse(kinds_of(batch), batch[calls.size()].kind,
+           batch.size() == 1 ? error : error.within(fmt::format("item {}", calls.size())));
   }
   return calls;
 }
 
 // The caller hears at once. Whether the peers were refused too shows in its next call.
-void Communicator::refuse(std::span<const tutti_call> batch, tutti_call_kind kind,
+void Communicator::refuse(const std::vector<tutti_call_kind>& kinds, tutti_call_kind kind,
                           const Error& error) {
-  std::vector<Operation> refusals;
-  for (const tutti_call& given : batch) {
-    if (given.kind == TUTTI_SEND || given.kind == TUTTI_RECV) continue;
-    refusals.push_back(
-        {.call = {.kind = given.kind}, .role = Operation::Role::refusal, .refusal = error.what()});
-  }
-  issue(std::move(refusals), {});
-  driver_.leave(true);
+  decline(kinds, fmt::format("had its call refused: {}", error.what()), {});
   throw explain(error, name_of(kind));
 }
 
-std::vector<Operation> Communicator::operations_of(std::vector<Call> batch) const {
-  std::vector<Operation> operations;
-  operations.reserve(batch.size());
-  for (Call& call : batch) operations.push_back({.call = std::move(call), .forced = forced_});
-  return operations;
+std::shared_ptr<Request> Communicator::decline(const std::vector<tutti_call_kind>& kinds,
+                                               const std::string& reason,
+                                               std::optional<Turn> turn) {
+  std::vector<Operation> refusals;
+  for (const tutti_call_kind kind : kinds) {
+    Operation refusal{.call = Call(kind), .role = Operation::Role::refusal, .refusal = reason};
+    if (!refusal.call.is_message()) refusals.push_back(std::move(refusal));
+  }
+  std::shared_ptr<Request> request = issue(std::move(refusals), turn);
+  driver_.leave(true);
+  return request;
+}
+
+void Communicator::pass(Turn turn) {
+  std::vector<Operation> nothing;
+  nothing.push_back({.call = Call(TUTTI_BARRIER), .role = Operation::Role::pass});
+  issue(std::move(nothing), Turn{turn.ticket, turn.forced});
+  driver_.leave(true);
 }
 
 std::shared_ptr<Request> Communicator::issue(std::vector<Operation> operations,
@@ -179,7 +207,7 @@ std::shared_ptr<Request> Communicator::issue(std::vector<Operation> operations,
   for (Operation& operation : request->operations) {
     if (operation.call.is_message()) continue;
     if (!turn) turn = take_turn();
-    operation.turn = {turn->ticket, false};
+    operation.turn = {turn->ticket, turn->forced, false};
     last = &operation;
   }
   if (last != nullptr && turn) last->turn = *turn;

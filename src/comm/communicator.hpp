@@ -29,30 +29,40 @@ class Communicator {
   std::shared_ptr<Communicator> split(int color, int key);
   std::shared_ptr<Communicator> subgroup(std::span<const int> ranks);
 
+  /// A collective: maps every rank's range of its arena here.
+  std::vector<void*> share(void* mine, size_t bytes);
+
   int rank() const { return host_.rank(); }
   int size() const { return host_.size(); }
   /// True in a forked child, which has none of what the communicator needs.
   bool inherited() const { return birth_.inherited(); }
 
   /// Checks one call. If it is a bad collective, the peers are told, and then this throws.
-  [[gnu::always_inline]] Call check(const tutti_call& given) {
+  template <class Given>
+  [[gnu::always_inline]] Call check(const Given& given) {
     try {
       return checker_.check(given);
     } catch (const Error& error) {
-      refuse({&given, 1}, given.kind, error);
+      refuse({given.kind}, given.kind, error);
     }
   }
   /// Likewise for a batch, whose collectives are all refused together.
-  std::vector<Call> check(std::span<const tutti_call> batch);
+  std::vector<Call> check_batch(std::span<const tutti_call> batch);
+  /// Checks calls without telling the peers.
+  const CallChecker& checker() const { return checker_; }
 
   /// Fixes a place in the order of collectives, for calls that will be made later.
-  Turn take_turn() { return driver_.take_turn(); }
+  Turn take_turn() { return {driver_.take_ticket(), forced_.load(std::memory_order_relaxed)}; }
+  /// Ends a turn with no further call.
+  void pass(Turn turn);
+  /// Tells the peers that this rank makes no such collectives, and why, in words that follow its
+  /// name. If all ranks decline alike, the communicator lives on. Nobody need wait for the result.
+  std::shared_ptr<Request> decline(const std::vector<tutti_call_kind>& kinds,
+                                   const std::string& reason, std::optional<Turn> turn);
 
   /// Runs a collective to its end.
   [[gnu::always_inline]] void run(Call& call, Turn turn) {
-    if (const auto request = driver_.try_now(call, forced_.load(std::memory_order_relaxed), turn)) {
-      wait(*request);
-    }
+    if (const auto request = driver_.try_now(call, turn)) wait(*request);
   }
   /// Runs a batch to its end. It takes a turn if it needs one and has none.
   void run(std::vector<Call> batch, std::optional<Turn> turn = {});
@@ -67,16 +77,21 @@ class Communicator {
   /// Leaves the group. Unfinished and later calls fail.
   void close() { driver_.close(); }
 
+  /// Adds this rank's context to a failure of `call`.
+  Error explain(const Error& error, const std::string& call) const;
+
   void set_timeout(double seconds) { driver_.set_timeout(seconds); }
   void force(Algorithm algorithm) { forced_.store(algorithm, std::memory_order_relaxed); }
+  const std::string& name() const { return options_.name; }
   const Journal& journal() const { return host_.window(rank()).journal; }
 
  private:
-  [[noreturn]] void refuse(std::span<const tutti_call> batch, tutti_call_kind kind,
+  [[noreturn]] void refuse(const std::vector<tutti_call_kind>& kinds, tutti_call_kind kind,
                            const Error& error);
   std::shared_ptr<Request> issue(std::vector<Operation> operations, std::optional<Turn> turn);
-  std::vector<Operation> operations_of(std::vector<Call> batch) const;
-  Error explain(const Error& error, const std::string& call) const;
+
+  using Pair = std::array<uint64_t, 2>;
+  std::vector<Pair> exchange(Pair mine);
 
   Birth birth_;
   std::atomic<Algorithm> forced_;

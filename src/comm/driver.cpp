@@ -79,10 +79,10 @@ void Driver::issue(const std::shared_ptr<Request>& request) {
   enlist(request);
 }
 
-std::shared_ptr<Request> Driver::queue(Call& call, Algorithm forced, Turn turn, Attempt attempt) {
+std::shared_ptr<Request> Driver::queue(Call& call, Turn turn, Attempt attempt) {
   auto request = std::make_shared<Request>();
-  Operation& operation = request->operations.emplace_back(
-      Operation{.call = std::move(call), .forced = forced, .turn = turn});
+  Operation& operation =
+      request->operations.emplace_back(Operation{.call = std::move(call), .turn = turn});
   if (attempt == Attempt::started) operation.sequence = runner_.engine().sequence();
   const std::lock_guard lock(mutex_);
   if (attempt != Attempt::not_driving) {
@@ -250,11 +250,7 @@ void Driver::admit() {
     Operation& message = *admitted_.front();
     admitted_.pop_front();
     const Call& call = message.call;
-    history_.record(0,
-                    {.kind = static_cast<uint8_t>(call.kind),
-                     .dtype = static_cast<uint8_t>(call.dtype),
-                     .peer = static_cast<int16_t>(call.peer)},
-                    call.count);
+    history_.record(0, Signature{call.kind, call.dtype, {}, call.peer}.word(), call.count);
     matcher_.post(message);
   }
 }
@@ -274,7 +270,7 @@ bool Driver::advance_collectives() {
       if (operation.role == Operation::Role::refusal) {
         runner_.start_refusal(operation.call.kind, operation.refusal);
       } else {
-        runner_.start(operation.call, operation.forced);
+        runner_.start(operation.call, operation.turn.forced);
       }
     }
     if (!runner_.advance(operation.call)) return starts || engine.progress() != before;

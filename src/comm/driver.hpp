@@ -23,26 +23,26 @@ class Driver {
   Driver(Host& host, const Settings& settings, Explain explain);
   ~Driver() { close(); }
 
-  Turn take_turn() { return {issued_.fetch_add(1, std::memory_order_relaxed)}; }
+  uint64_t take_ticket() { return issued_.fetch_add(1, std::memory_order_relaxed); }
 
   /// Runs a collective on this thread, if that takes no waiting to speak of. Otherwise the call is
   /// queued, perhaps half done, and its request returned.
-  [[gnu::always_inline]] std::shared_ptr<Request> try_now(Call& call, Algorithm forced, Turn turn) {
+  [[gnu::always_inline]] std::shared_ptr<Request> try_now(Call& call, Turn turn) {
     uint32_t idle = 0;
     if (!state_.compare_exchange_strong(idle, kDriven, std::memory_order_acquire)) [[unlikely]] {
-      return queue(call, forced, turn, Attempt::not_driving);
+      return queue(call, turn, Attempt::not_driving);
     }
     if (turn.ticket != served_ || host_.failed()) [[unlikely]] {
-      return queue(call, forced, turn, Attempt::not_started);
+      return queue(call, turn, Attempt::not_started);
     }
     bool finished = false;
     try {
-      runner_.start(call, forced);
+      runner_.start(call, turn.forced);
       finished = runner_.advance(call);
     } catch (...) {
       fault();
     }
-    if (!finished) return queue(call, forced, turn, Attempt::started);
+    if (!finished) return queue(call, turn, Attempt::started);
     served_ += turn.ends ? 1 : 0;
     uint32_t alone = kDriven;
     if (!state_.compare_exchange_strong(alone, 0, std::memory_order_release)) [[unlikely]] {
@@ -74,7 +74,7 @@ class Driver {
 
   enum class Attempt { not_driving, not_started, started };
 
-  std::shared_ptr<Request> queue(Call& call, Algorithm forced, Turn turn, Attempt attempt);
+  std::shared_ptr<Request> queue(Call& call, Turn turn, Attempt attempt);
 
   // These need the mutex.
   bool try_take();

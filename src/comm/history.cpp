@@ -7,15 +7,14 @@ namespace {
 
 tutti_call_record decode(const CallSlot& slot) {
   const Signature signature = Signature::from(slot.signature.load(std::memory_order_relaxed));
-  const Algorithm algorithm = signature.offers_zero_copy != 0
-                                  ? Algorithm::zero_copy
-                                  : static_cast<Algorithm>(signature.algorithm);
+  const Algorithm algorithm =
+      signature.offers_zero_copy ? Algorithm::zero_copy : signature.staged.algorithm;
   return {slot.sequence.load(std::memory_order_relaxed),
           slot.count.load(std::memory_order_relaxed),
-          static_cast<tutti_call_kind>(signature.kind),
-          static_cast<tutti_dtype>(signature.dtype),
-          static_cast<tutti_op>(signature.op),
-          static_cast<int>(signature.peer),
+          signature.kind,
+          signature.dtype,
+          signature.op,
+          signature.peer,
           algorithm == Algorithm::automatic ? "" : name_of(algorithm),
           slot.start_ns.load(std::memory_order_relaxed)};
 }
@@ -46,7 +45,7 @@ void History::withdraw_offer(uint64_t sequence) {
     CallSlot& slot = journal_.ring[(calls_ - back) % journal_.ring.size()];
     if (slot.sequence.load(std::memory_order_relaxed) != sequence) continue;
     Signature signature = Signature::from(slot.signature.load(std::memory_order_relaxed));
-    signature.offers_zero_copy = 0;
+    signature.offers_zero_copy = false;
     slot.signature.store(signature.word(), std::memory_order_relaxed);
     return;
   }

@@ -14,10 +14,10 @@ class History {
  public:
   History(Journal& journal, bool timed) : journal_(journal), timed_(timed) {}
 
-  void record(uint64_t sequence, Signature signature, uint64_t count) {
+  void record(uint64_t sequence, uint64_t signature, uint64_t count) {
     CallSlot& slot = journal_.ring[calls_ % journal_.ring.size()];
     slot.sequence.store(sequence, std::memory_order_relaxed);
-    slot.signature.store(signature.word(), std::memory_order_relaxed);
+    slot.signature.store(signature, std::memory_order_relaxed);
     slot.count.store(count, std::memory_order_relaxed);
     if (timed_) slot.start_ns.store(now().time_since_epoch().count(), std::memory_order_relaxed);
     // Release, paired with the acquire in read_history(): the slot is whole.

@@ -15,6 +15,7 @@ namespace tutti {
 /// A place in a communicator's order of collectives. Several calls may share one, as a graph's do.
 struct Turn {
   uint64_t ticket;
+  Algorithm forced;  ///< as it was set when the turn was taken
   bool ends = true;  ///< the next ticket is served after this call
 };
 
@@ -45,9 +46,9 @@ struct Operation {
 
   Call call;
   Role role = Role::call;
-  Algorithm forced = Algorithm::automatic;
+
   Turn turn{};
-  std::string refusal;
+  std::string refusal;  ///< what the peers read after this rank's name
 
   Request* request = nullptr;
   uint64_t sequence = 0;  ///< of a collective that has started

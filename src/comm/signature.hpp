@@ -1,26 +1,41 @@
 #pragma once
 
-#include <bit>
 #include <cstdint>
 
 #include "algorithms/selection.hpp"
 
 namespace tutti {
 
-/// All that ranks must agree on besides the count, in one word, so that one comparison checks it.
+/// All that ranks must agree on besides the count. It travels as one word, so that one comparison
+/// checks it.
 struct Signature {
-  uint64_t kind : 8;
-  uint64_t dtype : 8;
-  uint64_t op : 8;
-  int64_t peer : 16;  ///< the root or the other rank, else -1
-  uint64_t algorithm : 6;
-  uint64_t slot_kib : 16;
-  /// The one field that may differ. If it does, all ranks fall back on `algorithm`.
-  uint64_t offers_zero_copy : 1;
-  uint64_t refused : 1;
+  tutti_call_kind kind{};
+  tutti_dtype dtype{};
+  tutti_op op{};
+  int peer = -1;  ///< the root or the other rank
+  Choice staged{};
+  /// The one field that may differ. If it does, all ranks fall back on `staged`.
+  bool offers_zero_copy = false;
+  bool refused = false;
 
-  uint64_t word() const { return std::bit_cast<uint64_t>(*this); }
-  static Signature from(uint64_t word) { return std::bit_cast<Signature>(word); }
+  // Shifts, because compilers assemble bit-fields in memory and stall on reading them back.
+  [[gnu::always_inline]] uint64_t word() const {
+    const auto byte = [](auto field) -> uint64_t { return static_cast<uint8_t>(field); };
+    return byte(kind) | byte(dtype) << 8 | byte(op) << 16 |
+           uint64_t{static_cast<uint16_t>(peer)} << 24 | staged.slot_bytes / kKiB << 40 |
+           byte(staged.algorithm) << 56 | byte(offers_zero_copy) << 62 | byte(refused) << 63;
+  }
+
+  static Signature from(uint64_t word) {
+    return {static_cast<tutti_call_kind>(word & 0xff),
+            static_cast<tutti_dtype>(word >> 8 & 0xff),
+            static_cast<tutti_op>(word >> 16 & 0xff),
+            static_cast<int16_t>(word >> 24),
+            {static_cast<Algorithm>(word >> 56 & 0x3f),
+             static_cast<uint32_t>((word >> 40 & 0xffff) * kKiB)},
+            (word >> 62 & 1) != 0,
+            word >> 63 != 0};
+  }
 };
 
 }  // namespace tutti
