@@ -76,13 +76,13 @@ void CollectiveRunner::state_terms(const Call& call) {
   }
 }
 
-bool CollectiveRunner::advance_with_terms(Call& call) {
+bool CollectiveRunner::advance_with_terms(Call& call, bool patient) {
   for (;;) {
     // A peer that has given up may be using its buffers for something else by now. This follows
     // the fence in run(), which pairs with the exchange in Host::fail(): either we see the
     // failure, or abandon() sees our header and waits for us.
     if (offered_ && host_.failed()) return false;
-    const Engine::State state = engine_.run();
+    const Engine::State state = engine_.run(patient);
     if (state == Engine::State::headers_arrived) {
       read_headers(call);
     } else {

@@ -38,13 +38,13 @@ class CollectiveRunner {
   void start_refusal(tutti_call_kind kind, std::string_view reason);
 
   /// Runs the started call as far as it goes, and says whether it has finished.
-  [[gnu::always_inline]] bool advance(Call& call) {
+  [[gnu::always_inline]] bool advance(Call& call, bool patient) {
     if (!offered_) {
-      const Engine::State state = engine_.run();
+      const Engine::State state = engine_.run(patient);
       if (state != Engine::State::headers_arrived)
         return state == Engine::State::finished && finish();
     }
-    return advance_with_terms(call);
+    return advance_with_terms(call, patient);
   }
 
   /// Gives the started call up, after the communicator has failed.
@@ -74,7 +74,7 @@ class CollectiveRunner {
   void record(tutti_call_kind kind, Algorithm algorithm);
   bool is_shared(const Call& call) const;
   void state_terms(const Call& call);
-  bool advance_with_terms(Call& call);
+  bool advance_with_terms(Call& call, bool patient);
   void read_headers(Call& call);
   void map_peers_buffers();
 

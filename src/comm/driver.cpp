@@ -273,7 +273,7 @@ bool Driver::advance_collectives() {
         runner_.start(operation.call, operation.turn.forced);
       }
     }
-    if (!runner_.advance(operation.call)) return starts || engine.progress() != before;
+    if (!runner_.advance(operation.call, false)) return starts || engine.progress() != before;
   }
   served_ += operation.turn.ends ? 1 : 0;
   collectives_.pop_front();

@@ -38,7 +38,7 @@ class Driver {
     bool finished = false;
     try {
       runner_.start(call, turn.forced);
-      finished = runner_.advance(call);
+      finished = runner_.advance(call, true);
     } catch (...) {
       fault();
     }

@@ -15,6 +15,8 @@ namespace {
 
 // A few microseconds: long enough for a peer that is on time.
 constexpr unsigned kSpins = 128;
+// With too few cores, enough for every rank to get its turn.
+constexpr unsigned kYields = 16;
 // Loops give the driver a turn this often, for messages, interrupts and the peers' health.
 constexpr uint64_t kRoundsBetweenPauses = 32;
 
@@ -23,8 +25,8 @@ constexpr uint64_t kRoundsBetweenPauses = 32;
 Engine::Engine(Host& host, const Channels& channels)
     : host_(host),
       rank_(host.rank()),
-      size_(host.size()),
-      spins_(host.crowded() ? 0 : kSpins),
+      size_(host.size()), crowded_(host.crowded()),
+      
       scales_(size_),
       pointers_(2 * size_ + 2) {
   for (size_t index = 0; index < kHalves; ++index) {
@@ -120,9 +122,15 @@ inline void Engine::signal(unsigned counter) {
 
 template <class Ready>
 inline bool Engine::spin_until(Ready ready) {
-  for (unsigned left = spins_; !ready(); --left) {
-    if (left == 0) return false;
-    relax();
+  for (unsigned spun = 0; !ready(); ++spun) {
+    if (spun < spins_) {
+      relax();
+    } else if (yields_left_ != 0 && !host_.failed()) {
+      --yields_left_;
+      sched_yield();
+    } else {
+      return false;
+    }
   }
   ++progress_;
   return true;
@@ -171,7 +179,9 @@ inline bool Engine::wants_pause() {
   return ++rounds_ % kRoundsBetweenPauses == 0 || host_.failed();
 }
 
-Engine::State Engine::run() {
+Engine::State Engine::run(bool patient) {
+ spins_ = patient && !crowded_ ? kSpins : 0;
+ yields_left_ = patient ? kYields : 0;
   const program::Stop stop = program::interpret(lane_, *this);
   std::atomic_thread_fence(std::memory_order_seq_cst);
   host_.wake_awaiting();

@@ -42,7 +42,8 @@ class Engine {
   /// to fetch along with their headers.
   void load(program::Program& program, const Launch& launch, uint64_t slot_bytes,
             size_t packet_bytes);
-  State run();
+  /// `patient`: the caller has nothing else to do, so a short wait is best spent in here.
+ State run(bool patient);
 
   /// The number of the current call, or of the last.
   uint64_t sequence() const { return sequence_; }
@@ -106,7 +107,8 @@ class Engine {
   Host& host_;
   int rank_;
   int size_;
-  unsigned spins_;
+ bool crowded_;
+  
   std::array<Half, kHalves> halves_;
   std::vector<double> scales_;
   std::vector<std::byte*> pointers_;  // the operands of a reduction
@@ -114,6 +116,8 @@ class Engine {
   uint64_t sequence_ = 0;
   uint64_t progress_ = 0;
   uint64_t rounds_ = 0;
+ unsigned spins_ = 0;  // per wait
+ unsigned yields_left_ = 0;  // in this run
   Half* half_ = halves_.data();
   program::Lane lane_{};
   // Our own copies: reading the header would fetch its line back from the peers who poll it.

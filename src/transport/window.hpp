@@ -18,7 +18,7 @@ namespace tutti {
 inline constexpr size_t kHalves = 2;
 inline constexpr size_t kCounters = 3;
 inline constexpr size_t kHeaderFieldBytes = 32;
-inline constexpr size_t kPacketBytes = 4096 - kHeaderFieldBytes;
+inline constexpr size_t kPacketBytes = 12 * kKiB - kHeaderFieldBytes;
 
 /// What a rank says of a collective. A small call crosses between cores as this one cache line.
 struct alignas(4096) Header {
@@ -82,13 +82,13 @@ struct Window {
 class WindowLayout {
  public:
   static constexpr size_t kLeastStaging = kMiB;
-  static constexpr size_t kMostStaging = 7 * kMiB / 2;
+  static constexpr size_t kMostStaging = 3 * kMiB;
 
   /// `staging` covers the rings and both halves.
   constexpr WindowLayout(int ranks, size_t staging)
       : ranks_(ranks),
-        ring_bytes_(std::min(256 * kKiB, std::bit_floor(staging * 2 / 7 / ranks))),
-        half_bytes_(round_down(staging * 5 / 14, kAlignment)) {}
+        ring_bytes_(std::min(256 * kKiB, std::bit_floor(staging / 4 / ranks))),
+        half_bytes_(round_down(staging * 3 / 8, kAlignment)) {}
 
   constexpr size_t ring_bytes() const { return ring_bytes_; }
   constexpr size_t half_bytes() const { return half_bytes_; }
