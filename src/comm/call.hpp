@@ -60,7 +60,7 @@ class CallChecker {
   template <class Given>
   [[gnu::always_inline]] Call check(const Given& given) const {
     if (!is_known(given.kind)) fail_argument("{} is not a kind of call.", int{given.kind});
-    const Collective collective = kCollectives[given.kind];
+    const Collective& collective = kCollectives[given.kind];
     Call call(given.kind);
     if (collective.pattern == Pattern::barrier) return call;
 
@@ -98,6 +98,7 @@ class CallChecker {
     if (!is_known(given.op)) fail_argument("{} is not a tutti_op.", int{given.op});
     call.op = given.op;
     call.scale = given.scale;
+    call.launch.slow_kernel = given.dtype == TUTTI_BFLOAT16 || given.dtype == TUTTI_FLOAT16;
     call.launch.kernel = kernels_[given.dtype][given.op];
     if (call.launch.kernel == nullptr) {
       fail(TUTTI_ERROR_UNSUPPORTED, "{} has no operation \"{}\". Convert the data to another type.",

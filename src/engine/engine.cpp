@@ -20,13 +20,32 @@ constexpr unsigned kYields = 16;
 // Loops give the driver a turn this often, for messages, interrupts and the peers' health.
 constexpr uint64_t kRoundsBetweenPauses = 32;
 
+// How much of each peer's operand to fetch ahead of a slow kernel.
+constexpr size_t kPrefetchBytes = 8 * kKiB;
+
+void prefetch(const std::byte* data, size_t bytes) {
+  for (size_t at = 0; at < bytes; at += kCacheLine) __builtin_prefetch(data + at);
+}
+
+void prefetch_for_write(const void* data, size_t bytes) {
+  for (size_t at = 0; at < bytes; at += kCacheLine) {
+    const char* line = static_cast<const char*>(data) + at;
+#if defined(__x86_64__)
+    asm("prefetchw %0" : : "m"(*line));  // the builtin needs a -march flag to mean this
+#else
+    __builtin_prefetch(line, 1);
+#endif
+  }
+}
+
 }  // namespace
 
 Engine::Engine(Host& host, const Channels& channels)
     : host_(host),
       rank_(host.rank()),
-      size_(host.size()), crowded_(host.crowded()),
-      
+      size_(host.size()),
+      crowded_(host.crowded()),
+
       scales_(size_),
       pointers_(2 * size_ + 2) {
   for (size_t index = 0; index < kHalves; ++index) {
@@ -90,6 +109,12 @@ inline void Engine::reduce(const Operand* operands, size_t outputs, size_t input
   std::byte** pointers = pointers_.data();
   for (size_t i = 0; i < outputs + inputs; ++i)
     pointers[i] = resolve(operands[i], registers, bytes);
+  if (slow_kernel_ && bytes > kCacheLine) {
+    for (size_t i = outputs; i < outputs + inputs; ++i) {
+      if (registers[operands[i].rank] != static_cast<uint64_t>(rank_))
+        prefetch(pointers[i], std::min(bytes, kPrefetchBytes));
+    }
+  }
   kernel_({pointers, outputs, pointers + outputs, inputs, bytes, scales_.data()});
 }
 
@@ -146,11 +171,13 @@ inline bool Engine::agree() {
     if (cursor_ == rank_) continue;
     const Header& theirs = header(cursor_);
     if (!spin_until([&] { return has_posted(cursor_); })) return false;
-    for (size_t at = kCacheLine - kHeaderFieldBytes; at < packet_bytes_; at += kCacheLine) {
-      __builtin_prefetch(&theirs.packet[at]);
-    }
+    if (header_bytes_ > kCacheLine)
+      prefetch(reinterpret_cast<const std::byte*>(&theirs), header_bytes_);
     headers_alike_ &= theirs.signature == signature_ && theirs.count == count_;
   }
+  // Nobody reads our other header any more. Owning its lines now takes one crossing between cores
+  // out of the next call, which is likely to be as long as this one.
+  prefetch_for_write(halves_[(sequence_ + 1) % kHalves].headers[rank_], header_bytes_);
   cursor_ = 0;
   stage_ = headers_alike_ && !inspect_headers_ ? Stage::agreed : Stage::headers_arrived;
   return stage_ == Stage::agreed;
@@ -180,8 +207,8 @@ inline bool Engine::wants_pause() {
 }
 
 Engine::State Engine::run(bool patient) {
- spins_ = patient && !crowded_ ? kSpins : 0;
- yields_left_ = patient ? kYields : 0;
+  spins_ = patient && !crowded_ ? kSpins : 0;
+  yields_left_ = patient ? kYields : 0;
   const program::Stop stop = program::interpret(lane_, *this);
   std::atomic_thread_fence(std::memory_order_seq_cst);
   host_.wake_awaiting();

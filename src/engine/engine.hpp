@@ -31,6 +31,8 @@ class Engine {
     uint64_t bytes;
     uint64_t root;
     ReduceKernel kernel;
+    /// It spends so many instructions on a line that the core runs too few misses ahead.
+    bool slow_kernel;
     const uint64_t* tables;  ///< a row of one entry per rank for each Table; null if even
   };
 
@@ -43,7 +45,7 @@ class Engine {
   void load(program::Program& program, const Launch& launch, uint64_t slot_bytes,
             size_t packet_bytes);
   /// `patient`: the caller has nothing else to do, so a short wait is best spent in here.
- State run(bool patient);
+  State run(bool patient);
 
   /// The number of the current call, or of the last.
   uint64_t sequence() const { return sequence_; }
@@ -107,8 +109,8 @@ class Engine {
   Host& host_;
   int rank_;
   int size_;
- bool crowded_;
-  
+  bool crowded_;
+
   std::array<Half, kHalves> halves_;
   std::vector<double> scales_;
   std::vector<std::byte*> pointers_;  // the operands of a reduction
@@ -116,8 +118,8 @@ class Engine {
   uint64_t sequence_ = 0;
   uint64_t progress_ = 0;
   uint64_t rounds_ = 0;
- unsigned spins_ = 0;  // per wait
- unsigned yields_left_ = 0;  // in this run
+  unsigned spins_ = 0;        // per wait
+  unsigned yields_left_ = 0;  // in this run
   Half* half_ = halves_.data();
   program::Lane lane_{};
   // Our own copies: reading the header would fetch its line back from the peers who poll it.
@@ -127,9 +129,10 @@ class Engine {
   Stage stage_ = Stage::unposted;
   bool inspect_headers_ = false;
   bool headers_alike_ = true;
-  int cursor_ = 0;  // the ranks below it have done what the blocked instruction waits for
-  size_t packet_bytes_ = 0;
+  int cursor_ = 0;           // the ranks below it have done what the blocked instruction waits for
+  size_t header_bytes_ = 0;  // with the packet
   ReduceKernel kernel_ = nullptr;
+  bool slow_kernel_ = false;
   const uint64_t* tables_ = nullptr;
 };
 
@@ -153,7 +156,8 @@ inline void Engine::load(program::Program& program, const Launch& launch, uint64
   region(program::Space::input, rank_) = {const_cast<std::byte*>(launch.input.data()),
                                           launch.input.size()};
   region(program::Space::output, rank_) = launch.output;
-  packet_bytes_ = packet_bytes;
+  header_bytes_ = kHeaderFieldBytes + packet_bytes;
+  slow_kernel_ = launch.slow_kernel;
   kernel_ = launch.kernel;
   tables_ = launch.tables;
 }

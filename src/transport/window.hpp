@@ -18,7 +18,7 @@ namespace tutti {
 inline constexpr size_t kHalves = 2;
 inline constexpr size_t kCounters = 3;
 inline constexpr size_t kHeaderFieldBytes = 32;
-inline constexpr size_t kPacketBytes = 12 * kKiB - kHeaderFieldBytes;
+inline constexpr size_t kPacketBytes = 4 * kKiB - kHeaderFieldBytes;
 
 /// What a rank says of a collective. A small call crosses between cores as this one cache line.
 struct alignas(4096) Header {
