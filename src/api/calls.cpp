@@ -28,7 +28,7 @@ constexpr size_t kFirstCallSize = offsetof(tutti_call, envelope) + sizeof(void*)
       return submit_batch(*comm, {&given, 1}, stream);
     }
     Call call = communicator.check(given);
-    communicator.run(call, communicator.take_turn());
+    communicator.run(call);
   });
 }
 
@@ -43,7 +43,7 @@ template <tutti_call_kind Kind>
   return guarded([&]() __attribute__((always_inline)) {
     Communicator& communicator = open(comm);
     Call call = communicator.check(EvenCall{Kind, dtype, op, root, in, out, count});
-    communicator.run(call, communicator.take_turn());
+    communicator.run(call);
   });
 }
 

@@ -86,8 +86,12 @@ bool CollectiveRunner::advance_with_terms(Call& call, bool patient) {
     if (state == Engine::State::headers_arrived) {
       read_headers(call);
     } else {
-      if (state != Engine::State::finished || (offered_ && host_.failed())) return false;
-      if (offered_) engine_.unmap_buffers();
+      if (state != Engine::State::finished) return false;
+      if (!offered_) return finish();
+      // Our reads of the peers' buffers come before this look, as in a sequence lock.
+      std::atomic_thread_fence(std::memory_order_acquire);
+      if (host_.failed()) return false;
+      engine_.unmap_buffers();
       return finish();
     }
   }

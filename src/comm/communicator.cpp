@@ -84,8 +84,7 @@ std::shared_ptr<Communicator> Communicator::join(const Seat& seat, const CommOpt
 
 Communicator::Communicator(Meeting meeting, int rank, const WindowLayout& layout,
                            CommOptions options)
-    : forced_(parse_algorithm(options.settings.algorithm)),
-      options_(std::move(options)),
+    : options_(std::move(options)),
       host_(std::move(meeting), rank, layout),
       checker_(rank, host_.size()),
       driver_(host_, options_.settings, [this](const Error& error, const Operation& operation) {
@@ -96,7 +95,7 @@ std::vector<Communicator::Pair> Communicator::exchange(Pair mine) {
   std::vector<Pair> all(size());
   Call call =
       check(EvenCall{TUTTI_ALL_GATHER, TUTTI_UINT64, {}, 0, &mine, all.data(), mine.size()});
-  run(call, take_turn());
+  run(call);
   return all;
 }
 
@@ -137,7 +136,7 @@ std::shared_ptr<Communicator> Communicator::subgroup(std::span<const int> ranks)
   };
   CommOptions options = options_;
   options.settings.timeout = driver_.timeout();
-  options.settings.algorithm = name_of(forced_.load());
+  options.settings.algorithm = name_of(driver_.forced());
   options.crowded = host_.crowded();
   const Seat seat{
       JobKey::from_name(fmt::format("{}/{}", host_.session().hex(), fmt::join(ranks, ","))),
@@ -216,7 +215,7 @@ std::shared_ptr<Request> Communicator::issue(std::vector<Operation> operations,
 }
 
 void Communicator::run(std::vector<Call> batch, std::optional<Turn> turn) {
-  if (batch.size() == 1 && !batch[0].is_message()) return run(batch[0], turn ? *turn : take_turn());
+  if (batch.size() == 1 && !batch[0].is_message()) return run(batch[0], turn ? &*turn : nullptr);
   wait(*issue(operations_of(std::move(batch)), turn));
 }
 

@@ -52,7 +52,7 @@ class Communicator {
   const CallChecker& checker() const { return checker_; }
 
   /// Fixes a place in the order of collectives, for calls that will be made later.
-  Turn take_turn() { return {driver_.take_ticket(), forced_.load(std::memory_order_relaxed)}; }
+  Turn take_turn() { return driver_.take_turn(); }
   /// Ends a turn with no further call.
   void pass(Turn turn);
   /// Tells the peers that this rank makes no such collectives, and why, in words that follow its
@@ -60,8 +60,8 @@ class Communicator {
   std::shared_ptr<Request> decline(const std::vector<tutti_call_kind>& kinds,
                                    const std::string& reason, std::optional<Turn> turn);
 
-  /// Runs a collective to its end.
-  [[gnu::always_inline]] void run(Call& call, Turn turn) {
+  /// Runs a collective to its end. It takes a turn if it has none.
+  [[gnu::always_inline]] void run(Call& call, const Turn* turn = nullptr) {
     if (const auto request = driver_.try_now(call, turn)) wait(*request);
   }
   /// Runs a batch to its end. It takes a turn if it needs one and has none.
@@ -81,7 +81,7 @@ class Communicator {
   Error explain(const Error& error, const std::string& call) const;
 
   void set_timeout(double seconds) { driver_.set_timeout(seconds); }
-  void force(Algorithm algorithm) { forced_.store(algorithm, std::memory_order_relaxed); }
+  void force(Algorithm algorithm) { driver_.force(algorithm); }
   const std::string& name() const { return options_.name; }
   const Journal& journal() const { return host_.window(rank()).journal; }
 
@@ -94,7 +94,7 @@ class Communicator {
   std::vector<Pair> exchange(Pair mine);
 
   Birth birth_;
-  std::atomic<Algorithm> forced_;
+
   CommOptions options_;
   Host host_;
   CallChecker checker_;

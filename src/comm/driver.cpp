@@ -18,6 +18,7 @@ Error destroyed(int rank) {
 
 Driver::Driver(Host& host, const Settings& settings, Explain explain)
     : host_(host),
+      forced_(parse_algorithm(settings.algorithm)),
       timeout_(settings.timeout),
       explain_(std::move(explain)),
       channels_(open_shm_channels(host)),
@@ -35,7 +36,8 @@ bool Driver::try_take() {
 }
 
 void Driver::release() {
-  state_.store(callers_ != 0 || unfinished_ != 0 ? kWanted : 0, std::memory_order_release);
+  const bool wanted = callers_ != 0 || unfinished_ != 0;
+  state_.fetch_and(~(kDriven | (wanted ? 0 : kWanted)), std::memory_order_release);
   hand_over();
 }
 
@@ -87,7 +89,7 @@ std::shared_ptr<Request> Driver::queue(Call& call, Turn turn, Attempt attempt) {
   const std::lock_guard lock(mutex_);
   if (attempt != Attempt::not_driving) {
     // Not release(), which would wake the progress thread: the caller is about to wait.
-    state_.store(kWanted, std::memory_order_release);
+    state_.fetch_and(~kDriven, std::memory_order_release);
     if (callers_ != 0) callers_turn_.notify_all();
   }
   enlist(request);
@@ -96,14 +98,13 @@ std::shared_ptr<Request> Driver::queue(Call& call, Turn turn, Attempt attempt) {
 
 void Driver::leave(bool try_first) {
   std::unique_lock lock(mutex_);
-  if (try_first && unfinished_ == 1 && try_take()) {
+  if (!try_take()) return;
+  if (try_first && unfinished_ == 1) {
     lock.unlock();
     step();
     lock.lock();
-    release();
-  } else if ((state_.load() & kDriven) == 0) {
-    hand_over();
   }
+  release();
 }
 
 void Driver::wait(Request& request, Time deadline, const std::function<void()>& each_tick) {

@@ -23,15 +23,20 @@ class Driver {
   Driver(Host& host, const Settings& settings, Explain explain);
   ~Driver() { close(); }
 
-  uint64_t take_ticket() { return issued_.fetch_add(1, std::memory_order_relaxed); }
+  /// Fixes a place in the order of collectives.
+  Turn take_turn() { return turn_at(state_.fetch_add(kTicket, std::memory_order_relaxed)); }
+  void force(Algorithm algorithm) { forced_.store(algorithm, std::memory_order_relaxed); }
+  Algorithm forced() const { return forced_.load(std::memory_order_relaxed); }
 
   /// Runs a collective on this thread, if that takes no waiting to speak of. Otherwise the call is
-  /// queued, perhaps half done, and its request returned.
-  [[gnu::always_inline]] std::shared_ptr<Request> try_now(Call& call, Turn turn) {
-    uint32_t idle = 0;
-    if (!state_.compare_exchange_strong(idle, kDriven, std::memory_order_acquire)) [[unlikely]] {
-      return queue(call, turn, Attempt::not_driving);
+  /// queued, perhaps half done, and its request returned. It takes a turn if `given` is null.
+  [[gnu::always_inline]] std::shared_ptr<Request> try_now(Call& call, const Turn* given) {
+    uint64_t state = state_.load(std::memory_order_relaxed) & ~(kDriven | kWanted);
+    const uint64_t driving = state + kDriven + (given != nullptr ? 0 : kTicket);
+    if (!state_.compare_exchange_strong(state, driving, std::memory_order_acquire)) [[unlikely]] {
+      return queue(call, given != nullptr ? *given : take_turn(), Attempt::not_driving);
     }
+    const Turn turn = given != nullptr ? *given : turn_at(state);
     if (turn.ticket != served_ || host_.failed()) [[unlikely]] {
       return queue(call, turn, Attempt::not_started);
     }
@@ -42,12 +47,16 @@ class Driver {
     } catch (...) {
       fault();
     }
-    if (!finished) return queue(call, turn, Attempt::started);
+    if (!finished) [[unlikely]] {
+      return queue(call, turn, Attempt::started);
+    }
     served_ += turn.ends ? 1 : 0;
-    uint32_t alone = kDriven;
-    if (!state_.compare_exchange_strong(alone, 0, std::memory_order_release)) [[unlikely]] {
-      const std::lock_guard lock(mutex_);
-      release();
+    const bool wanted = (state_.fetch_sub(kDriven) & kWanted) != 0;
+    // That stands in for the fence which a patient engine leaves out: on x86 it is one, and Arm
+    // orders our signals before the load in here anyway. Elsewhere a sleeper could lose a tick.
+    host_.wake_awaiting();
+    if (wanted) [[unlikely]] {
+      leave(false);
     }
     return nullptr;
   }
@@ -68,9 +77,13 @@ class Driver {
   void close();
 
  private:
-  // Bits of state_. While it is 0, a caller can drive without the mutex.
-  static constexpr uint32_t kDriven = 1;
-  static constexpr uint32_t kWanted = 2;  // whoever stops driving must hand over
+  // state_ holds two flags under the next ticket, so that one operation takes both the ticket and
+  // the driver's role. While both flags are clear, that needs no mutex.
+  static constexpr uint64_t kDriven = 1;
+  static constexpr uint64_t kWanted = 2;  // whoever stops driving must hand over
+  static constexpr uint64_t kTicket = 4;
+
+  Turn turn_at(uint64_t state) const { return {state / kTicket, forced()}; }
 
   enum class Attempt { not_driving, not_started, started };
 
@@ -95,8 +108,8 @@ class Driver {
   void fail_all(const Error& error);
 
   Host& host_;
-  std::atomic<uint64_t> issued_{0};
-  std::atomic<uint32_t> state_{0};
+  std::atomic<uint64_t> state_{0};
+  std::atomic<Algorithm> forced_;
   std::atomic<double> timeout_;
   Explain explain_;
 

@@ -210,6 +210,7 @@ Engine::State Engine::run(bool patient) {
   spins_ = patient && !crowded_ ? kSpins : 0;
   yields_left_ = patient ? kYields : 0;
   const program::Stop stop = program::interpret(lane_, *this);
+  if (patient && stop == program::Stop::finished) return State::finished;
   std::atomic_thread_fence(std::memory_order_seq_cst);
   host_.wake_awaiting();
   if (stop == program::Stop::finished) return State::finished;

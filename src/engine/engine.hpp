@@ -44,7 +44,8 @@ class Engine {
   /// to fetch along with their headers.
   void load(program::Program& program, const Launch& launch, uint64_t slot_bytes,
             size_t packet_bytes);
-  /// `patient`: the caller has nothing else to do, so a short wait is best spent in here.
+  /// `patient`: the caller has nothing else to do, so a short wait is best spent in here. If the
+  /// call then finishes, it is the caller who fences and wakes the sleepers.
   State run(bool patient);
 
   /// The number of the current call, or of the last.
