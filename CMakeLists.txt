@@ -15,7 +15,11 @@ include(cmake/Dependencies.cmake)
 
 add_subdirectory(src)
 add_subdirectory(cli)
-include(cmake/Install.cmake)
+if(SKBUILD)
+  add_subdirectory(python)
+else()
+  include(cmake/Install.cmake)
+endif()
 
 if(TUTTI_BUILD_TESTS)
   enable_testing()

@@ -1,0 +1,204 @@
+// tutti._core: the library for Python, without PyTorch. The GIL guards everything here.
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "operation.hpp"
+
+namespace tutti::python {
+namespace {
+
+void raise_on_failure(tutti_status status) {
+  if (std::exchange(handler_raised, false)) throw nb::python_error();
+  if (status == TUTTI_OK) return;
+  const nb::object make = nb::module_::import_("tutti._errors").attr("from_status");
+  const nb::object error = make(static_cast<int>(status), last_error(), tutti_last_error_rank());
+  PyErr_SetObject(error.type().ptr(), error.ptr());
+  throw nb::python_error();
+}
+
+template <class Call>
+void blocking(Call call) {
+  tutti_status status = TUTTI_OK;
+  {
+    const nb::gil_scoped_release without_gil;
+    status = call();
+  }
+  raise_on_failure(status);
+}
+
+struct Request {
+  std::unique_ptr<Operation> operation;  // until its result has been delivered
+  RequestHandle handle;
+  nb::object result = nb::none();
+
+  bool finish_within(double seconds) {
+    int done = 0;
+    blocking([&] { return tutti_request_test(handle.get(), seconds, &done); });
+    if (done != 0) deliver();
+    return done != 0;
+  }
+
+  /// Whether the library is done with the arrays. It never raises the request's failure.
+  bool settle() {
+    int done = 0;
+    const tutti_status status = tutti_request_test(handle.get(), 0, &done);
+    if (done != 0 && status == TUTTI_OK) deliver();
+    return done != 0;
+  }
+
+  void deliver() {
+    if (const std::unique_ptr<Operation> finished = std::move(operation)) {
+      result = finished->deliver();
+    }
+  }
+};
+
+class Communicator {
+ public:
+  explicit Communicator(tutti_comm* comm) : comm_(share(comm)) {}
+
+  SharedComm comm() const {
+    if (!comm_) throw nb::value_error("the communicator has been closed.");
+    return comm_;
+  }
+
+  template <class... Arguments>
+  nb::object run(int kind, Arguments... arguments) {
+    const SharedComm held = comm();
+    std::optional<Operation> operation;
+    Operation& made = *or_refuse(kind, [&](tutti_call_kind known) {
+      return &operation.emplace(held.get(), known, arguments...);
+    });
+    blocking([&] { return tutti_submit(held.get(), made.call(), 1, nullptr); });
+    return made.deliver();
+  }
+
+  template <class... Arguments>
+  std::shared_ptr<Request> start(int kind, Arguments... arguments) {
+    const SharedComm held = comm();
+    auto request = std::make_shared<Request>();
+    request->operation = or_refuse(kind, [&](tutti_call_kind known) {
+      return std::make_unique<Operation>(held.get(), known, arguments...);
+    });
+    tutti_request* handle = nullptr;
+    raise_on_failure(tutti_start(held.get(), request->operation->call(), 1, &handle));
+    request->handle.reset(handle);
+    keep(request);
+    return request;
+  }
+
+  std::shared_ptr<Communicator> split(int color, int key) const {
+    const SharedComm held = comm();
+    tutti_comm* child = nullptr;
+    blocking([&] { return tutti_comm_split(held.get(), color, key, &child); });
+    return child != nullptr ? std::make_shared<Communicator>(child) : nullptr;
+  }
+
+  void close() { comm_.reset(); }
+
+ private:
+  template <class Make>
+  std::invoke_result_t<Make, tutti_call_kind> or_refuse(int kind, Make make) const {
+    try {
+      return make(static_cast<tutti_call_kind>(kind));
+    } catch (const std::exception&) {
+      refuse(comm().get(), static_cast<tutti_call_kind>(kind));
+      throw;
+    }
+  }
+
+  /// Holds a request until it ends, since Python may drop it and its arrays sooner.
+  void keep(const std::shared_ptr<Request>& request) {
+    started_.push_back(request);
+    if (started_.size() < next_sweep_) return;
+    // Moved out first, because releasing an array can run any Python code.
+    for (std::shared_ptr<Request>& old : std::exchange(started_, {})) {
+      if (!old->settle()) started_.push_back(std::move(old));
+    }
+    next_sweep_ = 2 * started_.size();
+  }
+
+  std::vector<std::shared_ptr<Request>> started_;
+  size_t next_sweep_ = 0;
+  SharedComm comm_;  // last, so that it ends the requests before their arrays go
+};
+
+std::shared_ptr<Communicator> join(const std::optional<std::string>& job, int rank, int size,
+                                   double timeout) {
+  tutti_unique_id id{};
+  if (job) raise_on_failure(tutti_unique_id_from_name(job->c_str(), &id));
+  const tutti_comm_options options{.struct_size = sizeof options,
+                                   .id = job ? &id : nullptr,
+                                   .rank = rank,
+                                   .size = size,
+                                   .timeout = timeout,
+                                   .interrupted = run_signal_handlers};
+  tutti_comm* comm = nullptr;
+  blocking([&] { return tutti_comm_init_with(&options, &comm); });
+  return std::make_shared<Communicator>(comm);
+}
+
+nb::ndarray<nb::numpy, uint8_t> allocate(size_t bytes) {
+  void* data = nullptr;
+  raise_on_failure(tutti_alloc(std::max<size_t>(bytes, 1), &data));
+  const nb::capsule owner(data, [](void* memory) noexcept { tutti_free(memory); });
+  return {data, {bytes}, owner};
+}
+
+}  // namespace
+}  // namespace tutti::python
+
+NB_MODULE(_core, module) {
+  using namespace tutti::python;
+  using H = nb::handle;
+  // A communicator in a daemon thread outlives the interpreter, and that is no mistake.
+  nb::set_leak_warnings(false);
+
+  const auto define_call = [](auto& type, const char* name, auto method) {
+    const auto any = [] { return nb::arg().none(); };
+    type.def(name, method, nb::arg(), any(), any(), any(), any(), any(), any(), any());
+  };
+  nb::class_<Communicator> communicator(module, "Communicator");
+  define_call(communicator, "run", &Communicator::run<H, H, H, H, H, H, H>);
+  define_call(communicator, "start", &Communicator::start<H, H, H, H, H, H, H>);
+  communicator.def("split", &Communicator::split)
+      .def("close", &Communicator::close)
+      .def("rank", [](const Communicator& self) { return tutti_comm_rank(self.comm().get()); })
+      .def("size", [](const Communicator& self) { return tutti_comm_size(self.comm().get()); })
+      .def("refuse",
+           [](const Communicator& self, int kind) {
+             refuse(self.comm().get(), static_cast<tutti_call_kind>(kind));
+           })
+      .def("abort", [](const Communicator& self, const char* reason) {
+        raise_on_failure(tutti_comm_abort(self.comm().get(), reason));
+      });
+
+  nb::class_<Request>(module, "Request")
+      .def("finish_within", &Request::finish_within)
+      .def_ro("result", &Request::result);
+
+  module.def("join", &join, nb::arg().none(), nb::arg(), nb::arg(), nb::arg());
+  module.def("allocate", &allocate);
+  module.def("version", &tutti_version);
+
+  const std::pair<const char*, int> kinds[] = {
+      {"ALL_REDUCE", TUTTI_ALL_REDUCE},
+      {"REDUCE", TUTTI_REDUCE},
+      {"BROADCAST", TUTTI_BROADCAST},
+      {"ALL_GATHER", TUTTI_ALL_GATHER},
+      {"ALL_GATHER_V", TUTTI_ALL_GATHER_V},
+      {"REDUCE_SCATTER", TUTTI_REDUCE_SCATTER},
+      {"ALL_TO_ALL", TUTTI_ALL_TO_ALL},
+      {"ALL_TO_ALL_V", TUTTI_ALL_TO_ALL_V},
+      {"GATHER", TUTTI_GATHER},
+      {"SCATTER", TUTTI_SCATTER},
+      {"BARRIER", TUTTI_BARRIER},
+      {"SEND", TUTTI_SEND},
+      {"RECV", TUTTI_RECV},
+  };
+  for (const auto& [name, kind] : kinds) module.attr(name) = kind;
+}

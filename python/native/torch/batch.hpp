@@ -1,0 +1,227 @@
+// From tensors to the library's calls.
+#pragma once
+
+#include <ATen/ATen.h>
+#include <ATen/MemoryOverlap.h>
+#include <c10/util/SmallVector.h>
+
+#include <algorithm>
+#include <optional>
+#include <torch/csrc/distributed/c10d/Types.hpp>
+#include <vector>
+
+#include "errors.hpp"
+
+namespace tutti::python {
+
+/// Hides our copies from autograd, inference mode and Python's dispatch modes.
+class PlainTensors {
+  at::AutoDispatchBelowADInplaceOrView below_autograd_;
+  c10::impl::ExcludeDispatchKeyGuard below_python_{c10::python_ks};
+};
+
+inline std::optional<tutti_dtype> dtype_of(at::ScalarType type) {
+  // clang-format off
+  switch (c10::toRealValueType(type)) {
+    case at::kChar: return TUTTI_INT8;
+    case at::kByte: return TUTTI_UINT8;
+    case at::kShort: return TUTTI_INT16;
+    case at::kUInt16: return TUTTI_UINT16;
+    case at::kInt: return TUTTI_INT32;
+    case at::kUInt32: return TUTTI_UINT32;
+    case at::kLong: return TUTTI_INT64;
+    case at::kUInt64: return TUTTI_UINT64;
+    case at::kBool: return TUTTI_BOOL;
+    case at::kHalf: return TUTTI_FLOAT16;
+    case at::kBFloat16: return TUTTI_BFLOAT16;
+    case at::kFloat: return TUTTI_FLOAT32;
+    case at::kDouble: return TUTTI_FLOAT64;
+    case at::kFloat8_e4m3fn: return TUTTI_FLOAT8_E4M3;
+    case at::kFloat8_e5m2: return TUTTI_FLOAT8_E5M2;
+    default: return std::nullopt;
+  }
+  // clang-format on
+}
+
+inline tutti_op op_of(const c10d::ReduceOp& op) {
+  // clang-format off
+  switch (op.op_) {
+    case c10d::ReduceOp::SUM: return TUTTI_SUM;
+    case c10d::ReduceOp::AVG: return TUTTI_AVERAGE;
+    case c10d::ReduceOp::PRODUCT: return TUTTI_PRODUCT;
+    case c10d::ReduceOp::MIN: return TUTTI_MIN;
+    case c10d::ReduceOp::MAX: return TUTTI_MAX;
+    case c10d::ReduceOp::BAND: return TUTTI_AND;
+    case c10d::ReduceOp::BOR: return TUTTI_OR;
+    case c10d::ReduceOp::BXOR: return TUTTI_XOR;
+    case c10d::ReduceOp::PREMUL_SUM: return TUTTI_SCALED_SUM;
+    default: TORCH_CHECK_VALUE(false, int{op.op_}, " is not a ReduceOp.");
+  }
+  // clang-format on
+}
+
+/// A run of bytes that a call reads or writes.
+struct Block {
+  std::byte* data = nullptr;
+  size_t bytes = 0;
+
+  Block part(size_t index, size_t parts) const {
+    return {data + index * (bytes / parts), bytes / parts};
+  }
+  bool overlaps(const Block& other) const {
+    return std::max(data, other.data) < std::min(data + bytes, other.data + other.bytes);
+  }
+  bool operator==(const Block&) const = default;
+};
+using Blocks = std::vector<Block>;
+
+/// The calls that serve one PyTorch operation, and the tensors that they use. A tensor that the
+/// library cannot use as it lies is replaced by a dense copy.
+class Batch {
+ public:
+  /// Begins a call on tensors of the type of `like`. The methods below fill in the latest call.
+  tutti_call& add(tutti_call_kind kind, const at::Tensor& like) {
+    type_ = like.scalar_type();
+    const tutti_dtype dtype = dtype_of(type_).value_or(opaque_dtype(like.element_size()));
+    return calls_.emplace_back(
+        tutti_call{.struct_size = sizeof(tutti_call), .kind = kind, .dtype = dtype});
+  }
+
+  void add_barrier() {
+    calls_.push_back({.struct_size = sizeof(tutti_call), .kind = TUTTI_BARRIER});
+  }
+
+  void reduce_with(const c10d::ReduceOp& op) {
+    tutti_call& call = calls_.back();
+    call.op = op_of(op);
+    TORCH_CHECK_TYPE(dtype_of(type_), type_, " cannot be reduced. Convert it to another type.");
+    TORCH_CHECK_VALUE(!c10::isComplexType(type_) || call.op == TUTTI_SUM ||
+                          call.op == TUTTI_AVERAGE || call.op == TUTTI_SCALED_SUM,
+                      "complex tensors take only SUM, AVG and PREMUL_SUM.");
+    if (call.op != TUTTI_SCALED_SUM) return;
+    const auto* factor = static_cast<const c10d::PreMulSumSupplement*>(op.supplement_.get());
+    TORCH_CHECK_VALUE(factor != nullptr, "PREMUL_SUM needs a factor.");
+    call.scale = factor->tensor_factor.defined() ? factor->tensor_factor.item<double>()
+                                                 : factor->double_factor;
+  }
+
+  Block read(const at::Tensor& tensor) { return hold(usable(tensor) ? tensor : copy_of(tensor)); }
+
+  /// As above, from a copy if the call would overwrite it, other than by using it as `in_place`.
+  Block read(const at::Tensor& tensor, c10::ArrayRef<Block> written, Block in_place) {
+    const Block block = read(tensor);
+    return block != in_place && overlaps_any(block, written) ? hold(copy_of(tensor)) : block;
+  }
+
+  /// For a tensor that is read and written, or perhaps written only in part.
+  Block update(const at::Tensor& tensor) {
+    results_.push_back(tensor);
+    return usable(tensor) ? block_of(tensor) : stand_in(tensor, copy_of(tensor));
+  }
+
+  Block write(const at::Tensor& tensor, c10::ArrayRef<Block> written = {}) {
+    results_.push_back(tensor);
+    if (usable(tensor) && !overlaps_any(block_of(tensor), written)) return block_of(tensor);
+    return stand_in(tensor, dense_like(tensor));
+  }
+
+  Blocks write_all(at::TensorList tensors) {
+    Blocks blocks;
+    blocks.reserve(tensors.size());
+    for (const at::Tensor& tensor : tensors) blocks.push_back(write(tensor, blocks));
+    return blocks;
+  }
+
+  /// In the library's elements, of which a complex number is two.
+  size_t count(const Block& block) const {
+    return block.bytes / tutti_dtype_size(calls_.back().dtype);
+  }
+
+  /// The blocks of an uneven call, one for each rank. They may lie anywhere, since each is given by
+  /// its distance from the lowest: a list of tensors needs no flat copy.
+  void send(const Blocks& blocks) {
+    tutti_call& call = calls_.back();
+    call.in = lay_out(blocks, call.send_counts, call.send_offsets);
+  }
+  void receive(const Blocks& blocks) {
+    tutti_call& call = calls_.back();
+    call.out = lay_out(blocks, call.recv_counts, call.recv_offsets);
+  }
+
+  void add_result(const at::Tensor& tensor) { results_.push_back(tensor); }
+  c10::ArrayRef<at::Tensor> results() const { return results_; }
+  c10::SmallVectorImpl<tutti_call>& calls() { return calls_; }
+
+  /// Fills the tensors that had stand-ins. Call it once the calls have succeeded.
+  void deliver() const {
+    if (stand_ins_.empty()) return;
+    const PlainTensors plain;
+    for (const auto& [tensor, dense] : stand_ins_) tensor.copy_(dense);
+  }
+
+ private:
+  bool usable(const at::Tensor& tensor) const {
+    TORCH_CHECK_TYPE(tensor.is_cpu(), "a tensor is on ", tensor.device(),
+                     ", but Tutti serves CPU tensors. Use \"cpu:tutti,cuda:nccl\" for both.");
+    TORCH_CHECK_TYPE(
+        tensor.layout() == at::kStrided && !tensor.is_nested() && !tensor.is_quantized(),
+        "a tensor is sparse, nested or quantised. Pass a plain one.");
+    TORCH_CHECK_TYPE(tensor.scalar_type() == type_, "the tensors mix ", type_, " and ",
+                     tensor.scalar_type(), ". Pass one type.");
+    const auto address = reinterpret_cast<uintptr_t>(tensor.const_data_ptr());
+    return tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg() &&
+           address % tutti_dtype_size(calls_.back().dtype) == 0;
+  }
+
+  static Block block_of(const at::Tensor& dense) {
+    return {static_cast<std::byte*>(dense.data_ptr()), dense.nbytes()};
+  }
+
+  static bool overlaps_any(const Block& block, c10::ArrayRef<Block> others) {
+    return std::ranges::any_of(others, [&](const Block& other) { return block.overlaps(other); });
+  }
+
+  static at::Tensor dense_like(const at::Tensor& tensor) {
+    const PlainTensors plain;
+    return at::empty(tensor.sizes(), tensor.options());
+  }
+
+  static at::Tensor copy_of(const at::Tensor& tensor) {
+    const PlainTensors plain;
+    return dense_like(tensor).copy_(tensor);
+  }
+
+  Block hold(const at::Tensor& dense) { return block_of(held_.emplace_back(dense)); }
+
+  Block stand_in(const at::Tensor& tensor, const at::Tensor& dense) {
+    at::assert_no_internal_overlap(tensor);
+    stand_ins_.emplace_back(tensor, dense);
+    return block_of(dense);
+  }
+
+  std::byte* lay_out(const Blocks& blocks, const size_t*& counts, const size_t*& offsets) {
+    std::byte* lowest = nullptr;
+    for (const Block& block : blocks) {
+      if (block.bytes != 0 && (lowest == nullptr || block.data < lowest)) lowest = block.data;
+    }
+    const size_t ranks = blocks.size();
+    std::vector<size_t>& table = tables_.emplace_back(2 * ranks);
+    for (size_t rank = 0; rank < ranks; ++rank) {
+      if (blocks[rank].bytes == 0) continue;
+      table[rank] = count(blocks[rank]);
+      table[ranks + rank] = count({lowest, static_cast<size_t>(blocks[rank].data - lowest)});
+    }
+    counts = table.data();
+    offsets = table.data() + ranks;
+    return lowest;
+  }
+
+  at::ScalarType type_ = at::kByte;
+  c10::SmallVector<tutti_call, 1> calls_;
+  c10::SmallVector<at::Tensor, 1> results_;
+  c10::SmallVector<at::Tensor, 1> held_;
+  std::vector<std::pair<at::Tensor, at::Tensor>> stand_ins_;
+  std::vector<std::vector<size_t>> tables_;
+};
+
+}  // namespace tutti::python

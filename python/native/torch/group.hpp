@@ -1,0 +1,177 @@
+// A communicator, with the transfers that are in flight on it.
+#pragma once
+
+#include <cmath>
+#include <deque>
+
+#include "completer.hpp"
+#include "transfer.hpp"
+
+namespace tutti::python {
+
+/// Dropping a tensor may take the GIL, so no transfer is ever released under the mutex.
+class Group {
+ public:
+  static std::shared_ptr<Group> adopt(tutti_comm* comm, double timeout) {
+    auto group = std::make_shared<Group>(share(comm), timeout);
+    Registry& all = registry();
+    const std::lock_guard lock(all.mutex);
+    std::erase_if(all.groups, [](const auto& known) { return known.expired(); });
+    all.groups.push_back(group);
+    return group;
+  }
+
+  /// Python is about to shut down, after which no callback may run. Groups stay open where they
+  /// can, for the exit handlers that follow.
+  static void prepare_for_exit() {
+    std::unique_lock lock(registry().mutex);
+    const auto groups = registry().groups;
+    lock.unlock();
+    for (const auto& known : groups) {
+      const std::shared_ptr<Group> group = known.lock();
+      if (!group || group->inherited()) continue;
+      group->drain();
+      if (!group->completer_->finish_within(std::chrono::milliseconds(100))) group->close();
+    }
+  }
+
+  Group(SharedComm comm, double timeout) : comm_(std::move(comm)), timeout_(timeout) {}
+
+  bool inherited() const { return process_ != getpid(); }
+  Completer& completer() { return *completer_; }
+  uint64_t collectives_issued() const { return issued_; }
+  double timeout() const { return timeout_; }
+
+  SharedComm comm_if_open() const {
+    const std::lock_guard lock(mutex_);
+    return comm_;
+  }
+
+  SharedComm comm() const {
+    SharedComm comm = comm_if_open();
+    TORCH_CHECK_WITH(DistBackendError, comm, "the process group has been destroyed.");
+    return comm;
+  }
+
+  void set_timeout(double seconds) {
+    raise_on_failure(tutti_comm_set_timeout(comm().get(), seconds));
+    timeout_ = seconds;
+  }
+
+  /// Runs collectives on this thread.
+  void run(Batch& batch, std::optional<double> timeout = {}) {
+    const SharedComm held = comm();
+    ++issued_;
+    if (timeout) tutti_comm_set_timeout(held.get(), *timeout);
+    const tutti_status status =
+        tutti_submit(held.get(), batch.calls().data(), batch.calls().size(), nullptr);
+    if (timeout) tutti_comm_set_timeout(held.get(), timeout_);
+    raise_on_failure(status);
+    retire();
+    batch.deliver();
+  }
+
+  std::shared_ptr<Transfer> start(Batch batch, Span span, bool message) {
+    auto transfer = std::make_shared<Transfer>(comm().get(), std::move(batch), std::move(span),
+                                               message ? 0 : ++issued_);
+    if (!transfer->finish_within(0)) {
+      const std::lock_guard lock(mutex_);
+      (message ? messages_ : collectives_).push_back(transfer);
+      in_flight_ = true;
+    }
+    retire();
+    return transfer;
+  }
+
+  /// Delivers and releases the transfers that have ended, also those that nobody waits for.
+  void retire() {
+    if (!in_flight_) return;
+    while (const auto first = oldest(collectives_)) {
+      if (!first->finish_within(0)) break;
+      remove_oldest(collectives_, first);
+    }
+    // Messages end in any order. Looking at a few in rotation keeps each call's cost constant.
+    for (int looks = 0; looks < kMessagesPerLook; ++looks) {
+      const auto first = oldest(messages_);
+      if (!first) break;
+      remove_oldest(messages_, first, /*requeue=*/!first->finish_within(0));
+    }
+  }
+
+  void abort(const char* reason) const {
+    if (const SharedComm held = comm_if_open()) tutti_comm_abort(held.get(), reason);
+  }
+
+  /// Lets collectives and sends finish, fails the receives, and leaves the communicator.
+  void close() {
+    drain();
+    std::unique_lock lock(mutex_);
+    SharedComm last = std::move(comm_);
+    lock.unlock();
+    last.reset();
+    // If another thread is inside a call, the communicator lives on and so must the tensors.
+    for (const auto& transfer : in_flight()) transfer->finish_within(0);
+    retire();
+    completer_->finish_within(kGrace);
+  }
+
+  ~Group() {
+    comm_.reset();  // ends the transfers before their tensors go
+  }
+
+ private:
+  using Queue = std::deque<std::shared_ptr<Transfer>>;
+
+  struct Registry {
+    std::mutex mutex;
+    std::vector<std::weak_ptr<Group>> groups;
+  };
+
+  // How long a group that is being closed waits for its next transfer.
+  static constexpr std::chrono::duration<double> kGrace{5};
+  static constexpr int kMessagesPerLook = 4;
+
+  static Registry& registry() {
+    static Registry all;
+    return all;
+  }
+
+  void drain() {
+    for (const auto& transfer : in_flight()) {
+      if (transfer->receives() || transfer->finish_within(kGrace.count())) continue;
+      abort("it was closing the group, and a call had still not finished after 5 s");
+    }
+  }
+
+  Transfers in_flight() const {
+    const std::lock_guard lock(mutex_);
+    Transfers all(collectives_.begin(), collectives_.end());
+    all.append(messages_.begin(), messages_.end());
+    return all;
+  }
+
+  std::shared_ptr<Transfer> oldest(const Queue& queue) const {
+    const std::lock_guard lock(mutex_);
+    return queue.empty() ? nullptr : queue.front();
+  }
+
+  void remove_oldest(Queue& queue, const std::shared_ptr<Transfer>& seen, bool requeue = false) {
+    const std::lock_guard lock(mutex_);
+    if (queue.empty() || queue.front() != seen) return;  // another thread was quicker
+    queue.pop_front();
+    if (requeue) queue.push_back(seen);
+    in_flight_ = !collectives_.empty() || !messages_.empty();
+  }
+
+  const pid_t process_ = getpid();
+  const std::shared_ptr<Completer> completer_ = std::make_shared<Completer>();
+  mutable std::mutex mutex_;
+  SharedComm comm_;
+  Queue collectives_;
+  Queue messages_;
+  std::atomic<bool> in_flight_{false};
+  std::atomic<uint64_t> issued_{0};
+  std::atomic<double> timeout_;
+};
+
+}  // namespace tutti::python

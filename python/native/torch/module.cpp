@@ -1,0 +1,40 @@
+// The extension module that is compiled for each PyTorch. It is the only translation unit, because
+// every one that includes PyTorch's headers keeps the user waiting for as long again.
+
+#include "backend.hpp"
+
+PYBIND11_DECLARE_HOLDER_TYPE(T, c10::intrusive_ptr<T>, true)
+
+namespace tutti::python {
+namespace {
+
+c10::intrusive_ptr<Backend> join(const std::string& meeting, int rank, int size,
+                                 const std::string& name, double timeout) {
+  tutti_unique_id id;
+  raise_on_failure(tutti_unique_id_from_name(meeting.c_str(), &id));
+  const tutti_comm_options options{.struct_size = sizeof options,
+                                   .id = &id,
+                                   .rank = rank,
+                                   .size = size,
+                                   .name = name.c_str(),
+                                   .timeout = timeout,
+                                   .interrupted = run_signal_handlers};
+  tutti_comm* comm = nullptr;
+  raise_on_failure(tutti_comm_init_with(&options, &comm));
+  return c10::make_intrusive<Backend>(comm, timeout);
+}
+
+}  // namespace
+}  // namespace tutti::python
+
+PYBIND11_MODULE(_tutti_shim, module) {
+  namespace py = pybind11;
+  using namespace tutti::python;
+  const py::call_guard<py::gil_scoped_release> without_gil;
+
+  py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "ProcessGroupTutti")
+      // PyTorch calls this on the ranks outside a new group, which have nothing to do here.
+      .def("perform_nocolor_split", [](Backend&, const py::object& /*device*/) {});
+  module.def("join", &join, without_gil);
+  module.def("prepare_for_exit", &Group::prepare_for_exit, without_gil);
+}

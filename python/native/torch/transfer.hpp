@@ -1,0 +1,95 @@
+// A batch on its way, and its trace in the profiler.
+#pragma once
+
+#include <ATen/record_function.h>
+
+#include <atomic>
+#include <mutex>
+#include <torch/csrc/distributed/c10d/Work.hpp>
+
+#include "batch.hpp"
+
+namespace tutti::python {
+
+/// An event in PyTorch's profiler, which any thread may end. It costs nothing unless one runs.
+class Span {
+ public:
+  Span(const char* title, at::TensorList inputs) {
+    if (at::getStepCallbacksUnlessEmpty(at::RecordScope::USER_SCOPE)) {
+      event_ = std::make_unique<Event>(-1, c10d::OpType::UNKNOWN, title, inputs.vec());
+    }
+  }
+  Span(Span&&) = default;
+  ~Span() { end(); }
+
+  void end() {
+    if (event_) event_->finish();
+  }
+
+ private:
+  // The base class records such events for PyTorch's own backends.
+  struct Event : c10d::Work {
+    using Work::finish;
+    using Work::Work;
+  };
+  std::unique_ptr<Event> event_;
+};
+
+/// A batch that has been started. It must be kept until it has finished, for its tensors' sake.
+class Transfer {
+ public:
+  /// `sequence` counts a group's collectives from 1, and is 0 for a message.
+  Transfer(tutti_comm* comm, Batch batch, Span span, uint64_t sequence)
+      : batch_(std::move(batch)), span_(std::move(span)), sequence_(sequence) {
+    for (tutti_call& call : batch_.calls()) {
+      call.envelope = &envelope_;
+      receives_ |= call.kind == TUTTI_RECV;
+    }
+    tutti_request* request = nullptr;
+    raise_on_failure(tutti_start(comm, batch_.calls().data(), batch_.calls().size(), &request));
+    request_.reset(request);
+  }
+
+  /// Whether the results are in their tensors, or the transfer has failed.
+  bool finish_within(double seconds) {
+    if (finished()) return true;
+    int done = 0;
+    const tutti_status status = tutti_request_test(request_.get(), seconds, &done);
+    raise_if_interrupted();
+    if (done == 0 && status == TUTTI_OK) return false;
+
+    const std::lock_guard lock(mutex_);
+    if (finished()) return true;
+    try {
+      raise_on_failure(status);
+      batch_.deliver();
+    } catch (const std::exception&) {
+      error_ = std::current_exception();
+    }
+    span_.end();
+    finished_.store(true, std::memory_order_release);
+    return true;
+  }
+
+  bool finished() const { return finished_.load(std::memory_order_acquire); }
+  std::exception_ptr error() const { return finished() ? error_ : nullptr; }
+  int source() const { return finished() && !error_ ? envelope_.source : -1; }
+  bool receives() const { return receives_; }
+  uint64_t sequence() const { return sequence_; }
+  c10::ArrayRef<at::Tensor> results() const { return batch_.results(); }
+
+ private:
+  Batch batch_;
+  Span span_;
+  uint64_t sequence_;
+  bool receives_ = false;
+  tutti_envelope envelope_{.source = -1};
+  RequestHandle request_;
+  std::mutex mutex_;
+  std::exception_ptr error_;
+  std::atomic<bool> finished_{false};
+};
+
+using Transfers = c10::SmallVector<std::shared_ptr<Transfer>, 1>;
+
+}  // namespace tutti::python

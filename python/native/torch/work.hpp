@@ -1,0 +1,118 @@
+// The handle that PyTorch gets for an asynchronous operation.
+#pragma once
+
+#include <ATen/ThreadLocalState.h>
+
+#include "group.hpp"
+
+namespace tutti::python {
+
+/// PyTorch writes "no timeout" as zero or as minus one.
+inline std::optional<double> seconds_of(std::chrono::milliseconds timeout) {
+  if (timeout.count() <= 0) return std::nullopt;
+  return std::chrono::duration<double>(timeout).count();
+}
+
+/// Stands for any number of transfers: one as a rule, and several after coalescing.
+class Work final : public c10d::Work {
+ public:
+  /// `timeout` is what wait() uses when it is given none.
+  Work(int rank, c10d::OpType type, std::shared_ptr<Group> group, Transfers transfers,
+       std::optional<double> timeout = {})
+      : c10d::Work(rank, type),
+        group_(std::move(group)),
+        transfers_(std::move(transfers)),
+        timeout_(timeout) {}
+
+  bool isCompleted() override { return finish_within(0); }
+  bool isSuccess() const override { return exception() == nullptr; }
+
+  std::exception_ptr exception() const override {
+    for (const auto& transfer : transfers_) {
+      if (transfer->error()) return transfer->error();
+    }
+    return nullptr;
+  }
+
+  /// Running out of time here is no failure of the operation, which may be waited for again.
+  bool wait(std::chrono::milliseconds timeout = kNoTimeout) override {
+    const double seconds = seconds_of(timeout).value_or(timeout_.value_or(INFINITY));
+    TORCH_CHECK_WITH(DistBackendError, finish_within(seconds), "rank ", rank_,
+                     ": wait() timed out after ", seconds, " s. The operation goes on.");
+    if (const std::exception_ptr error = exception()) std::rethrow_exception(error);
+    synchronize();
+    return true;
+  }
+
+  void abort() override { group_->abort("Work.abort() was called"); }
+
+  int sourceRank() const override {
+    const int source = transfers_.size() == 1 ? transfers_[0]->source() : -1;
+    TORCH_CHECK(source >= 0, "only a receive that has finished has a source rank.");
+    return source;
+  }
+
+  std::vector<at::Tensor> result() override {
+    TORCH_CHECK(isCompleted(), "the operation has not finished. Call wait() before result().");
+    if (const std::exception_ptr error = exception()) std::rethrow_exception(error);
+    std::vector<at::Tensor> all;
+    for (const auto& transfer : transfers_) {
+      all.insert(all.end(), transfer->results().begin(), transfer->results().end());
+    }
+    return all;
+  }
+
+  uint64_t getSequencenumber() const override {
+    const bool ordered = std::ranges::all_of(transfers_, &Transfer::sequence);
+    return ordered && !transfers_.empty() ? transfers_.back()->sequence() : 0;
+  }
+
+  c10::intrusive_ptr<c10::ivalue::Future> getFuture() override {
+    std::unique_lock lock(mutex_);
+    if (future_) return future_;
+    future_ = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors());
+    lock.unlock();
+    if (isCompleted()) {
+      complete_future();
+      return future_;
+    }
+    const auto self = c10::intrusive_ptr<Work>::unsafe_reclaim_from_nonowning(this);
+    // Callbacks see the caller's gradient mode and profiler.
+    const auto complete = [self, state = at::ThreadLocalState()] {
+      const at::ThreadLocalStateGuard guard(state);
+      self->complete_future();
+    };
+    group_->completer().add(getSequencenumber(),
+                            {[self] { self->finish_within(INFINITY); }, complete});
+    return future_;
+  }
+
+  c10::intrusive_ptr<c10::ivalue::Future> getFutureResult() override {
+    const auto outcome = [](c10::ivalue::Future& done) {
+      using enum c10d::WorkResult;
+      return c10::IValue(static_cast<int64_t>(done.hasError() ? COMM_ERROR : SUCCESS));
+    };
+    return getFuture()->then(outcome, c10::IntType::get());
+  }
+
+ private:
+  bool finish_within(double seconds) {
+    for (const auto& transfer : transfers_) {
+      if (!transfer->finish_within(seconds)) return false;
+    }
+    group_->retire();
+    return true;
+  }
+
+  void complete_future() {
+    if (const std::exception_ptr error = exception()) return future_->setError(error);
+    future_->markCompleted(result());
+  }
+
+  std::shared_ptr<Group> group_;
+  Transfers transfers_;
+  std::optional<double> timeout_;
+  c10::intrusive_ptr<c10::ivalue::Future> future_;
+};
+
+}  // namespace tutti::python

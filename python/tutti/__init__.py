@@ -1,0 +1,27 @@
+"""Collective communication between the ranks of a job.
+
+With PyTorch, call `torch.distributed.init_process_group("tutti")`; it needs no import of this
+package. Without it, start from `tutti.init()`.
+"""
+
+from tutti._communicator import Communicator, Envelope, Op, Request, init
+from tutti._core import version as _version
+from tutti._errors import AbortedError, Error, MismatchError, PeerLostError, TimedOutError
+from tutti._memory import empty, empty_array
+
+__version__ = _version()
+
+__all__ = [
+    "AbortedError",
+    "Communicator",
+    "Envelope",
+    "Error",
+    "MismatchError",
+    "Op",
+    "PeerLostError",
+    "Request",
+    "TimedOutError",
+    "empty",
+    "empty_array",
+    "init",
+]

@@ -1,0 +1,34 @@
+"""The `tutti` command: the native program, and `build-torch`, which needs this interpreter."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+from tutti import _shim
+
+
+def build_torch() -> None:
+    try:
+        _shim.load()
+        print(_shim.path())
+    except _shim.BuildError as error:
+        sys.exit(f"tutti: {error}")
+
+
+def main() -> None:
+    arguments = sys.argv[1:]
+    if arguments == ["build-torch"]:
+        return build_torch()
+    # Python ignores these, and the program and its ranks would inherit that.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    program = Path(__file__).parent / "bin" / "tutti"
+    try:
+        os.execv(program, [program, *arguments])
+    except OSError as error:
+        sys.exit(f"tutti: cannot run {program}: {error.strerror}. Reinstall the package tutti-ccl.")
+
+
+if __name__ == "__main__":
+    main()

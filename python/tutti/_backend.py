@@ -1,0 +1,126 @@
+"""Creates the backend of a process group. Its ranks find each other through PyTorch's store."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import secrets
+import socket
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import torch.distributed as dist
+
+from tutti import _shim
+
+if TYPE_CHECKING:
+    from torch._C._distributed_c10d import _DistributedBackendOptions
+
+
+def _host() -> list[str]:
+    """A name to show, then what ranks must have in common to meet on a Unix socket."""
+    kernel = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return [socket.gethostname(), f"{kernel} {os.readlink('/proc/self/ns/net')}"]
+
+
+class _Introduction:
+    """Gives the ranks of a new group a name to meet under, and tells them each other's hosts.
+
+    The store may hold keys of an earlier group, or of an attempt that crashed half-way. So nothing
+    is believed unless its key has a random word from this attempt: each guest asks with its own,
+    and rank 0 answers with the group's.
+    """
+
+    def __init__(self, store: dist.Store, rank: int, size: int, timeout: float) -> None:
+        self.store = dist.PrefixStore("tutti", store)
+        self.rank, self.size, self.timeout = rank, size, timeout
+        self.deadline = time.monotonic() + timeout
+
+    def lead(self) -> tuple[str, list[list[str]]]:
+        name, hosts = secrets.token_hex(16), {0: _host()}
+        answered: set[str] = set()
+
+        def missing() -> list[int]:
+            for guest in range(1, self.size):
+                if guest in hosts:
+                    continue
+                if host := self._peek(f"{name}/host/{guest}"):
+                    hosts[guest] = json.loads(host)
+                elif (word := self._peek(f"ask/{guest}")) and word not in answered:
+                    self.store.set(f"{word}/name", name)
+                    answered.add(word)
+            return [guest for guest in range(self.size) if guest not in hosts]
+
+        self._await(missing)
+        roster = [hosts[rank] for rank in range(self.size)]
+        self.store.set(f"{name}/hosts", json.dumps(roster))
+        return name, roster
+
+    def follow(self) -> tuple[str, list[list[str]]]:
+        word = secrets.token_hex(16)
+        self.store.set(f"ask/{self.rank}", word)
+        self._await(lambda: [] if self.store.check([f"{word}/name"]) else [0])
+        name = self.store.get(f"{word}/name").decode()
+        self.store.set(f"{name}/host/{self.rank}", json.dumps(_host()))
+
+        def missing() -> list[int]:
+            if self.store.check([f"{name}/hosts"]):
+                return []
+            if time.monotonic() < self.deadline:
+                return [0]
+            guests = range(1, self.size)
+            return [rank for rank in guests if not self.store.check([f"{name}/host/{rank}"])] or [0]
+
+        self._await(missing)
+        return name, json.loads(self.store.get(f"{name}/hosts"))
+
+    def _peek(self, key: str) -> str | None:
+        return self.store.get(key).decode() if self.store.check([key]) else None
+
+    def _await(self, missing: Callable[[], list[int]]) -> None:
+        """Polls, since Ctrl-C does not interrupt the store's own wait."""
+        began = time.monotonic()
+        while True:
+            now = time.monotonic()
+            if not (ranks := missing()):
+                return
+            if now >= self.deadline:
+                raise dist.DistBackendError(
+                    f"rank {self.rank} of {self.size}: set-up timed out after {self.timeout:g} s "
+                    f"waiting for rank{'s' * (len(ranks) > 1)} {', '.join(map(str, ranks))}. "
+                    "Check that every rank creates the same groups in the same order."
+                )
+            time.sleep(min(0.05, 1e-4 + (now - began) / 8))
+
+
+def _check_one_host(hosts: list[list[str]]) -> None:
+    for rank, (name, identity) in enumerate(hosts):
+        if identity != hosts[0][1]:
+            raise dist.DistBackendError(
+                f"rank 0 ({hosts[0][0]}) and rank {rank} ({name}) are on different hosts, or in "
+                "containers with separate networks, and Tutti's only transport is shared memory. "
+                "Use Gloo for this group, and Tutti for groups within a host."
+            )
+
+
+def _timeout(options: _DistributedBackendOptions) -> float:
+    """The group's timeout in seconds. TUTTI_TIMEOUT takes the place of PyTorch's default."""
+    seconds = options.timeout.total_seconds()
+    if options.timeout == dist.default_pg_timeout and (text := os.environ.get("TUTTI_TIMEOUT")):
+        try:
+            seconds = float(text)
+        except ValueError:
+            raise ValueError(f'TUTTI_TIMEOUT is "{text}". Set it to a number of seconds.') from None
+    return seconds if seconds > 0 else math.inf
+
+
+def create(options: _DistributedBackendOptions) -> object:
+    shim = _shim.load()
+    rank, size, timeout = options.group_rank, options.group_size, _timeout(options)
+    introduction = _Introduction(options.store, rank, size, timeout)
+    name, hosts = introduction.lead() if rank == 0 else introduction.follow()
+    _check_one_host(hosts)
+    return shim.join(name, rank, size, f"group {options.group_id}", timeout)

@@ -1,0 +1,286 @@
+"""Collectives and messages on NumPy arrays, and on anything else that speaks DLPack."""
+
+from __future__ import annotations
+
+import math
+import pickle
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tutti import _core
+
+
+class SupportsDLPack(Protocol):
+    def __dlpack__(self) -> Any: ...
+
+
+Array = SupportsDLPack | bytes | bytearray | memoryview
+Op = Literal["sum", "product", "min", "max", "average", "and", "or", "xor"]
+Shape = tuple[int, ...]
+A = TypeVar("A", bound=Array)
+T = TypeVar("T")
+
+
+class Envelope(NamedTuple):
+    """Where a message came from, and how many elements it had."""
+
+    source: int
+    tag: int
+    length: int
+
+
+class Request:
+    """An operation that advances by itself. Leave its arrays alone until it has finished."""
+
+    def __init__(self, request: _core.Request) -> None:
+        self._request = request
+
+    def test(self, timeout: float = 0) -> bool:
+        """Wait at most `timeout` seconds, and say whether it has finished. Raises its failure."""
+        return self._request.finish_within(timeout)
+
+    def wait(self) -> Envelope | None:
+        """Wait until it has finished. A receive returns its envelope."""
+        self._request.finish_within(math.inf)
+        result = self._request.result
+        return Envelope(*result) if result else None
+
+
+def init(
+    *,
+    job: str | None = None,
+    rank: int | None = None,
+    size: int | None = None,
+    timeout: float | None = None,
+) -> Communicator:
+    """Join the job that `tutti run`, torchrun, mpirun or srun started, or else be a job of one.
+
+    Ranks that no launcher started, such as threads, meet by passing the same `job` name, with
+    their `rank` and the `size`. `timeout` is in seconds without progress.
+    """
+    if len({job is None, rank is None, size is None}) != 1:
+        raise ValueError("pass all of job, rank and size, or none of them")
+    if timeout is not None and not timeout > 0:
+        raise ValueError(f"the timeout is {timeout}, but must be positive; math.inf means never")
+    return Communicator(_core.join(job, rank or 0, size or 0, timeout or 0))
+
+
+def _or_any(number: int | None) -> int:
+    if number is not None and number < 0:
+        raise ValueError(f"{number} is not a rank or a tag; None means any")
+    return -1 if number is None else number
+
+
+class Communicator:
+    """One rank's place in a group. Every rank makes the same collective calls in the same order.
+
+    Where `out` is optional, reductions work in place and the others return a new NumPy array.
+    """
+
+    def __init__(self, core: _core.Communicator) -> None:
+        self._core = core
+        self._run = core.run
+        self.rank = core.rank()
+        self.size = core.size()
+
+    def __repr__(self) -> str:
+        return f"<tutti.Communicator: rank {self.rank} of {self.size}>"
+
+    def __enter__(self) -> Communicator:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Leave the group, without waiting for anyone. Unfinished requests fail."""
+        self._core.close()
+
+    def abort(self, reason: str = "no reason given") -> None:
+        """Fail all current and later calls, on every rank."""
+        self._core.abort(reason)
+
+    def split(self, color: int | None, key: int = 0) -> Communicator | None:
+        """Form a group of the ranks with this colour, ordered by key. `None` joins no group."""
+        child = self._core.split(-1 if color is None else color, key)
+        return Communicator(child) if child else None
+
+    # Collectives
+
+    def barrier(self) -> None:
+        """Return once every rank has called."""
+        self._run(_core.BARRIER, None, None, None, 0, 0, None, None)
+
+    def all_reduce(self, data: A, op: Op = "sum", *, out: A | None = None) -> A:
+        """Combine all ranks' arrays, element by element, on every rank."""
+        out = data if out is None else out
+        self._run(_core.ALL_REDUCE, data, out, op, 0, 0, None, None)
+        return out
+
+    def iall_reduce(self, data: Array, op: Op = "sum", *, out: Array | None = None) -> Request:
+        """Start `all_reduce`."""
+        out = data if out is None else out
+        return Request(self._core.start(_core.ALL_REDUCE, data, out, op, 0, 0, None, None))
+
+    def reduce(self, data: A, op: Op = "sum", root: int = 0, *, out: A | None = None) -> A | None:
+        """Combine all ranks' arrays on the root. The others get `None`."""
+        out = data if out is None else out
+        self._run(_core.REDUCE, data, out, op, root, 0, None, None)
+        return out if root == self.rank else None
+
+    def broadcast(self, data: A, root: int = 0) -> A:
+        """Copy the root's array into every other rank's."""
+        self._run(_core.BROADCAST, data, data, None, root, 0, None, None)
+        return data
+
+    @overload
+    def all_gather(self, data: Array, counts: Sequence[int] | None = None) -> NDArray[Any]: ...
+    @overload
+    def all_gather(self, data: Array, counts: Sequence[int] | None = None, *, out: A) -> A: ...
+    def all_gather(self, data: Array, counts: Any = None, *, out: Any = None) -> Any:
+        """Stack all ranks' arrays, or concatenate them if rank r has `counts[r]` rows."""
+        kind = _core.ALL_GATHER if counts is None else _core.ALL_GATHER_V
+        if out is None:
+            out = self._new(
+                kind, data, lambda s: (self.size, *s) if counts is None else (sum(counts), *s[1:])
+            )
+        self._run(kind, data, out, None, 0, 0, None, counts)
+        return out
+
+    @overload
+    def gather(self, data: Array, root: int = 0) -> NDArray[Any] | None: ...
+    @overload
+    def gather(self, data: Array, root: int = 0, *, out: A | None) -> A | None: ...
+    def gather(self, data: Array, root: int = 0, *, out: Any = None) -> Any:
+        """Stack all ranks' arrays on the root. The others get `None`."""
+        if out is None and root == self.rank:
+            out = self._new(_core.GATHER, data, lambda shape: (self.size, *shape))
+        self._run(_core.GATHER, data, out, None, root, 0, None, None)
+        return out if root == self.rank else None
+
+    def scatter(self, data: Array | None, root: int = 0, *, out: A) -> A:
+        """Give rank r the root's `data[r]`. The others' `data` is ignored."""
+        self._run(_core.SCATTER, data, out, None, root, 0, None, None)
+        return out
+
+    @overload
+    def reduce_scatter(self, data: Array, op: Op = "sum") -> NDArray[Any]: ...
+    @overload
+    def reduce_scatter(self, data: Array, op: Op = "sum", *, out: A) -> A: ...
+    def reduce_scatter(self, data: Array, op: Op = "sum", *, out: Any = None) -> Any:
+        """Give rank r the combination of all ranks' `data[r]`."""
+        if out is None:
+            out = self._new(_core.REDUCE_SCATTER, data, lambda shape: shape[1:])
+        self._run(_core.REDUCE_SCATTER, data, out, op, 0, 0, None, None)
+        return out
+
+    @overload
+    def all_to_all(
+        self,
+        data: Array,
+        send_counts: Sequence[int] | None = None,
+        recv_counts: Sequence[int] | None = None,
+    ) -> NDArray[Any]: ...
+    @overload
+    def all_to_all(
+        self,
+        data: Array,
+        send_counts: Sequence[int] | None = None,
+        recv_counts: Sequence[int] | None = None,
+        *,
+        out: A,
+    ) -> A: ...
+    def all_to_all(
+        self, data: Array, send_counts: Any = None, recv_counts: Any = None, *, out: Any = None
+    ) -> Any:
+        """Send the r-th part of `data` to rank r. Parts are equal, or have these numbers of rows."""
+        even = send_counts is None and recv_counts is None
+        kind = _core.ALL_TO_ALL if even else _core.ALL_TO_ALL_V
+        if out is None:
+            out = self._new(
+                kind, data, lambda s: s if recv_counts is None else (sum(recv_counts), *s[1:])
+            )
+        self._run(kind, data, out, None, 0, 0, send_counts, recv_counts)
+        return out
+
+    # Messages
+
+    def send(self, data: Array, dest: int, tag: int = 0) -> None:
+        """Send an array. A large one may wait for its receive."""
+        self._run(_core.SEND, data, None, None, dest, tag, None, None)
+
+    def recv(self, out: Array, source: int | None = None, tag: int | None = None) -> Envelope:
+        """Receive into `out`, which may be longer than the message. `None` matches any."""
+        result = self._run(_core.RECV, None, out, None, _or_any(source), _or_any(tag), None, None)
+        assert result is not None
+        return Envelope(*result)
+
+    def isend(self, data: Array, dest: int, tag: int = 0) -> Request:
+        """Start `send`."""
+        return Request(self._core.start(_core.SEND, data, None, None, dest, tag, None, None))
+
+    def irecv(self, out: Array, source: int | None = None, tag: int | None = None) -> Request:
+        """Start `recv`."""
+        peer, label = _or_any(source), _or_any(tag)
+        return Request(self._core.start(_core.RECV, None, out, None, peer, label, None, None))
+
+    # Python objects, which travel pickled
+
+    def broadcast_object(self, value: T, root: int = 0) -> T:
+        """Return the root's value on every rank."""
+        data = self._pickled(_core.BROADCAST, value) if root == self.rank else b""
+        length = self.broadcast(np.array(len(data), np.int64), root)
+        received = self.broadcast(data or bytearray(int(length)), root)
+        return value if root == self.rank else pickle.loads(received)
+
+    def all_gather_object(self, value: T) -> list[T]:
+        """Return every rank's value, in rank order."""
+        data = self._pickled(_core.ALL_GATHER, value)
+        lengths = self.all_gather(np.array(len(data), np.int64))
+        parts = np.split(self.all_gather(data, lengths.tolist()), lengths.cumsum()[:-1])
+        return [pickle.loads(part.data) for part in parts]
+
+    def send_object(self, value: object, dest: int, tag: int = 0) -> None:
+        """Send a value to `recv_object`."""
+        data = pickle.dumps(value)
+        self.send(np.array(len(data), np.int64), dest, tag)
+        self.send(data, dest, tag)
+
+    def recv_object(self, source: int | None = None, tag: int | None = None) -> Any:
+        """Return a value from `send_object`."""
+        length = np.zeros((), np.int64)
+        envelope = self.recv(length, source, tag)
+        data = bytearray(int(length))
+        self.recv(data, envelope.source, envelope.tag)
+        return pickle.loads(data)
+
+    # A rank that fails before its collective must still tell the others.
+
+    def _pickled(self, kind: int, value: object) -> bytes:
+        try:
+            return pickle.dumps(value)
+        except Exception:
+            self._core.refuse(kind)
+            raise
+
+    def _new(self, kind: int, data: Any, reshape: Callable[[Shape], Shape]) -> NDArray[Any]:
+        try:
+            if not isinstance(data, np.ndarray):
+                data = _as_numpy(data)
+            return np.empty(reshape(data.shape), data.dtype)
+        except Exception:
+            self._core.refuse(kind)
+            raise
+
+
+def _as_numpy(data: Any) -> NDArray[Any]:
+    try:
+        return np.from_dlpack(data) if hasattr(data, "__dlpack__") else np.asarray(memoryview(data))
+    except (TypeError, BufferError, RuntimeError) as error:
+        raise TypeError(
+            f"NumPy cannot hold the result for this {type(data).__name__} ({error}). "
+            "Pass an array, and `out` if NumPy lacks its type."
+        ) from error

@@ -1,0 +1,59 @@
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+ALL_REDUCE: int
+REDUCE: int
+BROADCAST: int
+ALL_GATHER: int
+ALL_GATHER_V: int
+REDUCE_SCATTER: int
+ALL_TO_ALL: int
+ALL_TO_ALL_V: int
+GATHER: int
+SCATTER: int
+BARRIER: int
+SEND: int
+RECV: int
+
+class Request:
+    @property
+    def result(self) -> tuple[int, int, int] | None: ...
+    def finish_within(self, seconds: float, /) -> bool: ...
+
+class Communicator:
+    def run(
+        self,
+        kind: int,
+        source: object,
+        target: object,
+        op: str | None,
+        peer: int,
+        tag: int,
+        send_rows: Sequence[int] | None,
+        recv_rows: Sequence[int] | None,
+        /,
+    ) -> tuple[int, int, int] | None: ...
+    def start(
+        self,
+        kind: int,
+        source: object,
+        target: object,
+        op: str | None,
+        peer: int,
+        tag: int,
+        send_rows: Sequence[int] | None,
+        recv_rows: Sequence[int] | None,
+        /,
+    ) -> Request: ...
+    def refuse(self, kind: int, /) -> None: ...
+    def split(self, color: int, key: int, /) -> Communicator | None: ...
+    def abort(self, reason: str, /) -> None: ...
+    def close(self) -> None: ...
+    def rank(self) -> int: ...
+    def size(self) -> int: ...
+
+def join(job: str | None, rank: int, size: int, timeout: float, /) -> Communicator: ...
+def allocate(bytes: int, /) -> NDArray[np.uint8]: ...
+def version() -> str: ...

@@ -1,0 +1,158 @@
+"""Compiles and loads the shim, the part of the backend that depends on PyTorch's C++ ABI."""
+
+from __future__ import annotations
+
+import atexit
+import fcntl
+import functools
+import hashlib
+import importlib.util
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+import threading
+from pathlib import Path
+from types import ModuleType
+
+from tutti import _core
+
+PACKAGE = Path(_core.__file__).parent
+OLDEST_TORCH = "2.13"
+
+_loading = threading.Lock()
+
+
+class BuildError(RuntimeError):
+    """The shim cannot be compiled or loaded."""
+
+
+def _torch_folder() -> Path:
+    try:
+        import torch
+    except ImportError as error:
+        raise BuildError(f"PyTorch cannot be imported: {error}. Install it first.") from error
+    if torch.__version__ < OLDEST_TORCH:
+        raise BuildError(
+            f"PyTorch is {torch.__version__}, but Tutti needs {OLDEST_TORCH} or later."
+        )
+    if not torch.distributed.is_available():
+        raise BuildError("this PyTorch was built without torch.distributed.")
+    return Path(torch.__file__).parent
+
+
+def _cache() -> Path:
+    if chosen := os.environ.get("TUTTI_CACHE_DIR"):
+        return Path(chosen).absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "tutti"
+
+
+def path() -> Path:
+    """Where the shim for this PyTorch, this Python and these sources is kept."""
+    libraries = _torch_folder() / "lib"
+    import torch
+
+    digest = hashlib.sha256(str(torch.version.git_version).encode())
+    # One version has several builds, by different compilers.
+    for library in sorted(libraries.glob("libtorch_[cp]*.so")):
+        digest.update(f"{library.name} {library.stat().st_size}".encode())
+    sources = [*PACKAGE.glob("native/**/*.?pp"), *PACKAGE.glob("include/**/*.h"), Path(__file__)]
+    for source in sorted(sources):
+        digest.update(source.read_bytes())
+    suffix = sysconfig.get_config_var("EXT_SUFFIX")
+    return _cache() / f"torch-{torch.__version__}-{digest.hexdigest()[:16]}{suffix}"
+
+
+def compile_flags() -> list[str]:
+    """What a compiler or a linter needs to read the shim's source."""
+    folder = _torch_folder()
+    import torch
+
+    python = Path(sysconfig.get_path("include"))
+    if not (python / "Python.h").exists():
+        raise BuildError(f"Python.h is not in {python}. Install it (on Debian: python3-dev).")
+    headers = [folder / "include", python]
+    if not (folder / "include" / "ATen").exists():
+        headers.append(Path(sys.base_prefix) / "include")  # where conda keeps them
+    return [
+        "-std=c++20",
+        f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
+        f"-I{PACKAGE / 'include'}",
+        *(f"-isystem{directory}" for directory in headers),
+    ]
+
+
+def _compile(target: Path) -> None:
+    compiler = shlex.split(os.environ.get("CXX", "")) or ["c++"]
+    if not shutil.which(compiler[0]):
+        raise BuildError(
+            f"the PyTorch backend has to be compiled once, but there is no {compiler[0]}. "
+            "Install a C++20 compiler (on Debian: g++), or name one in CXX."
+        )
+    # No run-time path is recorded: the process has loaded these libraries before the shim.
+    libraries = [f"-L{_torch_folder() / 'lib'}", "-ltorch_cpu", "-lc10"]
+    libraries += [f"-L{PACKAGE / 'lib'}", "-l:libtutti.so.0"]
+    partial = target.with_suffix(f".{os.getpid()}.partial")
+    command = [*compiler, *compile_flags(), "-O2", "-DNDEBUG", "-fPIC", "-fvisibility=hidden"]
+    command += ["-shared", str(PACKAGE / "native/torch/module.cpp"), *libraries, "-o", str(partial)]
+
+    print(
+        f"tutti: compiling the PyTorch backend into {target}. This happens once, and takes about "
+        "a minute.",
+        file=sys.stderr,
+        flush=True,
+    )
+    try:
+        result = subprocess.run(command, capture_output=True, text=True, errors="replace")
+        if result.returncode == 0:
+            partial.replace(target)
+            return
+    finally:
+        partial.unlink(missing_ok=True)
+    log = target.with_suffix(".log")
+    log.write_text(f"{shlex.join(command)}\n{result.stdout}{result.stderr}")
+    errors = [line for line in result.stderr.splitlines() if "error" in line]
+    cause = errors[0] if errors else f"{compiler[0]} exited with {result.returncode}"
+    raise BuildError(f"the PyTorch backend did not compile: {cause}\nThe whole output is in {log}.")
+
+
+def _build() -> Path:
+    target = path()
+    if target.exists():  # without the lock, so that the cache may be read-only
+        return target
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with open(target.with_suffix(".lock"), "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not target.exists():
+                _compile(target)
+    except OSError as error:
+        raise BuildError(
+            f"the PyTorch backend cannot be built in {target.parent}: {error}. "
+            "Set TUTTI_CACHE_DIR to a folder that you can write to."
+        ) from error
+    return target
+
+
+@functools.cache
+def _import() -> ModuleType:
+    target = _build()
+    spec = importlib.util.spec_from_file_location("_tutti_shim", target)
+    assert spec is not None and spec.loader is not None
+    try:
+        module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+    except ImportError as error:
+        raise BuildError(
+            f"the PyTorch backend does not load: {error}. Delete {target} to have it compiled again."
+        ) from error
+    atexit.register(module.prepare_for_exit)
+    return module
+
+
+def load() -> ModuleType:
+    """Return the shim, compiling it first if the cache lacks it."""
+    with _loading:
+        return _import()
