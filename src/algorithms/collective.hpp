@@ -69,4 +69,6 @@ static_assert(kCollectives.size() == kKindNames.size());
 /// The kinds below this one are collectives.
 inline constexpr size_t kCollectiveKinds = TUTTI_SEND;
 
+constexpr bool is_message(tutti_call_kind kind) { return kind == TUTTI_SEND || kind == TUTTI_RECV; }
+
 }  // namespace tutti

@@ -15,6 +15,8 @@ namespace tutti {
 
 /// Keeps the exception being handled as this thread's last error.
 [[gnu::cold]] tutti_status remember_error() noexcept;
+/// How many errors this thread has had.
+uint64_t errors_so_far();
 
 template <class Body>
 [[gnu::always_inline]] inline tutti_status guarded(Body body) {
@@ -32,10 +34,13 @@ T& required(T* pointer, const char* what) {
   return *pointer;
 }
 
+inline void check_own(bool inherited, const char* what) {
+  if (inherited)
+    fail_argument("a forked child cannot use its parent's {}. Create a new one.", +what);
+}
+
 inline Communicator& usable(const std::shared_ptr<Communicator>& communicator) {
-  if (communicator->inherited()) {
-    fail_argument("a forked child cannot use its parent's communicator. Create a new one.");
-  }
+  check_own(communicator->inherited(), "communicator");
   return *communicator;
 }
 

@@ -1,6 +1,6 @@
 // Collectives, messages and requests.
 
-#include "api/boundary.hpp"
+#include "api/task_handles.hpp"
 
 using namespace tutti;
 
@@ -16,7 +16,7 @@ constexpr size_t kFirstCallSize = offsetof(tutti_call, envelope) + sizeof(void*)
 [[gnu::noinline]] void submit_batch(const tutti_comm& comm, std::span<const tutti_call> batch,
                                     tutti_stream* stream) {
   Communicator& communicator = open(&comm);
-  if (stream != nullptr) fail_argument("the stream is not one that Tutti made.");
+  if (stream != nullptr) return open(stream).submit(comm.communicator, batch);
   communicator.run(communicator.check_batch(batch));
 }
 
@@ -24,7 +24,7 @@ constexpr size_t kFirstCallSize = offsetof(tutti_call, envelope) + sizeof(void*)
                                       tutti_stream* stream) {
   return guarded([&] {
     Communicator& communicator = open(comm);
-    if (stream != nullptr || given.kind == TUTTI_SEND || given.kind == TUTTI_RECV) {
+    if (stream != nullptr || is_message(given.kind)) {
       return submit_batch(*comm, {&given, 1}, stream);
     }
     Call call = communicator.check(given);

@@ -96,6 +96,13 @@ tutti_status tutti_comm_set_algorithm(tutti_comm* comm, const char* algorithm) {
   return guarded([&] { open(comm).force(parse_algorithm(&required(algorithm, "the algorithm"))); });
 }
 
+tutti_status tutti_comm_share(tutti_comm* comm, void* mine, size_t bytes, void** peers) {
+  return guarded([&] {
+    required(peers, "peers");
+    std::ranges::copy(open(comm).share(mine, bytes), peers);
+  });
+}
+
 tutti_status tutti_comm_history(tutti_comm* comm, tutti_call_record* records, size_t* count,
                                 uint64_t* total) {
   return guarded([&] {

@@ -2,6 +2,9 @@
 
 #include <sched.h>
 
+#include <condition_variable>
+#include <mutex>
+
 #include "base/clock.hpp"
 
 namespace tutti {
@@ -44,5 +47,20 @@ class Backoff {
   bool waiting_ = false;
   Time since_;
 };
+
+/// Waits for another thread of this process, which may well need our core: so it yields for a
+/// moment, and then sleeps. Says whether `ready` came true by the deadline.
+template <class Ready>
+bool wait_for_thread(std::unique_lock<std::mutex>& lock, std::condition_variable& changed,
+                     Time deadline, Ready ready) {
+  constexpr std::chrono::microseconds kYieldFor{50};
+  if (ready()) return true;
+  for (const Time until = std::min(deadline, now() + kYieldFor); !ready() && now() < until;) {
+    lock.unlock();
+    sched_yield();
+    lock.lock();
+  }
+  return changed.wait_until(lock, deadline, ready);
+}
 
 }  // namespace tutti

@@ -4,6 +4,7 @@
 #include <charconv>
 #include <cmath>
 #include <cstdlib>
+#include <optional>
 
 #include "base/error.hpp"
 #include "base/types.hpp"
@@ -11,47 +12,62 @@
 namespace tutti {
 namespace {
 
+struct Range {
+  double least;
+  double most;
+  bool whole;
+  const char* in_words;
+};
+
+constexpr Range kFlag{0, 1, true, "0 or 1"};
+
 struct Variable {
   const char* name;
   const char* fallback;
   const char* meaning;
+  std::optional<Range> range;  // if it is a number
 
   std::string text() const {
     const std::string value = environment(name);
     return value.empty() ? fallback : value;
   }
 
-  [[noreturn]] void refuse(const char* expected) const {
-    fail_argument("{} is \"{}\". Set it to {}.", name, text(), expected);
-  }
-
-  double number(double most, const char* expected) const {
+  double number() const {
+    if (!range) fail_argument("{} is not a numeric setting.", name);
     const std::string value = text();
     const char* end = value.data() + value.size();
     double result = 0;
     const auto [stop, error] = std::from_chars(value.data(), end, result);
-    if (error != std::errc() || stop != end || !(result >= 0 && result <= most)) refuse(expected);
+    if (error != std::errc() || stop != end || !(result >= range->least && result <= range->most) ||
+        (range->whole && result != std::floor(result))) {
+      fail_argument("{} is \"{}\". Set it to {}.", name, value, range->in_words);
+    }
     return result;
-  }
-
-  bool flag() const {
-    if (text() != "0" && text() != "1") refuse("0 or 1");
-    return text() == "1";
   }
 };
 
-constexpr Variable kTimeout{"TUTTI_TIMEOUT", "600",
-                            "seconds that a call may wait without progress; 0 means for ever"};
+constexpr Variable kTimeout{
+    "TUTTI_TIMEOUT", "600", "seconds that a call may wait without progress; 0 means for ever",
+    Range{0, INFINITY, false, "a number of seconds, or to 0 for no timeout"}};
 constexpr Variable kAlgorithm{"TUTTI_ALGORITHM", "auto",
                               "auto, or force packets, one_shot, two_shot or zero_copy"};
 constexpr Variable kTransport{"TUTTI_TRANSPORT", "auto", "auto, or force shm"};
+constexpr Variable kDeterministic{
+    "TUTTI_DETERMINISTIC", "1",
+    "0 admits algorithms with another order of reduction; none is built in", kFlag};
 constexpr Variable kJobId{"TUTTI_JOB_ID", "", "names the job, in place of the launcher's own name"};
-constexpr Variable kTrace{"TUTTI_TRACE", "0", "1 records the time of each call in the history"};
+constexpr Variable kTrace{"TUTTI_TRACE", "0", "1 records the time of each call in the history",
+                          kFlag};
+constexpr Variable kLog{"TUTTI_LOG", "0", "1 prints every error to standard error as well", kFlag};
 constexpr Variable kMessageBuffer{"TUTTI_MESSAGE_BUFFER_MB", "256",
-                                  "MiB of unreceived messages at which a rank takes in no more"};
+                                  "MiB of unreceived messages at which a rank takes in no more",
+                                  Range{0, 1e9, false, "a number of MiB"}};
+constexpr Variable kDeviceCount{"TUTTI_DEVICE_COUNT", "8",
+                                "how many devices the CANN interfaces report",
+                                Range{1, kMaxRanks, true, "a whole number from 1 to 128"}};
 
-constexpr std::array kVariables = {kTimeout, kAlgorithm, kTransport,
-                                   kJobId,   kTrace,     kMessageBuffer};
+constexpr std::array kVariables = {kTimeout, kAlgorithm, kTransport,     kDeterministic, kJobId,
+                                   kTrace,   kLog,       kMessageBuffer, kDeviceCount};
 
 }  // namespace
 
@@ -61,7 +77,7 @@ std::string environment(const char* name) {
 }
 
 Settings Settings::from_environment() {
-  const double timeout = kTimeout.number(INFINITY, "a number of seconds, or to 0 for no timeout");
+  const double timeout = kTimeout.number();
   if (kTransport.text() != "auto" && kTransport.text() != "shm") {
     fail(TUTTI_ERROR_UNSUPPORTED, "{} is \"{}\", but the only transport is shm.", kTransport.name,
          kTransport.text());
@@ -69,13 +85,21 @@ Settings Settings::from_environment() {
   return {
       .timeout = timeout == 0 ? INFINITY : timeout,
       .algorithm = kAlgorithm.text(),
-      .transport = kTransport.text(),
+
       .job_id = kJobId.text(),
-      .trace = kTrace.flag(),
-      .message_buffer_bytes =
-          static_cast<size_t>(kMessageBuffer.number(1e9, "a number of MiB") * kMiB),
+      .trace = kTrace.number() != 0,
+      .message_buffer_bytes = static_cast<size_t>(kMessageBuffer.number() * kMiB),
   };
 }
+
+double numeric_setting(std::string_view name) {
+  for (const Variable& variable : kVariables) {
+    if (name == variable.name) return variable.number();
+  }
+  fail_argument("there is no setting {}. `tutti info` lists them.", name);
+}
+
+bool logs_errors() { return kLog.text() == "1"; }
 
 std::vector<SettingInfo> describe_settings() {
   std::vector<SettingInfo> all;

@@ -9,7 +9,7 @@ namespace tutti {
 struct Settings {
   double timeout;  ///< seconds; infinite for never
   std::string algorithm;
-  std::string transport;
+
   std::string job_id;
   bool trace;
   size_t message_buffer_bytes;
@@ -26,6 +26,8 @@ struct SettingInfo {
 };
 
 std::vector<SettingInfo> describe_settings();
+double numeric_setting(std::string_view name);
+bool logs_errors();
 
 /// An environment variable's value; empty if it is unset.
 std::string environment(const char* name);

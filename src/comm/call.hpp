@@ -28,7 +28,7 @@ struct Call {
   tutti_envelope* envelope = nullptr;
 
   const Collective& collective() const { return kCollectives[kind]; }
-  bool is_message() const { return kind == TUTTI_SEND || kind == TUTTI_RECV; }
+  bool is_message() const { return tutti::is_message(kind); }
 };
 
 inline std::vector<tutti_call_kind> kinds_of(const auto& calls) {

@@ -1,0 +1,99 @@
+#include "tasks/event.hpp"
+
+#include <utility>
+
+#include "base/backoff.hpp"
+
+namespace tutti {
+
+Event::MarkPtr Event::queue_record() {
+  const std::lock_guard lock(mutex_);
+  if (early_.empty()) early_.push_back(std::make_shared<Mark>());
+  latest_ = std::move(early_.front());
+  early_.pop_front();
+  latest_->recorded = true;
+  if (retired_early_ != 0) {
+    --retired_early_;
+    return latest_;
+  }
+  if (!paired_) open_.clear();
+  for (; !open_.empty() && open_.front()->reached && !open_.front()->failure; ++settled_) {
+    open_.pop_front();
+  }
+  open_.push_back(latest_);
+  return latest_;
+}
+
+Event::MarkPtr Event::queue_wait() {
+  const std::lock_guard lock(mutex_);
+  waited_ = true;
+  if (settled_ != 0) return std::make_shared<Mark>(Mark{true, true});
+  if (!open_.empty()) return open_.front();
+  if (early_.size() == retired_early_) early_.push_back(std::make_shared<Mark>());
+  return early_.back();
+}
+
+void Event::reset() {
+  const std::lock_guard lock(mutex_);
+  if (std::exchange(waited_, false) && (settled_ != 0 || !open_.empty())) {
+    settled_ != 0 ? void(--settled_) : open_.pop_front();
+    return;
+  }
+  settled_ = 0;
+  open_.clear();
+  retired_early_ = early_.size();
+}
+
+void Event::abandon() {
+  std::deque<MarkPtr> orphans;
+  {
+    const std::lock_guard lock(mutex_);
+    orphans.swap(early_);
+    retired_early_ = 0;
+  }
+  const Error error(
+      TUTTI_ERROR_ABORTED,
+      fmt::format("event \"{}\" was destroyed before a record came for its wait.", name_));
+  for (const MarkPtr& mark : orphans) reach(*mark, &error);
+}
+
+void Event::reach(Mark& mark, const Error* failure) {
+  const std::lock_guard lock(mutex_);
+  if (std::exchange(mark.reached, true)) return;
+  mark.time = now();
+  if (failure != nullptr) mark.failure = *failure;
+  reached_.notify_all();
+}
+
+void Event::await(const Mark& mark, double timeout, const std::string& waiter) {
+  std::unique_lock lock(mutex_);
+  if (!wait_for_thread(lock, reached_, after(timeout), [&] { return mark.reached; })) {
+    fail(TUTTI_ERROR_TIMEOUT, "{} timed out after {:g} s waiting for event \"{}\". {}", waiter,
+         timeout, name_,
+         mark.recorded ? "Find what holds up the stream that records it."
+                       : "No record was queued for this wait.");
+  }
+  if (mark.failure) throw Error(*mark.failure);
+}
+
+tutti_event_state Event::state() const {
+  const std::lock_guard lock(mutex_);
+  if (open_.empty()) return settled_ != 0 ? TUTTI_EVENT_REACHED : TUTTI_EVENT_UNRECORDED;
+  return open_.back()->reached ? TUTTI_EVENT_REACHED : TUTTI_EVENT_PENDING;
+}
+
+Event::MarkPtr Event::latest() const {
+  const std::lock_guard lock(mutex_);
+  return latest_;
+}
+
+Time Event::time() const {
+  const std::lock_guard lock(mutex_);
+  if (!latest_ || !latest_->reached) {
+    fail_argument("event \"{}\" has not been reached. Record it, and synchronise.", name_);
+  }
+  if (latest_->failure) throw Error(*latest_->failure);
+  return latest_->time;
+}
+
+}  // namespace tutti

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "tasks/plan.hpp"
+#include "tasks/stream.hpp"
+
+namespace tutti {
+
+/// A graph that can still be changed.
+class Graph {
+ public:
+  explicit Graph(std::string name) : sketch_{std::move(name)} {}
+  ~Graph() { release_streams(); }
+
+  bool inherited() const { return birth_.inherited(); }
+
+  tutti_node add(Work work);
+  void add_edge(tutti_node before, tutti_node after);
+
+  /// Each stream's work becomes a chain of nodes.
+  void begin_capture(const std::vector<std::shared_ptr<Stream>>& streams);
+  void end_capture();
+
+  /// The graph as it is now. Throws if it is not sound.
+  std::shared_ptr<const Plan> plan();
+  Sketch sketch() const;
+
+ private:
+  void release_streams();
+
+  Birth birth_;
+  mutable std::mutex mutex_;  // captured streams may belong to several threads
+  Sketch sketch_;
+  std::shared_ptr<const Plan> plan_;  // null after a change
+  std::vector<std::weak_ptr<Stream>> captured_;
+};
+
+}  // namespace tutti

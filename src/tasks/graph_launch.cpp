@@ -1,0 +1,302 @@
+#include "tasks/graph_launch.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <utility>
+
+namespace tutti {
+namespace {
+
+// The bindings in force, innermost first, and where the graph's records start in the launch's.
+struct Scope {
+  std::span<const tutti_binding> bindings;
+  const Scope* outer;
+  size_t first_record;
+
+  void* locate(const void* address, size_t bytes) const {
+    for (const Scope* scope = this; scope != nullptr; scope = scope->outer) {
+      for (const tutti_binding& binding : scope->bindings) {
+        const size_t offset =
+            reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(binding.from);
+        if (offset >= binding.bytes) continue;
+        if (bytes > binding.bytes - offset) {
+          fail_argument(
+              "a buffer of {} bytes starts {} bytes into a binding of only {}. Bind all "
+              "of it.",
+              +bytes, +offset, binding.bytes);
+        }
+        address = static_cast<std::byte*>(binding.to) + offset;
+        break;
+      }
+    }
+    return const_cast<void*>(address);
+  }
+};
+
+thread_local const Scope* current_scope = nullptr;
+
+template <class Callback>
+auto call_back(const Scope& scope, const Callback& callback) {
+  struct Restore {
+    const Scope* before;
+    ~Restore() { current_scope = before; }
+  } const restore{std::exchange(current_scope, &scope)};
+  return callback();
+}
+
+// Runs a plan's nodes as their predecessors finish. A thread that takes one while more are ready
+// summons one other, so there are only as many threads as there are nodes that keep them busy.
+class Walk : public std::enable_shared_from_this<Walk> {
+ public:
+  Walk(const Plan& plan, Crew& crew, std::function<void(tutti_node)> visit,
+       std::function<void()> on_error)
+      : plan_(plan),
+        crew_(crew),
+        visit_(std::move(visit)),
+        on_error_(std::move(on_error)),
+        left_(plan.steps.size()) {
+    for (const Plan::Step& step : plan.steps) {
+      if (step.predecessors == 0) ready_.push_back(waiting_for_.size());
+      waiting_for_.push_back(step.predecessors);
+    }
+  }
+
+  void run() {
+    std::unique_lock lock(mutex_);
+    while (left_ != 0) {
+      wait_for_thread(lock, changed_, after(INFINITY),
+                      [&] { return left_ == 0 || !ready_.empty(); });
+      work(lock);
+    }
+  }
+
+ private:
+  void work(std::unique_lock<std::mutex>& lock) {
+    while (!ready_.empty()) {
+      const tutti_node node = ready_.front();
+      ready_.pop_front();
+      if (!ready_.empty() && !summoned_) summon();
+      lock.unlock();
+      visit_(node);
+      lock.lock();
+      for (const tutti_node next : plan_.steps[node].successors) {
+        if (--waiting_for_[next] == 0) ready_.push_back(next);
+      }
+      if (--left_ == 0 || ready_.size() > 1) changed_.notify_one();
+    }
+  }
+
+  // A helper that comes after the end finds nothing ready, and touches nothing but this object.
+  void summon() {
+    try {
+      crew_.run([self = shared_from_this()] {
+        std::unique_lock lock(self->mutex_);
+        self->summoned_ = false;
+        self->work(lock);
+      });
+      summoned_ = true;
+    } catch (...) {
+      on_error_();
+    }
+  }
+
+  const Plan& plan_;
+  Crew& crew_;
+  std::function<void(tutti_node)> visit_;
+  std::function<void()> on_error_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::vector<uint32_t> waiting_for_;
+  std::deque<tutti_node> ready_;
+  size_t left_;
+  bool summoned_ = false;
+};
+
+class GraphLaunch final : public Task {
+ public:
+  GraphLaunch(std::shared_ptr<const Plan> plan, std::vector<tutti_binding> bindings)
+      : plan_(std::move(plan)), bindings_(std::move(bindings)) {}
+
+  void queued() override {
+    for (const Use& use : plan_->uses) {
+      if (use.most_collectives == 0) continue;
+      Turn turn = use.communicator->take_turn();
+      turn.ends = false;
+      turns_.emplace_back(use.communicator.get(), turn);
+    }
+    for (const auto& event : plan_->records) marks_.push_back(event->queue_record());
+  }
+
+  void run(const std::string& /*waiter*/) override {
+    traverse();
+    if (const Error* cause = failure()) throw Error(*cause);
+  }
+
+  void skip(const Error& cause) override {
+    note(cause);
+    traverse();
+  }
+
+ private:
+  void traverse() {
+    run_plan(*plan_, {bindings_, nullptr, 0});
+    for (const auto& [communicator, turn] : turns_) communicator->pass(turn);
+  }
+
+  const Error* failure() const {
+    // Acquire, paired with note(): the error is whole.
+    return failed_.load(std::memory_order_acquire) ? failure_.get() : nullptr;
+  }
+
+  void note(const Error& error) {
+    const std::lock_guard lock(mutex_);
+    if (failure_) return;
+    failure_ = std::make_unique<Error>(error);
+    failed_.store(true, std::memory_order_release);
+  }
+
+  const Turn* turn_on(const Communicator& communicator) const {
+    for (const auto& [owner, turn] : turns_) {
+      if (owner == &communicator) return &turn;
+    }
+    return nullptr;
+  }
+  std::optional<Turn> copy_of_turn_on(const Communicator& communicator) const {
+    const Turn* turn = turn_on(communicator);
+    return turn != nullptr ? std::optional(*turn) : std::nullopt;
+  }
+
+  void run_plan(const Plan& plan, const Scope& scope) {
+    if (plan.is_chain || failure() != nullptr) {
+      for (const tutti_node node : plan.order) visit(plan, node, scope);
+      return;
+    }
+    std::make_shared<Walk>(
+        plan, plan_->crew, [&](tutti_node node) { visit(plan, node, scope); },
+        [this] { note(current_error()); })
+        ->run();
+  }
+
+  void visit(const Plan& plan, tutti_node node, const Scope& scope) {
+    const Plan::Step& step = plan.steps[node];
+    const Work& work = plan.sketch.nodes[node];
+    try {
+      if (failure() == nullptr) {
+        return std::visit([&](const auto& what) { run_node(what, step, scope); }, work);
+      }
+    } catch (...) {
+      note(current_error().within(
+          fmt::format("graph \"{}\", node {} ({})", plan.sketch.name, node, describe(work))));
+    }
+    // A call that failed between the ranks has ended its communicator, and telling it does no harm.
+    skip_node(work, step, scope, *failure());
+  }
+
+  void run_node(const StoredCalls& calls, const Plan::Step& /*step*/, const Scope& scope) const {
+    Communicator& communicator = *calls.communicator();
+    const auto bind = [&](const StoredCalls::Entry& entry) {
+      tutti_call call = entry.call;
+      call.in = scope.locate(call.in, entry.in_bytes);
+      call.out = scope.locate(call.out, entry.out_bytes);
+      return communicator.checker().check(call);
+    };
+    const auto& entries = calls.entries();
+    if (entries.size() == 1 && !is_message(entries[0].call.kind)) {
+      Call call = bind(entries[0]);
+      return communicator.run(call, turn_on(communicator));
+    }
+    std::vector<Call> batch;
+    batch.reserve(entries.size());
+    for (const auto& entry : entries) batch.push_back(bind(entry));
+    communicator.run(std::move(batch), copy_of_turn_on(communicator));
+  }
+
+  static void run_node(const Copy& copy, const Plan::Step& /*step*/, const Scope& scope) {
+    if (copy.bytes == 0) return;
+    std::memmove(scope.locate(copy.to, copy.bytes), scope.locate(copy.from, copy.bytes),
+                 copy.bytes);
+  }
+
+  static void run_node(const HostFunction& function, const Plan::Step& /*step*/,
+                       const Scope& scope) {
+    call_back(scope, function.call);
+  }
+
+  void run_node(const Record& /*record*/, const Plan::Step& step, const Scope& scope) {
+    reach_records(scope.first_record + step.first_record, 1, nullptr);
+  }
+
+  static void run_node(const Wait& /*wait*/, const Plan::Step& /*step*/, const Scope& /*scope*/) {}
+
+  void run_node(const Subgraph& graph, const Plan::Step& step, const Scope& scope) {
+    const size_t first = scope.first_record + step.first_record;
+    const bool choice = !graph.condition || call_back(scope, graph.condition);
+    run_plan(choice ? *graph.if_true : *graph.if_false,
+             {graph.bindings, &scope, first + (choice ? 0 : graph.if_true->records.size())});
+    // The records of the branch not taken count as reached now, so that nobody waits for ever.
+    reach_records(first, records_in(graph), failure());
+    if (graph.condition) close_branches(step);
+  }
+
+  // Ranks whose branches make different calls find out by themselves. But one whose branch merely
+  // makes fewer would let its next call stand in for the missing one, so all mark the end.
+  void close_branches(const Plan::Step& step) const {
+    for (const Use& use : step.uses) {
+      if (use.fewest_collectives == use.most_collectives) continue;
+      Communicator& communicator = *use.communicator;
+      communicator.wait(*communicator.decline(
+          {TUTTI_BARRIER},
+          "took a branch of a conditional with fewer collectives. Make the condition the same on "
+          "every rank.",
+          copy_of_turn_on(communicator)));
+    }
+  }
+
+  void skip_node(const Work& work, const Plan::Step& step, const Scope& scope, const Error& cause) {
+    const size_t first = scope.first_record + step.first_record;
+    if (const auto* calls = std::get_if<StoredCalls>(&work)) {
+      Communicator& communicator = *calls->communicator();
+      skip_calls(communicator, calls->kinds(), cause, copy_of_turn_on(communicator));
+    } else if (std::holds_alternative<Record>(work)) {
+      reach_records(first, 1, &cause);
+    } else if (const auto* graph = std::get_if<Subgraph>(&work)) {
+      reach_records(first, records_in(*graph), &cause);
+      for (const Use& use : step.uses) {
+        std::vector<tutti_call_kind> kinds;
+        if (use.most_collectives != 0) kinds.push_back(TUTTI_BARRIER);
+        if (use.messages) kinds.push_back(TUTTI_SEND);
+        skip_calls(*use.communicator, kinds, cause, copy_of_turn_on(*use.communicator));
+      }
+    }
+  }
+
+  static size_t records_in(const Subgraph& graph) {
+    return graph.if_true->records.size() + (graph.if_false ? graph.if_false->records.size() : 0);
+  }
+
+  void reach_records(size_t first, size_t count, const Error* cause) {
+    for (size_t i = first; i < first + count; ++i) plan_->records[i]->reach(*marks_[i], cause);
+  }
+
+  std::shared_ptr<const Plan> plan_;
+  std::vector<tutti_binding> bindings_;
+  std::vector<std::pair<Communicator*, Turn>> turns_;
+  std::vector<Event::MarkPtr> marks_;
+  std::mutex mutex_;
+  std::atomic<bool> failed_{false};
+  std::unique_ptr<Error> failure_;
+};
+
+}  // namespace
+
+std::unique_ptr<Task> make_graph_launch(std::shared_ptr<const Plan> plan,
+                                        std::vector<tutti_binding> bindings) {
+  return std::make_unique<GraphLaunch>(std::move(plan), std::move(bindings));
+}
+
+void* current_binding_of(const void* address) {
+  return current_scope != nullptr ? current_scope->locate(address, 0) : const_cast<void*>(address);
+}
+
+}  // namespace tutti

@@ -1,0 +1,197 @@
+#include "tasks/plan.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <queue>
+#include <utility>
+
+namespace tutti {
+namespace {
+
+Use& use_of(std::vector<Use>& uses, const std::shared_ptr<Communicator>& communicator) {
+  const auto known = std::ranges::find(uses, communicator, &Use::communicator);
+  return known != uses.end() ? *known : uses.emplace_back(Use{communicator});
+}
+
+std::vector<Use> uses_of(const Subgraph& graph) {
+  std::vector<Use> first = graph.if_true->uses;
+  if (!graph.condition) return first;
+  std::vector<Use> second = graph.if_false->uses;
+  for (const Use& use : second) use_of(first, use.communicator);
+  for (Use& use : first) {
+    const Use& other = use_of(second, use.communicator);
+    use.fewest_collectives = std::min(use.fewest_collectives, other.fewest_collectives);
+    use.most_collectives = std::max(use.most_collectives, other.most_collectives);
+    use.messages |= other.messages;
+  }
+  return first;
+}
+
+std::vector<Use> uses_of(const Work& work) {
+  if (const auto* graph = std::get_if<Subgraph>(&work)) return uses_of(*graph);
+  const auto* calls = std::get_if<StoredCalls>(&work);
+  if (calls == nullptr) return {};
+  const size_t messages = std::ranges::count_if(calls->kinds(), is_message);
+  const size_t collectives = calls->entries().size() - messages;
+  return {{calls->communicator(), collectives, collectives, messages != 0}};
+}
+
+std::string name_node(const Sketch& sketch, tutti_node node) {
+  return fmt::format("node {} ({})", node, describe(sketch.nodes[node]));
+}
+
+// Every node that could not be ordered has a predecessor of the same kind, so walking back from
+// any of them must come round.
+[[noreturn]] void fail_cycle(const Plan& plan, const std::vector<uint32_t>& waiting_for) {
+  constexpr size_t kMostShown = 12;
+  std::map<tutti_node, tutti_node> before;
+  for (tutti_node node = 0; node < plan.steps.size(); ++node) {
+    if (waiting_for[node] == 0) continue;
+    for (const tutti_node next : plan.steps[node].successors) before[next] = node;
+  }
+  tutti_node start = before.begin()->first;
+  for (size_t i = 0; i < before.size(); ++i) start = before[start];
+  std::vector<std::string> names{name_node(plan.sketch, start)};
+  for (tutti_node node = before[start]; names.size() <= kMostShown; node = before[node]) {
+    names.push_back(names.size() < kMostShown ? name_node(plan.sketch, node) : "...");
+    if (node == start) break;
+  }
+  fail_argument("graph \"{}\" has a cycle: {}. Remove one of its edges.", plan.sketch.name,
+                fmt::join(names, " waits for "));
+}
+
+void add_edge(Plan& plan, tutti_node before, tutti_node after) {
+  plan.steps[before].successors.push_back(after);
+  ++plan.steps[after].predecessors;
+}
+
+// Of the nodes that are ready, always the oldest: ranks that built alike then order alike.
+void find_order(Plan& plan) {
+  std::vector<uint32_t> waiting_for;
+  std::priority_queue<tutti_node, std::vector<tutti_node>, std::greater<>> ready;
+  for (const Plan::Step& step : plan.steps) {
+    if (step.predecessors == 0) ready.push(waiting_for.size());
+    waiting_for.push_back(step.predecessors);
+  }
+  while (!ready.empty()) {
+    plan.order.push_back(ready.top());
+    ready.pop();
+    for (const tutti_node next : plan.steps[plan.order.back()].successors) {
+      if (--waiting_for[next] == 0) ready.push(next);
+    }
+  }
+  if (plan.order.size() != plan.steps.size()) fail_cycle(plan, waiting_for);
+}
+
+void order_collectives(Plan& plan) {
+  std::map<const Communicator*, tutti_node> last_on;
+  for (const tutti_node node : plan.order) {
+    plan.steps[node].uses = uses_of(plan.sketch.nodes[node]);
+    for (const Use& use : plan.steps[node].uses) {
+      Use& total = use_of(plan.uses, use.communicator);
+      total.fewest_collectives += use.fewest_collectives;
+      total.most_collectives += use.most_collectives;
+      total.messages |= use.messages;
+      if (use.most_collectives == 0) continue;
+      const auto [last, is_first] = last_on.try_emplace(use.communicator.get(), node);
+      if (!is_first) add_edge(plan, std::exchange(last->second, node), node);
+    }
+  }
+}
+
+void take_in_subgraphs(Plan& plan) {
+  const auto check_limits = [&] {
+    if (plan.total_nodes <= Plan::kMostNodes && plan.depth <= Plan::kMostDepth) return;
+    fail(TUTTI_ERROR_UNSUPPORTED,
+         "graph \"{}\" has over {} nodes, or nests over {} deep. Split it.", plan.sketch.name,
+         Plan::kMostNodes, Plan::kMostDepth);
+  };
+  plan.total_nodes = plan.steps.size();
+  for (const tutti_node node : plan.order) {
+    const Work& work = plan.sketch.nodes[node];
+    plan.steps[node].first_record = plan.records.size();
+    if (const auto* record = std::get_if<Record>(&work)) plan.records.push_back(record->event);
+    const auto* graph = std::get_if<Subgraph>(&work);
+    if (graph == nullptr) continue;
+    for (const Plan* branch : {graph->if_true.get(), graph->if_false.get()}) {
+      if (branch == nullptr) continue;
+      plan.total_nodes += branch->total_nodes;
+      plan.depth = std::max(plan.depth, branch->depth + 1);
+      check_limits();
+      plan.records.insert(plan.records.end(), branch->records.begin(), branch->records.end());
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<Edge> event_edges(const Sketch& sketch, std::vector<tutti_node>& unmatched) {
+  struct Uses {
+    std::vector<tutti_node> records;
+    size_t waits = 0;
+  };
+  std::map<const Event*, Uses> events;
+  for (tutti_node node = 0; node < sketch.nodes.size(); ++node) {
+    if (const auto* record = std::get_if<Record>(&sketch.nodes[node])) {
+      events[record->event.get()].records.push_back(node);
+    }
+  }
+  std::vector<Edge> edges;
+  for (tutti_node node = 0; node < sketch.nodes.size(); ++node) {
+    const auto* wait = std::get_if<Wait>(&sketch.nodes[node]);
+    if (wait == nullptr) continue;
+    auto& [records, waits] = events[wait->event.get()];
+    if (records.empty()) {
+      unmatched.push_back(node);
+      continue;
+    }
+    const size_t earlier = std::ranges::lower_bound(records, node) - records.begin();
+    const size_t index = wait->event->paired() ? std::min(waits++, records.size() - 1)
+                                               : std::max<size_t>(earlier, 1) - 1;
+    edges.emplace_back(records[index], node);
+  }
+  return edges;
+}
+
+std::string describe(const Work& work) {
+  return std::visit(
+      Overloaded{
+          [](const StoredCalls& calls) {
+            const auto& entries = calls.entries();
+            if (entries.size() != 1) return fmt::format("batch of {} calls", entries.size());
+            const tutti_call& call = entries[0].call;
+            if (call.kind == TUTTI_BARRIER || kCollectives[call.kind].uneven) {
+              return std::string(name_of(call.kind));
+            }
+            return fmt::format("{} of {} {}", name_of(call.kind), call.count, name_of(call.dtype));
+          },
+          [](const Copy& copy) { return fmt::format("copy of {} bytes", copy.bytes); },
+          [](const HostFunction&) { return std::string("host function"); },
+          [](const Record& record) { return fmt::format("record \"{}\"", record.event->name()); },
+          [](const Wait& wait) { return fmt::format("wait for \"{}\"", wait.event->name()); },
+          [](const Subgraph& graph) {
+            return std::string(graph.condition ? "conditional" : "graph");
+          },
+      },
+      work);
+}
+
+Plan::Plan(Sketch given) : sketch(std::move(given)), steps(sketch.nodes.size()) {
+  std::vector<tutti_node> unmatched;
+  for (const auto& [before, after] : sketch.edges) add_edge(*this, before, after);
+  for (const auto& [record, wait] : event_edges(sketch, unmatched)) add_edge(*this, record, wait);
+  if (!unmatched.empty()) {
+    fail_argument("in graph \"{}\", {} has no record. Add one to the same graph.", sketch.name,
+                  name_node(sketch, unmatched.front()));
+  }
+  find_order(*this);
+  take_in_subgraphs(*this);
+  order_collectives(*this);
+  for (size_t i = 1; i < order.size(); ++i) {
+    is_chain &= std::ranges::count(steps[order[i - 1]].successors, order[i]) != 0;
+  }
+}
+
+}  // namespace tutti

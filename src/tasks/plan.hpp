@@ -1,0 +1,59 @@
+#pragma once
+
+#include <string>
+
+#include "tasks/crew.hpp"
+#include "tasks/work.hpp"
+
+namespace tutti {
+
+using Edge = std::pair<tutti_node, tutti_node>;
+
+/// A graph as its user has built it.
+struct Sketch {
+  std::string name;
+  std::vector<Work> nodes;
+  std::vector<Edge> edges;
+};
+
+/// What some work does on one communicator, whichever branches it takes.
+struct Use {
+  std::shared_ptr<Communicator> communicator;
+  size_t fewest_collectives = 0;
+  size_t most_collectives = 0;
+  bool messages = false;
+};
+
+/// A graph that has been found sound, in the form in which it runs. It never changes.
+struct Plan {
+  static constexpr size_t kMostNodes = size_t{1} << 20;  ///< those of all subgraphs included
+  static constexpr size_t kMostDepth = 64;
+
+  struct Step {
+    std::vector<tutti_node> successors;
+    uint32_t predecessors = 0;
+    size_t first_record = 0;  ///< where its records start in `records`
+    std::vector<Use> uses;
+  };
+
+  /// Throws on a cycle, a wait with no record, or a graph beyond the limits.
+  explicit Plan(Sketch given);
+
+  Sketch sketch;
+  std::vector<Step> steps;        ///< by node
+  std::vector<tutti_node> order;  ///< one in which they can run
+  bool is_chain = true;           ///< that order is the only one
+  std::vector<Use> uses;
+  std::vector<std::shared_ptr<Event>> records;  ///< those of all subgraphs included
+  size_t total_nodes = 0;
+  size_t depth = 1;
+  mutable Crew crew;
+};
+
+/// An edge to each wait from its record. Waits that have none are added to `unmatched`.
+std::vector<Edge> event_edges(const Sketch& sketch, std::vector<tutti_node>& unmatched);
+
+/// "all_reduce", "record \"ready\"", and so on.
+std::string describe(const Work& work);
+
+}  // namespace tutti

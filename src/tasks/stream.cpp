@@ -1,0 +1,156 @@
+#include "tasks/stream.hpp"
+
+#include <cmath>
+#include <utility>
+
+#include "base/thread.hpp"
+
+namespace tutti {
+namespace {
+
+// After its last task the thread looks out this long for more, which spares whoever is queuing
+// them a system call each.
+constexpr std::chrono::microseconds kLinger{50};
+
+}  // namespace
+
+Stream::Stream(const std::string& name) : label_(fmt::format("stream \"{}\"", name)) {}
+
+Stream::~Stream() {
+  {
+    const std::lock_guard lock(mutex_);
+    closing_ = true;
+  }
+  background_turn_.notify_one();
+  if (background_.joinable()) background_.join();
+}
+
+void Stream::begin_capture(Capture capture) {
+  const std::lock_guard lock(capture_mutex_);
+  if (capture_) fail_argument("{} is being captured already.", label_);
+  capture_ = std::move(capture);
+  capturing_ = true;
+}
+
+void Stream::end_capture() {
+  const std::lock_guard lock(capture_mutex_);
+  capture_ = nullptr;
+  capturing_ = false;
+}
+
+bool Stream::try_capture(const std::function<Work()>& work) {
+  const std::lock_guard lock(capture_mutex_);
+  if (capture_) capture_(work());
+  return static_cast<bool>(capture_);
+}
+
+void Stream::submit(Work work) {
+  if (capturing_ && try_capture([&] { return work; })) return;
+  push(make_task(std::move(work)));
+}
+
+void Stream::submit(const std::shared_ptr<Communicator>& communicator,
+                    std::span<const tutti_call> calls) {
+  if (capturing_ && try_capture([&] { return StoredCalls(communicator, calls); })) return;
+  push(make_task(communicator, communicator->check_batch(calls)));
+}
+
+void Stream::push(std::unique_ptr<Task> task) {
+  std::unique_lock lock(mutex_);
+  if (!background_.joinable()) {
+    background_ = start_background_thread("tutti-stream", [this] { run_in_background(); });
+  }
+  // Under the lock, so that turns come in the stream's own order.
+  queued_.emplace_back(std::move(task))->queued();
+  submitted_.store(submitted_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+  if (running_ || !std::exchange(asleep_, false)) return;
+  lock.unlock();
+  background_turn_.notify_one();
+}
+
+bool Stream::idle() const {
+  const std::lock_guard lock(mutex_);
+  // Acquire, paired with run_task(): the tasks' results are there to read.
+  return finished_.load(std::memory_order_acquire) == submitted_;
+}
+
+void Stream::check_outside() const {
+  if (runner_.load(std::memory_order_relaxed) == std::this_thread::get_id()) {
+    fail_argument("a task of {} cannot wait for that same stream.", label_);
+  }
+}
+
+void Stream::synchronize() {
+  check_outside();
+  if (capturing_) fail_argument("{} is being captured. End the capture first.", label_);
+  std::unique_lock lock(mutex_);
+  const uint64_t until = submitted_;
+  ++callers_;
+  wait_for_thread(lock, callers_turn_, after(INFINITY), [&] { return !running_; });
+  run_tasks(lock, until);
+  --callers_;
+  const std::optional<Error> failure = std::exchange(failure_, std::nullopt);
+  if (finished_ != submitted_ && std::exchange(asleep_, false)) background_turn_.notify_one();
+  if (failure) throw Error(*failure);
+}
+
+// The stream's thread passes no limit, and steps aside for a caller instead.
+void Stream::run_tasks(std::unique_lock<std::mutex>& lock, uint64_t until) {
+  const auto go_on = [&] {
+    return finished_.load(std::memory_order_relaxed) < until &&
+           (until != UINT64_MAX || callers_.load(std::memory_order_relaxed) == 0);
+  };
+  running_ = true;
+  runner_.store(std::this_thread::get_id(), std::memory_order_relaxed);
+  while (go_on()) {
+    if (next_ == taken_.size()) {
+      if (queued_.empty()) break;
+      taken_.clear();
+      taken_.swap(queued_);
+      next_ = 0;
+    }
+    lock.unlock();
+    while (next_ < taken_.size() && go_on()) run_task(std::move(taken_[next_++]));
+    lock.lock();
+  }
+  runner_.store({}, std::memory_order_relaxed);
+  running_ = false;
+  callers_turn_.notify_all();
+}
+
+void Stream::run_task(std::unique_ptr<Task> task) {
+  try {
+    if (failure_) {
+      task->skip(*failure_);
+    } else {
+      task->run(label_);
+    }
+  } catch (...) {
+    if (!failure_) failure_ = current_error();
+  }
+  task.reset();
+  finished_.store(finished_.load(std::memory_order_relaxed) + 1, std::memory_order_release);
+}
+
+void Stream::run_in_background() {
+  std::unique_lock lock(mutex_);
+  for (;;) {
+    if (running_ || callers_ != 0 || finished_ == submitted_) {
+      if (closing_) return;
+      asleep_ = true;
+      background_turn_.wait(lock);
+      asleep_ = false;
+      continue;
+    }
+    run_tasks(lock, UINT64_MAX);
+    lock.unlock();
+    // Yields even if there is more already: a batch costs the queuing thread one contended lock.
+    const Time until = now() + kLinger;
+    do {
+      sched_yield();
+    } while (finished_ == submitted_ && callers_ == 0 && now() < until);
+    lock.lock();
+  }
+}
+
+}  // namespace tutti

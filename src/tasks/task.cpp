@@ -1,0 +1,108 @@
+#include "tasks/task.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "tasks/graph_launch.hpp"
+
+namespace tutti {
+namespace {
+
+class CallsTask final : public Task {
+ public:
+  CallsTask(std::shared_ptr<Communicator> communicator, std::vector<Call> batch)
+      : communicator_(std::move(communicator)), batch_(std::move(batch)) {}
+
+  void queued() override {
+    if (!std::ranges::all_of(batch_, &Call::is_message)) turn_ = communicator_->take_turn();
+  }
+  void run(const std::string& /*waiter*/) override { communicator_->run(std::move(batch_), turn_); }
+  void skip(const Error& cause) override {
+    skip_calls(*communicator_, kinds_of(batch_), cause, turn_);
+  }
+
+ private:
+  std::shared_ptr<Communicator> communicator_;
+  std::vector<Call> batch_;
+  std::optional<Turn> turn_;
+};
+
+class CopyTask final : public Task {
+ public:
+  explicit CopyTask(const Copy& copy) : copy_(copy) {}
+
+  void run(const std::string& /*waiter*/) override {
+    if (copy_.bytes != 0) std::memmove(copy_.to, copy_.from, copy_.bytes);
+  }
+
+ private:
+  Copy copy_;
+};
+
+class FunctionTask final : public Task {
+ public:
+  explicit FunctionTask(HostFunction function) : function_(std::move(function)) {}
+
+  void run(const std::string& /*waiter*/) override { function_.call(); }
+
+ private:
+  HostFunction function_;
+};
+
+class RecordTask final : public Task {
+ public:
+  explicit RecordTask(Record record) : event_(std::move(record.event)) {}
+
+  void queued() override { mark_ = event_->queue_record(); }
+  void run(const std::string& /*waiter*/) override { event_->reach(*mark_, nullptr); }
+  void skip(const Error& cause) override { event_->reach(*mark_, &cause); }
+
+ private:
+  std::shared_ptr<Event> event_;
+  Event::MarkPtr mark_;
+};
+
+class WaitTask final : public Task {
+ public:
+  explicit WaitTask(Wait wait) : wait_(std::move(wait)) {}
+
+  void queued() override { mark_ = wait_.event->queue_wait(); }
+  void run(const std::string& waiter) override {
+    wait_.event->await(*mark_, wait_.timeout, waiter);
+  }
+
+ private:
+  Wait wait_;
+  Event::MarkPtr mark_;
+};
+
+}  // namespace
+
+std::unique_ptr<Task> make_task(std::shared_ptr<Communicator> communicator,
+                                std::vector<Call> batch) {
+  return std::make_unique<CallsTask>(std::move(communicator), std::move(batch));
+}
+
+std::unique_ptr<Task> make_task(Work work) {
+  using Made = std::unique_ptr<Task>;
+  return std::visit(
+      Overloaded{
+          [](StoredCalls& calls) -> Made {
+            std::vector<Call> batch;
+            for (const auto& entry : calls.entries()) {
+              batch.push_back(calls.communicator()->checker().check(entry.call));
+            }
+            return make_task(calls.communicator(), std::move(batch));
+          },
+          [](Copy& copy) -> Made { return std::make_unique<CopyTask>(copy); },
+          [](HostFunction& f) -> Made { return std::make_unique<FunctionTask>(std::move(f)); },
+          [](Record& record) -> Made { return std::make_unique<RecordTask>(std::move(record)); },
+          [](Wait& wait) -> Made { return std::make_unique<WaitTask>(std::move(wait)); },
+          [](Subgraph& graph) -> Made {
+            return make_graph_launch(std::move(graph.if_true), std::move(graph.bindings));
+          },
+      },
+      work);
+}
+
+}  // namespace tutti

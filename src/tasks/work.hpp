@@ -1,0 +1,82 @@
+// Descriptions of work: what a stream is given, and what a graph keeps as its nodes.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <variant>
+#include <vector>
+
+#include "comm/communicator.hpp"
+#include "tasks/event.hpp"
+
+namespace tutti {
+
+struct Plan;
+
+/// A batch of calls, with its own copies of their arrays.
+class StoredCalls {
+ public:
+  struct Entry {
+    tutti_call call;
+    size_t in_bytes;
+    size_t out_bytes;
+  };
+
+  /// Throws if a call is bad. The peers are not told, since nothing has been issued.
+  StoredCalls(std::shared_ptr<Communicator> communicator, std::span<const tutti_call> calls);
+
+  const std::shared_ptr<Communicator>& communicator() const { return communicator_; }
+  const std::vector<Entry>& entries() const { return entries_; }
+  std::vector<tutti_call_kind> kinds() const;
+
+ private:
+  const size_t* keep(const size_t* array, size_t length);
+
+  std::shared_ptr<Communicator> communicator_;
+  std::vector<Entry> entries_;
+  std::vector<std::shared_ptr<const std::vector<size_t>>> arrays_;
+};
+
+struct Copy {
+  void* to;
+  const void* from;
+  size_t bytes;
+};
+
+struct HostFunction {
+  std::function<void()> call;  ///< throws to fail
+};
+
+struct Record {
+  std::shared_ptr<Event> event;
+};
+
+struct Wait {
+  std::shared_ptr<Event> event;
+  double timeout;  ///< on a stream; in a graph a wait is an edge
+};
+
+/// Runs one of two graphs; the first, if there is no condition.
+struct Subgraph {
+  std::function<bool()> condition;
+  std::shared_ptr<const Plan> if_true;
+  std::shared_ptr<const Plan> if_false;
+  std::vector<tutti_binding> bindings;
+};
+
+using Work = std::variant<StoredCalls, Copy, HostFunction, Record, Wait, Subgraph>;
+
+/// For std::visit.
+template <class... Cases>
+struct Overloaded : Cases... {
+  using Cases::operator()...;
+};
+template <class... Cases>
+Overloaded(Cases...) -> Overloaded<Cases...>;
+
+/// Tells the peers that calls of these kinds will not be made, because of `cause`.
+void skip_calls(Communicator& communicator, const std::vector<tutti_call_kind>& kinds,
+                const Error& cause, std::optional<Turn> turn);
+
+}  // namespace tutti
