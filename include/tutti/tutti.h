@@ -369,11 +369,13 @@ TUTTI_API tutti_status tutti_graph_add_record(tutti_graph* graph, tutti_event* e
                                               tutti_node* node);
 TUTTI_API tutti_status tutti_graph_add_wait(tutti_graph* graph, tutti_event* event,
                                             tutti_node* node);
-/* Each time that it is reached, runs `if_true` or `if_false`, as `condition` says. Both are taken
- * as they are now, and either may be null. Ranks whose branches make different collective calls
- * get TUTTI_ERROR_MISMATCH. */
+/* Each time that it is reached, runs `if_true` if `condition` returns a positive number, and
+ * `if_false` on 0. A negative number is minus a status, and fails as a host function does. Both
+ * graphs are taken as they are now; either, and `release`, may be null. Ranks whose branches make
+ * different collective calls get TUTTI_ERROR_MISMATCH. */
 TUTTI_API tutti_status tutti_graph_add_conditional(tutti_graph* graph,
                                                    int (*condition)(void* context), void* context,
+                                                   tutti_release_function release,
                                                    tutti_graph* if_true, tutti_graph* if_false,
                                                    tutti_node* node);
 TUTTI_API tutti_status tutti_graph_add_edge(tutti_graph* graph, tutti_node before,

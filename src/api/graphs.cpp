@@ -1,5 +1,7 @@
 // Graphs.
 
+#include <climits>
+
 #include "api/task_handles.hpp"
 #include "tasks/dot.hpp"
 #include "tasks/graph.hpp"
@@ -24,6 +26,14 @@ void add(tutti_graph* graph, Work work, tutti_node* node) {
   if (node != nullptr) *node = added;
 }
 
+bool ask(int (*condition)(void*), void* context) {
+  const uint64_t errors_before = errors_so_far();
+  const int answer = condition(context);
+  if (answer >= 0) return answer != 0;
+  fail_callback("a condition", static_cast<tutti_status>(-std::max(answer, -INT_MAX)),
+                errors_before);
+}
+
 std::shared_ptr<const Plan> plan_or_nothing(tutti_graph* graph) {
   return graph != nullptr ? open(graph).plan() : std::make_shared<Plan>(Sketch{});
 }
@@ -39,7 +49,9 @@ std::vector<tutti_binding> checked_bindings(const tutti_binding* given, size_t c
     if (binding.from == nullptr || binding.to == nullptr) fail_argument("a binding holds null.");
     if (start(binding) < end)
       fail_argument("two bindings cover {}. Keep them apart.", binding.from);
-    end = start(binding) + binding.bytes;
+    if (__builtin_add_overflow(start(binding), binding.bytes, &end)) {
+      fail_argument("a binding of {} bytes is more than any memory holds.", binding.bytes);
+    }
   }
   return bindings;
 }
@@ -76,8 +88,9 @@ tutti_status tutti_graph_add_function(tutti_graph* graph, tutti_host_function fu
                                       void* context, tutti_release_function release,
                                       tutti_node* node) {
   return guarded([&] {
-    pass_function(function, context, release,
-                  [&](Work work) { add(graph, std::move(work), node); });
+    pass_context(context, release, [&](std::shared_ptr<void> owned) {
+      add(graph, checked_function(function, std::move(owned)), node);
+    });
   });
 }
 
@@ -90,14 +103,17 @@ tutti_status tutti_graph_add_wait(tutti_graph* graph, tutti_event* event, tutti_
 }
 
 tutti_status tutti_graph_add_conditional(tutti_graph* graph, int (*condition)(void* context),
-                                         void* context, tutti_graph* if_true, tutti_graph* if_false,
+                                         void* context, tutti_release_function release,
+                                         tutti_graph* if_true, tutti_graph* if_false,
                                          tutti_node* node) {
   return guarded([&] {
     if (condition == nullptr) fail_argument("the condition is null.");
-    Subgraph conditional{[=] { return condition(context) != 0; }};
-    conditional.if_true = plan_or_nothing(if_true);
-    conditional.if_false = plan_or_nothing(if_false);
-    add(graph, std::move(conditional), node);
+    pass_context(context, release, [&](const std::shared_ptr<void>& owned) {
+      Subgraph conditional{[=] { return ask(condition, owned.get()); }};
+      conditional.if_true = plan_or_nothing(if_true);
+      conditional.if_false = plan_or_nothing(if_false);
+      add(graph, std::move(conditional), node);
+    });
   });
 }
 

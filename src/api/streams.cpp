@@ -14,11 +14,7 @@ double checked_timeout(double seconds, const tutti_event* event) {
 void call_host_function(tutti_host_function function, void* context) {
   const uint64_t errors_before = errors_so_far();
   const tutti_status status = function(context);
-  if (status == TUTTI_OK) return;
-  if (errors_so_far() == errors_before) {
-    fail(status, "a host function returned \"{}\".", tutti_status_name(status));
-  }
-  throw Error(status, tutti_last_error(), tutti_last_error_rank()).within("a host function failed");
+  if (status != TUTTI_OK) fail_callback("a host function", status, errors_before);
 }
 
 }  // namespace
@@ -45,21 +41,17 @@ Copy tutti::checked_copy(void* to, const void* from, size_t bytes) {
   return {to, from, bytes};
 }
 
-void tutti::pass_function(tutti_host_function function, void* context,
-                          tutti_release_function release, const std::function<void(Work)>& take) {
+void tutti::fail_callback(const char* what, tutti_status status, uint64_t errors_before) {
+  if (errors_so_far() == errors_before) {
+    fail(status, "{} returned \"{}\".", what, tutti_status_name(status));
+  }
+  throw Error(status, fmt::format("{} failed: {}", what, tutti_last_error()),
+              tutti_last_error_rank());
+}
+
+HostFunction tutti::checked_function(tutti_host_function function, std::shared_ptr<void> context) {
   if (function == nullptr) fail_argument("the host function is null.");
-  if (release == nullptr) return take(HostFunction{[=] { call_host_function(function, context); }});
-  struct Owned {
-    void* context = nullptr;
-    tutti_release_function release = nullptr;
-    ~Owned() {
-      if (release != nullptr) release(context);
-    }
-  };
-  const auto owned = std::make_shared<Owned>();
-  owned->context = context;
-  take(HostFunction{[function, owned] { call_host_function(function, owned->context); }});
-  owned->release = release;
+  return {call_host_function, function, std::move(context)};
 }
 
 std::string tutti::name_or_number(const char* name, const char* kind) {
@@ -103,8 +95,9 @@ tutti_status tutti_stream_copy(tutti_stream* stream, void* to, const void* from,
 tutti_status tutti_stream_run(tutti_stream* stream, tutti_host_function function, void* context,
                               tutti_release_function release) {
   return guarded([&] {
-    pass_function(function, context, release,
-                  [&](Work work) { submit_work(stream, std::move(work)); });
+    pass_context(context, release, [&](std::shared_ptr<void> owned) {
+      submit_work(stream, checked_function(function, std::move(owned)));
+    });
   });
 }
 

@@ -24,9 +24,27 @@ void submit_work(tutti_stream* stream, Work work);
 
 Copy checked_copy(void* to, const void* from, size_t bytes);
 
-/// Hands a user's function to `take`. Its context is released only if `take` returns.
-void pass_function(tutti_host_function function, void* context, tutti_release_function release,
-                   const std::function<void(Work)>& take);
+/// Throws what a user's callback returned. `errors_before` is errors_so_far() from before it ran.
+[[noreturn]] void fail_callback(const char* what, tutti_status status, uint64_t errors_before);
+
+/// Calls `take` with a pointer to `context`. If that returns, the pointer's last copy releases it.
+template <class Take>
+void pass_context(void* context, tutti_release_function release, Take take) {
+  if (release == nullptr) return take(std::shared_ptr<void>(std::shared_ptr<void>(), context));
+  struct Owner {
+    void* context = nullptr;
+    tutti_release_function release = nullptr;
+    ~Owner() {
+      if (release != nullptr) release(context);
+    }
+  };
+  const auto owner = std::make_shared<Owner>();
+  take(std::shared_ptr<void>(owner, context));
+  owner->context = context;
+  owner->release = release;
+}
+
+HostFunction checked_function(tutti_host_function function, std::shared_ptr<void> context);
 
 /// The user's name, or one made from `kind` and a number.
 std::string name_or_number(const char* name, const char* kind);

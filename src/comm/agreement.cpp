@@ -27,9 +27,11 @@ std::vector<Party> parties_so_far(const Engine& engine, int size) {
     if (party == parties.end()) party = parties.insert(party, {signature, header.count});
     party->ranks.push_back(rank);
   }
-  // The first is taken to be right: the largest of those whose call was accepted.
+  // The first is taken to be right: the largest of those whose call was accepted, or else of
+  // those who posted a mark.
   std::ranges::stable_sort(parties, std::greater(), [](const Party& party) {
-    return party.signature.refused ? 0 : party.ranks.size();
+    const bool refused = party.signature.refused;
+    return std::pair(!refused, refused && party.count == 0 ? 0 : party.ranks.size());
   });
   return parties;
 }

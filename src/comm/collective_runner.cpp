@@ -44,11 +44,11 @@ bool CollectiveRunner::is_shared(const Call& call) const {
   return !call.needs_staging && shared(call.launch.input) && shared(call.launch.output);
 }
 
-void CollectiveRunner::start_refusal(tutti_call_kind kind, std::string_view reason) {
+void CollectiveRunner::start_refusal(const Call& call, std::string_view reason) {
   offered_ = false;
-  // All refusals look alike, so that ranks which were all refused agree.
-  engine_.begin(Signature{.refused = true}.word(), 0, false);
-  history_.record(engine_.sequence(), Signature{.kind = kind, .refused = true}.word(), 0);
+  // All refusals look alike, so that ranks which were all refused agree. Only marks have counts.
+  engine_.begin(Signature{.refused = true}.word(), call.count, false);
+  history_.record(engine_.sequence(), Signature{.kind = call.kind, .refused = true}.word(), 0);
   auto* text = reinterpret_cast<char*>(engine_.header(host_.rank()).packet.data());
   text[reason.copy(text, kKiB)] = '\0';
   load(Call(TUTTI_BARRIER), {Algorithm::packets, 0});

@@ -35,7 +35,7 @@ class CollectiveRunner {
   }
 
   /// Starts a call that does nothing but tell the peers why this rank's was refused.
-  void start_refusal(tutti_call_kind kind, std::string_view reason);
+  void start_refusal(const Call& call, std::string_view reason);
 
   /// Runs the started call as far as it goes, and says whether it has finished.
   [[gnu::always_inline]] bool advance(Call& call, bool patient) {

@@ -269,7 +269,7 @@ bool Driver::advance_collectives() {
       operation.sequence = engine.sequence() + 1;
       operation.stall.stop();
       if (operation.role == Operation::Role::refusal) {
-        runner_.start_refusal(operation.call.kind, operation.refusal);
+        runner_.start_refusal(operation.call, operation.refusal);
       } else {
         runner_.start(operation.call, operation.turn.forced);
       }

@@ -19,7 +19,11 @@ struct Scope {
       for (const tutti_binding& binding : scope->bindings) {
         const size_t offset =
             reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(binding.from);
-        if (offset >= binding.bytes) continue;
+        if (offset >= binding.bytes) {
+          if (-offset >= bytes) continue;
+          fail_argument("a buffer of {} bytes starts {} bytes before a binding. Bind all of it.",
+                        +bytes, -offset);
+        }
         if (bytes > binding.bytes - offset) {
           fail_argument(
               "a buffer of {} bytes starts {} bytes into a binding of only {}. Bind all "
@@ -173,7 +177,11 @@ class GraphLaunch final : public Task {
       return;
     }
     std::make_shared<Walk>(
-        plan, plan_->crew, [&](tutti_node node) { visit(plan, node, scope); },
+        plan, plan_->crew,
+        [&, errand = Errand::current()](tutti_node node) {
+          const Errand helping(nullptr, errand);
+          visit(plan, node, scope);
+        },
         [this] { note(current_error()); })
         ->run();
   }
@@ -220,7 +228,7 @@ class GraphLaunch final : public Task {
 
   static void run_node(const HostFunction& function, const Plan::Step& /*step*/,
                        const Scope& scope) {
-    call_back(scope, function.call);
+    call_back(scope, function);
   }
 
   void run_node(const Record& /*record*/, const Plan::Step& step, const Scope& scope) {
@@ -232,25 +240,33 @@ class GraphLaunch final : public Task {
   void run_node(const Subgraph& graph, const Plan::Step& step, const Scope& scope) {
     const size_t first = scope.first_record + step.first_record;
     const bool choice = !graph.condition || call_back(scope, graph.condition);
-    run_plan(choice ? *graph.if_true : *graph.if_false,
+    const Plan& branch = choice ? *graph.if_true : *graph.if_false;
+    if (graph.condition) announce(branch, step);
+    run_plan(branch,
              {graph.bindings, &scope, first + (choice ? 0 : graph.if_true->records.size())});
     // The records of the branch not taken count as reached now, so that nobody waits for ever.
     reach_records(first, records_in(graph), failure());
-    if (graph.condition) close_branches(step);
   }
 
   // Ranks whose branches make different calls find out by themselves. But one whose branch merely
-  // makes fewer would let its next call stand in for the missing one, so all mark the end.
-  void close_branches(const Plan::Step& step) const {
+  // makes fewer would let its next call stand in for the missing one, or block in another
+  // communicator. So all first compare how many they will make, on all communicators at once.
+  void announce(const Plan& branch, const Plan::Step& step) const {
+    std::vector<std::pair<Communicator*, std::shared_ptr<Request>>> marks;
     for (const Use& use : step.uses) {
       if (use.fewest_collectives == use.most_collectives) continue;
+      const auto found = std::ranges::find(branch.uses, use.communicator, &Use::communicator);
+      const Use taken = found != branch.uses.end() ? *found : Use{};
+      const uint64_t word = std::rotl(taken.fewest_collectives, 32) + taken.most_collectives + 1;
       Communicator& communicator = *use.communicator;
-      communicator.wait(*communicator.decline(
-          {TUTTI_BARRIER},
-          "took a branch of a conditional with fewer collectives. Make the condition the same on "
-          "every rank.",
-          copy_of_turn_on(communicator)));
+      marks.emplace_back(
+          &communicator,
+          communicator.mark(word,
+                            "took a branch of a conditional with another number of collectives. "
+                            "Make the condition the same on every rank.",
+                            *turn_on(communicator)));
     }
+    for (const auto& [communicator, mark] : marks) communicator->wait(*mark);
   }
 
   void skip_node(const Work& work, const Plan::Step& step, const Scope& scope, const Error& cause) {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 #include <map>
-#include <queue>
+#include <set>
 #include <utility>
 
 namespace tutti {
@@ -67,19 +67,39 @@ void add_edge(Plan& plan, tutti_node before, tutti_node after) {
   ++plan.steps[after].predecessors;
 }
 
-// Of the nodes that are ready, always the oldest: ranks that built alike then order alike.
+// A node is early while an older one has yet to make its collectives on the same communicator. It
+// goes only if nothing else can, so that ranks whose edges differ still order their calls alike.
 void find_order(Plan& plan) {
+  std::map<const Communicator*, std::set<tutti_node>> to_come;
   std::vector<uint32_t> waiting_for;
-  std::priority_queue<tutti_node, std::vector<tutti_node>, std::greater<>> ready;
-  for (const Plan::Step& step : plan.steps) {
-    if (step.predecessors == 0) ready.push(waiting_for.size());
+  for (tutti_node node = 0; node < plan.steps.size(); ++node) {
+    Plan::Step& step = plan.steps[node];
+    step.uses = uses_of(plan.sketch.nodes[node]);
+    for (const Use& use : step.uses) {
+      if (use.most_collectives != 0) to_come[use.communicator.get()].insert(node);
+    }
     waiting_for.push_back(step.predecessors);
   }
+  std::set<std::pair<bool, tutti_node>> ready;
+  const auto make_ready = [&](tutti_node node) {
+    const bool early = std::ranges::any_of(plan.steps[node].uses, [&](const Use& use) {
+      return use.most_collectives != 0 && *to_come[use.communicator.get()].begin() != node;
+    });
+    ready.emplace(early, node);
+  };
+  for (tutti_node node = 0; node < plan.steps.size(); ++node) {
+    if (waiting_for[node] == 0) make_ready(node);
+  }
   while (!ready.empty()) {
-    plan.order.push_back(ready.top());
-    ready.pop();
-    for (const tutti_node next : plan.steps[plan.order.back()].successors) {
-      if (--waiting_for[next] == 0) ready.push(next);
+    const tutti_node node = plan.order.emplace_back(ready.begin()->second);
+    ready.erase(ready.begin());
+    for (const Use& use : plan.steps[node].uses) {
+      std::set<tutti_node>& rest = to_come[use.communicator.get()];
+      rest.erase(node);
+      if (!rest.empty() && ready.erase({true, *rest.begin()}) != 0) make_ready(*rest.begin());
+    }
+    for (const tutti_node next : plan.steps[node].successors) {
+      if (--waiting_for[next] == 0) make_ready(next);
     }
   }
   if (plan.order.size() != plan.steps.size()) fail_cycle(plan, waiting_for);
@@ -88,7 +108,6 @@ void find_order(Plan& plan) {
 void order_collectives(Plan& plan) {
   std::map<const Communicator*, tutti_node> last_on;
   for (const tutti_node node : plan.order) {
-    plan.steps[node].uses = uses_of(plan.sketch.nodes[node]);
     for (const Use& use : plan.steps[node].uses) {
       Use& total = use_of(plan.uses, use.communicator);
       total.fewest_collectives += use.fewest_collectives;

@@ -61,7 +61,9 @@ void Stream::push(std::unique_ptr<Task> task) {
     background_ = start_background_thread("tutti-stream", [this] { run_in_background(); });
   }
   // Under the lock, so that turns come in the stream's own order.
-  queued_.emplace_back(std::move(task))->queued();
+  if (queued_.size() == queued_.capacity()) queued_.reserve(2 * queued_.size() + 16);
+  task->queued();  // what it takes must be given back, so nothing may throw after it
+  queued_.push_back(std::move(task));
   submitted_.store(submitted_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
   if (running_ || !std::exchange(asleep_, false)) return;
   lock.unlock();
@@ -75,7 +77,7 @@ bool Stream::idle() const {
 }
 
 void Stream::check_outside() const {
-  if (runner_.load(std::memory_order_relaxed) == std::this_thread::get_id()) {
+  if (Errand::serves(this)) {
     fail_argument("a task of {} cannot wait for that same stream.", label_);
   }
 }
@@ -101,7 +103,7 @@ void Stream::run_tasks(std::unique_lock<std::mutex>& lock, uint64_t until) {
            (until != UINT64_MAX || callers_.load(std::memory_order_relaxed) == 0);
   };
   running_ = true;
-  runner_.store(std::this_thread::get_id(), std::memory_order_relaxed);
+  const Errand errand(this, Errand::current());
   while (go_on()) {
     if (next_ == taken_.size()) {
       if (queued_.empty()) break;
@@ -113,7 +115,6 @@ void Stream::run_tasks(std::unique_lock<std::mutex>& lock, uint64_t until) {
     while (next_ < taken_.size() && go_on()) run_task(std::move(taken_[next_++]));
     lock.lock();
   }
-  runner_.store({}, std::memory_order_relaxed);
   running_ = false;
   callers_turn_.notify_all();
 }

@@ -63,7 +63,6 @@ class Stream {
   std::vector<std::unique_ptr<Task>> taken_;
   size_t next_ = 0;
   std::optional<Error> failure_;
-  std::atomic<std::thread::id> runner_;
 };
 
 }  // namespace tutti

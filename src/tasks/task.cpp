@@ -43,7 +43,7 @@ class FunctionTask final : public Task {
  public:
   explicit FunctionTask(HostFunction function) : function_(std::move(function)) {}
 
-  void run(const std::string& /*waiter*/) override { function_.call(); }
+  void run(const std::string& /*waiter*/) override { function_(); }
 
  private:
   HostFunction function_;

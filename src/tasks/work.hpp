@@ -45,7 +45,11 @@ struct Copy {
 };
 
 struct HostFunction {
-  std::function<void()> call;  ///< throws to fail
+  void (*invoke)(tutti_host_function, void*);  ///< throws if the function fails
+  tutti_host_function function;
+  std::shared_ptr<void> context;
+
+  void operator()() const { invoke(function, context.get()); }
 };
 
 struct Record {
