@@ -18,6 +18,7 @@ add_subdirectory(cli)
 if(SKBUILD)
   add_subdirectory(python)
 else()
+  add_subdirectory(compat/cann)
   include(cmake/Install.cmake)
 endif()
 

@@ -11,7 +11,7 @@ check = $(call configure,$(1)) && cmake --build build/$(1) && \
 
 build: packages
 	$(call configure,release)
-	cmake --build build/release --target tutti tutti_cli
+	cmake --build build/release --target tutti tutti_cli tutti_cann
 
 demo: build
 	build/release/bin/tutti bench all_reduce -n 2 --max-bytes 16M --factor 8

@@ -1,0 +1,24 @@
+# The CANN interfaces. They see Tutti only through its public header and its shared library.
+add_library(tutti_cann SHARED
+  src/acl.cpp src/boundary.cpp src/call.cpp src/comm_operations.cpp src/communicator.cpp
+  src/device.cpp src/graph_operations.cpp src/hccl_calls.cpp src/hccl_comm.cpp src/lcal.cpp
+  src/lcal_rank.cpp src/operation.cpp)
+add_library(tutti::cann ALIAS tutti_cann)
+
+# Names such as <hccl.h> and <comm_args.h> get a folder of their own, so that they shadow nothing.
+set(cann_includedir ${CMAKE_INSTALL_INCLUDEDIR}/tutti-cann)
+target_include_directories(tutti_cann PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
+                                             $<INSTALL_INTERFACE:${cann_includedir}>)
+target_link_libraries(tutti_cann PUBLIC tutti PRIVATE fmt::fmt Threads::Threads tutti_warnings)
+# Queued tasks and a fork handler point into the library, so it must stay loaded.
+target_link_options(tutti_cann PRIVATE LINKER:-z,nodelete)
+set_target_properties(tutti_cann PROPERTIES
+  OUTPUT_NAME tutti-cann EXPORT_NAME cann VERSION ${PROJECT_VERSION} SOVERSION 0
+  INSTALL_RPATH $ORIGIN)
+
+install(TARGETS tutti_cann EXPORT tutti-targets)
+install(DIRECTORY include/ DESTINATION ${cann_includedir})
+file(RELATIVE_PATH include_from_lib ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+configure_file(tutti-cann.pc.in tutti-cann.pc @ONLY)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/tutti-cann.pc
+        DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)

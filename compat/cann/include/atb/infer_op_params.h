@@ -1,0 +1,128 @@
+// The communication operations. Tensors are ND, of fp16, bf16, fp32, or int8 to int64. N is the
+// number of ranks.
+#pragma once
+
+#include <atb/types.h>
+
+namespace atb {
+namespace infer {
+
+enum CommMode : int { COMM_UNDEFINED = -1, COMM_MULTI_PROCESS = 0, COMM_MULTI_THREAD = 1 };
+
+// A macro and not a base class, so that designated initialisers can name these fields.
+// With a null hcclComm, the library makes one communicator for each backend and commDomain.
+#define TUTTI_ATB_COMM_FIELDS(default_backend) \
+  int rank = 0;                                \
+  int rankSize = 0;                            \
+  int rankRoot = 0;                            \
+  std::string backend = default_backend;       \
+  HcclComm hcclComm = nullptr;                 \
+  CommMode commMode = COMM_MULTI_PROCESS;      \
+  std::string rankTableFile;                   \
+  std::string commDomain
+
+/// x -> the same shape. Quantisation is not supported.
+struct TUTTI_CANN_API AllReduceParam {
+  enum QuantType : int {
+    QUANT_TYPE_UNQUANT = 0,
+    QUANT_TYPE_UNDEFINED = 0,
+    QUANT_TYPE_PER_TENSOR,
+    QUANT_TYPE_PER_CHANNEL,
+    QUANT_TYPE_MAX,
+  };
+
+  TUTTI_ATB_COMM_FIELDS("hccl");
+  std::string allReduceType = "sum";  ///< or prod, max, min
+  QuantType quantType = QUANT_TYPE_UNQUANT;
+  aclDataType outDataType = ACL_DT_UNDEFINED;
+  uint8_t rsv[64] = {0};
+};
+
+/// x -> [N, ...x].
+struct TUTTI_CANN_API AllGatherParam {
+  TUTTI_ATB_COMM_FIELDS("hccl");
+  uint8_t rsv[64] = {0};
+};
+
+/// [N * n, ...] -> [n, ...].
+struct TUTTI_CANN_API ReduceScatterParam {
+  TUTTI_ATB_COMM_FIELDS("lccl");
+  std::string reduceType = "sum";  ///< or max, min
+  uint8_t rsv[64] = {0};
+};
+
+/// The x of rankRoot -> the same shape.
+struct TUTTI_CANN_API BroadcastParam {
+  TUTTI_ATB_COMM_FIELDS("hccl");
+  uint8_t rsv[64] = {0};
+};
+
+/// x in N equal parts -> the same shape.
+struct TUTTI_CANN_API AllToAllParam {
+  TUTTI_ATB_COMM_FIELDS("hccl");
+  bool transpose = false;  ///< the parts are slices of the last dimension
+  uint8_t rsv[64] = {0};
+};
+
+/// x -> [1, sum(recvCounts)].
+struct TUTTI_CANN_API AllToAllVParam {
+  TUTTI_ATB_COMM_FIELDS("hccl");
+  std::vector<int64_t> sendCounts;
+  std::vector<int64_t> sdispls;
+  std::vector<int64_t> recvCounts;
+  std::vector<int64_t> rdispls;
+  uint8_t rsv[64] = {0};
+};
+
+/// x, and no output.
+struct TUTTI_CANN_API SendParam {
+  TUTTI_ATB_COMM_FIELDS("hccl");
+  uint32_t destRank = 1;
+  uint8_t rsv[64] = {0};
+};
+
+/// x, which gives only the shape -> the message.
+struct TUTTI_CANN_API RecvParam {
+  TUTTI_ATB_COMM_FIELDS("hccl");
+  uint32_t srcRank = 1;
+  uint8_t rsv[64] = {0};
+};
+
+/// A matrix product fused with a collective. Not supported: CreateOperation refuses it.
+struct TUTTI_CANN_API LinearParallelParam {
+  enum ParallelType : int {
+    UNDEFINED = -1,
+    LINEAR_ALL_REDUCE = 0,
+    LINEAR_REDUCE_SCATTER,
+    ALL_GATHER_LINEAR,
+    PURE_LINEAR,
+    ALL_GATHER_LINEAR_REDUCE_SCATTER,
+    ALLTOALLVC_ALL_GATHER_GMM,
+    GMM_REDUCE_SCATTER_ALLTOALLVC,
+    MAX,
+  };
+  enum QuantType : int {
+    QUANT_TYPE_UNQUANT = -1,
+    QUANT_TYPE_UNDEFINED = -1,
+    QUANT_TYPE_PER_TENSOR = 0,
+    QUANT_TYPE_PER_CHANNEL,
+    QUANT_TYPE_PER_GROUP,
+    QUANT_TYPE_PER_TOKEN,
+    QUANT_TYPE_MAX,
+  };
+
+  TUTTI_ATB_COMM_FIELDS("hccl");
+  ParallelType type = LINEAR_ALL_REDUCE;
+  bool transWeight = true;
+  bool hasResidual = false;
+  bool keepIntermediate = false;
+  QuantType quantType = QUANT_TYPE_UNQUANT;
+  int32_t quantGroupSize = 0;
+  aclDataType outDataType = ACL_DT_UNDEFINED;
+  uint8_t rsv[64] = {0};
+};
+
+#undef TUTTI_ATB_COMM_FIELDS
+
+}  // namespace infer
+}  // namespace atb

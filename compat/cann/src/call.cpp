@@ -1,0 +1,166 @@
+#include "call.hpp"
+
+#include <cstring>
+
+namespace tutti::cann {
+namespace {
+
+/// An HCCL type is `words` elements of a Tutti type.
+struct Element {
+  tutti_dtype dtype;
+  size_t words = 1;
+  const char* opaque = nullptr;  ///< its name, if Tutti can only move it
+};
+
+Element element_of(HcclDataType type) {
+  switch (type) {
+    // clang-format off
+    case HCCL_DATA_TYPE_INT8:    return {TUTTI_INT8};
+    case HCCL_DATA_TYPE_INT16:   return {TUTTI_INT16};
+    case HCCL_DATA_TYPE_INT32:   return {TUTTI_INT32};
+    case HCCL_DATA_TYPE_INT64:   return {TUTTI_INT64};
+    case HCCL_DATA_TYPE_UINT8:   return {TUTTI_UINT8};
+    case HCCL_DATA_TYPE_UINT16:  return {TUTTI_UINT16};
+    case HCCL_DATA_TYPE_UINT32:  return {TUTTI_UINT32};
+    case HCCL_DATA_TYPE_UINT64:  return {TUTTI_UINT64};
+    case HCCL_DATA_TYPE_FP16:    return {TUTTI_FLOAT16};
+    case HCCL_DATA_TYPE_BFP16:   return {TUTTI_BFLOAT16};
+    case HCCL_DATA_TYPE_FP32:    return {TUTTI_FLOAT32};
+    case HCCL_DATA_TYPE_FP64:    return {TUTTI_FLOAT64};
+    case HCCL_DATA_TYPE_FP8E4M3: return {TUTTI_FLOAT8_E4M3};
+    case HCCL_DATA_TYPE_FP8E5M2: return {TUTTI_FLOAT8_E5M2};
+    case HCCL_DATA_TYPE_INT128:  return {TUTTI_UINT64, 2, "reducing INT128"};
+    case HCCL_DATA_TYPE_HIF8:    return {TUTTI_UINT8, 1, "reducing HIF8"};
+    case HCCL_DATA_TYPE_FP8E8M0: return {TUTTI_UINT8, 1, "reducing FP8E8M0"};
+    default: fail_argument("{} is not an HcclDataType.", static_cast<int>(type));
+      // clang-format on
+  }
+}
+
+tutti_op op_of(HcclReduceOp op) {
+  constexpr std::array kOps = {TUTTI_SUM, TUTTI_PRODUCT, TUTTI_MAX, TUTTI_MIN};
+  if (static_cast<size_t>(op) < kOps.size()) return kOps[op];
+  fail_argument("{} is not an HcclReduceOp.", static_cast<int>(op));
+}
+
+size_t times(uint64_t count, size_t factor) {
+  int64_t product = 0;
+  if (__builtin_mul_overflow(count, factor, &product)) {
+    fail_argument("the count or offset {} is negative or too large.", static_cast<int64_t>(count));
+  }
+  return product;
+}
+
+std::vector<size_t> scaled(const void* array, size_t length, size_t words, const char* what) {
+  if (array == nullptr) fail_null(what);
+  std::vector<size_t> numbers(length);
+  static_assert(sizeof(size_t) == sizeof(uint64_t));
+  std::memcpy(numbers.data(), array, length * sizeof(size_t));
+  for (size_t& number : numbers) number = times(number, words);
+  return numbers;
+}
+
+bool is_one_of(tutti_call_kind kind, auto... kinds) { return ((kind == kinds) || ...); }
+
+// Tutti would refuse these too, but HCCL has a code of its own for a null pointer.
+void check_buffers(const Call& call, bool is_root) {
+  if (call.count == 0) return;
+  const bool reads =
+      call.kind != TUTTI_RECV && (is_root || !is_one_of(call.kind, TUTTI_BROADCAST, TUTTI_SCATTER));
+  const bool writes = call.kind != TUTTI_SEND && (is_root || call.kind != TUTTI_REDUCE);
+  if (reads && call.in == nullptr) fail_null("the send buffer");
+  if (writes && call.out == nullptr) fail_null("the receive buffer");
+}
+
+void check_own_count(const Communicator& comm, size_t own, const std::vector<size_t>& counts) {
+  if (own == counts[comm.rank()]) return;
+  fail_argument("rank {} passes a count that differs from its entry in the array of counts.",
+                comm.rank());
+}
+
+}  // namespace
+
+NativeCall::NativeCall(tutti_call_kind kind)
+    : call_{.struct_size = sizeof call_, .kind = kind, .dtype = static_cast<tutti_dtype>(-1)} {}
+
+NativeCall::NativeCall(const Communicator& comm, const Call& call) : NativeCall(call.kind) {
+  const Element element = element_of(call.type);
+  const size_t ranks = comm.size();
+  if (element.opaque != nullptr && is_one_of(call.kind, TUTTI_ALL_REDUCE, TUTTI_REDUCE,
+                                             TUTTI_REDUCE_SCATTER, TUTTI_REDUCE_SCATTER_V)) {
+    fail_unsupported(element.opaque, "Convert the values to another type.");
+  }
+  if (call.peer < 0 || call.peer >= comm.size()) {
+    fail_argument("the root or peer is {}, but ranks lie between 0 and {}.", call.peer, ranks - 1);
+  }
+  check_buffers(call, call.peer == comm.rank());
+  call_.dtype = element.dtype;
+  call_.op = op_of(call.op);
+  call_.root = call_.peer = static_cast<int>(call.peer);
+  call_.in = call.in;
+  call_.out = call.out;
+  call_.count = times(call.count, element.words);
+
+  auto& [send_counts, send_offsets, recv_counts, recv_offsets] = arrays_;
+  if (call.kind == TUTTI_ALL_TO_ALL_MATRIX) {
+    send_counts = scaled(call.send_counts, ranks * ranks, element.words, "the matrix of counts");
+  }
+  if (is_one_of(call.kind, TUTTI_ALL_TO_ALL_V, TUTTI_REDUCE_SCATTER_V)) {
+    send_counts = scaled(call.send_counts, ranks, element.words, "the array of send counts");
+    send_offsets = scaled(call.send_offsets, ranks, element.words, "the array of send offsets");
+  }
+  if (is_one_of(call.kind, TUTTI_ALL_TO_ALL_V, TUTTI_ALL_GATHER_V)) {
+    recv_counts = scaled(call.recv_counts, ranks, element.words, "the array of receive counts");
+    recv_offsets = scaled(call.recv_offsets, ranks, element.words, "the array of receive offsets");
+  }
+  if (call.kind == TUTTI_ALL_GATHER_V) check_own_count(comm, call_.count, recv_counts);
+  if (call.kind == TUTTI_REDUCE_SCATTER_V) check_own_count(comm, call_.count, send_counts);
+}
+
+tutti_call NativeCall::get() const {
+  tutti_call call = call_;
+  call.send_counts = arrays_[0].data();
+  call.send_offsets = arrays_[1].data();
+  call.recv_counts = arrays_[2].data();
+  call.recv_offsets = arrays_[3].data();
+  return call;
+}
+
+Call pack_rows(const Communicator& comm, const Stream& stream, const void* in, void* out,
+               HcclDataType type, Rows rows) {
+  const Element element = element_of(type);
+  const size_t width = element.words * tutti_dtype_size(element.dtype);
+  const size_t ranks = comm.size();
+  if (rows.burst > rows.stride / ranks) {
+    fail_argument("{} runs of {} elements do not fit into a row of {}.", ranks, rows.burst,
+                  rows.stride);
+  }
+  const size_t in_bytes = times(times(rows.count, rows.stride), width);
+  Call exchange{TUTTI_ALL_TO_ALL, in, out, rows.count * rows.burst, type};
+  check_buffers(exchange, true);
+  check(tutti_comm_status(comm.native()));
+
+  stream.run([=, run = rows.burst * width, stride = rows.stride * width] {
+    const auto* from = static_cast<const char*>(in);
+    auto* to = static_cast<char*>(out);
+    std::vector<char> copy;
+    const std::less<const char*> before;
+    if (before(to, from + in_bytes) && before(from, to + ranks * rows.count * run)) {
+      copy.assign(from, from + in_bytes);
+      from = copy.data();
+    }
+    for (size_t rank = 0; rank < ranks; ++rank) {
+      for (size_t row = 0; row < rows.count; ++row, to += run) {
+        std::memcpy(to, from + row * stride + rank * run, run);
+      }
+    }
+  });
+  exchange.in = out;
+  return exchange;
+}
+
+void fail_quantisation() {
+  fail_unsupported("quantisation", "Reduce values of the output's own type.");
+}
+
+}  // namespace tutti::cann

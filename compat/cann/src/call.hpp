@@ -1,0 +1,81 @@
+// A collective or a message in HCCL's terms, which Lccl and ATB use too, and its way into Tutti.
+#pragma once
+
+#include <array>
+
+#include "communicator.hpp"
+#include "device.hpp"
+
+namespace tutti::cann {
+
+struct Call {
+  tutti_call_kind kind;
+  const void* in = nullptr;
+  void* out = nullptr;
+  uint64_t count = 0;
+  HcclDataType type = HCCL_DATA_TYPE_UINT8;
+  HcclReduceOp op = HCCL_REDUCE_SUM;
+  int64_t peer = 0;  ///< the root or the other rank
+  // Arrays of 64-bit integers. The matrix is send_counts.
+  const void* send_counts = nullptr;
+  const void* send_offsets = nullptr;
+  const void* recv_counts = nullptr;
+  const void* recv_offsets = nullptr;
+};
+
+/// A call in Tutti's terms, with its own copy of the arrays.
+class NativeCall {
+ public:
+  NativeCall(const Communicator& comm, const Call& call);
+  /// Stands for a call that we have refused. Tutti refuses it too, and tells the peers, which
+  /// would otherwise wait until their timeout.
+  static NativeCall refused(tutti_call_kind kind) { return NativeCall(kind); }
+
+  tutti_call get() const;
+
+ private:
+  explicit NativeCall(tutti_call_kind kind);
+
+  tutti_call call_;
+  std::array<std::vector<size_t>, 4> arrays_;
+};
+
+/// Returns what `prepare` does. If that throws, `on_refusal` first gets the refused call.
+auto or_refuse(tutti_call_kind kind, auto prepare, auto on_refusal) {
+  try {
+    return prepare();
+  } catch (const Failure& failure) {
+    on_refusal(NativeCall::refused(kind));
+    if (failure.what() != std::string_view(tutti_last_error()))
+      tutti_fail(failure.status, failure.what());
+    throw;
+  }
+}
+
+inline tutti_status submit(const Communicator& comm, const NativeCall& call, const Stream& stream) {
+  const tutti_call native = call.get();
+  return tutti_submit(comm.native(), &native, 1, stream.native());
+}
+
+/// Queues the Call that `describe` returns. It may throw to refuse the caller's arguments.
+void queue(const Communicator& comm, const Stream& stream, tutti_call_kind kind, auto describe) {
+  const NativeCall call = or_refuse(
+      kind, [&] { return NativeCall(comm, describe()); },
+      [&](const NativeCall& refused) { submit(comm, refused, stream); });
+  check(submit(comm, call, stream));
+}
+
+/// The input of an all-to-all that sends rank r the r-th run of `burst` elements of every row.
+struct Rows {
+  uint64_t count;
+  uint64_t stride;
+  uint64_t burst;
+};
+
+/// Queues the packing of `rows` into `out`, and returns the all-to-all that must follow it.
+Call pack_rows(const Communicator& comm, const Stream& stream, const void* in, void* out,
+               HcclDataType type, Rows rows);
+
+[[noreturn]] void fail_quantisation();
+
+}  // namespace tutti::cann

@@ -1,0 +1,388 @@
+// ATB's communication operations. Rules<P> says what is particular to each.
+
+#include <algorithm>
+#include <charconv>
+#include <numeric>
+
+#include "call.hpp"
+#include "operation.hpp"
+
+using namespace atb;
+using namespace atb::infer;
+
+namespace tutti::cann {
+namespace {
+
+/// The fields that all parameters have, which say who takes part.
+struct Membership {
+  int rank;
+  int size;
+  int root;
+  std::string backend;
+  HcclComm given;
+  CommMode mode;
+  std::string table;
+  std::string domain;
+
+  static Membership of(const auto& p) {
+    return Membership{p.rank,     p.rankSize, p.rankRoot,      p.backend,
+                      p.hcclComm, p.commMode, p.rankTableFile, p.commDomain}
+        .checked();
+  }
+  Membership checked();
+  std::shared_ptr<Communicator> communicator() const;
+};
+
+Membership Membership::checked() {
+  if (backend != "hccl" && backend != "lccl") {
+    fail_argument("the backend is \"{}\", but must be hccl or lccl.", backend);
+  }
+  if (mode < COMM_UNDEFINED || mode > COMM_MULTI_THREAD) {
+    fail_argument("{} is not a CommMode.", static_cast<int>(mode));
+  }
+  if (backend == "lccl") {
+    uint16_t number = 0;
+    const char* end = domain.data() + domain.size();
+    const auto [stop, error] = std::from_chars(domain.data(), end, number);
+    if (!domain.empty() && (error != std::errc() || stop != end)) {
+      fail_argument("commDomain is \"{}\", but lccl takes a number from 0 to 65535.", domain);
+    }
+    domain = std::to_string(number);
+  }
+  if (given != nullptr) {
+    const int actual = Communicator::of(given)->size();
+    if (size != 0 && size != actual) {
+      fail_argument("rankSize is {}, but hcclComm has {} ranks.", size, actual);
+    }
+    size = actual;
+  } else if (!table.empty()) {
+    fail_rank_table();
+  }
+  if (size > TUTTI_MAX_RANKS_PER_HOST || std::min(rank, root) < 0 || std::max(rank, root) >= size) {
+    fail_argument(
+        "rank is {} and rankRoot is {}, but both must lie in [0, rankSize), and rankSize is {} of "
+        "at most {}.",
+        rank, root, size, TUTTI_MAX_RANKS_PER_HOST);
+  }
+  return *this;
+}
+
+// The library's communicators outlive their operations: were each to end with its last user, one
+// rank could be meeting anew while its peer still had the old one.
+std::shared_ptr<Communicator> Membership::communicator() const {
+  if (given != nullptr) return Communicator::of(given);
+  struct Seat {
+    std::mutex mutex;
+    std::shared_ptr<Communicator> comm;
+  };
+  struct Pool {
+    std::mutex mutex;
+    std::map<std::tuple<std::string, bool, int>, Seat> seats;
+  };
+  const bool threads = mode == COMM_MULTI_THREAD;
+  const std::string name = fmt::format("atb_{}_{}_of_{}", backend, domain, size);
+  Pool& pool = per_process<Pool>();
+  std::unique_lock pool_lock(pool.mutex);
+  Seat& seat = pool.seats[{name, threads, rank}];
+  pool_lock.unlock();
+
+  const std::lock_guard lock(seat.mutex);
+  if (!seat.comm || tutti_comm_status(seat.comm->native()) != TUTTI_OK) {
+    CommOptions options = backend == "hccl" ? CommOptions::from_hccl_environment() : CommOptions();
+    options.name = name;
+    seat.comm = std::make_shared<Communicator>(threads ? id_in_process(name) : id_in_job(name),
+                                               rank, size, options);
+  }
+  return seat.comm;
+}
+
+HcclDataType type_of(const TensorDesc& desc) {
+  if (desc.format != ACL_FORMAT_ND) {
+    fail_with(ERROR_INVALID_TENSOR_FORMAT, "a tensor has format {}, but must have ACL_FORMAT_ND.",
+              static_cast<int>(desc.format));
+  }
+  switch (desc.dtype) {
+    // clang-format off
+    case ACL_FLOAT16: return HCCL_DATA_TYPE_FP16;
+    case ACL_BF16:    return HCCL_DATA_TYPE_BFP16;
+    case ACL_FLOAT:   return HCCL_DATA_TYPE_FP32;
+    case ACL_INT8:    return HCCL_DATA_TYPE_INT8;
+    case ACL_INT16:   return HCCL_DATA_TYPE_INT16;
+    case ACL_INT32:   return HCCL_DATA_TYPE_INT32;
+    case ACL_INT64:   return HCCL_DATA_TYPE_INT64;
+    // clang-format on
+    default:
+      fail_with(ERROR_INVALID_TENSOR_DTYPE,
+                "a tensor has type {}. Pass fp16, bf16, fp32, or int8 to int64.",
+                static_cast<int>(desc.dtype));
+  }
+}
+
+HcclReduceOp op_named(const std::string& name, bool with_product) {
+  if (name == "sum") return HCCL_REDUCE_SUM;
+  if (name == "max") return HCCL_REDUCE_MAX;
+  if (name == "min") return HCCL_REDUCE_MIN;
+  if (name == "prod" && with_product) return HCCL_REDUCE_PROD;
+  fail_argument("the reduction is \"{}\", but must be sum, {}max or min.", name,
+                with_product ? "prod, " : "");
+}
+
+int64_t share_of(int64_t extent, int ranks, const char* what) {
+  if (extent % ranks == 0) return extent / ranks;
+  fail_with(ERROR_INVALID_TENSOR_DIM, "{} is {}, which does not make {} equal parts.", what, extent,
+            ranks);
+}
+
+void check_peer(uint32_t peer, int ranks, const char* what) {
+  if (peer < static_cast<uint32_t>(ranks)) return;
+  fail_argument("{} is {}, but there are {} ranks.", what, peer, ranks);
+}
+
+/// One Execute. `call` starts as the whole of x to y.
+struct Launch {
+  const Communicator& comm;
+  const Stream& stream;
+  const Tensor& x;
+  const Tensor& y;
+  Call call;
+};
+
+struct DefaultRules {
+  static constexpr uint32_t kOutputs = 1;
+  static void check(const auto& /*param*/, int /*ranks*/) {}
+  static void reshape(const auto& /*param*/, int /*ranks*/, TensorDesc& /*x_to_y*/) {}
+  static void complete(const auto& /*param*/, Launch& /*launch*/) {}
+};
+
+template <class P>
+struct Rules;
+
+template <>
+struct Rules<AllReduceParam> : DefaultRules {
+  static constexpr auto kName = "AllReduceOperation";
+  static constexpr auto kKind = TUTTI_ALL_REDUCE;
+  static void check(const AllReduceParam& param, int) {
+    op_named(param.allReduceType, true);
+    if (param.quantType != AllReduceParam::QUANT_TYPE_UNQUANT) fail_quantisation();
+  }
+  static void reshape(const AllReduceParam& param, int, TensorDesc& desc) {
+    if (param.outDataType != ACL_DT_UNDEFINED && param.outDataType != desc.dtype)
+      fail_quantisation();
+  }
+  static void complete(const AllReduceParam& param, Launch& launch) {
+    launch.call.op = op_named(param.allReduceType, true);
+  }
+};
+
+template <>
+struct Rules<AllGatherParam> : DefaultRules {
+  static constexpr auto kName = "AllGatherOperation";
+  static constexpr auto kKind = TUTTI_ALL_GATHER;
+  static void reshape(const AllGatherParam&, int ranks, TensorDesc& desc) {
+    Dims& shape = desc.shape;
+    if (shape.dimNum == MAX_DIM) {
+      fail_with(ERROR_INVALID_TENSOR_DIM_NUM,
+                "the input has {} dimensions, which leaves none for the ranks.", MAX_DIM);
+    }
+    std::shift_right(shape.dims, shape.dims + ++shape.dimNum, 1);
+    shape.dims[0] = ranks;
+  }
+};
+
+template <>
+struct Rules<ReduceScatterParam> : DefaultRules {
+  static constexpr auto kName = "ReduceScatterOperation";
+  static constexpr auto kKind = TUTTI_REDUCE_SCATTER;
+  static void check(const ReduceScatterParam& param, int) { op_named(param.reduceType, false); }
+  static void reshape(const ReduceScatterParam&, int ranks, TensorDesc& desc) {
+    desc.shape.dims[0] = share_of(desc.shape.dims[0], ranks, "the first dimension");
+  }
+  static void complete(const ReduceScatterParam& param, Launch& launch) {
+    launch.call.count /= launch.comm.size();
+    launch.call.op = op_named(param.reduceType, false);
+  }
+};
+
+template <>
+struct Rules<BroadcastParam> : DefaultRules {
+  static constexpr auto kName = "BroadcastOperation";
+  static constexpr auto kKind = TUTTI_BROADCAST;
+  static void complete(const BroadcastParam& param, Launch& launch) {
+    launch.call.peer = param.rankRoot;
+  }
+};
+
+template <>
+struct Rules<AllToAllParam> : DefaultRules {
+  static constexpr auto kName = "AllToAllOperation";
+  static constexpr auto kKind = TUTTI_ALL_TO_ALL;
+  static int64_t row_of(const TensorDesc& desc) { return desc.shape.dims[desc.shape.dimNum - 1]; }
+  static void reshape(const AllToAllParam& param, int ranks, TensorDesc& desc) {
+    if (param.transpose) share_of(row_of(desc), ranks, "the last dimension");
+    share_of(static_cast<int64_t>(Utils::GetTensorNumel(desc)), ranks, "the number of elements");
+  }
+  static void complete(const AllToAllParam& param, Launch& launch) {
+    Call& call = launch.call;
+    const auto row = static_cast<uint64_t>(row_of(launch.x.desc));
+    if (param.transpose) {
+      call = pack_rows(launch.comm, launch.stream, call.in, call.out, call.type,
+                       {call.count / row, row, row / launch.comm.size()});
+    } else {
+      call.count /= launch.comm.size();
+    }
+  }
+};
+
+template <>
+struct Rules<AllToAllVParam> : DefaultRules {
+  static constexpr auto kName = "AllToAllVOperation";
+  static constexpr auto kKind = TUTTI_ALL_TO_ALL_V;
+  using Numbers = std::vector<int64_t>;
+
+  static void check(const AllToAllVParam& param, int ranks) {
+    constexpr int64_t kMost = int64_t{1} << 48;  // so that no sum of them overflows
+    for (const Numbers* list :
+         {&param.sendCounts, &param.sdispls, &param.recvCounts, &param.rdispls}) {
+      if (std::ssize(*list) == ranks && std::ranges::min(*list) >= 0 &&
+          std::ranges::max(*list) <= kMost)
+        continue;
+      fail_argument(
+          "sendCounts, sdispls, recvCounts and rdispls each take {} numbers from 0 to 2^48.",
+          ranks);
+    }
+  }
+  static void check_within(const Numbers& counts, const Numbers& offsets, uint64_t room,
+                           const char* what) {
+    for (size_t rank = 0; rank < counts.size(); ++rank) {
+      if (counts[rank] == 0 || static_cast<uint64_t>(offsets[rank] + counts[rank]) <= room)
+        continue;
+      fail_with(ERROR_INVALID_TENSOR_SIZE,
+                "the block of rank {} ends at element {}, but the {} has {}.", rank,
+                offsets[rank] + counts[rank], what, room);
+    }
+  }
+  static void reshape(const AllToAllVParam& param, int, TensorDesc& desc) {
+    check_within(param.sendCounts, param.sdispls, Utils::GetTensorNumel(desc), "input");
+    desc.shape = {{1, std::reduce(param.recvCounts.begin(), param.recvCounts.end())}, 2};
+  }
+  static void complete(const AllToAllVParam& param, Launch& launch) {
+    const uint64_t element = Utils::GetTensorSize(launch.x) / Utils::GetTensorNumel(launch.x);
+    check_within(param.recvCounts, param.rdispls, launch.y.dataSize / element, "output");
+    launch.call.count = 0;
+    launch.call.send_counts = param.sendCounts.data();
+    launch.call.send_offsets = param.sdispls.data();
+    launch.call.recv_counts = param.recvCounts.data();
+    launch.call.recv_offsets = param.rdispls.data();
+  }
+};
+
+template <>
+struct Rules<SendParam> : DefaultRules {
+  static constexpr auto kName = "SendOperation";
+  static constexpr auto kKind = TUTTI_SEND;
+  static constexpr uint32_t kOutputs = 0;
+  static void check(const SendParam& param, int ranks) {
+    check_peer(param.destRank, ranks, "destRank");
+  }
+  static void complete(const SendParam& param, Launch& launch) {
+    launch.call.peer = param.destRank;
+  }
+};
+
+template <>
+struct Rules<RecvParam> : DefaultRules {
+  static constexpr auto kName = "RecvOperation";
+  static constexpr auto kKind = TUTTI_RECV;
+  static void check(const RecvParam& param, int ranks) {
+    check_peer(param.srcRank, ranks, "srcRank");
+  }
+  static void complete(const RecvParam& param, Launch& launch) { launch.call.peer = param.srcRank; }
+};
+
+template <>
+struct Rules<LinearParallelParam> : DefaultRules {
+  static constexpr auto kName = "LinearParallelOperation";
+  static constexpr auto kKind = TUTTI_ALL_REDUCE;
+};
+
+}  // namespace
+
+template <class P>
+class OperationOf final : public BuiltIn {
+ public:
+  const P& param() const { return param_; }
+  void configure(const P& param) {
+    if (std::is_same_v<P, LinearParallelParam>) {
+      fail_unsupported("LinearParallel", "Compute the product, and then use a collective.");
+    }
+    Membership members = Membership::of(param);
+    Rules<P>::check(param, members.size);
+    param_ = P(param);
+    members_ = std::move(members);
+    own_.reset();
+  }
+
+  std::string GetName() const override { return Rules<P>::kName; }
+  uint32_t GetInputNum() const override { return 1; }
+  uint32_t GetOutputNum() const override { return Rules<P>::kOutputs; }
+
+ private:
+  Descs infer(const Descs& in) const override {
+    TensorDesc desc = in[0];
+    type_of(desc);
+    Rules<P>::reshape(param_, members_.size, desc);
+    return Descs(Rules<P>::kOutputs, desc);
+  }
+
+  void check_tensors(const VariantPack& pack) const {
+    for (const TensorDesc& expected : infer({pack.inTensors[0].desc}))
+      check_output(pack.outTensors[0].desc, expected);
+  }
+
+  // The caller's communicator is looked up each time, so that destroying it takes effect.
+  std::shared_ptr<Communicator> communicator() {
+    if (members_.given != nullptr) return members_.communicator();
+    if (!own_) own_ = members_.communicator();
+    return own_;
+  }
+
+  uint64_t set_up(const VariantPack& pack, Context&) override {
+    check_tensors(pack);
+    communicator();
+    return 0;
+  }
+
+  void execute(const VariantPack& pack, std::span<uint8_t>, Context& context) override {
+    const std::shared_ptr<Communicator> comm = communicator();
+    const std::shared_ptr<Stream> stream = Stream::of(context.GetExecuteStream());
+    queue(*comm, *stream, Rules<P>::kKind, [&] {
+      check_tensors(pack);
+      const Tensor& x = pack.inTensors[0];
+      const Tensor& y = pack.outTensors.empty() ? x : pack.outTensors[0];
+      Launch launch{
+          *comm,
+          *stream,
+          x,
+          y,
+          {Rules<P>::kKind, x.deviceData, y.deviceData, Utils::GetTensorNumel(x), type_of(x.desc)}};
+      Rules<P>::complete(param_, launch);
+      return launch.call;
+    });
+  }
+
+  P param_;
+  Membership members_{};
+  std::shared_ptr<Communicator> own_;
+};
+
+}  // namespace tutti::cann
+
+TUTTI_ATB_OPERATION(AllReduceParam);
+TUTTI_ATB_OPERATION(AllGatherParam);
+TUTTI_ATB_OPERATION(ReduceScatterParam);
+TUTTI_ATB_OPERATION(BroadcastParam);
+TUTTI_ATB_OPERATION(AllToAllParam);
+TUTTI_ATB_OPERATION(AllToAllVParam);
+TUTTI_ATB_OPERATION(SendParam);
+TUTTI_ATB_OPERATION(RecvParam);
+TUTTI_ATB_OPERATION(LinearParallelParam);

@@ -1,0 +1,78 @@
+// What lies behind an HcclComm, and how ranks come to have one.
+#pragma once
+
+#include <hccl/hccl_types.h>
+
+#include <functional>
+#include <map>
+#include <span>
+
+#include "boundary.hpp"
+
+namespace tutti::cann {
+
+/// Zero takes Tutti's default.
+struct CommOptions {
+  std::string name;
+  size_t staging_bytes = 0;
+  double timeout = 0;
+  double setup_timeout = 0;
+
+  /// Checks and reads the HCCL_ variables.
+  static CommOptions from_hccl_environment();
+  /// Takes the fields that are set. `config` may be null.
+  CommOptions overridden_by(const HcclCommConfig* config) const;
+};
+
+/// Checks a buffer size in MB.
+size_t staging_bytes_of(int64_t megabytes, const char* what);
+
+/// Ids for ranks that exchange none. `purpose` tells one job's groups apart.
+tutti_unique_id id_in_job(const std::string& purpose);
+tutti_unique_id id_in_process(const std::string& purpose);
+tutti_unique_id fresh_id();
+/// A communicator's name, the same on every rank.
+std::string name_of(const tutti_unique_id& id);
+
+[[noreturn]] void fail_rank_table();
+
+/// Runs join(0) to join(count - 1) at once, since each waits for the others.
+void join_all(int count, const std::function<void(int rank)>& join);
+
+class Communicator {
+ public:
+  static constexpr const char* kNoun = "the communicator";
+
+  Communicator(const tutti_unique_id& id, int rank, int size, CommOptions options);
+  static std::shared_ptr<Communicator> of(HcclComm handle) {
+    return Handles<Communicator>::find(handle);
+  }
+
+  tutti_comm* native() const { return native_.get(); }
+  int rank() const { return tutti_comm_rank(native()); }
+  int size() const { return tutti_comm_size(native()); }
+  const std::string& name() const { return options_.name; }
+
+  /// Every rank calls, and gets the same new id from `root`.
+  tutti_unique_id agree_on_id(int root) const;
+  void rename(std::string name) { options_.name = std::move(name); }
+
+  /// Only the members call. `config` may be null.
+  std::shared_ptr<Communicator> subgroup(std::span<const uint32_t> members, uint64_t id,
+                                         const HcclCommConfig* config);
+
+ private:
+  Communicator(tutti_comm* native, CommOptions options)
+      : native_(native), options_(std::move(options)) {}
+
+  Owned<tutti_comm, tutti_comm_destroy> native_;
+  CommOptions options_;
+  bool is_subgroup_ = false;
+  std::mutex mutex_;
+  std::map<uint64_t, std::weak_ptr<Communicator>> subgroups_;
+};
+
+HcclResult hccl_code(const Failure& failure);
+HcclResult hccl(auto body) { return guarded<hccl_code>(body); }
+
+}  // namespace tutti::cann

@@ -1,0 +1,225 @@
+// The entry points of HCCL's collectives, messages and groups.
+
+#include <hccl/hccl.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "call.hpp"
+
+using namespace tutti::cann;
+
+namespace {
+
+struct Batch {
+  std::shared_ptr<Communicator> comm;
+  std::shared_ptr<Stream> stream;
+  std::vector<NativeCall> calls;
+
+  tutti_status submit() const {
+    std::vector<tutti_call> native(calls.size());
+    std::ranges::transform(calls, native.begin(), &NativeCall::get);
+    return tutti_submit(comm->native(), native.data(), native.size(), stream->native());
+  }
+};
+
+/// What this thread has called since its outermost HcclGroupStart.
+struct Group {
+  int depth = 0;
+  std::vector<Batch> batches;
+
+  std::vector<NativeCall>& calls_for(const std::shared_ptr<Communicator>& comm,
+                                     const std::shared_ptr<Stream>& stream) {
+    for (Batch& batch : batches) {
+      if (batch.comm == comm && batch.stream == stream) return batch.calls;
+    }
+    return batches.emplace_back(Batch{comm, stream}).calls;
+  }
+};
+thread_local Group group;
+
+/// `check_more` may throw to refuse arguments that `call` does not hold.
+HcclResult issue(const Call& call, HcclComm comm_handle, aclrtStream stream_handle,
+                 auto check_more) {
+  return hccl([&] {
+    const std::shared_ptr<Communicator> comm = Communicator::of(comm_handle);
+    const std::shared_ptr<Stream> stream = Stream::of(stream_handle);
+    const auto describe = [&] {
+      check_more();
+      return call;
+    };
+    if (group.depth == 0) return queue(*comm, *stream, call.kind, describe);
+    const auto defer = [&](NativeCall native) {
+      group.calls_for(comm, stream).push_back(std::move(native));
+    };
+    defer(or_refuse(
+        call.kind, [&] { return NativeCall(*comm, describe()); }, defer));
+  });
+}
+
+HcclResult issue(const Call& call, HcclComm comm, aclrtStream stream) {
+  return issue(call, comm, stream, [] {});
+}
+
+void check_equal(int64_t sent, int64_t received, const char* what) {
+  if (sent == received) return;
+  fail_argument("the send {0} is {1}, but the receive {0} is {2}. Pass the same.", what, sent,
+                received);
+}
+
+Call message_of(const HcclSendRecvItem& item) {
+  if (item.sendRecvType != HCCL_SEND && item.sendRecvType != HCCL_RECV) {
+    fail_argument("{} is not an HcclSendRecvType.", static_cast<int>(item.sendRecvType));
+  }
+  return {.kind = item.sendRecvType == HCCL_SEND ? TUTTI_SEND : TUTTI_RECV,
+          .in = item.buf,
+          .out = item.buf,
+          .count = item.count,
+          .type = item.dataType,
+          .peer = item.remoteRank};
+}
+
+}  // namespace
+
+HcclResult HcclGroupStart() {
+  ++group.depth;
+  return HCCL_SUCCESS;
+}
+
+HcclResult HcclGroupEnd() {
+  return hccl([] {
+    if (group.depth == 0) fail_argument("this thread has no group to end. Call HcclGroupStart.");
+    if (--group.depth > 0) return;
+    // A refused batch does not hold back the others: their peers are waiting for them.
+    tutti_status outcome = TUTTI_OK;
+    for (const Batch& batch : std::exchange(group.batches, {})) {
+      if (const tutti_status status = batch.submit(); status != TUTTI_OK) outcome = status;
+    }
+    check(outcome);
+  });
+}
+
+HcclResult HcclBarrier(HcclComm comm, aclrtStream stream) {
+  return issue({TUTTI_BARRIER}, comm, stream);
+}
+
+HcclResult HcclAllReduce(void* sendBuf, void* recvBuf, uint64_t count, HcclDataType dataType,
+                         HcclReduceOp op, HcclComm comm, aclrtStream stream) {
+  return issue({TUTTI_ALL_REDUCE, sendBuf, recvBuf, count, dataType, op}, comm, stream);
+}
+
+HcclResult HcclReduce(void* sendBuf, void* recvBuf, uint64_t count, HcclDataType dataType,
+                      HcclReduceOp op, uint32_t root, HcclComm comm, aclrtStream stream) {
+  return issue({TUTTI_REDUCE, sendBuf, recvBuf, count, dataType, op, root}, comm, stream);
+}
+
+HcclResult HcclBroadcast(void* buf, uint64_t count, HcclDataType dataType, uint32_t root,
+                         HcclComm comm, aclrtStream stream) {
+  return issue({.kind = TUTTI_BROADCAST,
+                .in = buf,
+                .out = buf,
+                .count = count,
+                .type = dataType,
+                .peer = root},
+               comm, stream);
+}
+
+HcclResult HcclScatter(void* sendBuf, void* recvBuf, uint64_t recvCount, HcclDataType dataType,
+                       uint32_t root, HcclComm comm, aclrtStream stream) {
+  return issue({.kind = TUTTI_SCATTER,
+                .in = sendBuf,
+                .out = recvBuf,
+                .count = recvCount,
+                .type = dataType,
+                .peer = root},
+               comm, stream);
+}
+
+HcclResult HcclAllGather(void* sendBuf, void* recvBuf, uint64_t sendCount, HcclDataType dataType,
+                         HcclComm comm, aclrtStream stream) {
+  return issue({TUTTI_ALL_GATHER, sendBuf, recvBuf, sendCount, dataType}, comm, stream);
+}
+
+HcclResult HcclAllGatherV(void* sendBuf, uint64_t sendCount, void* recvBuf, const void* recvCounts,
+                          const void* recvDispls, HcclDataType dataType, HcclComm comm,
+                          aclrtStream stream) {
+  Call call{TUTTI_ALL_GATHER_V, sendBuf, recvBuf, sendCount, dataType};
+  call.recv_counts = recvCounts;
+  call.recv_offsets = recvDispls;
+  return issue(call, comm, stream);
+}
+
+HcclResult HcclReduceScatter(void* sendBuf, void* recvBuf, uint64_t recvCount,
+                             HcclDataType dataType, HcclReduceOp op, HcclComm comm,
+                             aclrtStream stream) {
+  return issue({TUTTI_REDUCE_SCATTER, sendBuf, recvBuf, recvCount, dataType, op}, comm, stream);
+}
+
+HcclResult HcclReduceScatterV(void* sendBuf, const void* sendCounts, const void* sendDispls,
+                              void* recvBuf, uint64_t recvCount, HcclDataType dataType,
+                              HcclReduceOp op, HcclComm comm, aclrtStream stream) {
+  Call call{TUTTI_REDUCE_SCATTER_V, sendBuf, recvBuf, recvCount, dataType, op};
+  call.send_counts = sendCounts;
+  call.send_offsets = sendDispls;
+  return issue(call, comm, stream);
+}
+
+HcclResult HcclAlltoAll(const void* sendBuf, uint64_t sendCount, HcclDataType sendType,
+                        const void* recvBuf, uint64_t recvCount, HcclDataType recvType,
+                        HcclComm comm, aclrtStream stream) {
+  const Call call{TUTTI_ALL_TO_ALL, sendBuf, const_cast<void*>(recvBuf), sendCount, sendType};
+  return issue(call, comm, stream, [&] {
+    check_equal(sendType, recvType, "type");
+    check_equal(sendCount, recvCount, "count");
+  });
+}
+
+HcclResult HcclAlltoAllV(const void* sendBuf, const void* sendCounts, const void* sdispls,
+                         HcclDataType sendType, const void* recvBuf, const void* recvCounts,
+                         const void* rdispls, HcclDataType recvType, HcclComm comm,
+                         aclrtStream stream) {
+  const Call call{.kind = TUTTI_ALL_TO_ALL_V,
+                  .in = sendBuf,
+                  .out = const_cast<void*>(recvBuf),
+                  .type = sendType,
+                  .send_counts = sendCounts,
+                  .send_offsets = sdispls,
+                  .recv_counts = recvCounts,
+                  .recv_offsets = rdispls};
+  return issue(call, comm, stream, [&] { check_equal(sendType, recvType, "type"); });
+}
+
+HcclResult HcclAlltoAllVC(const void* sendBuf, const void* sendCountMatrix, HcclDataType sendType,
+                          const void* recvBuf, HcclDataType recvType, HcclComm comm,
+                          aclrtStream stream) {
+  const Call call{.kind = TUTTI_ALL_TO_ALL_MATRIX,
+                  .in = sendBuf,
+                  .out = const_cast<void*>(recvBuf),
+                  .type = sendType,
+                  .send_counts = sendCountMatrix};
+  return issue(call, comm, stream, [&] { check_equal(sendType, recvType, "type"); });
+}
+
+HcclResult HcclSend(void* sendBuf, uint64_t count, HcclDataType dataType, uint32_t destRank,
+                    HcclComm comm, aclrtStream stream) {
+  return issue(message_of({HCCL_SEND, sendBuf, count, dataType, destRank}), comm, stream);
+}
+
+HcclResult HcclRecv(void* recvBuf, uint64_t count, HcclDataType dataType, uint32_t srcRank,
+                    HcclComm comm, aclrtStream stream) {
+  return issue(message_of({HCCL_RECV, recvBuf, count, dataType, srcRank}), comm, stream);
+}
+
+HcclResult HcclBatchSendRecv(HcclSendRecvItem* items, uint32_t itemNum, HcclComm comm,
+                             aclrtStream stream) {
+  return hccl([&] {
+    Batch batch{Communicator::of(comm), Stream::of(stream)};
+    if (itemNum == 0) return;
+    for (const HcclSendRecvItem& item :
+         std::span(&required(items, "the array of items"), itemNum)) {
+      batch.calls.emplace_back(*batch.comm, message_of(item));
+    }
+    if (group.depth == 0) return check(batch.submit());
+    std::ranges::move(batch.calls, std::back_inserter(group.calls_for(batch.comm, batch.stream)));
+  });
+}

@@ -1,0 +1,198 @@
+// The entry points that make, ask and end HCCL communicators, ATB's among them.
+
+#include <atb/comm.h>
+#include <hccl/hccl_comm.h>
+
+#include <array>
+#include <cstring>
+
+#include "communicator.hpp"
+#include "device.hpp"
+
+using namespace tutti::cann;
+
+namespace {
+
+using Comms = Handles<Communicator>;
+
+HcclResult create(HcclComm* result, auto make) {
+  return hccl([&] {
+    required(result, "the place for the communicator") = nullptr;
+    if (std::shared_ptr<Communicator> made = make()) *result = Comms::add(std::move(made));
+  });
+}
+
+std::shared_ptr<Communicator> join(uint32_t size, const HcclRootInfo* root_info, uint32_t rank,
+                                   const HcclCommConfig* config) {
+  tutti_unique_id id{};
+  std::memcpy(&id, required(root_info, "rootInfo").internal, sizeof id);
+  if (rank >= size || size > TUTTI_MAX_RANKS_PER_HOST) {
+    fail_argument("there is no rank {} of {}. Ranks count from 0, and a host can have {}.", rank,
+                  size, TUTTI_MAX_RANKS_PER_HOST);
+  }
+  CommOptions options = CommOptions::from_hccl_environment();
+  options.name = name_of(id);
+  return std::make_shared<Communicator>(id, rank, size, options.overridden_by(config));
+}
+
+}  // namespace
+
+HcclResult HcclGetRootInfo(HcclRootInfo* rootInfo) {
+  return hccl([&] {
+    const tutti_unique_id id = fresh_id();
+    required(rootInfo, "rootInfo") = {};
+    std::memcpy(rootInfo->internal, &id, sizeof id);
+  });
+}
+
+HcclResult HcclCommInitRootInfo(uint32_t nRanks, const HcclRootInfo* rootInfo, uint32_t rank,
+                                HcclComm* comm) {
+  return create(comm, [&] { return join(nRanks, rootInfo, rank, nullptr); });
+}
+
+HcclResult HcclCommInitRootInfoConfig(uint32_t nRanks, const HcclRootInfo* rootInfo, uint32_t rank,
+                                      const HcclCommConfig* config, HcclComm* comm) {
+  return create(comm, [&] { return join(nRanks, rootInfo, rank, &required(config, "config")); });
+}
+
+HcclResult HcclCommInitClusterInfo(const char* rankTablePath, uint32_t rank, HcclComm* comm) {
+  return HcclCommInitClusterInfoConfig(rankTablePath, rank, nullptr, comm);
+}
+
+HcclResult HcclCommInitClusterInfoConfig(const char* /*rankTablePath*/, uint32_t /*rank*/,
+                                         HcclCommConfig* /*config*/, HcclComm* comm) {
+  return create(comm, []() -> std::shared_ptr<Communicator> { fail_rank_table(); });
+}
+
+HcclResult HcclCommInitAll(uint32_t ndev, int32_t* devices, HcclComm* comms) {
+  return hccl([&] {
+    required(comms, "the place for the communicators");
+    Device::check_distinct(devices, ndev);
+    const tutti_unique_id id = fresh_id();
+    CommOptions options = CommOptions::from_hccl_environment();
+    options.name = name_of(id);
+    std::vector<std::shared_ptr<Communicator>> made(ndev);
+    join_all(static_cast<int>(ndev), [&](int rank) {
+      made[rank] = std::make_shared<Communicator>(id, rank, ndev, options);
+    });
+    for (uint32_t rank = 0; rank < ndev; ++rank) comms[rank] = Comms::add(made[rank]);
+  });
+}
+
+HcclResult HcclCreateSubCommConfig(HcclComm* parent, uint32_t rankNum, uint32_t* rankIds,
+                                   uint64_t subCommId, uint32_t subCommRankId,
+                                   HcclCommConfig* config, HcclComm* subComm) {
+  HcclComm parent_handle = parent != nullptr ? *parent : nullptr;  // subComm may be the same place
+  return create(subComm, [&]() -> std::shared_ptr<Communicator> {
+    const std::shared_ptr<Communicator> whole = Communicator::of(parent_handle);
+    if (rankIds == nullptr && subCommId == 0xFFFFFFFF) return nullptr;
+    const std::span<const uint32_t> members(&required(rankIds, "rankIds"), rankNum);
+    if (rankNum > static_cast<uint32_t>(whole->size())) {
+      fail_argument("rankNum is {}, but the parent has {} ranks.", rankNum, whole->size());
+    }
+    if (subCommRankId >= rankNum ||
+        members[subCommRankId] != static_cast<uint32_t>(whole->rank())) {
+      fail_argument("rankIds[{}] is not the caller, which is rank {}.", subCommRankId,
+                    whole->rank());
+    }
+    return whole->subgroup(members, subCommId, config);
+  });
+}
+
+HcclResult HcclCommDestroy(HcclComm comm) {
+  return hccl([&] { Comms::remove(comm); });
+}
+
+HcclResult HcclGetRankSize(HcclComm comm, uint32_t* rankSize) {
+  return hccl([&] { required(rankSize, "rankSize") = Communicator::of(comm)->size(); });
+}
+
+HcclResult HcclGetRankId(HcclComm comm, uint32_t* rank) {
+  return hccl([&] { required(rank, "rank") = Communicator::of(comm)->rank(); });
+}
+
+HcclResult HcclGetCommName(HcclComm comm, char* commName) {
+  return hccl([&] {
+    const std::string name = Communicator::of(comm)->name();
+    std::memcpy(&required(commName, "commName"), name.c_str(), name.size() + 1);
+  });
+}
+
+HcclResult HcclGetCommAsyncError(HcclComm comm, HcclResult* asyncError) {
+  return hccl([&] {
+    const tutti_status status = tutti_comm_status(Communicator::of(comm)->native());
+    required(asyncError, "asyncError") = hccl_code({status, ""});
+  });
+}
+
+const char* HcclGetErrorString(HcclResult code) {
+  constexpr std::array kTexts = {"success",
+                                 "invalid argument, or ranks made different calls",
+                                 "null pointer",
+                                 "out of memory, descriptors or threads",
+                                 "internal error",
+                                 "not supported",
+                                 "not found",
+                                 "unavailable",
+                                 "a system call failed",
+                                 "timeout",
+                                 "cannot open a file",
+                                 "cannot connect by TCP",
+                                 "cannot connect by RoCE",
+                                 "a TCP transfer failed",
+                                 "a RoCE transfer failed",
+                                 "runtime error",
+                                 "driver error",
+                                 "profiling error",
+                                 "CCE error",
+                                 "network error",
+                                 "try again",
+                                 "another rank failed or left",
+                                 "the communicator is suspended",
+                                 "a retry failed",
+                                 "out of device memory"};
+  static_assert(kTexts.size() == HCCL_E_OOM + 1);
+  if (code == HCCL_E_IN_STATUS) return "the communicator is in an error state";
+  return static_cast<size_t>(code) < kTexts.size() ? kTexts[code] : "unknown error";
+}
+
+namespace atb::Comm {
+
+HcclComm CreateHcclComm(int32_t rank, int32_t rankRoot, int32_t rankSize, char* commName) {
+  HcclComm comm = nullptr;
+  create(&comm, [&] {
+    required(commName, "commName");
+    if (rankRoot < 0 || rankRoot >= rankSize) {
+      fail_argument("rankRoot is {}, but there are {} ranks.", rankRoot, rankSize);
+    }
+    auto made = std::make_shared<Communicator>(id_in_job("CreateHcclComm"), rank, rankSize,
+                                               CommOptions::from_hccl_environment());
+    // Each communicator of a job meets under the same id, so the root draws a name for this one.
+    made->rename(name_of(made->agree_on_id(rankRoot)));
+    return made;
+  });
+  if (comm != nullptr) HcclGetCommName(comm, commName);
+  return comm;
+}
+
+HcclComm CreateHcclCommByRankTableFile(int32_t /*rank*/, int32_t /*rankSize*/,
+                                       const char* /*rankTableFile*/, char* /*commName*/) {
+  hccl(fail_rank_table);
+  return nullptr;
+}
+
+HcclComm CreateHcclCrossMulitComm(const char* /*rankTableFile*/, uint32_t /*subCommRankId*/,
+                                  std::vector<uint32_t>& /*rankIds*/, uint64_t /*subCommId*/,
+                                  uint32_t /*hcclBufferSize*/, char* /*commName*/) {
+  hccl(fail_rank_table);
+  return nullptr;
+}
+
+Status DestoryHcclComm(HcclComm comm) {
+  if (HcclCommDestroy(comm) == HCCL_SUCCESS) return NO_ERROR;
+  return comm == nullptr ? ERROR_INVALID_PARAM : ERROR_HCCL_FAIL;
+}
+
+Status DestroyHcclComm(HcclComm comm) { return DestoryHcclComm(comm); }
+
+}  // namespace atb::Comm

@@ -1,0 +1,110 @@
+// What ATB's operations share. OperationOf<P> is the operation whose parameters are a P.
+#pragma once
+
+#include <atb/atb_infer.h>
+
+#include "device.hpp"
+
+namespace tutti::cann {
+
+using Descs = atb::SVector<atb::TensorDesc>;
+
+atb::Status atb_code(const Failure& failure);
+atb::Status atb_call(auto body) { return guarded<atb_code>(body); }
+
+/// Throws the status of an inner operation, whose message is the last error if it is one of ours.
+void check_inner(atb::Status status, const atb::Operation& operation);
+
+bool same_desc(const atb::TensorDesc& left, const atb::TensorDesc& right);
+bool same_descs(const Descs& left, const Descs& right);
+Descs descs_of(const atb::SVector<atb::Tensor>& tensors);
+/// Refuses a shape or a type that no tensor can have.
+void check_desc(const atb::TensorDesc& desc);
+void check_output(const atb::TensorDesc& given, const atb::TensorDesc& expected);
+
+/// A context as one operation sees it: GetExecuteStream() gives the operation's own stream.
+class Placement final : public atb::Context {
+ public:
+  Placement(const atb::Operation& operation, atb::Context* outer);
+  static int64_t& stream_id(atb::Operation& operation) { return operation.tutti_stream_id_; }
+
+  /// The outer context itself if the operation has no stream id.
+  atb::Context* context() { return placed_ ? this : outer_; }
+
+  atb::Status SetExecuteStream(aclrtStream stream) override;
+  aclrtStream GetExecuteStream() const override { return stream_; }
+  atb::Status SetExecuteStreams(const std::vector<aclrtStream>& streams) override;
+  std::vector<aclrtStream> GetExecuteStreams() override { return outer_->GetExecuteStreams(); }
+
+ private:
+  atb::Context* outer_;
+  bool placed_;
+  aclrtStream stream_ = nullptr;
+};
+
+/// Checks what every operation must, and turns exceptions into statuses.
+class BuiltIn : public atb::Operation {
+ public:
+  atb::Status InferShape(const Descs& in, Descs& out) const final;
+  atb::Status Setup(const atb::VariantPack& pack, uint64_t& workspace_bytes,
+                    atb::Context* context) final;
+  atb::Status Execute(const atb::VariantPack& pack, uint8_t* workspace, uint64_t workspace_bytes,
+                      atb::Context* context) final;
+
+ protected:
+  virtual bool takes_host_tensors() const { return false; }
+  virtual Descs infer(const Descs& in) const = 0;
+  /// Returns the bytes of workspace that it needs.
+  virtual uint64_t set_up(const atb::VariantPack& pack, atb::Context& context) = 0;
+  virtual void execute(const atb::VariantPack& pack, std::span<uint8_t> workspace,
+                       atb::Context& context) = 0;
+
+ private:
+  void check_inputs(const Descs& in) const;
+  void check_pack(const atb::VariantPack& pack) const;
+};
+
+/// Each has param(), and configure(), which changes nothing if it throws.
+template <class P>
+class OperationOf;
+
+template <class P, class Base>
+auto& downcast(Base* operation) {
+  using Derived = std::conditional_t<std::is_const_v<Base>, const OperationOf<P>, OperationOf<P>>;
+  auto* derived = dynamic_cast<Derived*>(&required(operation, "the operation"));
+  if (derived == nullptr) fail_argument("{} has parameters of another type.", operation->GetName());
+  return *derived;
+}
+
+}  // namespace tutti::cann
+
+namespace atb {
+
+template <class P>
+Status CreateOperation(const P& opParam, Operation** operation) {
+  return tutti::cann::atb_call([&] {
+    tutti::cann::required(operation, "the place for the operation") = nullptr;
+    auto made = std::make_unique<tutti::cann::OperationOf<P>>();
+    made->configure(opParam);
+    *operation = made.release();
+  });
+}
+
+template <class P>
+Status UpdateOperationParam(Operation* operation, const P& opParam) {
+  return tutti::cann::atb_call([&] { tutti::cann::downcast<P>(operation).configure(opParam); });
+}
+
+template <class P>
+Status CloneOperationParam(const Operation* operation, P& opParam) {
+  return tutti::cann::atb_call([&] { opParam = tutti::cann::downcast<P>(operation).param(); });
+}
+
+}  // namespace atb
+
+/// Exports the three templates for one type of parameters.
+#define TUTTI_ATB_OPERATION(P)                                               \
+  template atb::Status atb::CreateOperation(const P&, atb::Operation**);     \
+  template atb::Status atb::UpdateOperationParam(atb::Operation*, const P&); \
+  template atb::Status atb::CloneOperationParam(const atb::Operation*,       \
+                                                std::add_lvalue_reference_t<P>)
