@@ -1,6 +1,6 @@
 # Part of Tutti's build, and also a project of its own that uses an installed Tutti.
 cmake_minimum_required(VERSION 3.16)
-project(tutti_examples C)
+project(tutti_examples C CXX)
 
 if(NOT TARGET tutti::tutti)
   find_package(tutti 0.1 REQUIRED)
@@ -8,3 +8,9 @@ endif()
 
 add_executable(all_reduce all_reduce.c)
 target_link_libraries(all_reduce PRIVATE tutti::tutti)
+
+find_package(Threads REQUIRED)
+foreach(example atb_graph hccl_threads)
+  add_executable(${example} ${example}.cpp)
+  target_link_libraries(${example} PRIVATE tutti::cann Threads::Threads)
+endforeach()

@@ -1,8 +1,8 @@
 add_test(NAME install_test
          COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/install_test.sh ${PROJECT_SOURCE_DIR}
                  ${PROJECT_BINARY_DIR} ${CMAKE_INSTALL_LIBDIR})
-set(environment CC=${CMAKE_C_COMPILER} CMAKE=${CMAKE_COMMAND})
+set(environment CC=${CMAKE_C_COMPILER} CXX=${CMAKE_CXX_COMPILER} CMAKE=${CMAKE_COMMAND})
 if(TUTTI_SANITIZE)
-  list(APPEND environment CFLAGS=-fsanitize=${TUTTI_SANITIZE})
+  list(APPEND environment CFLAGS=-fsanitize=${TUTTI_SANITIZE} CXXFLAGS=-fsanitize=${TUTTI_SANITIZE})
 endif()
 set_tests_properties(install_test PROPERTIES TIMEOUT 300 ENVIRONMENT "${environment}")

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs a build, moves the installed tree, and builds and runs the C example against it.
+# Installs a build, moves the installed tree, and builds and runs the examples against it.
 set -euxo pipefail
 source=$1 build=$2 libdir=$3
 work=$(mktemp -d)
@@ -22,3 +22,15 @@ expect_right_sums by_cmake/all_reduce
 read -ra flags <<<"${CFLAGS:-} $(PKG_CONFIG_PATH="$work/prefix/$libdir/pkgconfig" pkg-config --cflags --libs tutti)"
 "$CC" -std=c99 -Wall -Wextra -Wpedantic -Werror "$source/examples/all_reduce.c" "${flags[@]}" -o by_pkg_config
 expect_right_sums ./by_pkg_config
+
+expect_right_hccl_sums() {
+  "$1" 3 | diff <(printf 'rank %d of 3: 10000 of 10000 sums are right\n' 0 1 2) -
+  [[ $(ldd "$1" | grep -cF "$work/prefix/") == 2 ]]
+}
+
+expect_right_hccl_sums by_cmake/hccl_threads
+prefix/bin/tutti run -n 2 -- by_cmake/atb_graph
+
+read -ra flags <<<"${CXXFLAGS:-} $(PKG_CONFIG_PATH="$work/prefix/$libdir/pkgconfig" pkg-config --cflags --libs tutti-cann)"
+"$CXX" -std=c++14 -Wall -Wextra -Wpedantic -Werror "$source/examples/hccl_threads.cpp" "${flags[@]}" -pthread -o hccl
+expect_right_hccl_sums ./hccl

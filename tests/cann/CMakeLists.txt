@@ -1,0 +1,14 @@
+# Linked as a user's program is: with the shared libraries, and none of Tutti's internals.
+add_executable(cann_test atb_test.cpp constants.cpp hccl_test.cpp lcal_test.cpp)
+target_link_libraries(cann_test PRIVATE tutti::cann tutti_test_support tutti_warnings
+                                        GTest::gmock_main)
+target_compile_options(cann_test PRIVATE -O0)
+add_test(NAME cann_test COMMAND cann_test --gtest_brief=1)
+
+add_test(NAME cann_headers_test
+         COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/headers_test.sh
+                 ${PROJECT_SOURCE_DIR}/compat/cann/include ${CMAKE_C_COMPILER} ${CMAKE_CXX_COMPILER})
+add_test(NAME hccl_threads_example COMMAND hccl_threads 4)
+add_test(NAME atb_graph_example COMMAND tutti_cli run -n 3 -- $<TARGET_FILE:atb_graph>)
+set_tests_properties(cann_test cann_headers_test hccl_threads_example atb_graph_example
+                     PROPERTIES TIMEOUT 900)
