@@ -63,7 +63,7 @@ def build(prefixes: dict[str, Path]) -> None:
     entries = ";".join(f"{mpi}={prefix}" for mpi, prefix in prefixes.items())
     configure = ["cmake", "--preset", "release", f"-DTUTTI_BENCH_MPI={entries}"]
     subprocess.run(configure, cwd=ROOT, check=True, stdout=subprocess.DEVNULL)
-    targets = ["tutti_cli", "footprint", *(f"race_{mpi}" for mpi in prefixes)]
+    targets = ["tutti_cli", "footprint", "hccl_cost", *(f"race_{mpi}" for mpi in prefixes)]
     subprocess.run(["cmake", "--build", BUILD, "--target", *targets], check=True)
 
 
@@ -193,8 +193,19 @@ def setup(_: Races) -> Iterator[Figure]:
     yield Figure("set-up of 8 ranks: median of 7", statistics.median(times), "ms", "<", 100)
 
 
+def hccl(_: Races) -> Iterator[Figure]:
+    print("\nBytes, then microseconds: tutti_all_reduce, HcclAllReduce and synchronise", flush=True)
+    programs = BUILD / "bin"
+    command = [str(programs / "tutti"), "run", "-n2", "--", str(programs / "hccl_cost")]
+    output = subprocess.check_output(command, text=True)
+    print(output, end="")
+    rows = [[float(word) for word in line.split()] for line in output.splitlines()]
+    worst = max(wrapped / native for size, native, wrapped in rows if size >= 1 << 20)
+    yield Figure("HCCL over the native call, from 1 MiB up: worst size", worst, "x", "<=", 1.1)
+
+
 PARTS: dict[str, Callable[[Races], Iterator[Figure]]] = {
-    part.__name__: part for part in (all_reduce, collectives, crowded, memory, setup)
+    part.__name__: part for part in (all_reduce, collectives, crowded, memory, setup, hccl)
 }
 
 
