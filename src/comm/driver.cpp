@@ -35,25 +35,33 @@ bool Driver::try_take() {
   return (state_.fetch_or(kDriven | kWanted, std::memory_order_acquire) & kDriven) == 0;
 }
 
-void Driver::release() {
+void Driver::release(std::unique_lock<std::mutex>& lock) {
+  // Without a progress thread, nobody but us would ever end the requests.
+  while (callers_ == 0 && unfinished_ != 0 && !start_background()) {
+    lock.unlock();
+    step();
+    lock.lock();
+  }
   const bool wanted = callers_ != 0 || unfinished_ != 0;
   state_.fetch_and(~(kDriven | (wanted ? 0 : kWanted)), std::memory_order_release);
-  hand_over();
-}
-
-void Driver::hand_over() {
   if (callers_ != 0) {
     callers_turn_.notify_all();
-  } else if (unfinished_ != 0 && !closed_) {
-    if (!background_.joinable()) {
-      try {
-        background_ = start_background_thread("tutti-progress", [this] { drive_in_background(); });
-      } catch (...) {
-        host_.fail(
-            current_error().within(fmt::format("rank {} cannot start a thread", host_.rank())));
-      }
-    }
+  } else if (wanted) {
     background_turn_.notify_one();
+  }
+}
+
+bool Driver::start_background() {
+  if (background_.joinable()) return true;
+  try {
+    background_ = start_background_thread("tutti-progress", [this] { drive_in_background(); });
+    return true;
+  } catch (...) {
+    const Error cause = current_error();
+    host_.fail({cause.status(),
+                fmt::format("rank {} cannot start a thread: {}", host_.rank(), cause.what()),
+                host_.rank()});
+    return false;
   }
 }
 
@@ -104,7 +112,7 @@ void Driver::leave(bool try_first) {
     step();
     lock.lock();
   }
-  release();
+  release(lock);
 }
 
 void Driver::wait(Request& request, Time deadline, const std::function<void()>& each_tick) {
@@ -123,7 +131,7 @@ void Driver::wait(Request& request, Time deadline, const std::function<void()>& 
       lock.unlock();
       drive(std::min(tick, deadline), done);
       lock.lock();
-      release();
+      release(lock);
     } else {
       host_.wake(host_.rank());  // so that the progress thread sees us, and steps aside
       callers_turn_.wait_until(lock, std::min(tick, deadline));
@@ -132,7 +140,7 @@ void Driver::wait(Request& request, Time deadline, const std::function<void()>& 
   }
   --request.waiters;
   --callers_;
-  if (try_take()) release();
+  if (try_take()) release(lock);
 }
 
 void Driver::drive_in_background() {
@@ -146,7 +154,7 @@ void Driver::drive_in_background() {
     lock.unlock();
     drive(Time::max(), [&] { return !needed(); });
     lock.lock();
-    release();
+    release(lock);
   }
 }
 

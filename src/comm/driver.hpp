@@ -91,8 +91,8 @@ class Driver {
 
   // These need the mutex.
   bool try_take();
-  void release();
-  void hand_over();
+  void release(std::unique_lock<std::mutex>& lock);
+  bool start_background();
   void enlist(const std::shared_ptr<Request>& request);
   void drive_in_background();
 
