@@ -82,10 +82,12 @@ void HealthCheck::check_message(Operation& operation) const {
     check_present(partners);
   }
 
+  // A message may be waiting behind the others of its batch, so their ends count as its progress.
+  const uint64_t progress = operation.progress - operation.request->unfinished;
   // A receive may be posted long before it is needed.
   if (operation.request->waiters.load(std::memory_order_relaxed) == 0) {
     operation.stall.stop();
-  } else if (operation.stall.seconds_at(operation.progress, time_) >= timeout_) {
+  } else if (operation.stall.seconds_at(progress, time_) >= timeout_) {
     std::erase_if(partners, std::not_fn(is(Presence::present)));
     fail_timeout(operation, partners);
   }

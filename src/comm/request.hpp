@@ -23,14 +23,20 @@ struct Turn {
 class StallClock {
  public:
   double seconds_at(uint64_t progress, Time time) {
-    if (!since_ || progress != seen_) since_ = time;
+    const bool stalls = last_look_ && progress == seen_;
+    seconds_ = stalls ? seconds_ + std::min(seconds_between(*last_look_, time), kLongestGap) : 0;
+    last_look_ = time;
     seen_ = progress;
-    return seconds_between(*since_, time);
+    return seconds_;
   }
-  void stop() { since_.reset(); }
+  void stop() { last_look_.reset(); }
 
  private:
-  std::optional<Time> since_;
+  // A longer one means that we were suspended, most likely with the peers: no fault of theirs.
+  static constexpr double kLongestGap = 0.5;
+
+  std::optional<Time> last_look_;
+  double seconds_ = 0;
   uint64_t seen_ = 0;
 };
 

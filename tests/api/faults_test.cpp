@@ -294,6 +294,25 @@ TEST(Timeout, OfAReceiveRunsOnlyWhileSomeoneWaits) {
   });
 }
 
+TEST(Timeout, SparesABatchWhoseMessagesKeepArriving) {
+  constexpr int kMessages = 15;
+  expect_ranks_pass({.size = 2}, [](tutti_comm* comm) {
+    std::vector<Ints> data(kMessages, Ints(1));
+    if (tutti_comm_rank(comm) == 1) {
+      for (const Ints& message : data) {
+        std::this_thread::sleep_for(Seconds(0.1));
+        ASSERT_OK(submit(comm, send_call(message, 0, 0)));
+      }
+      return;
+    }
+    std::vector<tutti_call> batch;
+    batch.reserve(data.size());
+    for (Ints& message : data) batch.push_back(recv_call(message, 1, 0));
+    ASSERT_OK(tutti_comm_set_timeout(comm, 1.2));
+    EXPECT_OK(tutti_submit(comm, batch.data(), batch.size(), nullptr));
+  });
+}
+
 TEST(Abort, FromAnotherThreadFailsEveryRankWithItsReason) {
   const Latency latency("an abort");
   const Latch all_are_waiting(3);
