@@ -4,6 +4,7 @@
 
 #include "api/boundary.hpp"
 #include "base/arena.hpp"
+#include "base/thread.hpp"
 
 using namespace tutti;
 
@@ -14,26 +15,27 @@ struct LastError {
   int culprit = -1;
   uint64_t count = 0;
 };
-thread_local LastError last_error;
+
+LastError& last_error() { return per_thread<LastError>(); }
 
 }  // namespace
 
 tutti_status tutti::remember_error() noexcept {
-  ++last_error.count;
+  ++last_error().count;
   try {
     const Error error = current_error();
-    last_error.message = error.what();
-    last_error.culprit = error.culprit();
+    last_error().message = error.what();
+    last_error().culprit = error.culprit();
     if (logs_errors()) std::fprintf(stderr, "tutti: %s\n", error.what());
     return error.status();
   } catch (const std::bad_alloc&) {
-    last_error.message = "out of memory";  // short enough to need none
-    last_error.culprit = -1;
+    last_error().message = "out of memory";  // short enough to need none
+    last_error().culprit = -1;
     return TUTTI_ERROR_RESOURCES;
   }
 }
 
-uint64_t tutti::errors_so_far() { return last_error.count; }
+uint64_t tutti::errors_so_far() { return last_error().count; }
 
 void tutti::keep_for_ever(const void* handle) {
   struct Kept {
@@ -45,9 +47,9 @@ void tutti::keep_for_ever(const void* handle) {
   kept.handles.push_back(handle);
 }
 
-const char* tutti_last_error() { return last_error.message.c_str(); }
+const char* tutti_last_error() { return last_error().message.c_str(); }
 
-int tutti_last_error_rank() { return last_error.culprit; }
+int tutti_last_error_rank() { return last_error().culprit; }
 
 tutti_status tutti_fail(tutti_status status, const char* message) {
   if (status == TUTTI_OK) return status;
