@@ -33,6 +33,15 @@ void close_all_in_child() {
   files.mutex.unlock();
 }
 
+// Where a daemon has closed a standard stream, its number must stay free: what the program then
+// prints would land in our shared memory.
+int clear_of_standard_streams(int fd) {
+  if (fd < 0 || fd > STDERR_FILENO) return fd;
+  const int moved = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+  ::close(fd);
+  return moved;
+}
+
 }  // namespace
 
 void watch_forks() {
@@ -40,10 +49,10 @@ void watch_forks() {
       [] { open_files().mutex.lock(); }, [] { open_files().mutex.unlock(); }, close_all_in_child);
 }
 
-Descriptor::Descriptor(int fd, const char* action) : fd_(fd) {
-  if (fd < 0) fail_errno(action);
+Descriptor::Descriptor(int fd, const char* action) : fd_(clear_of_standard_streams(fd)) {
+  if (fd_ < 0) fail_errno(action);
   const std::lock_guard lock(open_files().mutex);
-  open_files().fds.push_back(fd);
+  open_files().fds.push_back(fd_);
 }
 
 Descriptor& Descriptor::operator=(Descriptor&& other) noexcept {
@@ -65,9 +74,10 @@ std::pair<Descriptor, Descriptor> Descriptor::pipe() {
   const std::lock_guard lock(open_files().mutex);
   std::array<int, 2> fds{};
   if (pipe2(fds.data(), O_CLOEXEC | O_NONBLOCK) != 0) fail_errno("make a pipe");
-  open_files().fds.insert(open_files().fds.end(), fds.begin(), fds.end());
-  ends.first.fd_ = fds[0];
-  ends.second.fd_ = fds[1];
+  ends.first.fd_ = clear_of_standard_streams(fds[0]);
+  ends.second.fd_ = clear_of_standard_streams(fds[1]);
+  if (!ends.first || !ends.second) fail_errno("make a pipe");
+  open_files().fds.insert(open_files().fds.end(), {ends.first.fd_, ends.second.fd_});
   return ends;
 }
 
