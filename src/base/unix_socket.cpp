@@ -101,6 +101,10 @@ Connection::Received Connection::receive(std::span<std::byte> message,
   return whole ? Received::message : Received::closed;
 }
 
+Listener::~Listener() {
+  if (socket_) shutdown(fd(), SHUT_RDWR);
+}
+
 Listener Listener::at(const std::string& name) {
   Listener listener;
   listener.socket_ = open_socket(SOCK_SEQPACKET);

@@ -39,6 +39,11 @@ class Connection {
 
 class Listener {
  public:
+  Listener() = default;
+  Listener(Listener&&) = default;
+  /// Refuses callers from now on, even if a child that is just being spawned has a copy.
+  ~Listener();
+
   /// Empty if the name is taken.
   static Listener at(const std::string& name);
 

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <charconv>
+#include <filesystem>
 #include <fstream>
 #include <sstream>
 
@@ -29,6 +30,9 @@ bool has_variable(const std::string& process, const std::string& name) {
 // For launchers that publish no name for their job. The launcher is the nearest ancestor that is
 // not itself part of a rank: there may be shells and wrappers in between.
 std::string launching_process(const char* rank_variable) {
+  // Containers on the host's network share our sockets' names, but repeat each other's process ids.
+  std::error_code unknown;
+  const std::string id_space = std::filesystem::read_symlink("/proc/self/ns/pid", unknown);
   for (pid_t pid = getppid();;) {
     const std::string process = fmt::format("/proc/{}", pid);
     std::string stat;
@@ -37,7 +41,7 @@ std::string launching_process(const char* rank_variable) {
     char state = 0;
     pid_t parent = 0;
     fields >> state >> parent;
-    if (parent <= 0 || !has_variable(process, rank_variable)) return process;
+    if (parent <= 0 || !has_variable(process, rank_variable)) return id_space + process;
     pid = parent;
   }
 }
@@ -81,9 +85,10 @@ int whole_number(const char* variable) {
 
 bool spans_hosts(const Launcher& launcher, int size) {
   if (!environment(launcher.local_size).empty()) return whole_number(launcher.local_size) < size;
-  const bool slurm_nodes =
-      *launcher.local_size == '\0' && !environment("SLURM_STEP_NUM_NODES").empty();
-  return slurm_nodes && whole_number("SLURM_STEP_NUM_NODES") > 1;
+  // Slurm's tasks may carry another launcher's variables too, without its local size.
+  const bool ranks_are_tasks = environment("SLURM_STEP_NUM_TASKS") == std::to_string(size);
+  return ranks_are_tasks && !environment("SLURM_STEP_NUM_NODES").empty() &&
+         whole_number("SLURM_STEP_NUM_NODES") > 1;
 }
 
 }  // namespace

@@ -137,14 +137,25 @@ class Leader {
     return ranks;
   }
 
+  // A name that is taken but answers nobody is the last meeting's. A child process that was being
+  // started just then holds it for a moment longer.
+  Listener listen() const {
+    const std::string name = socket_name(invitation_.seat.key);
+    for (;;) {
+      if (Listener listener = Listener::at(name)) return listener;
+      if (Connection::to(name) || now() >= deadline_) {
+        fail(TUTTI_ERROR_MISMATCH,
+             "another process is rank 0 of this job already. Give each process its own rank, and "
+             "each job its own id, MASTER_PORT or TUTTI_JOB_ID.");
+      }
+      invitation_.watch();
+      std::this_thread::sleep_for(kTick / 4);
+    }
+  }
+
   // The listener closes before anyone may go, so the next meeting can reuse its name.
   void gather_guests() {
-    const Listener listener = Listener::at(socket_name(invitation_.seat.key));
-    if (!listener) {
-      fail(TUTTI_ERROR_MISMATCH,
-           "another process is rank 0 of this job already. Give each process its own rank, and "
-           "each job its own id, MASTER_PORT or TUTTI_JOB_ID.");
-    }
+    const Listener listener = listen();
     while (!absent().empty()) {
       if (now() >= deadline_) fail_absent(absent(), invitation_.timeout);
       std::vector<pollfd> lines;
