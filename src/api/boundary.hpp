@@ -48,6 +48,14 @@ inline Communicator& open(const tutti_comm* comm) {
   return usable(required(comm, "the communicator").communicator);
 }
 
+/// Refuses collectives for a pointer that the communicator never sees. The peers must hear of it,
+/// or they would pair their calls with this rank's next ones.
+[[noreturn]] inline void refuse_null(Communicator& communicator,
+                                     const std::vector<tutti_call_kind>& kinds, const char* what) {
+  communicator.decline(kinds, fmt::format("had its call refused: {} is null.", what), {});
+  fail_argument("{} is null.", what);
+}
+
 /// Frees a handle. A forked child keeps it instead: what it owns may be locked by, or waiting for,
 /// threads that the child does not have.
 void keep_for_ever(const void* handle);

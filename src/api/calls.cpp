@@ -193,8 +193,11 @@ tutti_status tutti_submit(tutti_comm* comm, const tutti_call* calls, size_t coun
 tutti_status tutti_start(tutti_comm* comm, const tutti_call* calls, size_t count,
                          tutti_request** request) {
   return guarded([&] {
-    required(request, "the place for the request") = nullptr;
+    if (request != nullptr) *request = nullptr;
     Communicator& communicator = open(comm);
+    if (request == nullptr) {
+      refuse_null(communicator, kinds_of(read_calls(calls, count)), "the place for the request");
+    }
     communicator.check_alive();
     auto handle = std::make_unique<tutti_request>(tutti_request{comm->communicator});
     handle->request = communicator.start(communicator.check_batch(read_calls(calls, count)));

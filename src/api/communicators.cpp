@@ -9,10 +9,12 @@ namespace {
 constexpr size_t kFirstOptionsSize =
     offsetof(tutti_comm_options, interrupted_context) + sizeof(void*);
 
+constexpr const char* kPlace = "the place for the new communicator";
+
 template <class Make>
 tutti_status create(tutti_comm** result, Make make) {
   return guarded([&] {
-    required(result, "the place for the new communicator") = nullptr;
+    required(result, kPlace) = nullptr;
     if (std::shared_ptr<Communicator> made = make()) *result = new tutti_comm{std::move(made)};
   });
 }
@@ -43,6 +45,9 @@ tutti_status tutti_comm_init_with(const tutti_comm_options* options, tutti_comm*
 }
 
 tutti_status tutti_comm_split(tutti_comm* parent, int color, int key, tutti_comm** child) {
+  if (child == nullptr) {
+    return guarded([&] { refuse_null(open(parent), {TUTTI_ALL_GATHER}, kPlace); });
+  }
   return create(child, [&] { return open(parent).split(color, key); });
 }
 
@@ -98,7 +103,7 @@ tutti_status tutti_comm_set_algorithm(tutti_comm* comm, const char* algorithm) {
 
 tutti_status tutti_comm_share(tutti_comm* comm, void* mine, size_t bytes, void** peers) {
   return guarded([&] {
-    required(peers, "peers");
+    if (peers == nullptr) refuse_null(open(comm), {TUTTI_ALL_GATHER}, "peers");
     std::ranges::copy(open(comm).share(mine, bytes), peers);
   });
 }

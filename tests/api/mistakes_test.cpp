@@ -190,6 +190,22 @@ void expect_mismatch(const Case& usual, const Case& unusual, int odd, const Late
   });
 }
 
+TEST(BadArguments, ANullPlaceForAResultFailsTheOthersToo) {
+  const std::vector<std::function<tutti_status(tutti_comm*)>> mistakes{
+      [](auto* comm) { return tutti_comm_split(comm, 0, 0, nullptr); },
+      [](auto* comm) { return tutti_comm_share(comm, nullptr, 0, nullptr); },
+      [](auto* comm) {
+        const tutti_call call = barrier_call();
+        return tutti_start(comm, &call, 1, nullptr);
+      }};
+  for (const auto& mistake : mistakes) {
+    expect_ranks_pass({.size = 2, .limit = kPromptly}, [&](tutti_comm* comm) {
+      if (tutti_comm_rank(comm) == 1) EXPECT_ERROR(mistake(comm), TUTTI_ERROR_INVALID_ARGUMENT);
+      EXPECT_ERROR(tutti_barrier(comm, nullptr), TUTTI_ERROR_MISMATCH, {"rank 1", "is null"}, 1);
+    });
+  }
+}
+
 TEST(Disagreement, OnAnyArgumentFailsEveryRankAndNamesTheOddOne) {
   const Latency latency("a mismatch");
   int odd = 0;
