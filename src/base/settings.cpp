@@ -60,7 +60,7 @@ constexpr Variable kTrace{"TUTTI_TRACE", "0", "1 records the time of each call i
                           kFlag};
 constexpr Variable kLog{"TUTTI_LOG", "0", "1 prints every error to standard error as well", kFlag};
 constexpr Variable kMessageBuffer{"TUTTI_MESSAGE_BUFFER_MB", "256",
-                                  "MiB of unreceived messages at which a rank takes in no more",
+                                  "MiB of unreceived messages above which a rank takes in no more",
                                   Range{0, 1e9, false, "a number of MiB"}};
 constexpr Variable kDeviceCount{"TUTTI_DEVICE_COUNT", "8",
                                 "how many devices the CANN interfaces report",
@@ -77,6 +77,10 @@ std::string environment(const char* name) {
 }
 
 Settings Settings::from_environment() {
+  // Those that are read elsewhere, or not at all, must not hide a misspelt value either.
+  for (const Variable& variable : kVariables) {
+    if (variable.range) variable.number();
+  }
   const double timeout = kTimeout.number();
   if (kTransport.text() != "auto" && kTransport.text() != "shm") {
     fail(TUTTI_ERROR_UNSUPPORTED, "{} is \"{}\", but the only transport is shm.", kTransport.name,
@@ -85,7 +89,6 @@ Settings Settings::from_environment() {
   return {
       .timeout = timeout == 0 ? INFINITY : timeout,
       .algorithm = kAlgorithm.text(),
-
       .job_id = kJobId.text(),
       .trace = kTrace.number() != 0,
       .message_buffer_bytes = static_cast<size_t>(kMessageBuffer.number() * kMiB),
