@@ -1,0 +1,2 @@
+tutti_test(transport_test channel_test.cpp)
+target_link_libraries(transport_test PRIVATE tutti_test_support)
