@@ -63,7 +63,8 @@ def build(prefixes: dict[str, Path]) -> None:
     entries = ";".join(f"{mpi}={prefix}" for mpi, prefix in prefixes.items())
     configure = ["cmake", "--preset", "release", f"-DTUTTI_BENCH_MPI={entries}"]
     subprocess.run(configure, cwd=ROOT, check=True, stdout=subprocess.DEVNULL)
-    targets = ["tutti_cli", "footprint", "hccl_cost", *(f"race_{mpi}" for mpi in prefixes)]
+    targets = ["tutti_cli", "footprint", "hccl_cost", "task_costs"]
+    targets += [f"race_{mpi}" for mpi in prefixes]
     subprocess.run(["cmake", "--build", BUILD, "--target", *targets], check=True)
 
 
@@ -204,8 +205,33 @@ def hccl(_: Races) -> Iterator[Figure]:
     yield Figure("HCCL over the native call, from 1 MiB up: worst size", worst, "x", "<=", 1.1)
 
 
+def task_times(*command: str | Path) -> dict[str, float]:
+    lines = subprocess.check_output(command, text=True).splitlines()
+    return {name: float(time) for name, time in map(str.split, lines)}
+
+
+def tasks(_: Races) -> Iterator[Figure]:
+    print("\nStreams and graphs", flush=True)
+    program = BUILD / "bin" / "task_costs"
+    runs = {
+        "processes": task_times(BUILD / "bin" / "tutti", "run", "-n2", "--", program, "processes"),
+        "threads": task_times(program, "threads", *two_cores().split(",")),
+    }
+    for ranks, times in runs.items():
+        for way in ("replay", "replay_on_stream", "replay_with_bindings"):
+            name = f"{way.replace('_', ' ')} over 100 direct calls, {ranks}"
+            yield Figure(name, times[way] / times["direct"], "x", "<=", 1.3)
+        cost = times["queued"] / times["blocking"]
+        yield Figure(f"1 MiB, queued and synchronised over blocking, {ranks}", cost, "x", "<=", 1.1)
+    every_run = [*runs.values(), task_times(program, "queuing")]
+    for kind in "collective message copy function lambda record wait graph".split():
+        states = (f"queue_{state}_{kind}" for state in ("held", "running"))
+        worst = max(times[state] for state in states for times in every_run)
+        yield Figure(f"queuing a {kind}: worst of six settings", worst, "us", "<", 0.3)
+
+
 PARTS: dict[str, Callable[[Races], Iterator[Figure]]] = {
-    part.__name__: part for part in (all_reduce, collectives, crowded, memory, setup, hccl)
+    part.__name__: part for part in (all_reduce, collectives, crowded, memory, setup, hccl, tasks)
 }
 
 

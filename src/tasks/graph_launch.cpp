@@ -1,9 +1,10 @@
 #include "tasks/graph_launch.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
 #include <utility>
+
+#include "tasks/walk.hpp"
 
 namespace tutti {
 namespace {
@@ -13,6 +14,7 @@ struct Scope {
   std::span<const tutti_binding> bindings;
   const Scope* outer;
   size_t first_record;
+  bool binds = !bindings.empty() || (outer != nullptr && outer->binds);
 
   void* locate(const void* address, size_t bytes) const {
     for (const Scope* scope = this; scope != nullptr; scope = scope->outer) {
@@ -38,6 +40,31 @@ struct Scope {
   }
 };
 
+Call repeat(const Call& even) {
+  Call call(even.kind);
+  call.dtype = even.dtype;
+  call.op = even.op;
+  call.peer = even.peer;
+  call.needs_staging = even.needs_staging;
+  call.count = even.count;
+  call.scale = even.scale;
+  call.launch = even.launch;
+  return call;
+}
+
+// Says whether the call's checks still hold: its buffers have moved together, or are apart.
+bool move_buffers(Engine::Launch& launch, const Scope& scope) {
+  auto& input = launch.input;
+  auto& output = launch.output;
+  const auto gap = [&] {
+    return reinterpret_cast<uintptr_t>(output.data()) - reinterpret_cast<uintptr_t>(input.data());
+  };
+  const uintptr_t before = gap();
+  input = {static_cast<std::byte*>(scope.locate(input.data(), input.size())), input.size()};
+  output = {static_cast<std::byte*>(scope.locate(output.data(), output.size())), output.size()};
+  return gap() == before || (gap() >= input.size() && -gap() >= output.size());
+}
+
 thread_local const Scope* current_scope = nullptr;
 
 template <class Callback>
@@ -48,74 +75,6 @@ auto call_back(const Scope& scope, const Callback& callback) {
   } const restore{std::exchange(current_scope, &scope)};
   return callback();
 }
-
-// Runs a plan's nodes as their predecessors finish. A thread that takes one while more are ready
-// summons one other, so there are only as many threads as there are nodes that keep them busy.
-class Walk : public std::enable_shared_from_this<Walk> {
- public:
-  Walk(const Plan& plan, Crew& crew, std::function<void(tutti_node)> visit,
-       std::function<void()> on_error)
-      : plan_(plan),
-        crew_(crew),
-        visit_(std::move(visit)),
-        on_error_(std::move(on_error)),
-        left_(plan.steps.size()) {
-    for (const Plan::Step& step : plan.steps) {
-      if (step.predecessors == 0) ready_.push_back(waiting_for_.size());
-      waiting_for_.push_back(step.predecessors);
-    }
-  }
-
-  void run() {
-    std::unique_lock lock(mutex_);
-    while (left_ != 0) {
-      wait_for_thread(lock, changed_, after(INFINITY),
-                      [&] { return left_ == 0 || !ready_.empty(); });
-      work(lock);
-    }
-  }
-
- private:
-  void work(std::unique_lock<std::mutex>& lock) {
-    while (!ready_.empty()) {
-      const tutti_node node = ready_.front();
-      ready_.pop_front();
-      if (!ready_.empty() && !summoned_) summon();
-      lock.unlock();
-      visit_(node);
-      lock.lock();
-      for (const tutti_node next : plan_.steps[node].successors) {
-        if (--waiting_for_[next] == 0) ready_.push_back(next);
-      }
-      if (--left_ == 0 || ready_.size() > 1) changed_.notify_one();
-    }
-  }
-
-  // A helper that comes after the end finds nothing ready, and touches nothing but this object.
-  void summon() {
-    try {
-      crew_.run([self = shared_from_this()] {
-        std::unique_lock lock(self->mutex_);
-        self->summoned_ = false;
-        self->work(lock);
-      });
-      summoned_ = true;
-    } catch (...) {
-      on_error_();
-    }
-  }
-
-  const Plan& plan_;
-  Crew& crew_;
-  std::function<void(tutti_node)> visit_;
-  std::function<void()> on_error_;
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  std::vector<uint32_t> waiting_for_;
-  std::deque<tutti_node> ready_;
-  size_t left_;
-  bool summoned_ = false;
-};
 
 class GraphLaunch final : public Task {
  public:
@@ -191,6 +150,8 @@ class GraphLaunch final : public Task {
     const Work& work = plan.sketch.nodes[node];
     try {
       if (failure() == nullptr) {
+        if (const auto* calls = std::get_if<StoredCalls>(&work))
+          return run_node(*calls, step, scope);
         return std::visit([&](const auto& what) { run_node(what, step, scope); }, work);
       }
     } catch (...) {
@@ -203,6 +164,17 @@ class GraphLaunch final : public Task {
 
   void run_node(const StoredCalls& calls, const Plan::Step& /*step*/, const Scope& scope) const {
     Communicator& communicator = *calls.communicator();
+    if (const Call* checked = calls.single()) {
+      Call call = repeat(*checked);
+      if (!scope.binds || move_buffers(call.launch, scope)) {
+        return communicator.run(call, turn_on(communicator));
+      }
+    }
+    check_and_run(calls, scope);
+  }
+
+  [[gnu::noinline]] void check_and_run(const StoredCalls& calls, const Scope& scope) const {
+    Communicator& communicator = *calls.communicator();
     const auto bind = [&](const StoredCalls::Entry& entry) {
       tutti_call call = entry.call;
       call.in = scope.locate(call.in, entry.in_bytes);
@@ -210,10 +182,6 @@ class GraphLaunch final : public Task {
       return communicator.checker().check(call);
     };
     const auto& entries = calls.entries();
-    if (entries.size() == 1 && !is_message(entries[0].call.kind)) {
-      Call call = bind(entries[0]);
-      return communicator.run(call, turn_on(communicator));
-    }
     std::vector<Call> batch;
     batch.reserve(entries.size());
     for (const auto& entry : entries) batch.push_back(bind(entry));

@@ -11,6 +11,8 @@ namespace {
 // After its last task the thread looks out this long for more, which spares whoever is queuing
 // them a system call each.
 constexpr std::chrono::microseconds kLinger{50};
+// Tasks closer together than this are a burst.
+constexpr std::chrono::microseconds kBurstGap{2};
 
 }  // namespace
 
@@ -89,24 +91,23 @@ void Stream::synchronize() {
   const uint64_t until = submitted_;
   ++callers_;
   wait_for_thread(lock, callers_turn_, after(INFINITY), [&] { return !running_; });
-  run_tasks(lock, until);
+  run_tasks(lock, until, true);
   --callers_;
   const std::optional<Error> failure = std::exchange(failure_, std::nullopt);
   if (finished_ != submitted_ && std::exchange(asleep_, false)) background_turn_.notify_one();
   if (failure) throw Error(*failure);
 }
 
-// The stream's thread passes no limit, and steps aside for a caller instead.
-void Stream::run_tasks(std::unique_lock<std::mutex>& lock, uint64_t until) {
+// The stream's thread takes what was queued when it began, and steps aside for a caller.
+void Stream::run_tasks(std::unique_lock<std::mutex>& lock, uint64_t until, bool is_caller) {
   const auto go_on = [&] {
     return finished_.load(std::memory_order_relaxed) < until &&
-           (until != UINT64_MAX || callers_.load(std::memory_order_relaxed) == 0);
+           (is_caller || callers_.load(std::memory_order_relaxed) == 0);
   };
   running_ = true;
   const Errand errand(this, Errand::current());
   while (go_on()) {
     if (next_ == taken_.size()) {
-      if (queued_.empty()) break;
       taken_.clear();
       taken_.swap(queued_);
       next_ = 0;
@@ -133,6 +134,18 @@ void Stream::run_task(std::unique_ptr<Task> task) {
   finished_.store(finished_.load(std::memory_order_relaxed) + 1, std::memory_order_release);
 }
 
+// Returns when there are tasks, but lets a burst go on first: on its heels, every task would pull
+// the queue's, the allocator's and the event's cache lines away from the thread that is queuing.
+void Stream::linger() const {
+  uint64_t seen = finished_.load(std::memory_order_relaxed);
+  const Time until = now() + kLinger;
+  for (Time time = now(); time < until && callers_ == 0;) {
+    for (const Time look = time + kBurstGap; time < look; time = now()) sched_yield();
+    const uint64_t submitted = submitted_.load(std::memory_order_relaxed);
+    if (submitted == std::exchange(seen, submitted) && submitted != finished_) return;
+  }
+}
+
 void Stream::run_in_background() {
   std::unique_lock lock(mutex_);
   for (;;) {
@@ -143,13 +156,12 @@ void Stream::run_in_background() {
       asleep_ = false;
       continue;
     }
-    run_tasks(lock, UINT64_MAX);
+    const Time start = now();
+    run_tasks(lock, submitted_, false);
+    // A backlog that built up behind slow tasks is no burst, and must not wait.
+    if (finished_ != submitted_ && now() - start > kLinger) continue;
     lock.unlock();
-    // Yields even if there is more already: a batch costs the queuing thread one contended lock.
-    const Time until = now() + kLinger;
-    do {
-      sched_yield();
-    } while (finished_ == submitted_ && callers_ == 0 && now() < until);
+    linger();
     lock.lock();
   }
 }

@@ -36,19 +36,20 @@ class Stream {
  private:
   void push(std::unique_ptr<Task> task);
   bool try_capture(const std::function<Work()>& work);
-  void run_tasks(std::unique_lock<std::mutex>& lock, uint64_t until);
+  void run_tasks(std::unique_lock<std::mutex>& lock, uint64_t until, bool is_caller);
   void run_task(std::unique_ptr<Task> task);
+  void linger() const;
   void run_in_background();
 
   Birth birth_;
   std::string label_;
+  std::atomic<int> callers_{0};  // read after every task, so kept apart from what queuing writes
 
-  mutable std::mutex mutex_;
+  alignas(kCacheLine) mutable std::mutex mutex_;
   std::condition_variable callers_turn_;
   std::condition_variable background_turn_;
   std::vector<std::unique_ptr<Task>> queued_;
   std::atomic<uint64_t> submitted_{0};
-  std::atomic<int> callers_{0};
   bool running_ = false;
   bool asleep_ = false;
   bool closing_ = false;

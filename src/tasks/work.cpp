@@ -9,7 +9,7 @@ StoredCalls::StoredCalls(std::shared_ptr<Communicator> communicator,
     : communicator_(std::move(communicator)) {
   const auto ranks = static_cast<size_t>(communicator_->size());
   for (tutti_call call : calls) {
-    const Call checked = communicator_->checker().check(call);
+    Call checked = communicator_->checker().check(call);
     const Collective& collective = checked.collective();
     if (call.kind == TUTTI_ALL_TO_ALL_MATRIX) {
       call.send_counts = keep(call.send_counts, ranks * ranks);
@@ -24,6 +24,9 @@ StoredCalls::StoredCalls(std::shared_ptr<Communicator> communicator,
       }
     }
     entries_.push_back({call, checked.launch.input.size(), checked.launch.output.size()});
+    if (calls.size() == 1 && !collective.uneven && !checked.is_message()) {
+      single_ = std::make_shared<Call>(std::move(checked));
+    }
   }
 }
 

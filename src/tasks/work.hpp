@@ -29,11 +29,14 @@ class StoredCalls {
   const std::shared_ptr<Communicator>& communicator() const { return communicator_; }
   const std::vector<Entry>& entries() const { return entries_; }
   std::vector<tutti_call_kind> kinds() const;
+  /// The call as it was checked, if the batch is one even collective.
+  const Call* single() const { return single_.get(); }
 
  private:
   const size_t* keep(const size_t* array, size_t length);
 
   std::shared_ptr<Communicator> communicator_;
+  std::shared_ptr<const Call> single_;
   std::vector<Entry> entries_;
   std::vector<std::shared_ptr<const std::vector<size_t>>> arrays_;
 };

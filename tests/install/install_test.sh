@@ -18,6 +18,7 @@ expect_right_sums() {
 "$CMAKE" -S "$source/examples" -B by_cmake -DCMAKE_PREFIX_PATH="$work/prefix"
 "$CMAKE" --build by_cmake
 expect_right_sums by_cmake/all_reduce
+prefix/bin/tutti run -n 2 -- by_cmake/pipeline
 
 read -ra flags <<<"${CFLAGS:-} $(PKG_CONFIG_PATH="$work/prefix/$libdir/pkgconfig" pkg-config --cflags --libs tutti)"
 "$CC" -std=c99 -Wall -Wextra -Wpedantic -Werror "$source/examples/all_reduce.c" "${flags[@]}" -o by_pkg_config

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cmath>
+
+#include "tasks/plan.hpp"
+
+namespace tutti {
+
+/// Runs a plan's nodes as their predecessors finish. A thread that takes one while more are ready
+/// summons one other, so there are only as many threads as there are nodes that keep them busy.
+class Walk : public std::enable_shared_from_this<Walk> {
+ public:
+  Walk(const Plan& plan, Crew& crew, std::function<void(tutti_node)> visit,
+       std::function<void()> on_error)
+      : plan_(plan),
+        crew_(crew),
+        visit_(std::move(visit)),
+        on_error_(std::move(on_error)),
+        left_(plan.steps.size()) {
+    for (const Plan::Step& step : plan.steps) {
+      if (step.predecessors == 0) ready_.push_back(waiting_for_.size());
+      waiting_for_.push_back(step.predecessors);
+    }
+  }
+
+  void run() {
+    std::unique_lock lock(mutex_);
+    while (left_ != 0) {
+      wait_for_thread(lock, changed_, after(INFINITY),
+                      [&] { return left_ == 0 || !ready_.empty(); });
+      work(lock);
+    }
+  }
+
+ private:
+  void work(std::unique_lock<std::mutex>& lock) {
+    while (!ready_.empty()) {
+      const tutti_node node = ready_.front();
+      ready_.pop_front();
+      if (!ready_.empty() && !summoned_) summon();
+      lock.unlock();
+      visit_(node);
+      lock.lock();
+      for (const tutti_node next : plan_.steps[node].successors) {
+        if (--waiting_for_[next] == 0) ready_.push_back(next);
+      }
+      if (--left_ == 0 || ready_.size() > 1) changed_.notify_one();
+    }
+  }
+
+  // A helper that comes after the end finds nothing ready, and touches nothing but this object.
+  void summon() {
+    try {
+      crew_.run([self = shared_from_this()] {
+        std::unique_lock lock(self->mutex_);
+        self->summoned_ = false;
+        self->work(lock);
+      });
+      summoned_ = true;
+    } catch (...) {
+      on_error_();
+    }
+  }
+
+  const Plan& plan_;
+  Crew& crew_;
+  std::function<void(tutti_node)> visit_;
+  std::function<void()> on_error_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::vector<uint32_t> waiting_for_;
+  std::deque<tutti_node> ready_;
+  size_t left_;
+  bool summoned_ = false;
+};
+
+}  // namespace tutti
