@@ -110,6 +110,14 @@ TEST(Acl, OnlyASyncEventHoldsAStreamWithoutARecordUntilTheTimeout) {
   });
 }
 
+TEST(Acl, AStuckStreamKeepsNeitherAThreadNorAProcessFromEnding) {
+  alone([] {
+    aclrtEvent never = new_event(ACL_EVENT_SYNC);
+    std::jthread([&] { EXPECT_OK(aclrtStreamWaitEvent(nullptr, never)); }).join();
+    EXPECT_OK(aclrtStreamWaitEvent(new_stream(), never));
+  });
+}
+
 class Hccl : public ::testing::TestWithParam<Mode> {};
 INSTANTIATE_TEST_SUITE_P(Ranks, Hccl, ::testing::Values(Mode::processes, Mode::threads));
 
@@ -208,9 +216,9 @@ TEST_P(Hccl, SubgroupsNeedOnlyTheirMembers) {
       EXPECT_EQ(name_of(sub), name_of(comm) + "_sub_7");
       EXPECT_REFUSED(HcclCreateSubCommConfig(&comm, 2, members, 7, place, &config, &other),
                      HCCL_E_PARA, "already");
-      EXPECT_REFUSED(HcclCreateSubCommConfig(&sub, 1, &(members[0] = place), 8, 0, &config, &other),
-                     HCCL_E_PARA, "is a subgroup");
-      members[0] = 2;
+      uint32_t only_me[] = {place};
+      EXPECT_REFUSED(HcclCreateSubCommConfig(&sub, 1, only_me, 8, 0, &config, &other), HCCL_E_PARA,
+                     "is a subgroup");
       const OnDevice in(Ints{rank}), out(blank(2));
       EXPECT_OK(HcclAllGather(in, out, 1, kInt, sub, nullptr));
       EXPECT_EQ(out.read(), (Ints{2, 0}));
@@ -351,6 +359,17 @@ TEST(HcclErrors, OneRanksRefusalReachesItsPeer) {
       EXPECT_THAT(HcclGetErrorString(error), ::testing::HasSubstr("different calls"));
     }
     heard.arrive_and_wait();
+  });
+}
+
+TEST(HcclErrors, ARankThatHasLeftIsNamed) {
+  on_hccl_ranks(2, Mode::processes, [](int rank, HcclComm comm) {
+    if (rank == 1) return;
+    EXPECT_OK(HcclBarrier(comm, nullptr));
+    EXPECT_REFUSED(aclrtSynchronizeStream(nullptr), ACL_ERROR_FAILURE, "rank 1");
+    HcclResult error = HCCL_SUCCESS;
+    EXPECT_OK(HcclGetCommAsyncError(comm, &error));
+    EXPECT_EQ(error, HCCL_E_REMOTE);
   });
 }
 

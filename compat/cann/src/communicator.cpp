@@ -198,8 +198,9 @@ std::shared_ptr<Communicator> Communicator::subgroup(std::span<const uint32_t> m
   if (options.name.size() >= COMM_NAME_MAX_LENGTH) {
     fail_argument("the name \"{}\" is too long. Set hcclCommName.", options.name);
   }
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   if (!subgroups_[id].expired()) fail_argument("\"{}\" has a subgroup {} already.", name(), id);
+  lock.unlock();  // other threads may make other subgroups while this one waits for its members
 
   const std::vector<int> ranks(members.begin(), members.end());
   tutti_comm* made = nullptr;
@@ -213,6 +214,7 @@ std::shared_ptr<Communicator> Communicator::subgroup(std::span<const uint32_t> m
     check(tutti_comm_set_timeout(made, options.timeout));
   }
   child->is_subgroup_ = true;
+  lock.lock();
   subgroups_[id] = child;
   return child;
 }

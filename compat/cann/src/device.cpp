@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <list>
 #include <map>
 
 namespace tutti::cann {
@@ -10,6 +11,7 @@ namespace {
 struct Devices {
   std::mutex mutex;
   std::map<int, Device> by_id;
+  std::list<std::shared_ptr<Stream>> abandoned;
 };
 
 thread_local std::optional<int> selected;
@@ -42,6 +44,16 @@ void Stream::run(std::function<void()> function) const {
   const tutti_status status = tutti_stream_run(native(), call, context, release);
   if (status != TUTTI_OK) release(context);
   check(status);
+}
+
+// Destroying a stream waits for its tasks, and a stuck one must not keep a thread from ending.
+Device::~Device() {
+  int idle = 0;
+  if (!default_stream_) return;
+  if (tutti_stream_query(default_stream_->native(), &idle) == TUTTI_OK && idle != 0) return;
+  Devices& all = per_process<Devices>();
+  const std::lock_guard lock(all.mutex);
+  all.abandoned.push_back(std::move(default_stream_));
 }
 
 int Device::count() { return static_cast<int>(setting("TUTTI_DEVICE_COUNT")); }

@@ -32,6 +32,7 @@ class Stream {
 class Device {
  public:
   explicit Device(std::string name) : name_(std::move(name)) {}
+  ~Device();
 
   static int count();
   static void check_id(int id);
