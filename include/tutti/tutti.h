@@ -34,6 +34,8 @@ typedef TUTTI_ENUM(tutti_status){
     TUTTI_ERROR_RESOURCES = 8, /* out of memory, descriptors or threads */
     TUTTI_ERROR_SYSTEM = 9,
     TUTTI_ERROR_INTERNAL = 10,
+    TUTTI_ERROR_PROGRAM = 11,   /* a user's program is faulty */
+    TUTTI_ERROR_UNDECIDED = 12, /* the checker can neither pass nor fault it */
 } tutti_status;
 
 /* The message of this thread's last failure, valid until its next one. Never null. */
@@ -79,6 +81,11 @@ TUTTI_API size_t tutti_dtype_size(tutti_dtype dtype);
 TUTTI_API tutti_status tutti_alloc(size_t bytes, void** ptr);
 /* Null is allowed. */
 TUTTI_API tutti_status tutti_free(void* ptr);
+
+/* Lets peers' programs reach a range of ordinary memory by its address, as they can all memory from
+ * tutti_alloc. A thread of this process serves them. Unregister the range before freeing it. */
+TUTTI_API tutti_status tutti_register(void* address, size_t bytes);
+TUTTI_API tutti_status tutti_unregister(void* address, size_t bytes);
 
 /* Communicators */
 
@@ -240,7 +247,10 @@ typedef TUTTI_ENUM(tutti_call_kind){
     TUTTI_BARRIER = 12,
     TUTTI_SEND = 13,
     TUTTI_RECV = 14,
+    TUTTI_KERNEL = 15, /* takes a program and its arguments; like a message, it is in no order */
 } tutti_call_kind;
+
+typedef struct tutti_program tutti_program;
 
 /* Zero it, then set struct_size. Fields that the kind does not take are ignored. */
 typedef struct tutti_call {
@@ -260,6 +270,8 @@ typedef struct tutti_call {
   int peer;
   int tag;
   tutti_envelope* envelope;
+  const tutti_program* program; /* runs in place of a built-in one; it may be destroyed at once */
+  const uint64_t* arguments;    /* `count` of them; they are copied */
 } tutti_call;
 
 /* Runs `count` calls as a batch. Its collectives keep their order; its sends and receives all
@@ -404,6 +416,20 @@ TUTTI_API void* tutti_graph_buffer(const void* address);
 
 /* The graph in Graphviz's language. The text is valid until the next call on the graph. */
 TUTTI_API tutti_status tutti_graph_to_dot(tutti_graph* graph, const char** text);
+
+/* Programs
+ *
+ * tutti/program.hpp records them. To launch one, name it in a tutti_call of its kind. */
+
+TUTTI_API tutti_status tutti_program_load(const char* path, tutti_program** program);
+TUTTI_API tutti_status tutti_program_save(const tutti_program* program, const char* path);
+/* Null is allowed. */
+TUTTI_API tutti_status tutti_program_destroy(tutti_program* program);
+
+/* Makes it the algorithm for later calls of its kind whose block has least_bytes to most_bytes, as
+ * far as the program is written for those. The latest to be registered wins. Do it on all ranks. */
+TUTTI_API tutti_status tutti_comm_register_program(tutti_comm* comm, const tutti_program* program,
+                                                   size_t least_bytes, size_t most_bytes);
 
 /* The ring of last calls */
 

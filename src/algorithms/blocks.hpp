@@ -1,36 +1,17 @@
 // How algorithms address parts of a buffer.
 #pragma once
 
-#include "algorithms/collective.hpp"
-#include "program/builder.hpp"
+#include <tutti/program.hpp>
+
+#include "program/collective.hpp"
 
 namespace tutti {
 
 using program::Builder;
 using program::Place;
+using program::Range;
+using program::Slices;
 using program::Value;
-
-struct Range {
-  Value at;
-  Value bytes;
-};
-
-/// Cuts a range into one slice per rank, on cache-line steps. The last ones may be short or empty.
-class Slices {
- public:
-  Slices(Value total, int ranks)
-      : total_(total),
-        step_((total + (ranks * kCacheLine - 1)) / (ranks * kCacheLine) * kCacheLine) {}
-
-  Range operator[](int rank) const {
-    const Value at = min(total_, step_ * rank);
-    return {at, min(step_, total_ - at)};
-  }
-
- private:
-  Value total_;
-  Value step_;
-};
 
 /// The block that this rank exchanges with each other one, for even and uneven calls alike.
 class Blocks {

@@ -17,7 +17,7 @@ Algorithm parse_algorithm(std::string_view name) {
 
 bool has_algorithm(tutti_call_kind kind, Algorithm algorithm) {
   const Pattern pattern = kCollectives[kind].pattern;
-  if (algorithm == Algorithm::automatic || pattern == Pattern::message) return false;
+  if (algorithm == Algorithm::automatic || is_unordered(kind)) return false;
   if (pattern == Pattern::barrier) return algorithm == Algorithm::packets;
   return algorithm != Algorithm::two_shot || pattern == Pattern::all_reduce ||
          pattern == Pattern::reduce;
@@ -27,11 +27,25 @@ size_t staging_slots(Algorithm algorithm) {
   return pipeline_slots(algorithm == Algorithm::two_shot ? 3 : 2);
 }
 
-program::Program record_builtin(tutti_call_kind kind, Algorithm algorithm, int rank, int size) {
-  program::Builder p(rank, size);
+program::Spec builtin_spec(tutti_call_kind kind, Algorithm algorithm, int ranks) {
+  if (!has_algorithm(kind, algorithm))
+    fail_argument("{} has no algorithm {}.", name_of(kind), name_of(algorithm));
+  return {.name = fmt::format("{} {}", name_of(algorithm), name_of(kind)),
+          .kind = kind,
+          .ranks = ranks,
+          .maps_buffers = algorithm == Algorithm::zero_copy};
+}
+
+std::shared_ptr<const program::Program> builtin_program(tutti_call_kind kind, Algorithm algorithm,
+                                                        int ranks) {
+  return program::record_program(builtin_spec(kind, algorithm, ranks),
+                                 [&](Builder& p) { write_builtin(p, kind, algorithm); });
+}
+
+void write_builtin(Builder& p, tutti_call_kind kind, Algorithm algorithm) {
   const Collective& collective = kCollectives[kind];
   // Agreement is a barrier already, and every program ends with it at the latest.
-  if (collective.pattern == Pattern::barrier) return p.finish();
+  if (collective.pattern == Pattern::barrier) return;
 
   // Each pair compares its counts on agreeing, and only then is the longest block known. No rank
   // finishes before all have signalled, so all fail if any pair disagrees.
@@ -45,7 +59,6 @@ program::Program record_builtin(tutti_call_kind kind, Algorithm algorithm, int r
     using program::Space;
     record_one_shot(p, collective, algorithm == Algorithm::packets ? Space::packet : Space::stage);
   }
-  return p.finish();
 }
 
 }  // namespace tutti

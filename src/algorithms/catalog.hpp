@@ -3,8 +3,7 @@
 
 #include <string_view>
 
-#include "algorithms/collective.hpp"
-#include "program/builder.hpp"
+#include "program/program.hpp"
 
 namespace tutti {
 
@@ -22,7 +21,11 @@ Algorithm parse_algorithm(std::string_view name);
 bool has_algorithm(tutti_call_kind kind, Algorithm algorithm);
 /// How many slots of staging memory it cycles through.
 size_t staging_slots(Algorithm algorithm);
-program::Program record_builtin(tutti_call_kind kind, Algorithm algorithm, int rank, int size);
+program::Spec builtin_spec(tutti_call_kind kind, Algorithm algorithm, int ranks);
+void write_builtin(program::Builder& p, tutti_call_kind kind, Algorithm algorithm);
+/// Every rank's part, as a user's program would be.
+std::shared_ptr<const program::Program> builtin_program(tutti_call_kind kind, Algorithm algorithm,
+                                                        int ranks);
 
 // One file each.
 void record_one_shot(program::Builder& p, const Collective& collective, program::Space staging);

@@ -44,9 +44,6 @@ constexpr auto kTable = std::to_array<Row>({
 });
 // clang-format on
 
-// For an algorithm that is forced where the table has packets.
-constexpr size_t kForcedSlotBytes = 32 * kKiB;
-
 }  // namespace
 
 Selection::Selection(int ranks, bool crowded, size_t half_bytes) : half_bytes_(half_bytes) {
@@ -82,7 +79,7 @@ Choice Selection::fit(Algorithm algorithm, size_t slot_bytes) const {
 
 Choice Selection::force(tutti_call_kind kind, Choice usual, Algorithm forced) const {
   if (forced == Algorithm::zero_copy || !has_algorithm(kind, forced)) return usual;
-  return fit(forced, usual.slot_bytes != 0 ? usual.slot_bytes : kForcedSlotBytes);
+  return fit(forced, usual.slot_bytes != 0 ? usual.slot_bytes : kDefaultSlotBytes);
 }
 
 }  // namespace tutti

@@ -32,7 +32,16 @@ class Selection {
   }
   Choice zero_copy(tutti_call_kind kind) const { return rules_[kind].zero_copy; }
 
+  /// The slot size for a user's program, where a built-in one would have `staged`.
+  size_t user_slot_bytes(Choice staged) const {
+    return staged.slot_bytes != 0 ? std::min<size_t>(staged.slot_bytes, most_user_slot_bytes_)
+                                  : kDefaultSlotBytes;
+  }
+
  private:
+  // For an algorithm that stages, where the table has packets.
+  static constexpr size_t kDefaultSlotBytes = 32 * kKiB;
+
   struct Rule {
     size_t most_bytes;
     Choice choice;
@@ -47,6 +56,7 @@ class Selection {
   Choice force(tutti_call_kind kind, Choice usual, Algorithm forced) const;
 
   size_t half_bytes_;
+  size_t most_user_slot_bytes_ = fit(Algorithm::two_shot, SIZE_MAX).slot_bytes;
   std::array<Rules, kCollectiveKinds> rules_;
 };
 

@@ -57,9 +57,11 @@ tutti_status tutti_fail(tutti_status status, const char* message) {
 }
 
 const char* tutti_status_name(tutti_status status) {
-  constexpr std::array kNames = {
-      "ok",      "invalid argument", "unsupported",      "mismatch",     "peer lost",     "timeout",
-      "aborted", "interrupted",      "out of resources", "system error", "internal error"};
+  constexpr std::array kNames = {"ok",           "invalid argument", "unsupported",
+                                 "mismatch",     "peer lost",        "timeout",
+                                 "aborted",      "interrupted",      "out of resources",
+                                 "system error", "internal error",   "faulty program",
+                                 "undecided"};
   return static_cast<size_t>(status) < kNames.size() ? kNames[status] : "unknown";
 }
 

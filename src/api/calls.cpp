@@ -11,7 +11,7 @@ struct tutti_request {
 
 namespace {
 
-constexpr size_t kFirstCallSize = offsetof(tutti_call, envelope) + sizeof(void*);
+constexpr size_t kFirstCallSize = offsetof(tutti_call, arguments) + sizeof(void*);
 
 [[gnu::noinline]] void submit_batch(const tutti_comm& comm, std::span<const tutti_call> batch,
                                     tutti_stream* stream) {
@@ -24,7 +24,7 @@ constexpr size_t kFirstCallSize = offsetof(tutti_call, envelope) + sizeof(void*)
                                       tutti_stream* stream) {
   return guarded([&] {
     Communicator& communicator = open(comm);
-    if (stream != nullptr || is_message(given.kind)) {
+    if (stream != nullptr || is_unordered(given.kind)) {
       return submit_batch(*comm, {&given, 1}, stream);
     }
     Call call = communicator.check(given);

@@ -14,6 +14,8 @@
 namespace tutti {
 namespace {
 
+constexpr size_t kHeadBytes = round_up(sizeof(ArenaHead), 2 * kMiB);
+
 size_t machine_memory() {
   struct sysinfo info {};
   if (sysinfo(&info) != 0) fail_errno("read the size of memory");
@@ -37,7 +39,17 @@ bool in_an_ancestors_arena(const void* pointer) {
 
 }  // namespace
 
-Arena::Arena() : file_(make_memory_file("tutti-arena")) {}
+Arena::Arena() : file_(make_memory_file("tutti-arena")), file_bytes_(kHeadBytes) {
+  resize_memory_file(file_, file_bytes_);
+}
+
+ArenaHead& Arena::head() {
+  if (range().empty()) {
+    const std::lock_guard lock(mutex_);
+    if (base_ == nullptr) reserve();
+  }
+  return reserved_head();
+}
 
 // One range for good, so that telling a shared buffer from an ordinary one is a subtraction.
 void Arena::reserve() {
@@ -49,7 +61,9 @@ void Arena::reserve() {
     }
     madvise(address, bytes, MADV_DONTDUMP);
     base_ = static_cast<std::byte*>(address);
-    gaps_[0] = bytes;
+    gaps_[kHeadBytes] = bytes - kHeadBytes;
+    reserved_head().bytes = bytes;
+    reserved_head().base = reinterpret_cast<uintptr_t>(base_);
     lineage = new Lineage{{base_, bytes}, lineage.load()};
     reserved_.store(bytes, std::memory_order_release);
     return;
@@ -75,6 +89,7 @@ void* Arena::allocate(size_t bytes) {
     resize_memory_file(file_, offset + size);
     file_bytes_ = offset + size;
   }
+  reserved_head().directory.add(reinterpret_cast<uintptr_t>(base_ + offset), bytes, false);
   blocks_[offset] = {size};
   if (room > size) gaps_[offset + size] = room - size;
   gaps_.erase(gap);
@@ -90,6 +105,7 @@ void Arena::release(void* pointer) {
     fail_argument("{} did not come from tutti_alloc, or has been freed already.", pointer);
   }
   const auto [start, block] = *found;
+  reserved_head().directory.remove(reinterpret_cast<uintptr_t>(pointer), block.bytes);
   // Returns the pages to the system, and leaves zeros for the next owner.
   if (fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(start),
                 static_cast<off_t>(block.bytes)) != 0) {

@@ -7,6 +7,7 @@
 #include <span>
 
 #include "base/descriptor.hpp"
+#include "base/directory.hpp"
 
 namespace tutti {
 
@@ -23,8 +24,16 @@ class Arena {
   void quarantine(const void* pointer);
 
   const Descriptor& file() const { return file_; }
+  ArenaHead& head();
+  /// The directory has one writer at a time.
+  template <class Edit>
+  void edit_directory(Edit edit) {
+    Directory& directory = head().directory;
+    const std::lock_guard lock(mutex_);
+    edit(directory);
+  }
 
-  /// All addresses that the arena can ever hand out; empty before the first allocation.
+  /// All addresses that the arena can ever hand out; empty before its first use.
   std::span<std::byte> range() const {
     const size_t bytes = reserved_.load(std::memory_order_acquire);
     return bytes == 0 ? std::span<std::byte>() : std::span(base_, bytes);
@@ -46,13 +55,14 @@ class Arena {
   };
 
   void reserve();
+  ArenaHead& reserved_head() const { return *reinterpret_cast<ArenaHead*>(base_); }
   void add_gap(size_t offset, size_t bytes);
 
   Descriptor file_;
   std::byte* base_ = nullptr;
   std::atomic<size_t> reserved_{0};  // publishes base_
   std::mutex mutex_;
-  size_t file_bytes_ = 0;
+  size_t file_bytes_;
   std::map<size_t, Block> blocks_;  // by offset
   std::map<size_t, size_t> gaps_;   // offset to bytes
 };

@@ -63,7 +63,10 @@ Process::Fate Process::fate() const {
 }
 
 std::span<std::byte> Process::map_arena(size_t bytes) {
-  if (is_self_) return Arena::mine().range();
+  if (is_self_) {
+    Arena::mine().head();  // reserves the range
+    return Arena::mine().range();
+  }
   const std::lock_guard lock(mutex_);
   if (views_.empty() || views_.back().size() < bytes) {
     views_.emplace_back(arena_, std::bit_ceil(std::max(bytes, 256 * kMiB)));

@@ -28,6 +28,7 @@ class Process {
   int lifeline() const { return lifeline_.get(); }
   int arena() const { return arena_.get(); }
   Fate fate() const;
+  bool is_self() const { return is_self_; }
 
   /// At least the first `bytes` of its arena. The addresses stay valid as long as this object.
   std::span<std::byte> map_arena(size_t bytes);

@@ -11,6 +11,7 @@ namespace {
 struct Party {
   Signature signature;
   uint64_t count;
+  uint64_t program_digest;
   std::vector<int> ranks;
 };
 
@@ -21,10 +22,13 @@ std::vector<Party> parties_so_far(const Engine& engine, int size) {
     const Header& header = engine.header(rank);
     Signature signature = Signature::from(header.signature);
     signature.offers_zero_copy = false;
+    const uint64_t digest = signature.user_program ? engine.terms(rank).program_digest : 0;
+    const uint64_t count = header.count ^ digest;
     auto party = std::ranges::find_if(parties, [&](const Party& known) {
-      return known.signature.word() == signature.word() && known.count == header.count;
+      return known.signature.word() == signature.word() && known.count == count &&
+             known.program_digest == digest;
     });
-    if (party == parties.end()) party = parties.insert(party, {signature, header.count});
+    if (party == parties.end()) party = parties.insert(party, {signature, count, digest});
     party->ranks.push_back(rank);
   }
   // The first is taken to be right: the largest of those whose call was accepted, or else of
@@ -67,6 +71,14 @@ std::string contrast(const Party& odd, const Party& usual) {
     return say("passed", fmt::format("{} elements", odd.count), usual.count,
                "Pass the same count on every rank; if the counts look right, check whether a rank "
                "skipped an earlier collective.");
+  }
+  if (odd.program_digest != usual.program_digest) {
+    const auto program = [](const Party& party) {
+      return party.signature.user_program ? fmt::format("the program {:016x}", party.program_digest)
+                                          : "a built-in program";
+    };
+    return say("ran", program(odd), program(usual),
+               "Launch or register the same program on every rank.");
   }
   return say("chose", plan(a), plan(b), "Force the same algorithm on every rank, or none.");
 }

@@ -3,16 +3,12 @@
 #include <algorithm>
 #include <vector>
 
+#include "base/digest.hpp"
+
 namespace tutti {
 namespace {
 
 using program::Table;
-
-uint64_t digest(std::span<const size_t> numbers) {
-  uint64_t hash = 0;
-  for (const size_t number : numbers) hash = std::rotl(hash ^ number, 29) * 0x9e3779b97f4a7c15 + 1;
-  return hash;
-}
 
 const size_t* required(const size_t* counts, const char* what) {
   if (counts == nullptr) fail_argument("{} is null.", what);
@@ -21,7 +17,15 @@ const size_t* required(const size_t* counts, const char* what) {
 
 }  // namespace
 
-CallChecker::CallChecker(int rank, int size) : rank_(rank), size_(size) {
+bool Call::can_be_mapped(const Arena& arena) const {
+  const auto shared = [&](std::span<const std::byte> buffer) {
+    return buffer.empty() || arena.offset_of(buffer.data(), buffer.size());
+  };
+  return !needs_staging && shared(launch.input) && shared(launch.output);
+}
+
+CallChecker::CallChecker(int rank, int size, ProgramShelf& programs)
+    : rank_(rank), size_(size), programs_(programs) {
   for (size_t dtype = 0; dtype < kDtypes.size(); ++dtype) {
     for (size_t op = 0; op < kOpNames.size(); ++op) {
       kernels_[dtype][op] =
@@ -36,6 +40,37 @@ std::span<uint64_t> CallChecker::row(Call& call, Table table) const {
 
 void CallChecker::fail_overlap() {
   fail_argument("the input and output buffers overlap. Keep them apart, or exactly in place.");
+}
+
+void CallChecker::check_program(const tutti_call& given, Call& call) const {
+  if (given.program == nullptr) fail_argument("the kernel's program is null.");
+  const program::Spec& spec = given.program->program->spec();
+  if (spec.kind != given.kind) {
+    fail_argument("program \"{}\" is for {}, not {}.", spec.name, name_of(spec.kind),
+                  name_of(given.kind));
+  }
+  call.program = &programs_.adopt(given.program->program);
+  call.names_program = true;
+  if (given.kind == TUTTI_KERNEL) {
+    if (given.count != spec.arguments || (given.count != 0 && given.arguments == nullptr)) {
+      fail_argument("kernel \"{}\" takes {} arguments, not {}.", spec.name, spec.arguments,
+                    given.arguments != nullptr ? given.count : 0);
+    }
+    call.count = given.count;
+    call.tables = std::make_unique<uint64_t[]>(given.count);
+    std::copy_n(given.arguments, given.count, call.tables.get());
+  } else if (call.launch.bytes < spec.least_bytes || call.launch.bytes > spec.most_bytes) {
+    fail_argument("program \"{}\" is written for blocks of {} to {} bytes, not {}.", spec.name,
+                  spec.least_bytes, spec.most_bytes, call.launch.bytes);
+  } else if (!can_be_split(call.op)) {
+    fail(TUTTI_ERROR_UNSUPPORTED, "users' programs cannot take the {}. Sum, and scale the result.",
+         name_of(call.op));
+  } else if (spec.maps_buffers && !call.can_be_mapped(Arena::mine())) {
+    fail_argument(
+        "program \"{}\" maps buffers, so they must come from tutti_alloc, and an all_to_all cannot "
+        "be in place.",
+        spec.name);
+  }
 }
 
 void CallChecker::check_message(const tutti_call& given, Call& call) const {
@@ -76,7 +111,9 @@ void CallChecker::check_uneven(const tutti_call& given, Call& call) const {
   required(receives, "the array of receive counts");
   const bool matrix = given.kind == TUTTI_ALL_TO_ALL_MATRIX;
   if (matrix) {
-    call.count = digest({sends, static_cast<size_t>(size_) * size_});
+    Digest digest;
+    for (int entry = 0; entry < size_ * size_; ++entry) digest.add(sends[entry]);
+    call.count = digest.value();
     receives += rank_;
     sends += rank_ * size_;
   }

@@ -4,9 +4,11 @@
 #include <memory>
 #include <vector>
 
-#include "algorithms/collective.hpp"
+#include "base/arena.hpp"
 #include "base/error.hpp"
+#include "comm/program_shelf.hpp"
 #include "engine/engine.hpp"
+#include "program/collective.hpp"
 
 namespace tutti {
 
@@ -20,15 +22,19 @@ struct Call {
   tutti_op op{};
   int peer = -1;  ///< the root or the other rank
   int tag = 0;
+  bool names_program = false;  ///< else any `program` is a registered one
   bool needs_staging = false;  ///< its output overwrites input that peers have yet to read
   uint64_t count = 0;  ///< as ranks must agree on it: 0 if uneven, and a digest for a matrix
   double scale = 0;
   Engine::Launch launch{};
-  std::unique_ptr<uint64_t[]> tables;  ///< what launch.tables points to
+  std::unique_ptr<uint64_t[]> tables;  ///< what launch.tables points to; a kernel's arguments
+  UserProgram* program = nullptr;
   tutti_envelope* envelope = nullptr;
 
   const Collective& collective() const { return kCollectives[kind]; }
-  bool is_message() const { return tutti::is_message(kind); }
+  /// Whether peers could work on its buffers where they are.
+  bool can_be_mapped(const Arena& arena) const;
+  bool is_unordered() const { return tutti::is_unordered(kind); }
 };
 
 inline std::vector<tutti_call_kind> kinds_of(const auto& calls) {
@@ -54,7 +60,7 @@ struct EvenCall {
 /// Checks the calls of one rank. It throws on a bad one, and never touches a buffer.
 class CallChecker {
  public:
-  CallChecker(int rank, int size);
+  CallChecker(int rank, int size, ProgramShelf& programs);
 
   /// Inlined so that, where the kind is a constant, only its own checks remain.
   template <class Given>
@@ -62,8 +68,26 @@ class CallChecker {
     if (!is_known(given.kind)) fail_argument("{} is not a kind of call.", int{given.kind});
     const Collective& collective = kCollectives[given.kind];
     Call call(given.kind);
-    if (collective.pattern == Pattern::barrier) return call;
+    if (collective.in.extent != Extent::none || collective.out.extent != Extent::none) {
+      check_data(given, collective, call);
+    }
+    if (can_be_split(call.op)) call.program = programs_.registered(given.kind, call.launch.bytes);
+    if constexpr (std::is_same_v<Given, tutti_call>) {
+      if (given.program != nullptr || given.kind == TUTTI_KERNEL) check_program(given, call);
+    }
+    return call;
+  }
 
+ private:
+  // Far beyond any memory, and small enough that no sum over ranks overflows.
+  static constexpr uint64_t kMostElements = uint64_t{1} << 48;
+
+  // A user's program may reduce in steps, and the mean of means is not the mean.
+  static bool can_be_split(tutti_op op) { return op != TUTTI_AVERAGE && op != TUTTI_SCALED_SUM; }
+
+  template <class Given>
+  [[gnu::always_inline]] void check_data(const Given& given, const Collective& collective,
+                                         Call& call) const {
     if (!is_known(given.dtype)) fail_argument("{} is not a tutti_dtype.", int{given.dtype});
     call.dtype = given.dtype;
     if (collective.reduces()) check_reduction(given, call);
@@ -73,12 +97,7 @@ class CallChecker {
       if (collective.uneven) check_uneven(given, call);
     }
     if (!collective.uneven) check_even(given, collective, call);
-    return call;
   }
-
- private:
-  // Far beyond any memory, and small enough that no sum over ranks overflows.
-  static constexpr uint64_t kMostElements = uint64_t{1} << 48;
 
   int checked_rank(int rank, const char* role) const {
     if (rank < 0 || rank >= size_) {
@@ -143,6 +162,7 @@ class CallChecker {
   }
 
   [[noreturn]] static void fail_overlap();
+  void check_program(const tutti_call& given, Call& call) const;
   void check_message(const tutti_call& given, Call& call) const;
   void check_uneven(const tutti_call& given, Call& call) const;
   void check_blocks_apart(Call& call) const;
@@ -150,6 +170,7 @@ class CallChecker {
 
   int rank_;
   int size_;
+  ProgramShelf& programs_;
   std::array<std::array<ReduceKernel, kOpNames.size()>, kDtypes.size()> kernels_{};
 };
 

@@ -24,24 +24,45 @@ constexpr std::chrono::milliseconds kLetGoWithin{50};
 
 }  // namespace
 
-CollectiveRunner::CollectiveRunner(Host& host, const Channels& channels, History& history)
+CollectiveRunner::CollectiveRunner(Host& host, const Channels& channels, History& history,
+                                   const std::atomic<double>& timeout)
     : host_(host),
       channels_(channels),
       history_(history),
       finished_(host.window(host.rank()).journal.finished),
-      engine_(host, channels),
-      selection_(host.size(), host.crowded(), host.layout().half_bytes()) {}
-
-void CollectiveRunner::record(tutti_call_kind kind, Algorithm algorithm) {
-  programs_[kind][static_cast<size_t>(algorithm)] =
-      record_builtin(kind, algorithm, host_.rank(), host_.size());
+      engine_(host, channels, timeout),
+      selection_(host.size(), host.crowded(), host.layout().half_bytes()) {
+  // The first to touch a page decides its NUMA node.
+  for (Header& header : host.window(host.rank()).headers) header.signature = 0;
 }
 
-bool CollectiveRunner::is_shared(const Call& call) const {
-  const auto shared = [&](std::span<const std::byte> buffer) {
-    return buffer.empty() || arena_.offset_of(buffer.data(), buffer.size());
-  };
-  return !call.needs_staging && shared(call.launch.input) && shared(call.launch.output);
+void CollectiveRunner::record(tutti_call_kind kind, Algorithm algorithm) {
+  const program::Spec spec = builtin_spec(kind, algorithm, host_.size());
+  programs_[kind][static_cast<size_t>(algorithm)] = {
+      spec.name, program::record_part(spec, host_.rank(), [&](program::Builder& p) {
+        write_builtin(p, kind, algorithm);
+      })};
+}
+
+// One that maps buffers is an offer of zero-copy, with the built-in program to fall back on.
+void CollectiveRunner::start_user_program(const Call& call, Choice staged) {
+  UserProgram& user = *call.program;
+  staged_ = staged;
+  offered_ = user.maps_buffers && call.can_be_mapped(arena_);
+  Signature signature{call.kind, call.dtype, call.op, call.peer, staged, offered_, true};
+  engine_.begin(signature.word(), call.count ^ user.digest, offered_);
+  engine_.terms(host_.rank()).program_digest = user.digest;  // read only to explain a mismatch
+  signature.user_program = offered_ || !user.maps_buffers;
+  history_.record(engine_.sequence(), signature.word(), call.count);
+  if (!signature.user_program) return load(call, staged);
+  if (offered_) state_terms(call);
+  const bool has_zero_copy = offered_ && selection_.zero_copy(call.kind).slot_bytes != 0;
+  engine_.load(
+      user.executable, call.launch,
+      selection_.user_slot_bytes(has_zero_copy ? selection_.zero_copy(call.kind) : staged));
+  if (user.executable.part.scratch_bytes != 0 || user.executable.part.flag_words != 0) {
+    engine_.provide_private_memory();
+  }
 }
 
 void CollectiveRunner::start_refusal(const Call& call, std::string_view reason) {

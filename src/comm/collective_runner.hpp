@@ -13,7 +13,8 @@ namespace tutti {
 /// acts on what the peers' headers say. Only the driver uses it.
 class CollectiveRunner {
  public:
-  CollectiveRunner(Host& host, const Channels& channels, History& history);
+  CollectiveRunner(Host& host, const Channels& channels, History& history,
+                   const std::atomic<double>& timeout);
 
   /// Records the program if this is its first use; after that it allocates nothing.
   [[gnu::always_inline]] void start(const Call& call, Algorithm forced) {
@@ -21,7 +22,11 @@ class CollectiveRunner {
     const bool uneven = call.launch.tables != nullptr;
     const size_t bytes = uneven ? SIZE_MAX : call.launch.bytes;
     const Choice staged = selection_.staged(call.kind, bytes, forced);
-    const bool offered = selection_.offers_zero_copy(call.kind, bytes, forced) && is_shared(call);
+    if (call.program != nullptr && (call.names_program || forced == Algorithm::automatic)) {
+      return start_user_program(call, staged);
+    }
+    const bool offered =
+        selection_.offers_zero_copy(call.kind, bytes, forced) && call.can_be_mapped(arena_);
     const uint64_t signature =
         Signature{call.kind, call.dtype, call.op, call.peer, staged, offered}.word();
     const bool has_terms = offered || uneven || call.op == TUTTI_SCALED_SUM;
@@ -54,15 +59,11 @@ class CollectiveRunner {
 
  private:
   [[gnu::always_inline]] void load(const Call& call, Choice choice) {
-    program::Program& program = programs_[call.kind][static_cast<size_t>(choice.algorithm)];
-    if (program.code.empty()) [[unlikely]] {
+    Executable& builtin = programs_[call.kind][static_cast<size_t>(choice.algorithm)];
+    if (builtin.part.code.empty()) [[unlikely]] {
       record(call.kind, choice.algorithm);
     }
-    const bool packets = choice.algorithm == Algorithm::packets;
-    engine_.load(program, call.launch, choice.slot_bytes,
-                 packets
-                     ? std::min(std::max(call.launch.bytes, call.launch.input.size()), kPacketBytes)
-                     : 0);
+    engine_.load(builtin, call.launch, choice.slot_bytes);
   }
 
   bool finish() {
@@ -72,7 +73,7 @@ class CollectiveRunner {
   }
 
   void record(tutti_call_kind kind, Algorithm algorithm);
-  bool is_shared(const Call& call) const;
+  void start_user_program(const Call& call, Choice staged);
   void state_terms(const Call& call);
   bool advance_with_terms(Call& call, bool patient);
   void read_headers(Call& call);
@@ -87,7 +88,7 @@ class CollectiveRunner {
   Selection selection_;
   Choice staged_{};
   bool offered_ = false;  // peers may reach this rank's buffers
-  std::array<std::array<program::Program, kAlgorithmNames.size()>, kCollectiveKinds> programs_;
+  std::array<std::array<Executable, kAlgorithmNames.size()>, kCollectiveKinds> programs_;
 };
 
 }  // namespace tutti

@@ -86,7 +86,8 @@ Communicator::Communicator(Meeting meeting, int rank, const WindowLayout& layout
                            CommOptions options)
     : options_(std::move(options)),
       host_(std::move(meeting), rank, layout),
-      checker_(rank, host_.size()),
+      programs_(rank, host_.size()),
+      checker_(rank, host_.size(), programs_),
       driver_(host_, options_.settings, [this](const Error& error, const Operation& operation) {
         return explain(error, name_of(operation));
       }) {}
@@ -184,7 +185,7 @@ std::shared_ptr<Request> Communicator::decline(const std::vector<tutti_call_kind
   std::vector<Operation> refusals;
   for (const tutti_call_kind kind : kinds) {
     Operation refusal{.call = Call(kind), .role = Operation::Role::refusal, .refusal = reason};
-    if (!refusal.call.is_message()) refusals.push_back(std::move(refusal));
+    if (!refusal.call.is_unordered()) refusals.push_back(std::move(refusal));
   }
   std::shared_ptr<Request> request = issue(std::move(refusals), turn);
   driver_.leave(true);
@@ -214,7 +215,7 @@ std::shared_ptr<Request> Communicator::issue(std::vector<Operation> operations,
   request->operations = std::move(operations);
   Operation* last = nullptr;
   for (Operation& operation : request->operations) {
-    if (operation.call.is_message()) continue;
+    if (operation.call.is_unordered()) continue;
     if (!turn) turn = take_turn();
     operation.turn = {turn->ticket, turn->forced, false};
     last = &operation;
@@ -225,15 +226,16 @@ std::shared_ptr<Request> Communicator::issue(std::vector<Operation> operations,
 }
 
 void Communicator::run(std::vector<Call> batch, std::optional<Turn> turn) {
-  if (batch.size() == 1 && !batch[0].is_message()) return run(batch[0], turn ? &*turn : nullptr);
+  if (batch.size() == 1 && !batch[0].is_unordered()) return run(batch[0], turn ? &*turn : nullptr);
   wait(*issue(operations_of(std::move(batch)), turn));
 }
 
 std::shared_ptr<Request> Communicator::start(std::vector<Call> batch) {
   size_t bytes = 0;
   for (const Call& call : batch) {
-    // An uneven call may be long because of other ranks' blocks.
-    bytes += call.collective().uneven ? kTryFirstBytes + 1 : call.launch.bytes;
+    // Other ranks' blocks may make an uneven call long, and a user's program may do anything.
+    bytes += call.collective().uneven || call.program != nullptr ? kTryFirstBytes + 1
+                                                                 : call.launch.bytes;
   }
   std::shared_ptr<Request> request = issue(operations_of(std::move(batch)), {});
   driver_.leave(bytes <= kTryFirstBytes);

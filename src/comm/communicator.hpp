@@ -50,6 +50,7 @@ class Communicator {
   std::vector<Call> check_batch(std::span<const tutti_call> batch);
   /// Checks calls without telling the peers.
   const CallChecker& checker() const { return checker_; }
+  ProgramShelf& programs() { return programs_; }
 
   /// Fixes a place in the order of collectives, for calls that will be made later.
   Turn take_turn() { return driver_.take_turn(); }
@@ -99,6 +100,7 @@ class Communicator {
 
   CommOptions options_;
   Host host_;
+  ProgramShelf programs_;
   CallChecker checker_;
   Driver driver_;
 };

@@ -23,8 +23,10 @@ Driver::Driver(Host& host, const Settings& settings, Explain explain)
       explain_(std::move(explain)),
       channels_(open_shm_channels(host)),
       history_(host.window(host.rank()).journal, settings.trace),
-      runner_(host, channels_, history_),
+      runner_(host, channels_, history_, timeout_),
       matcher_(host, channels_, settings.message_buffer_bytes,
+               [this](Operation& operation) { finish(operation); }),
+      kernels_([this] { return std::make_unique<Engine>(host_, channels_, timeout_); },
                [this](Operation& operation) { finish(operation); }),
       backoff_(host.crowded()) {}
 
@@ -199,7 +201,7 @@ void Driver::drive(Time deadline, const std::function<bool()>& should_stop) {
     // Two ranks that send to each other before they receive would otherwise both sleep.
     if (matcher_.awaits_acceptance() && take_in_offers()) continue;
     const bool started = !collectives_.empty() && collectives_.front()->sequence != 0;
-    host_.sleep(started ? runner_.engine().awaited() : Host::kAnyone,
+    host_.sleep(started && kernels_.pending().empty() ? runner_.engine().waker() : Host::kAnyone,
                 std::min(deadline, next_check_),
                 [&] { return step() || should_stop() || closing_; });
   }
@@ -221,6 +223,7 @@ bool Driver::step() {
     if (moved) admit();
     if (!faulted_) moved |= advance_collectives();
     if (!failed) moved |= matcher_.advance();
+    if (!failed) moved |= kernels_.advance();
   } catch (...) {
     fault();
     failed = true;
@@ -250,17 +253,17 @@ void Driver::admit() {
   // Messages stay in admitted_ after a failure, for fail_all() to find.
   const auto ticket = [](const Operation* operation) { return operation->turn.ticket; };
   for (Operation* operation : admitted_) {
-    if (operation->call.is_message()) continue;
+    if (operation->call.is_unordered()) continue;
     collectives_.insert(std::ranges::upper_bound(collectives_, ticket(operation), {}, ticket),
                         operation);
   }
-  std::erase_if(admitted_, [](const Operation* o) { return !o->call.is_message(); });
+  std::erase_if(admitted_, [](const Operation* o) { return !o->call.is_unordered(); });
   while (!admitted_.empty() && !host_.failed()) {
     Operation& message = *admitted_.front();
     admitted_.pop_front();
     const Call& call = message.call;
     history_.record(0, Signature{call.kind, call.dtype, {}, call.peer}.word(), call.count);
-    matcher_.post(message);
+    message.call.kind == TUTTI_KERNEL ? kernels_.post(message) : matcher_.post(message);
   }
 }
 
@@ -282,7 +285,8 @@ bool Driver::advance_collectives() {
         runner_.start(operation.call, operation.turn.forced);
       }
     }
-    if (!runner_.advance(operation.call, false)) return starts || engine.progress() != before;
+    if (!runner_.advance(operation.call, false))
+      return starts || engine.paused() || engine.progress() != before;
   }
   served_ += operation.turn.ends ? 1 : 0;
   collectives_.pop_front();
@@ -305,6 +309,7 @@ void Driver::check_health() {
       }
     }
     for (Operation* message : matcher_.pending()) health.check_message(*message);
+    for (Operation* kernel : kernels_.pending()) health.check_message(*kernel);
   } catch (...) {
     host_.fail(current_error());
   }
@@ -327,6 +332,8 @@ void Driver::fail_all(const Error& error) {
   std::vector<Operation*> all(collectives_.begin(), collectives_.end());
   all.insert(all.end(), matcher_.pending().begin(), matcher_.pending().end());
   all.insert(all.end(), admitted_.begin(), admitted_.end());
+  for (Operation* kernel : kernels_.pending()) all.push_back(kernel);
+  kernels_.clear();
   collectives_.clear();
   matcher_.clear();
   admitted_.clear();

@@ -7,6 +7,7 @@
 
 #include "base/backoff.hpp"
 #include "comm/collective_runner.hpp"
+#include "comm/kernel_runner.hpp"
 #include "comm/matcher.hpp"
 
 namespace tutti {
@@ -119,6 +120,7 @@ class Driver {
   History history_;
   CollectiveRunner runner_;
   Matcher matcher_;
+  KernelRunner kernels_;
   std::deque<Operation*> collectives_;  // by ticket; only the first can have started
   std::deque<Operation*> admitted_;
   Backoff backoff_;

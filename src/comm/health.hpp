@@ -13,6 +13,7 @@ class HealthCheck {
 
   /// Each throws the reason why the operation never will finish.
   void check_collective(Operation& operation, const Engine& engine) const;
+  /// A kernel too is checked as a receive, from the rank that it waits for.
   void check_message(Operation& operation) const;
   /// For a collective that waits for an earlier turn of this same rank.
   void check_queued(Operation& operation, uint64_t served) const;

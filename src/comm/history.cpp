@@ -9,19 +9,21 @@ tutti_call_record decode(const CallSlot& slot) {
   const Signature signature = Signature::from(slot.signature.load(std::memory_order_relaxed));
   const Algorithm algorithm =
       signature.offers_zero_copy ? Algorithm::zero_copy : signature.staged.algorithm;
+  const char* builtin = algorithm == Algorithm::automatic ? "" : name_of(algorithm);
   return {slot.sequence.load(std::memory_order_relaxed),
           slot.count.load(std::memory_order_relaxed),
           signature.kind,
           signature.dtype,
           signature.op,
           signature.peer,
-          algorithm == Algorithm::automatic ? "" : name_of(algorithm),
+          signature.user_program ? "user" : builtin,
           slot.start_ns.load(std::memory_order_relaxed)};
 }
 
 // Peers appear as "to 3", not "to rank 3": in a message, "rank" marks those who matter to it.
 std::string quote(const tutti_call_record& call) {
   const char* name = name_of(call.kind);
+  if (call.kind == TUTTI_KERNEL) return name;
   if (call.sequence == 0) {
     return fmt::format("{} ({} {}, {} {})", name, call.count, name_of(call.dtype),
                        call.kind == TUTTI_SEND ? "to" : "from",
@@ -45,7 +47,7 @@ void History::withdraw_offer(uint64_t sequence) {
     CallSlot& slot = journal_.ring[(calls_ - back) % journal_.ring.size()];
     if (slot.sequence.load(std::memory_order_relaxed) != sequence) continue;
     Signature signature = Signature::from(slot.signature.load(std::memory_order_relaxed));
-    signature.offers_zero_copy = false;
+    signature.offers_zero_copy = signature.user_program = false;
     slot.signature.store(signature.word(), std::memory_order_relaxed);
     return;
   }

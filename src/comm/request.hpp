@@ -58,8 +58,8 @@ struct Operation {
 
   Request* request = nullptr;
   uint64_t sequence = 0;  ///< of a collective that has started
-  uint64_t progress = 0;  ///< of a message
-  int source = -1;        ///< of a receive that has been matched
+  uint64_t progress = 0;  ///< of a message or a kernel
+  int source = -1;        ///< of a matched receive; the rank that a kernel waits for
   StallClock stall;
 };
 

@@ -16,6 +16,7 @@ struct Signature {
   Choice staged{};
   /// The one field that may differ. If it does, all ranks fall back on `staged`.
   bool offers_zero_copy = false;
+  bool user_program = false;
   bool refused = false;
 
   // Shifts, because compilers assemble bit-fields in memory and stall on reading them back.
@@ -23,7 +24,8 @@ struct Signature {
     const auto byte = [](auto field) -> uint64_t { return static_cast<uint8_t>(field); };
     return byte(kind) | byte(dtype) << 8 | byte(op) << 16 |
            uint64_t{static_cast<uint16_t>(peer)} << 24 | staged.slot_bytes / kKiB << 40 |
-           byte(staged.algorithm) << 56 | byte(offers_zero_copy) << 62 | byte(refused) << 63;
+           byte(staged.algorithm) << 56 | byte(offers_zero_copy) << 61 | byte(user_program) << 62 |
+           byte(refused) << 63;
   }
 
   static Signature from(uint64_t word) {
@@ -31,8 +33,9 @@ struct Signature {
             static_cast<tutti_dtype>(word >> 8 & 0xff),
             static_cast<tutti_op>(word >> 16 & 0xff),
             static_cast<int16_t>(word >> 24),
-            {static_cast<Algorithm>(word >> 56 & 0x3f),
+            {static_cast<Algorithm>(word >> 56 & 0x1f),
              static_cast<uint32_t>((word >> 40 & 0xffff) * kKiB)},
+            (word >> 61 & 1) != 0,
             (word >> 62 & 1) != 0,
             word >> 63 != 0};
   }

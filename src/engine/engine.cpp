@@ -4,11 +4,8 @@
 #include <map>
 #include <utility>
 
-#include "base/backoff.hpp"
-
 namespace tutti {
 
-using program::Operand;
 using program::Space;
 
 namespace {
@@ -40,14 +37,16 @@ void prefetch_for_write(const void* data, size_t bytes) {
 
 }  // namespace
 
-Engine::Engine(Host& host, const Channels& channels)
+Engine::Engine(Host& host, const Channels& channels, const std::atomic<double>& timeout)
     : host_(host),
+      channels_(channels),
+      timeout_(timeout),
       rank_(host.rank()),
       size_(host.size()),
       crowded_(host.crowded()),
 
       scales_(size_),
-      pointers_(2 * size_ + 2) {
+      pointers_(2 * program::kMostOperands) {
   for (size_t index = 0; index < kHalves; ++index) {
     half_ = &halves_[index];
     half_->regions.resize(size_ * program::kSpaceCount);
@@ -55,11 +54,10 @@ Engine::Engine(Host& host, const Channels& channels)
       std::byte* window = channels[rank]->direct_window();
       half_->headers.push_back(&reinterpret_cast<Window*>(window)->headers[index]);
       region(Space::packet, rank) = header(rank).packet;
+      region(Space::board, rank) = reinterpret_cast<Window*>(window)->board;
       region(Space::stage, rank) = {window + host.layout().half_offset(index),
                                     host.layout().half_bytes()};
     }
-    // The first to touch a page decides its NUMA node.
-    header(rank_).signature = 0;
   }
 }
 
@@ -72,50 +70,56 @@ void Engine::unmap_buffers() {
   for (int rank = 0; rank < size_; ++rank) map_buffers(rank, {}, {});
 }
 
-void Engine::fail_out_of_bounds(Space space, uint64_t rank, uint64_t offset, uint64_t bytes) const {
-  if (rank >= static_cast<uint64_t>(size_)) {
-    fail(TUTTI_ERROR_INTERNAL, "the program names rank {}, but there are {}", rank, size_);
-  }
-  constexpr std::array kNames = {"input", "output", "packet", "stage"};
-  fail(TUTTI_ERROR_INTERNAL, "the program reaches for {} bytes at {} of rank {}'s {}, which has {}",
-       bytes, offset, rank, kNames[static_cast<size_t>(space)], region(space, rank).size());
+void Engine::provide_private_memory() {
+  const program::Part& part = executable_->part;
+  if (scratch_.size() < part.scratch_bytes) scratch_.resize(part.scratch_bytes);
+  flags_.assign(part.flag_words, 0);
+  region(Space::scratch, rank_) = Region(scratch_).first(part.scratch_bytes);
+  region(Space::flags, rank_) = std::as_writable_bytes(std::span(flags_));
 }
 
-inline std::byte* Engine::resolve(const Operand& operand, const uint64_t* registers,
-                                  uint64_t bytes) {
-  const uint64_t rank = registers[operand.rank];
-  const uint64_t offset = registers[operand.offset];
-  if (rank < static_cast<uint64_t>(size_)) [[likely]] {
-    const Region& memory = region(operand.space, rank);
-    if (offset <= memory.size() && bytes <= memory.size() - offset) [[likely]] {
-      return memory.data() + offset;
-    }
-  }
-  fail_out_of_bounds(operand.space, rank, offset, bytes);
+void Engine::load_kernel(const Executable& executable, uint64_t* registers) {
+  executable_ = &executable;
+  lane_ = {executable.part.code.data(), executable.part.operands.data(), registers, 0};
+  stage_ = Stage::agreed;
+  provide_private_memory();
 }
 
 inline uint64_t Engine::lookup(program::Table table, uint64_t rank) const {
   return tables_[static_cast<size_t>(table) * size_ + rank];
 }
 
-inline void Engine::copy(const Operand* operands, const uint64_t* registers, uint64_t bytes) {
+inline void Engine::copy(const Instruction& i, const Operand* operands, const uint64_t* registers) {
+  const uint64_t bytes = registers[i.c];
   std::byte* to = resolve(operands[0], registers, bytes);
   const std::byte* from = resolve(operands[1], registers, bytes);
+  if (to == nullptr || from == nullptr) [[unlikely]] {
+    return copy_anywhere(i, operands, registers);
+  }
   if (to != from) std::memmove(to, from, bytes);
+  ++progress_;
 }
 
-inline void Engine::reduce(const Operand* operands, size_t outputs, size_t inputs,
-                           const uint64_t* registers, uint64_t bytes) {
+inline void Engine::reduce(const Instruction& i, const Operand* operands,
+                           const uint64_t* registers) {
+  const uint64_t bytes = registers[i.c];
+  const size_t outputs = i.outputs;
+  const size_t count = outputs + i.b;
   std::byte** pointers = pointers_.data();
-  for (size_t i = 0; i < outputs + inputs; ++i)
-    pointers[i] = resolve(operands[i], registers, bytes);
-  if (slow_kernel_ && bytes > kCacheLine) {
-    for (size_t i = outputs; i < outputs + inputs; ++i) {
-      if (registers[operands[i].rank] != static_cast<uint64_t>(rank_))
-        prefetch(pointers[i], std::min(bytes, kPrefetchBytes));
+  for (size_t k = 0; k < count; ++k) {
+    pointers[k] = resolve(operands[k], registers, bytes);
+    if (pointers[k] == nullptr || i.selector != 0) [[unlikely]] {
+      return reduce_anywhere(i, operands, registers);
     }
   }
-  kernel_({pointers, outputs, pointers + outputs, inputs, bytes, scales_.data()});
+  if (slow_kernel_ && bytes > kCacheLine) {
+    for (size_t k = outputs; k < count; ++k) {
+      if (registers[operands[k].rank] == static_cast<uint64_t>(rank_)) continue;
+      prefetch(pointers[k], std::min(bytes, kPrefetchBytes));
+    }
+  }
+  kernel_({pointers, outputs, pointers + outputs, i.b, bytes, scales_.data()});
+  ++progress_;
 }
 
 // The whole line is written in one burst, so that a polling peer takes it away only once.
@@ -145,22 +149,6 @@ inline void Engine::signal(unsigned counter) {
   host_.wake_awaiting();
 }
 
-template <class Ready>
-inline bool Engine::spin_until(Ready ready) {
-  for (unsigned spun = 0; !ready(); ++spun) {
-    if (spun < spins_) {
-      relax();
-    } else if (yields_left_ != 0 && !host_.failed()) {
-      --yields_left_;
-      sched_yield();
-    } else {
-      return false;
-    }
-  }
-  ++progress_;
-  return true;
-}
-
 inline bool Engine::agree() {
   if (stage_ >= Stage::headers_arrived) return stage_ == Stage::agreed;
   if (stage_ == Stage::unposted) {
@@ -170,7 +158,11 @@ inline bool Engine::agree() {
   for (; cursor_ < size_; ++cursor_) {
     if (cursor_ == rank_) continue;
     const Header& theirs = header(cursor_);
-    if (!spin_until([&] { return has_posted(cursor_); })) return false;
+    if (!spin_until([&] { return has_posted(cursor_); })) {
+      awaited_ = cursor_;
+      return false;
+    }
+    ++progress_;
     if (header_bytes_ > kCacheLine)
       prefetch(reinterpret_cast<const std::byte*>(&theirs), header_bytes_);
     headers_alike_ &= theirs.signature == signature_ && theirs.count == count_;
@@ -178,43 +170,79 @@ inline bool Engine::agree() {
   // Nobody reads our other header any more. Owning its lines now takes one crossing between cores
   // out of the next call, which is likely to be as long as this one.
   prefetch_for_write(halves_[(sequence_ + 1) % kHalves].headers[rank_], header_bytes_);
-  cursor_ = 0;
   stage_ = headers_alike_ && !inspect_headers_ ? Stage::agreed : Stage::headers_arrived;
   return stage_ == Stage::agreed;
 }
 
-inline bool Engine::wait(uint64_t rank, unsigned counter, uint64_t count) {
-  if (rank >= static_cast<uint64_t>(size_)) fail_out_of_bounds(Space::stage, rank, 0, 0);
-  const std::atomic<uint32_t>& theirs = header(static_cast<int>(rank)).counters[counter];
-  const bool reached = spin_until([&] {
+inline bool Engine::reached(int rank, unsigned counter, uint64_t count) {
+  const std::atomic<uint32_t>& theirs = header(rank).counters[counter];
+  awaited_ = rank;
+  return spin_until([&] {
     // The signed difference stays right when a counter wraps.
     return static_cast<int32_t>(theirs.load(std::memory_order_acquire) - count) >= 0;
   });
-  cursor_ = reached ? 0 : static_cast<int>(rank);
-  return reached;
 }
 
-inline bool Engine::wait_all(unsigned counter, uint64_t count) {
-  for (int rank = std::exchange(cursor_, 0); rank < size_; ++rank) {
-    if (rank != rank_ && !wait(rank, counter, count)) return false;
+inline bool Engine::wait(uint64_t rank, unsigned counter, uint64_t count) {
+  if (rank >= static_cast<uint64_t>(size_)) {
+    fail(TUTTI_ERROR_PROGRAM, "program \"{}\" waits for rank {}, but there are only {}.",
+         executable_->name, +rank, size_);
   }
+  if (!reached(static_cast<int>(rank), counter, count)) return false;
+  ++progress_;
   return true;
 }
 
-inline bool Engine::wants_pause() {
+inline bool Engine::wait_all(unsigned counter, uint64_t count) {
+  for (int rank = 0; rank < size_; ++rank) {
+    if (rank != rank_ && !reached(rank, counter, count)) return false;
+  }
   ++progress_;
+  return true;
+}
+
+// Going round a loop is not progress, or a loop that does nothing would never time out.
+inline bool Engine::wants_pause() {
   return ++rounds_ % kRoundsBetweenPauses == 0 || host_.failed();
+}
+
+void Engine::fork(uint32_t pc) {
+  lanes_.push_back({lane_.code, lane_.operands, lane_.registers, pc});
+}
+
+// Gives each lane one go, without waiting in any. If one got further, so may others: that is a
+// pause.
+program::Stop Engine::run_lanes() {
+  spins_ = yields_left_ = 0;
+  const uint64_t before = progress_;
+  bool can_go_on = false;
+  int first_awaited = rank_;
+  size_t kept = 0;
+  for (program::Lane& lane : lanes_) {
+    const program::Stop stop = program::interpret(lane, *this);
+    can_go_on |= stop != program::Stop::blocked;
+    if (stop == program::Stop::blocked && first_awaited == rank_) first_awaited = awaited_;
+    if (stop != program::Stop::finished) lanes_[kept++] = lane;
+  }
+  lanes_.resize(kept);
+  awaited_ = first_awaited;
+  return can_go_on || progress_ != before ? program::Stop::paused : program::Stop::blocked;
 }
 
 Engine::State Engine::run(bool patient) {
   spins_ = patient && !crowded_ ? kSpins : 0;
   yields_left_ = patient ? kYields : 0;
-  const program::Stop stop = program::interpret(lane_, *this);
+  program::Stop stop = program::interpret(lane_, *this);
   if (patient && stop == program::Stop::finished) return State::finished;
+  if (stop == program::Stop::blocked && agreed() && !lanes_.empty()) stop = run_lanes();
   std::atomic_thread_fence(std::memory_order_seq_cst);
   host_.wake_awaiting();
+  paused_ = stop == program::Stop::paused;
   if (stop == program::Stop::finished) return State::finished;
-  if (stop == program::Stop::paused) return State::paused;
+  if (paused_) {
+    awaited_ = rank_;
+    return State::paused;
+  }
   return stage_ == Stage::headers_arrived ? State::headers_arrived : State::blocked;
 }
 
@@ -229,7 +257,7 @@ std::vector<int> Engine::stragglers() const {
     }
     by_signals[signals].push_back(rank);
   }
-  return by_signals.empty() ? std::vector{cursor_} : by_signals.begin()->second;
+  return by_signals.empty() ? std::vector{std::max(awaited_, 0)} : by_signals.begin()->second;
 }
 
 }  // namespace tutti

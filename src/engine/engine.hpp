@@ -4,9 +4,10 @@
 #include <span>
 #include <vector>
 
+#include "base/backoff.hpp"
+#include "engine/executable.hpp"
 #include "kernels/reduce.hpp"
 #include "program/interpreter.hpp"
-#include "program/program.hpp"
 #include "transport/shm/shm_channel.hpp"
 
 namespace tutti {
@@ -36,14 +37,16 @@ class Engine {
     const uint64_t* tables;  ///< a row of one entry per rank for each Table; null if even
   };
 
-  Engine(Host& host, const Channels& channels);
+  Engine(Host& host, const Channels& channels, const std::atomic<double>& timeout);
 
   /// Starts the next call by filling in this rank's header, which the program posts.
   void begin(uint64_t signature, uint64_t count, bool inspect_headers);
-  /// Sets the program to run, from its start. `packet_bytes` says how much of the peers' packets
-  /// to fetch along with their headers.
-  void load(program::Program& program, const Launch& launch, uint64_t slot_bytes,
-            size_t packet_bytes);
+  /// Sets the program to run, from its start.
+  void load(Executable& executable, const Launch& launch, uint64_t slot_bytes);
+  /// Provides the scratch and flags that the loaded program asks for. Built-in ones ask for none.
+  void provide_private_memory();
+  /// Sets a kernel to run, in place of begin() and load(). Its arguments are in `registers`.
+  void load_kernel(const Executable& executable, uint64_t* registers);
   /// `patient`: the caller has nothing else to do, so a short wait is best spent in here. If the
   /// call then finishes, it is the caller who fences and wakes the sleepers.
   State run(bool patient);
@@ -67,8 +70,12 @@ class Engine {
   void map_buffers(int rank, std::span<std::byte> input, std::span<std::byte> output);
   void unmap_buffers();
 
-  /// The first rank that a blocked call waits for.
-  int awaited() const { return cursor_; }
+  /// The first rank that a blocked call waits for, or Host::kAnyone.
+  int awaited() const { return awaited_; }
+  /// Whose signals may let it go on: that rank, unless several lanes wait.
+  int waker() const { return lanes_.empty() ? awaited_ : Host::kAnyone; }
+  /// The last run() stopped for a break, and could have gone on.
+  bool paused() const { return paused_; }
   /// The ranks that hold a blocked call up: those that are furthest behind.
   std::vector<int> stragglers() const;
   /// Changes whenever the call gets any further.
@@ -92,22 +99,64 @@ class Engine {
   void post();
   template <class Ready>
   bool spin_until(Ready ready);
-  std::byte* resolve(const program::Operand& operand, const uint64_t* registers, uint64_t bytes);
-  [[noreturn]] void fail_out_of_bounds(program::Space space, uint64_t rank, uint64_t offset,
-                                       uint64_t bytes) const;
+  program::Stop run_lanes();
+
+  using Instruction = program::Instruction;
+  using Operand = program::Operand;
+
+  struct Shape {
+    size_t outputs;
+    size_t inputs;
+    uint64_t output_bytes;
+    uint64_t input_bytes;
+    bool reads_outputs = false;
+  };
+
+  /// Null unless the bytes lie in a region.
+  std::byte* resolve(const Operand& operand, const uint64_t* registers, uint64_t bytes) const {
+    const uint64_t rank = registers[operand.rank];
+    const uint64_t offset = registers[operand.offset];
+    if (rank >= static_cast<uint64_t>(size_)) return nullptr;
+    const Region& memory = region(operand.space, rank);
+    return offset < memory.size() && bytes <= memory.size() - offset ? memory.data() + offset
+                                                                     : nullptr;
+  }
+  std::byte* locate(const Instruction& i, const Operand& operand, const uint64_t* registers,
+                    uint64_t bytes);
+  template <class Use>
+  void access(const Instruction& i, const Operand* operands, const uint64_t* registers,
+              const Shape& shape, Use use);
+  void copy_anywhere(const Instruction& i, const Operand* operands, const uint64_t* registers);
+  void reduce_anywhere(const Instruction& i, const Operand* operands, const uint64_t* registers);
+  ReduceKernel kernel_of(const Instruction& i, uint64_t bytes) const;
+  std::atomic<uint64_t>& word_of(const Instruction& i, const Operand& operand,
+                                 const uint64_t* registers);
+  [[noreturn]] void fail_at(const Instruction& at, const std::string& what) const;
 
   // The interpreter's machine.
+  static bool enter(const Instruction& /*i*/) { return true; }
   uint64_t lookup(program::Table table, uint64_t rank) const;
-  void copy(const program::Operand* operands, const uint64_t* registers, uint64_t bytes);
-  void reduce(const program::Operand* operands, size_t outputs, size_t inputs,
-              const uint64_t* registers, uint64_t bytes);
+  void copy(const Instruction& i, const Operand* operands, const uint64_t* registers);
+  void reduce(const Instruction& i, const Operand* operands, const uint64_t* registers);
+  bool accumulate(const Instruction& i, const Operand* operands, const uint64_t* registers);
+  void widen(const Instruction& i, const Operand* operands, const uint64_t* registers);
+  uint64_t load(const Instruction& i, const Operand& operand, const uint64_t* registers);
+  void store(const Instruction& i, const Operand& operand, const uint64_t* registers);
+  void set_bits(const Instruction& i, const Operand& operand, const uint64_t* registers);
+  bool wait_bits(const Instruction& i, const Operand& operand, const uint64_t* registers);
+  void fault(const Instruction& i) const;
+  void fork(uint32_t pc);
+  bool join() const { return lanes_.empty(); }
   void signal(unsigned counter);
   bool agree();
+  bool reached(int rank, unsigned counter, uint64_t count);
   bool wait(uint64_t rank, unsigned counter, uint64_t count);
   bool wait_all(unsigned counter, uint64_t count);
   bool wants_pause();
 
   Host& host_;
+  const Channels& channels_;
+  const std::atomic<double>& timeout_;
   int rank_;
   int size_;
   bool crowded_;
@@ -115,6 +164,8 @@ class Engine {
   std::array<Half, kHalves> halves_;
   std::vector<double> scales_;
   std::vector<std::byte*> pointers_;  // the operands of a reduction
+  std::vector<std::byte> scratch_;
+  std::vector<uint64_t> flags_;
 
   uint64_t sequence_ = 0;
   uint64_t progress_ = 0;
@@ -122,7 +173,9 @@ class Engine {
   unsigned spins_ = 0;        // per wait
   unsigned yields_left_ = 0;  // in this run
   Half* half_ = halves_.data();
+  const Executable* executable_ = nullptr;
   program::Lane lane_{};
+  std::vector<program::Lane> lanes_;  // those that it has forked, and that have not ended
   // Our own copies: reading the header would fetch its line back from the peers who poll it.
   uint64_t signature_ = 0;
   uint64_t count_ = 0;
@@ -130,8 +183,10 @@ class Engine {
   Stage stage_ = Stage::unposted;
   bool inspect_headers_ = false;
   bool headers_alike_ = true;
-  int cursor_ = 0;           // the ranks below it have done what the blocked instruction waits for
-  size_t header_bytes_ = 0;  // with the packet
+  bool paused_ = false;
+  int cursor_ = 0;  // the ranks below it have posted their headers
+  int awaited_ = 0;
+  size_t header_bytes_ = 0;  // with as much of the packet as is likely to be used
   ReduceKernel kernel_ = nullptr;
   bool slow_kernel_ = false;
   const uint64_t* tables_ = nullptr;
@@ -148,16 +203,33 @@ inline void Engine::begin(uint64_t signature, uint64_t count, bool inspect_heade
   cursor_ = 0;
 }
 
-inline void Engine::load(program::Program& program, const Launch& launch, uint64_t slot_bytes,
-                         size_t packet_bytes) {
-  lane_ = {program.code.data(), program.operands.data(), program.registers.data(), 0};
+template <class Ready>
+inline bool Engine::spin_until(Ready ready) {
+  for (unsigned spun = 0; !ready(); ++spun) {
+    if (spun < spins_) {
+      relax();
+    } else if (yields_left_ != 0 && !host_.failed()) {
+      --yields_left_;
+      sched_yield();
+    } else {
+      return false;
+    }
+  }
+  return true;
+}
+
+inline void Engine::load(Executable& executable, const Launch& launch, uint64_t slot_bytes) {
+  executable_ = &executable;
+  lane_ = {executable.part.code.data(), executable.part.operands.data(),
+           executable.registers.data(), 0};
   lane_.registers[program::kBytes] = launch.bytes;
   lane_.registers[program::kRoot] = launch.root;
   lane_.registers[program::kSlotBytes] = slot_bytes;
   region(program::Space::input, rank_) = {const_cast<std::byte*>(launch.input.data()),
                                           launch.input.size()};
   region(program::Space::output, rank_) = launch.output;
-  header_bytes_ = kHeaderFieldBytes + packet_bytes;
+  const size_t packet_bytes = std::min(std::max(launch.bytes, launch.input.size()), kPacketBytes);
+  header_bytes_ = kHeaderFieldBytes + (executable.uses_packet ? packet_bytes : 0);
   slow_kernel_ = launch.slow_kernel;
   kernel_ = launch.kernel;
   tables_ = launch.tables;

@@ -1,1 +1,1 @@
-target_sources(tutti_objects PRIVATE builder.cpp)
+target_sources(tutti_objects PRIVATE builder.cpp program.cpp recording.cpp validate.cpp)

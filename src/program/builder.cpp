@@ -1,138 +1,277 @@
-#include "program/builder.hpp"
-
-#include <bit>
+#include <algorithm>
+#include <tutti/program.hpp>
 #include <utility>
 
+#include "base/error.hpp"
+#include "program/recording.hpp"
+
 namespace tutti::program {
+namespace {
 
-Value calculate(Opcode opcode, Value left, Value right) {
-  Builder* builder = left.builder_ != nullptr ? left.builder_ : right.builder_;
-  if (builder == nullptr) return calculate(opcode, left.payload_, right.payload_);
+uint8_t checked_counter(unsigned counter) {
+  if (counter >= kCounters) fail_argument("counters are numbered 0 to {}.", kCounters - 1);
+  return static_cast<uint8_t>(counter);
+}
 
-  // Algorithms are written for the general case; these keep the small case from paying for it.
-  if (opcode == Opcode::add && left.is(0)) return right;
-  if ((opcode == Opcode::add || opcode == Opcode::subtract) && right.is(0)) return left;
-  if ((opcode == Opcode::multiply || opcode == Opcode::min) && (left.is(0) || right.is(0)))
-    return 0;
-  if (opcode == Opcode::multiply && left.is(1)) return right;
-  if ((opcode == Opcode::multiply || opcode == Opcode::divide) && right.is(1)) return left;
-  if (right.builder_ == nullptr && std::has_single_bit(right.payload_)) {
-    if (opcode == Opcode::divide) return left >> std::countr_zero(right.payload_);
-    if (opcode == Opcode::remainder) return left & (right.payload_ - 1);
+Instruction with_arithmetic(Opcode opcode, const std::optional<Arithmetic>& arithmetic) {
+  if (!arithmetic) return {opcode};
+  if (!is_known(arithmetic->dtype) || !is_known(arithmetic->op)) {
+    fail_argument("the arithmetic has an unknown type or operation.");
   }
-
-  const Register result = builder->new_register();
-  builder->emit({opcode, 0, 0, result, builder->register_of(left), builder->register_of(right)});
-  return {builder, result};
+  return {opcode, kTyped, 0, static_cast<uint8_t>(arithmetic->dtype << 4 | arithmetic->op)};
 }
 
-Builder::Builder(int rank, int size) : rank_(rank), size_(size) {
-  program_.registers.resize(kArgumentCount);
+void emit_access(Recording& recording, Instruction instruction, const std::vector<Place>& places,
+                 Value amount, const Site& site) {
+  recording.at(site);
+  instruction.a = recording.add_operands(places);
+  instruction.c = recording.register_of(amount);
+  recording.emit(instruction);
 }
+
+void emit_bits(Recording& recording, Instruction instruction, const Bits& bits, const Site& site) {
+  if (bits.external) instruction.selector |= kExternal;
+  emit_access(recording, instruction, {bits.word}, bits.mask, site);
+}
+
+void emit_fault(Recording& recording, const Condition& unless, uint8_t flags,
+                const std::string& message, const Site& site) {
+  recording.at(site);
+  const uint32_t skip = recording.branch(unless, true);
+  recording.emit({.opcode = Opcode::fault, .selector = flags, .a = recording.text_index(message)});
+  recording.land(skip);
+}
+
+void count_up(Builder& p, Recording& recording, Value end, Value step,
+              const std::function<void(Value)>& body, const Site& site) {
+  recording.at(site);
+  const Register index = recording.new_register();
+  const Value current = recording.value_in(index);
+  recording.move(index, 0);
+  p.repeat_while(
+      [&] { return current < end; },
+      [&] {
+        body(current);
+        recording.emit(
+            {.opcode = Opcode::add, .a = index, .b = index, .c = recording.register_of(step)});
+      },
+      site);
+}
+
+}  // namespace
+
+Value operator+(Value a, Value b) { return Recording::calculate(Opcode::add, a, b); }
+Value operator-(Value a, Value b) { return Recording::calculate(Opcode::subtract, a, b); }
+Value operator*(Value a, Value b) { return Recording::calculate(Opcode::multiply, a, b); }
+Value operator/(Value a, Value b) { return Recording::calculate(Opcode::divide, a, b); }
+Value operator%(Value a, Value b) { return Recording::calculate(Opcode::remainder, a, b); }
+Value operator&(Value a, Value b) { return Recording::calculate(Opcode::bit_and, a, b); }
+Value operator|(Value a, Value b) { return Recording::calculate(Opcode::bit_or, a, b); }
+Value operator^(Value a, Value b) { return Recording::calculate(Opcode::bit_xor, a, b); }
+Value operator<<(Value a, Value b) { return Recording::calculate(Opcode::shift_left, a, b); }
+Value operator>>(Value a, Value b) { return Recording::calculate(Opcode::shift_right, a, b); }
+Value min(Value a, Value b) { return Recording::calculate(Opcode::min, a, b); }
+Value max(Value a, Value b) { return Recording::calculate(Opcode::max, a, b); }
+
+Variable::operator Value() const {
+  const Register snapshot = recording_->new_register();
+  recording_->move(snapshot, storage_);
+  return recording_->value_in(snapshot);
+}
+
+int Builder::rank() const { return recording_.rank(); }
+int Builder::size() const { return recording_.spec().ranks; }
 
 std::vector<int> Builder::peers() const {
   std::vector<int> ranks;
-  for (int step = 1; step < size_; ++step) ranks.push_back((rank_ + step) % size_);
+  for (int step = 1; step < size(); ++step) ranks.push_back((rank() + step) % size());
   return ranks;
 }
 
-Register Builder::new_register(uint64_t first_value) {
-  program_.registers.push_back(first_value);
-  return static_cast<Register>(program_.registers.size() - 1);
-}
-
-Register Builder::register_of(Value value) {
-  if (value.builder_ != nullptr) return static_cast<Register>(value.payload_);
-  const auto [constant, is_new] = constants_.try_emplace(value.payload_);
-  if (is_new) constant->second = new_register(value.payload_);
-  return constant->second;
-}
-
-uint32_t Builder::emit(const Instruction& instruction) {
-  program_.code.push_back(instruction);
-  return static_cast<uint32_t>(program_.code.size() - 1);
-}
-
-uint32_t Builder::add_operands(const std::vector<Place>& places) {
-  const auto first = static_cast<uint32_t>(program_.operands.size());
-  for (const Place& place : places) {
-    program_.operands.push_back({place.space, register_of(place.rank), register_of(place.offset)});
-  }
-  return first;
-}
-
-void Builder::land(uint32_t branch) {
-  program_.code[branch].a = static_cast<uint32_t>(program_.code.size());
-}
+Value Builder::bytes() { return recording_.value_in(kBytes); }
+Value Builder::root() { return recording_.value_in(kRoot); }
+Value Builder::slot_bytes() { return recording_.value_in(kSlotBytes); }
 
 Value Builder::lookup(Table table, Value rank) {
-  const Register result = new_register();
-  emit({Opcode::lookup, static_cast<uint8_t>(table), 0, result, register_of(rank), 0});
-  return {this, result};
+  const Register result = recording_.new_register();
+  recording_.emit({.opcode = Opcode::lookup,
+                   .selector = static_cast<uint8_t>(table),
+                   .a = result,
+                   .b = recording_.register_of(rank)});
+  return recording_.value_in(result);
 }
 
-void Builder::copy(const Place& to, const Place& from, Value bytes) {
-  if (!bytes.is(0)) emit({Opcode::copy, 0, 0, add_operands({to, from}), 0, register_of(bytes)});
+Value Builder::argument(unsigned index) {
+  if (index >= recording_.spec().arguments) {
+    fail_argument("there is no argument {}: the spec has {}.", index, recording_.spec().arguments);
+  }
+  return recording_.value_in(kFirstKernelArgument + index);
 }
 
-void Builder::reduce(const std::vector<Place>& to, const std::vector<Place>& from, Value bytes) {
-  const uint32_t first = add_operands(to);
-  add_operands(from);
-  emit({Opcode::reduce, 0, static_cast<uint16_t>(to.size()), first,
-        static_cast<uint32_t>(from.size()), register_of(bytes)});
+Variable Builder::variable() {
+  return {&recording_, recording_.value_in(recording_.new_register())};
 }
 
-void Builder::signal(unsigned counter) { emit({Opcode::signal, static_cast<uint8_t>(counter)}); }
-
-void Builder::wait(Value rank, unsigned counter, Value count) {
-  emit({Opcode::wait, static_cast<uint8_t>(counter), 0, 0, register_of(rank), register_of(count)});
+void Builder::set(const Variable& variable, Value value, Site site) {
+  recording_.at(site);
+  recording_.move(recording_.register_of(variable.storage_), value);
 }
 
-void Builder::wait_all(unsigned counter, Value count) {
-  emit({Opcode::wait_all, static_cast<uint8_t>(counter), 0, 0, 0, register_of(count)});
+Place Builder::scratch(size_t bytes) {
+  uint64_t& used = recording_.part().scratch_bytes;
+  if (bytes > kMostScratchBytes - used)
+    fail_argument("scratch is limited to {} bytes.", kMostScratchBytes);
+  return {Space::scratch, rank(), std::exchange(used, used + round_up(bytes, kCacheLine))};
 }
 
-void Builder::agree() { emit({Opcode::agree}); }
+Place Builder::flags(size_t words) {
+  uint64_t& used = recording_.part().flag_words;
+  if (words > kMostFlagWords - used)
+    fail_argument("flags are limited to {} words.", kMostFlagWords);
+  return {Space::flags, rank(), std::exchange(used, used + words) * sizeof(uint64_t)};
+}
 
-void Builder::when(const Condition& condition, const Body& body, const Body& otherwise) {
-  uint32_t skip =
-      emit({condition.skip, 0, 0, 0, register_of(condition.left), register_of(condition.right)});
+void Builder::copy(const Place& to, const Place& from, Value bytes, Site site) {
+  emit_access(recording_, {Opcode::copy}, {to, from}, bytes, site);
+}
+
+void Builder::reduce(const std::vector<Place>& to, const std::vector<Place>& from, Value bytes,
+                     std::optional<Arithmetic> arithmetic, Site site) {
+  if (std::max(to.size(), from.size()) > kMostOperands) {
+    fail_argument("a reduction has at most {} inputs and outputs.", kMostOperands);
+  }
+  Instruction instruction = with_arithmetic(Opcode::reduce, arithmetic);
+  instruction.outputs = static_cast<uint8_t>(to.size());
+  instruction.b = static_cast<uint32_t>(from.size());
+  std::vector<Place> places = to;
+  places.insert(places.end(), from.begin(), from.end());
+  emit_access(recording_, instruction, places, bytes, site);
+}
+
+void Builder::accumulate(const Place& to, const Place& from, Value bytes,
+                         std::optional<Arithmetic> arithmetic, Site site) {
+  emit_access(recording_, with_arithmetic(Opcode::accumulate, arithmetic), {to, from}, bytes, site);
+}
+
+void Builder::widen(const Place& to, tutti_dtype to_type, const Place& from, tutti_dtype from_type,
+                    Value count, Site site) {
+  if (!is_known(to_type) || !is_known(from_type)) fail_argument("a type to widen is unknown.");
+  const auto types = static_cast<uint8_t>(to_type << 4 | from_type);
+  emit_access(recording_, {.opcode = Opcode::widen, .types = types}, {to, from}, count, site);
+}
+
+Value Builder::load(const Place& from, Site site) {
+  const Value result = recording_.value_in(recording_.new_register());
+  emit_access(recording_, {Opcode::load}, {from}, result, site);
+  return result;
+}
+
+void Builder::store(const Place& to, Value value, Site site) {
+  emit_access(recording_, {Opcode::store}, {to}, value, site);
+}
+
+void Builder::signal(unsigned counter, Site site) {
+  recording_.at(site);
+  recording_.emit({Opcode::signal, checked_counter(counter)});
+}
+
+void Builder::wait(Value rank, unsigned counter, Value count, Site site) {
+  recording_.at(site);
+  recording_.emit({.opcode = Opcode::wait,
+                   .selector = checked_counter(counter),
+                   .b = recording_.register_of(rank),
+                   .c = recording_.register_of(count)});
+}
+
+void Builder::wait_all(unsigned counter, Value count, Site site) {
+  recording_.at(site);
+  recording_.emit({.opcode = Opcode::wait_all,
+                   .selector = checked_counter(counter),
+                   .c = recording_.register_of(count)});
+}
+
+void Builder::agree(Site site) {
+  recording_.at(site);
+  recording_.emit({Opcode::agree});
+}
+
+void Builder::set_bits(const Bits& bits, Site site) {
+  emit_bits(recording_, {Opcode::set_bits}, bits, site);
+}
+
+void Builder::wait_bits(const Bits& bits, std::optional<int> sender, Site site) {
+  const Register from = recording_.register_of(sender ? static_cast<uint64_t>(*sender) : kNoRank);
+  emit_bits(recording_, {.opcode = Opcode::wait_bits, .b = from}, bits, site);
+}
+
+// The bits' address may have been computed since the transfer, which then moves down to meet it.
+void Builder::on_completion(const Bits& bits, Site site) {
+  Part& part = recording_.part();
+  for (size_t at = recording_.next(); at > recording_.block_start(); --at) {
+    const Opcode opcode = part.code[at - 1].opcode;
+    if (is_transfer(opcode)) {
+      std::rotate(part.code.begin() + at - 1, part.code.begin() + at, part.code.end());
+      std::rotate(part.sources.begin() + at - 1, part.sources.begin() + at, part.sources.end());
+      return emit_bits(recording_, {Opcode::set_bits, kCompletes}, bits, site);
+    }
+    if (opcode > Opcode::max) break;
+  }
+  fail_argument("on_completion must follow a copy, reduce, accumulate or widen.");
+}
+
+void Builder::when(const Condition& condition, const Body& body, const Body& otherwise, Site site) {
+  recording_.at(site);
+  uint32_t skip = recording_.branch(condition, false);
   body();
   if (otherwise) {
-    const uint32_t skip_otherwise = emit({Opcode::jump});
-    land(std::exchange(skip, skip_otherwise));
+    const uint32_t skip_otherwise = recording_.emit({Opcode::jump});
+    recording_.land(std::exchange(skip, skip_otherwise));
     otherwise();
   }
-  land(skip);
+  recording_.land(skip);
 }
 
-void Builder::count_up(Value end, Value step, const std::function<void(Value)>& body) {
-  const Register index = new_register();
-  emit({Opcode::add, 0, 0, index, register_of(0), register_of(0)});
-  const auto top = static_cast<uint32_t>(program_.code.size());
-  when(Value(this, index) < end, [&] {
-    body({this, index});
-    emit({Opcode::add, 0, 0, index, index, register_of(step)});
-    emit({Opcode::jump, 0, 0, top});
-  });
+void Builder::repeat_while(const std::function<Condition()>& condition, const Body& body,
+                           Site site) {
+  recording_.at(site);
+  const uint32_t top = recording_.next();
+  const uint32_t leave = recording_.branch(condition(), false);
+  body();
+  recording_.emit({.opcode = Opcode::jump, .a = top});
+  recording_.land(leave);
 }
 
-void Builder::repeat(Value times, const std::function<void(Value)>& body) {
-  count_up(times, 1, body);
+void Builder::repeat(Value times, const std::function<void(Value)>& body, Site site) {
+  count_up(*this, recording_, times, 1, body, site);
 }
 
-void Builder::for_chunks(Value total, Value chunk, const std::function<void(Value, Value)>& body) {
-  count_up(total, chunk, [&](Value at) { body(at, min(chunk, total - at)); });
+void Builder::for_chunks(Value total, Value chunk, const std::function<void(Value, Value)>& body,
+                         Site site) {
+  count_up(
+      *this, recording_, total, chunk, [&](Value at) { body(at, min(chunk, total - at)); }, site);
 }
 
-Program Builder::finish() {
-  emit({Opcode::halt});
-  for (Instruction& instruction : program_.code) {
-    if (instruction.opcode == Opcode::jump && program_.code[instruction.a].opcode == Opcode::halt) {
-      instruction = {Opcode::halt};
-    }
+void Builder::lanes(int count, const std::function<void(int)>& body, Site site) {
+  if (count < 0 || count > static_cast<int>(kMostLanes)) {
+    fail_argument("there can be 0 to {} lanes, not {}.", kMostLanes, count);
   }
-  return std::move(program_);
+  for (int lane = 0; lane < count; ++lane) {
+    recording_.at(site);
+    const uint32_t fork = recording_.emit({Opcode::fork});
+    body(lane);
+    recording_.emit({Opcode::end_lane});
+    recording_.land(fork);
+  }
+  recording_.at(site);
+  recording_.emit({Opcode::join});
+}
+
+void Builder::require(const Condition& condition, const std::string& message, Site site) {
+  emit_fault(recording_, condition, kFatal, message, site);
+}
+
+void Builder::expect(const Condition& condition, const std::string& message, Site site) {
+  emit_fault(recording_, condition, 0, message, site);
 }
 
 }  // namespace tutti::program

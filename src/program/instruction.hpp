@@ -2,38 +2,25 @@
 // with its value and is never written.
 #pragma once
 
-#include <cstdint>
+#include <tutti/program.hpp>
 
 namespace tutti::program {
 
 using Register = uint32_t;
 
-/// The registers that a launch fills in.
+/// The registers that a collective's launch fills in. A kernel's arguments follow them.
 enum Argument : Register {
-  kBytes,      ///< of one rank's block; of the longest, if they are uneven
-  kRoot,       ///< 0 if the collective has none
-  kSlotBytes,  ///< how much to stage at a time, as the selection table advises
-  kArgumentCount,
+  kBytes,
+  kRoot,
+  kSlotBytes,
+  kFirstKernelArgument,
 };
 
-/// Each rank has one memory of each kind.
-enum class Space : uint8_t {
-  input,   ///< the caller's buffer; a peer's is within reach only if the program maps buffers
-  output,  ///< likewise
-  packet,  ///< the bytes that follow the header, starting in its cache line
-  stage,   ///< staging memory, this call's alone
-};
-inline constexpr unsigned kSpaceCount = 4;
-
-/// An uneven call's arrays, in bytes and by rank.
-enum class Table : uint8_t {
-  send_bytes,
-  send_offset,
-  recv_bytes,
-  recv_offset,
-  peer_send_offset,  ///< where that rank keeps its block for us; known after agreement
-};
+inline constexpr unsigned kSpaceCount = 8;
 inline constexpr unsigned kTableCount = 5;
+/// The most outputs of a reduction, and the most inputs.
+inline constexpr unsigned kMostOperands = 255;
+inline constexpr uint64_t kNoRank = ~uint64_t{0};
 
 struct Operand {
   Space space;
@@ -61,24 +48,55 @@ enum class Opcode : uint8_t {
   branch_not_equal,
   branch_less,
   branch_less_equal,
-  jump,    ///< go to instruction a
-  copy,    ///< c bytes to operand a from operand a + 1
-  reduce,  ///< c bytes to `outputs` operands, starting at a, from the b operands after them
-  // Each of the rest first posts this rank's header, and all but `signal` then await agreement.
-  signal,    ///< add one to this rank's counter `selector`, after all earlier accesses
-  wait,      ///< until rank b's counter `selector` has reached c
-  wait_all,  ///< until every other rank's has
+  jump,      ///< go to instruction a; only this goes backwards
+  fork,      ///< start a lane at the next instruction, and go to instruction a
+  end_lane,  ///< every other instruction of a lane stays within it
+  fault,     ///< report message a; with kFatal, not only in a check
+
+  // Data. Operands lie in a row from index a, destinations first.
+  copy,        ///< c bytes
+  reduce,      ///< c bytes, to `outputs` operands from b operands
+  accumulate,  ///< c bytes; atomic towards other accumulations
+  widen,       ///< c elements
+  load,        ///< register c gets the word
+  store,       ///< the word gets register c
+  set_bits,    ///< those of register c, after all earlier accesses
+
+  // In a collective, each of the rest first posts this rank's header, and all but `signal` then
+  // await agreement.
+  signal,     ///< add one to this rank's counter `selector`, after all earlier accesses
+  wait,       ///< until rank b's counter `selector` has reached c
+  wait_all,   ///< until every other rank's has
+  wait_bits,  ///< until those of register c are set, by rank b or kNoRank; then clear them
+  join,       ///< until all other lanes have ended
   agree,
   halt,
 };
 
+constexpr bool is_transfer(Opcode opcode) {
+  return opcode >= Opcode::copy && opcode <= Opcode::widen;
+}
+
+// Bits of `selector`.
+inline constexpr uint8_t kTyped = 1;     ///< reduce, accumulate: `types` overrides the call's
+inline constexpr uint8_t kFatal = 1;     ///< fault
+inline constexpr uint8_t kExternal = 1;  ///< set_bits, wait_bits: see Bits::external
+/// set_bits: it is the completion of the instruction before it, which is thereby asynchronous. It
+/// is ordered after that one, and nothing else is.
+inline constexpr uint8_t kCompletes = 2;
+
 struct Instruction {
   Opcode opcode;
   uint8_t selector;
-  uint16_t outputs;
+  uint8_t outputs;
+  uint8_t types;  ///< two nibbles: the dtype above the op; for widen, the new dtype above the old
   uint32_t a;
   uint32_t b;
   uint32_t c;
+
+  constexpr tutti_dtype dtype() const { return static_cast<tutti_dtype>(types >> 4); }
+  constexpr tutti_op op() const { return static_cast<tutti_op>(types & 15); }
+  constexpr tutti_dtype narrow_dtype() const { return static_cast<tutti_dtype>(types & 15); }
 };
 
 constexpr uint64_t calculate(Opcode opcode, uint64_t b, uint64_t c) {

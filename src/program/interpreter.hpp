@@ -15,12 +15,14 @@ struct Lane {
 };
 
 enum class Stop : uint8_t {
-  finished,
-  blocked,  ///< the instruction at pc must be tried again
-  paused,   ///< the machine asked for a break between two rounds of a loop
+  finished,  ///< by `halt`, or by `end_lane`
+  blocked,   ///< the instruction at pc must be tried again
+  paused,    ///< the machine asked for a break between two rounds of a loop
 };
 
-/// Runs `lane` as far as it goes. The machine's agree, wait and wait_all return false to block.
+/// Runs `lane` as far as it goes. Those of the machine's methods that return a bool block with
+/// false. Lanes start after agreement. They share the program's registers, and the machine decides
+/// which runs when.
 template <class Machine>
 [[gnu::always_inline]] inline Stop interpret(Lane& lane, Machine& machine) {
   uint64_t* const r = lane.registers;
@@ -32,6 +34,7 @@ template <class Machine>
   };
   for (;;) {
     const Instruction& i = *next++;
+    if (!machine.enter(i)) return stop(Stop::blocked, &i);
     switch (i.opcode) {
       // The common ones have their own cases, to spare them a second dispatch.
       case Opcode::add:
@@ -66,11 +69,45 @@ template <class Machine>
         next = code + i.a;
         if (next <= &i && machine.wants_pause()) return stop(Stop::paused, next);
         break;
+      case Opcode::fork:
+        machine.fork(static_cast<uint32_t>(next - code));
+        next = code + i.a;
+        break;
+      case Opcode::end_lane:
+        return stop(Stop::finished, &i);
+      case Opcode::fault:
+        machine.fault(i);
+        break;
       case Opcode::copy:
-        if (r[i.c] != 0) machine.copy(lane.operands + i.a, r, r[i.c]);
+        if (r[i.c] != 0) machine.copy(i, lane.operands + i.a, r);
         break;
       case Opcode::reduce:
-        if (r[i.c] != 0) machine.reduce(lane.operands + i.a, i.outputs, i.b, r, r[i.c]);
+        if (r[i.c] != 0) machine.reduce(i, lane.operands + i.a, r);
+        break;
+      case Opcode::accumulate:
+        if (r[i.c] != 0 && !machine.accumulate(i, lane.operands + i.a, r)) {
+          return stop(Stop::blocked, &i);
+        }
+        break;
+      case Opcode::widen:
+        if (r[i.c] != 0) machine.widen(i, lane.operands + i.a, r);
+        break;
+      case Opcode::load:
+        r[i.c] = machine.load(i, lane.operands[i.a], r);
+        break;
+      case Opcode::store:
+        machine.store(i, lane.operands[i.a], r);
+        break;
+      case Opcode::set_bits:
+        machine.set_bits(i, lane.operands[i.a], r);
+        break;
+      case Opcode::wait_bits:
+        if (!machine.agree() || !machine.wait_bits(i, lane.operands[i.a], r)) {
+          return stop(Stop::blocked, &i);
+        }
+        break;
+      case Opcode::join:
+        if (!machine.agree() || !machine.join()) return stop(Stop::blocked, &i);
         break;
       case Opcode::signal:
         machine.signal(i.selector);

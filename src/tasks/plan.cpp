@@ -33,7 +33,7 @@ std::vector<Use> uses_of(const Work& work) {
   if (const auto* graph = std::get_if<Subgraph>(&work)) return uses_of(*graph);
   const auto* calls = std::get_if<StoredCalls>(&work);
   if (calls == nullptr) return {};
-  const size_t messages = std::ranges::count_if(calls->kinds(), is_message);
+  const size_t messages = std::ranges::count_if(calls->kinds(), is_unordered);
   const size_t collectives = calls->entries().size() - messages;
   return {{calls->communicator(), collectives, collectives, messages != 0}};
 }
@@ -181,6 +181,8 @@ std::string describe(const Work& work) {
             const auto& entries = calls.entries();
             if (entries.size() != 1) return fmt::format("batch of {} calls", entries.size());
             const tutti_call& call = entries[0].call;
+            if (call.program != nullptr)
+              return fmt::format("program \"{}\"", call.program->program->spec().name);
             if (call.kind == TUTTI_BARRIER || kCollectives[call.kind].uneven) {
               return std::string(name_of(call.kind));
             }

@@ -14,7 +14,7 @@ class CallsTask final : public Task {
       : communicator_(std::move(communicator)), batch_(std::move(batch)) {}
 
   void queued() override {
-    if (!std::ranges::all_of(batch_, &Call::is_message)) turn_ = communicator_->take_turn();
+    if (!std::ranges::all_of(batch_, &Call::is_unordered)) turn_ = communicator_->take_turn();
   }
   void run(const std::string& /*waiter*/) override { communicator_->run(std::move(batch_), turn_); }
   void skip(const Error& cause) override {

@@ -11,7 +11,12 @@ StoredCalls::StoredCalls(std::shared_ptr<Communicator> communicator,
   for (tutti_call call : calls) {
     Call checked = communicator_->checker().check(call);
     const Collective& collective = checked.collective();
-    if (call.kind == TUTTI_ALL_TO_ALL_MATRIX) {
+    if (call.program != nullptr) {
+      call.program = programs_.emplace_back(std::make_shared<tutti_program>(*call.program)).get();
+    }
+    if (call.kind == TUTTI_KERNEL) {
+      call.arguments = keep(call.arguments, call.count);
+    } else if (call.kind == TUTTI_ALL_TO_ALL_MATRIX) {
       call.send_counts = keep(call.send_counts, ranks * ranks);
     } else if (collective.uneven) {
       if (collective.in.extent == Extent::block_per_rank) {
@@ -24,7 +29,7 @@ StoredCalls::StoredCalls(std::shared_ptr<Communicator> communicator,
       }
     }
     entries_.push_back({call, checked.launch.input.size(), checked.launch.output.size()});
-    if (calls.size() == 1 && !collective.uneven && !checked.is_message()) {
+    if (calls.size() == 1 && !collective.uneven && !checked.is_unordered()) {
       single_ = std::make_shared<Call>(std::move(checked));
     }
   }
@@ -47,7 +52,7 @@ void skip_calls(Communicator& communicator, const std::vector<tutti_call_kind>& 
   const std::string reason = fmt::format("skipped a call after a failure: {}", cause.what());
   // A message has no place in an order where the peer would miss it: the next one would be taken
   // for it. So nothing short of ending the communicator is safe.
-  if (std::ranges::any_of(kinds, is_message)) communicator.abort(TUTTI_ERROR_ABORTED, reason);
+  if (std::ranges::any_of(kinds, is_unordered)) communicator.abort(TUTTI_ERROR_ABORTED, reason);
   communicator.decline(kinds, reason, turn);
 }
 

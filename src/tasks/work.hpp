@@ -38,6 +38,7 @@ class StoredCalls {
   std::shared_ptr<Communicator> communicator_;
   std::shared_ptr<const Call> single_;
   std::vector<Entry> entries_;
+  std::vector<std::shared_ptr<const tutti_program>> programs_;
   std::vector<std::shared_ptr<const std::vector<size_t>>> arrays_;
 };
 

@@ -25,6 +25,15 @@ class Channel {
   virtual std::byte* direct_window() = 0;
   /// A range of the peer's arena, if that can be mapped here; else null.
   virtual std::byte* direct_arena(size_t offset, size_t bytes) = 0;
+
+  // The peer's registered memory, by its own addresses. Ask is_registered() first.
+  virtual bool is_registered(uint64_t address, size_t bytes) = 0;
+  /// Null if it cannot be mapped here.
+  virtual std::byte* direct_memory(uint64_t address, size_t bytes) = 0;
+  /// These return when done, and throw if the peer is gone or silent for `timeout` seconds.
+  virtual void read_memory(uint64_t address, std::byte* data, size_t bytes, double timeout) = 0;
+  virtual void write_memory(uint64_t address, const std::byte* data, size_t bytes,
+                            double timeout) = 0;
 };
 
 }  // namespace tutti

@@ -10,22 +10,23 @@
 #include <atomic>
 #include <bit>
 #include <cstdint>
+#include <tutti/program.hpp>
 
 #include "base/types.hpp"
 
 namespace tutti {
 
 inline constexpr size_t kHalves = 2;
-inline constexpr size_t kCounters = 3;
+using program::kCounters;
+using program::kPacketBytes;
 inline constexpr size_t kHeaderFieldBytes = 32;
-inline constexpr size_t kPacketBytes = 4 * kKiB - kHeaderFieldBytes;
 
 /// What a rank says of a collective. A small call crosses between cores as this one cache line.
 struct alignas(4096) Header {
   std::atomic<uint32_t> sequence;  ///< the call's low bits; stored last, it publishes the rest
   std::array<std::atomic<uint32_t>, kCounters> counters;  ///< the signals sent in this call
   uint64_t signature;
-  uint64_t count;
+  uint64_t count;  ///< mixed with the digest of a user's program
   std::array<std::byte, kPacketBytes> packet;
 };
 static_assert(offsetof(Header, packet) == kHeaderFieldBytes);
@@ -38,6 +39,7 @@ struct alignas(2 * kCacheLine) Terms {
     uint64_t send_offset;
   };
 
+  uint64_t program_digest;
   double scale;
   uint64_t longest_block;
   std::array<Pair, kMaxRanks> with;
@@ -77,6 +79,9 @@ struct Window {
   Journal journal;
   std::array<Mailbox, kMaxRanks> mailboxes;
   FailureNote failure;
+  /// 1 + the rank that is accumulating into this one's memory, or 0.
+  alignas(kCacheLine) std::atomic<uint32_t> accumulator;
+  alignas(kCacheLine) std::array<std::byte, program::kBoardBytes> board;
 };
 
 class WindowLayout {
@@ -109,5 +114,7 @@ class WindowLayout {
   size_t ring_bytes_;
   size_t half_bytes_;
 };
+static_assert(WindowLayout(1, WindowLayout::kLeastStaging).half_bytes() ==
+              program::kLeastStageBytes);
 
 }  // namespace tutti

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "transport/shm/owner_copy.hpp"
+
 namespace tutti {
 namespace {
 
@@ -34,7 +36,47 @@ class ShmChannel final : public Channel {
     return arena_.data() + offset;
   }
 
+  bool is_registered(uint64_t address, size_t bytes) override {
+    return head().directory.covers(address, bytes);
+  }
+
+  std::byte* direct_memory(uint64_t address, size_t bytes) override {
+    if (host_.process(peer_).is_self()) return reinterpret_cast<std::byte*>(address);
+    const uint64_t offset = address - head().base;
+    return offset < head().bytes ? direct_arena(offset, bytes) : nullptr;
+  }
+
+  void read_memory(uint64_t address, std::byte* data, size_t bytes, double timeout) override {
+    ask_owner(address, data, bytes, false, timeout);
+  }
+
+  void write_memory(uint64_t address, const std::byte* data, size_t bytes,
+                    double timeout) override {
+    ask_owner(address, const_cast<std::byte*>(data), bytes, true, timeout);
+  }
+
  private:
+  ArenaHead& head() { return *reinterpret_cast<ArenaHead*>(direct_arena(0, sizeof(ArenaHead))); }
+
+  void ask_owner(uint64_t address, std::byte* data, size_t bytes, bool writes, double timeout) {
+    const auto give_up = [&](tutti_status status, const char* why) {
+      throw Error(
+          status,
+          fmt::format("rank {} {} while rank {} was using its memory.", peer_, why, host_.rank()),
+          peer_);
+    };
+    const Time deadline = after(timeout);
+    const auto each_tick = [&] {
+      if (const std::optional<Error> failure = host_.failure()) throw Error(*failure);
+      if (host_.process(peer_).fate() != Process::Fate::running)
+        give_up(TUTTI_ERROR_PEER_LOST, "ended");
+      if (now() >= deadline) give_up(TUTTI_ERROR_TIMEOUT, "stopped answering");
+    };
+    if (!copy_by_owner(head(), address, data, bytes, writes, each_tick)) {
+      give_up(TUTTI_ERROR_PROGRAM, "unregistered a range");
+    }
+  }
+
   Host& host_;
   int peer_;
   std::byte* window_;

@@ -17,6 +17,7 @@ enum class Pattern : uint8_t {
   scatter,
   barrier,
   message,
+  kernel,
 };
 
 enum class Extent : uint8_t { none, one_block, block_per_rank };
@@ -62,6 +63,7 @@ inline constexpr auto kCollectives = [] {
       {Pattern::barrier, none, none},
       {Pattern::message, one, none},
       {Pattern::message, none, one},
+      {Pattern::kernel, none, none},
   });
 }();
 static_assert(kCollectives.size() == kKindNames.size());
@@ -69,6 +71,9 @@ static_assert(kCollectives.size() == kKindNames.size());
 /// The kinds below this one are collectives.
 inline constexpr size_t kCollectiveKinds = TUTTI_SEND;
 
-constexpr bool is_message(tutti_call_kind kind) { return kind == TUTTI_SEND || kind == TUTTI_RECV; }
+/// Sends, receives and kernels take no turn among the collectives.
+constexpr bool is_unordered(tutti_call_kind kind) {
+  return kind >= TUTTI_SEND && kind <= TUTTI_KERNEL;
+}
 
 }  // namespace tutti

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <functional>
+#include <list>
+
+#include "comm/request.hpp"
+
+namespace tutti {
+
+/// Advances all of a rank's launched kernels together, each on an engine of its own. Only the
+/// driver uses it.
+class KernelRunner {
+ public:
+  using Finish = std::function<void(Operation&)>;
+
+  KernelRunner(std::function<std::unique_ptr<Engine>()> make_engine, Finish finish)
+      : make_engine_(std::move(make_engine)), finish_(std::move(finish)) {}
+
+  void post(Operation& launch);
+  /// Says whether anything happened.
+  bool advance();
+
+  std::vector<Operation*> pending() const;
+  /// Drops them all, unfinished.
+  void clear() { running_.clear(); }
+
+ private:
+  struct Slot {
+    Operation* launch = nullptr;
+    std::unique_ptr<Engine> engine;
+    const Executable* loaded = nullptr;
+    std::vector<uint64_t> registers;  // its own, since one kernel may run twice at once
+  };
+
+  void start(Slot& slot);
+
+  std::function<std::unique_ptr<Engine>()> make_engine_;
+  Finish finish_;
+  std::list<Slot> running_;
+  std::list<Slot> idle_;
+};
+
+}  // namespace tutti

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <atomic>
+#include <forward_list>
+#include <map>
+#include <mutex>
+
+#include "engine/executable.hpp"
+
+namespace tutti {
+
+struct UserProgram {
+  std::shared_ptr<const program::Program> program;
+  Executable executable;  ///< this rank's part; the driver's to run
+  uint64_t digest;
+  bool maps_buffers;
+};
+
+/// The users' programs that one rank of a communicator has met. They stay until it ends, so that
+/// a call needs no more than a pointer. Any thread may use this.
+class ProgramShelf {
+ public:
+  ProgramShelf(int rank, int size) : rank_(rank), size_(size) {}
+
+  /// Throws if this rank cannot run the program.
+  UserProgram& adopt(const std::shared_ptr<const program::Program>& program) {
+    UserProgram* last = last_.load(std::memory_order_acquire);
+    return last != nullptr && last->program == program ? *last : find_or_add(program);
+  }
+
+  void register_for(const std::shared_ptr<const program::Program>& program, size_t least_bytes,
+                    size_t most_bytes);
+
+  /// The program that serves such a call, if any. Takes no lock.
+  UserProgram* registered(tutti_call_kind kind, size_t bytes) const {
+    for (const Rule* rule = latest_[kind].load(std::memory_order_acquire); rule != nullptr;
+         rule = rule->earlier) {
+      if (bytes >= rule->least_bytes && bytes <= rule->most_bytes) return rule->program;
+    }
+    return nullptr;
+  }
+
+ private:
+  struct Rule {
+    size_t least_bytes;
+    size_t most_bytes;
+    UserProgram* program;
+    const Rule* earlier;
+  };
+
+  UserProgram& find_or_add(const std::shared_ptr<const program::Program>& program);
+
+  int rank_;
+  int size_;
+  std::array<std::atomic<const Rule*>, kKindNames.size()> latest_{};
+  std::atomic<UserProgram*> last_{nullptr};
+  std::mutex mutex_;
+  std::map<const program::Program*, UserProgram> programs_;
+  std::forward_list<Rule> rules_;
+};
+
+}  // namespace tutti

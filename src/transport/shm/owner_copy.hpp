@@ -1,0 +1,21 @@
+// One-sided access to a peer's ordinary memory. Containers often forbid process_vm_readv, so the
+// owner does the copying, on a thread that sleeps until it is asked.
+#pragma once
+
+#include <functional>
+
+#include "base/directory.hpp"
+
+namespace tutti {
+
+/// Lets peers reach the range, and starts this process's thread if it is the first to need it.
+void register_memory(void* address, size_t bytes);
+/// Returns once no request is touching the range.
+void unregister_memory(void* address, size_t bytes);
+
+/// Has the owner of `head` copy between its `address` and our `data`. False if it refused, because
+/// the range is not registered. `each_tick` throws to give up.
+bool copy_by_owner(ArenaHead& head, uint64_t address, std::byte* data, size_t bytes, bool writes,
+                   const std::function<void()>& each_tick);
+
+}  // namespace tutti
