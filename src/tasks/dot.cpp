@@ -5,7 +5,7 @@ namespace {
 
 // Names come from users. Graphviz gives backslashes and entities a meaning even inside quotes.
 std::string in_quotes(std::string_view text) {
-  constexpr size_t kMostBytes = 200;  // it cannot lay out a node of just any width
+  constexpr size_t kMostBytes = 80;  // it cannot lay out a node of just any width
   std::string result = "\"";
   for (const char letter : text) {
     if (result.size() > kMostBytes && ((letter & 0xc0) != 0x80 || result.size() > 2 * kMostBytes))

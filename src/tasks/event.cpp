@@ -27,7 +27,11 @@ Event::MarkPtr Event::queue_record() {
 Event::MarkPtr Event::queue_wait() {
   const std::lock_guard lock(mutex_);
   waited_ = true;
-  if (settled_ != 0) return std::make_shared<Mark>(Mark{true, true});
+  if (settled_ != 0) {
+    auto mark = std::make_shared<Mark>();
+    mark->reached = true;
+    return mark;
+  }
   if (!open_.empty()) return open_.front();
   if (early_.size() == retired_early_) early_.push_back(std::make_shared<Mark>());
   return early_.back();
@@ -58,22 +62,34 @@ void Event::abandon() {
 }
 
 void Event::reach(Mark& mark, const Error* failure) {
-  const std::lock_guard lock(mutex_);
-  if (std::exchange(mark.reached, true)) return;
+  if (mark.reached) return;
   mark.time = now();
   if (failure != nullptr) mark.failure = *failure;
+  // Sequentially consistent, as in sleep_until_reached(): either we see the sleeper, or it sees the
+  // mark.
+  mark.reached = true;
+  if (sleepers_ == 0) return;
+  const std::lock_guard lock(mutex_);
   reached_.notify_all();
 }
 
 void Event::await(const Mark& mark, double timeout, const std::string& waiter) {
+  if (!mark.reached) sleep_until_reached(mark, timeout, waiter);
+  if (mark.failure) throw Error(*mark.failure);
+}
+
+void Event::sleep_until_reached(const Mark& mark, double timeout, const std::string& waiter) {
   std::unique_lock lock(mutex_);
-  if (!wait_for_thread(lock, reached_, after(timeout), [&] { return mark.reached; })) {
+  ++sleepers_;
+  const bool reached =
+      wait_for_thread(lock, reached_, after(timeout), [&] { return mark.reached.load(); });
+  --sleepers_;
+  if (!reached) {
     fail(TUTTI_ERROR_TIMEOUT, "{} timed out after {:g} s waiting for event \"{}\". {}", waiter,
          timeout, name_,
          mark.recorded ? "Find what holds up the stream that records it."
                        : "No record was queued for this wait.");
   }
-  if (mark.failure) throw Error(*mark.failure);
 }
 
 tutti_event_state Event::state() const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <memory>
@@ -9,6 +10,7 @@
 
 #include "base/clock.hpp"
 #include "base/error.hpp"
+#include "base/types.hpp"
 
 namespace tutti {
 
@@ -18,7 +20,8 @@ class Event {
  public:
   struct Mark {
     bool recorded = false;  ///< else only waits hold it so far
-    bool reached = false;
+    /// Set after the two below, which whoever sees it may then read without the mutex.
+    std::atomic<bool> reached{false};
     Time time;
     std::optional<Error> failure;
   };
@@ -37,7 +40,8 @@ class Event {
   void abandon();
 
   // In the order of running.
-  /// `failure` is null unless the record was skipped. Only the first call on a mark counts.
+  /// `failure` is null unless the record was skipped. Only the first call on a mark counts,
+  /// and no two may overlap.
   void reach(Mark& mark, const Error* failure);
   /// Throws the mark's failure, or a timeout that names `waiter`.
   void await(const Mark& mark, double timeout, const std::string& waiter);
@@ -49,10 +53,15 @@ class Event {
   Time time() const;
 
  private:
+  void sleep_until_reached(const Mark& mark, double timeout, const std::string& waiter);
+
   std::string name_;
   bool paired_;
-  mutable std::mutex mutex_;
+  // Running a record or a wait touches no line that queuing one writes, unless somebody must sleep.
+  alignas(kCacheLine) std::atomic<int> sleepers_{0};
   std::condition_variable reached_;
+
+  alignas(kCacheLine) mutable std::mutex mutex_;
   MarkPtr latest_;
   std::deque<MarkPtr> open_;   // records that waits can still match, oldest first
   size_t settled_ = 0;         // more of those, older yet, that were reached and need no keeping
