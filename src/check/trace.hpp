@@ -3,21 +3,12 @@
 
 #include <vector>
 
-#include "program/program.hpp"
+#include "check/scenario.hpp"
 
 namespace tutti::check {
 
-/// The arguments of one call.
-struct Scenario {
-  uint64_t bytes = 0;
-  tutti_dtype dtype = TUTTI_FLOAT32;
-  int root = 0;
-  bool in_place = false;
-  uint64_t slot_bytes = 32 * kKiB;
-  std::vector<std::vector<uint64_t>> arguments;  ///< a kernel's, by rank
-};
-
-/// One instruction that moves data, signals or waits. Posting the header counts as an `agree`.
+/// One instruction that moves data, signals or waits. Posting the header counts as an `agree`,
+/// and each rank that ends has a `halt`.
 struct Step {
   struct Transfer {
     int peer;
@@ -41,7 +32,8 @@ struct Trace {
   bool finished;
 };
 
-/// Follows control and signals only, so it is quick and finds no faults in data.
+/// Runs past races and other faults in data, and reports none. A lane stops where its path is
+/// unknown, as at a branch on payload. Throws if the scenario does not suit the program.
 Trace trace(const program::Program& program, const Scenario& scenario);
 
 }  // namespace tutti::check

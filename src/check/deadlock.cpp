@@ -1,0 +1,103 @@
+// Says who waits for whom, once nobody can advance.
+
+#include <fmt/format.h>
+
+#include <bit>
+
+#include "check/machine.hpp"
+
+namespace tutti::check {
+namespace {
+
+using program::Opcode;
+
+constexpr size_t kMostLines = 8;
+
+std::string as_lines(std::vector<std::string> lines) {
+  if (lines.size() > kMostLines) {
+    const size_t hidden = lines.size() - (kMostLines - 1);
+    lines.erase(lines.begin() + kMostLines - 2, lines.end() - 1);
+    lines.insert(lines.end() - 1, fmt::format("({} more)", hidden));
+  }
+  return fmt::format("\n  {}", fmt::join(lines, "\n  "));
+}
+
+}  // namespace
+
+struct Machine::Blocked {
+  std::string text;
+  std::optional<int> awaited;
+};
+
+Machine::Blocked Machine::explain(const Rank& rank, const Thread& thread) const {
+  const Instruction& i = thread.lane.code[thread.lane.pc];
+  const uint64_t* r = thread.lane.registers;
+  const std::string who =
+      fmt::format("rank {} at {} waits for", rank.number, rank.part->source_of(thread.lane.pc));
+  if (i.opcode == Opcode::wait_bits) {
+    const Operand& word = thread.lane.operands[i.a];
+    const BitMap& bits = word.space == Space::board ? rank.board_bits : rank.flag_bits;
+    uint64_t key = 0;
+    for (uint64_t mask = r[i.c]; mask != 0; mask &= mask - 1) {
+      key = r[word.offset] * 8 + std::countr_zero(mask);
+      if (const auto bit = bits.find(key); bit == bits.end() || !bit->second.clock) break;
+    }
+    Blocked blocked{fmt::format("{} {}", who, name_bit(rank.number, word.space, key))};
+    if (r[i.b] < ranks_.size()) {
+      blocked.awaited = static_cast<int>(r[i.b]);
+      blocked.text += fmt::format(", from rank {}", r[i.b]);
+    }
+    return blocked;
+  }
+  // Every rank that waits has posted, so agreement holds up nobody, and this is a counter.
+  const auto is_late = [&](const Rank& peer) {
+    return &peer != &rank && peer.signals[i.selector].size() < r[i.c];
+  };
+  const Rank& late =
+      i.opcode == Opcode::wait ? ranks_[r[i.b]] : *std::ranges::find_if(ranks_, is_late);
+  return {fmt::format("{} signal {} of rank {}'s counter {}, which has sent {}", who, r[i.c],
+                      late.number, i.selector, late.signals[i.selector].size()),
+          late.number};
+}
+
+std::string Machine::describe_deadlock() const {
+  std::vector<std::vector<Blocked>> waits(ranks_.size());
+  for (const Rank& rank : ranks_) {
+    if (rank.main.state == Thread::running && rank.lanes.empty()) {
+      waits[rank.number].push_back(explain(rank, rank.main));
+    }
+    for (const Thread& lane : rank.lanes) {
+      if (lane.state == Thread::running) waits[rank.number].push_back(explain(rank, lane));
+    }
+    // A lane that waits for another rank says more than one that waits for its fellows.
+    std::ranges::stable_partition(waits[rank.number], [&](const Blocked& blocked) {
+      return blocked.awaited.value_or(rank.number) != rank.number;
+    });
+  }
+
+  std::vector<int> path;
+  std::vector<std::string> lines;
+  std::optional<int> next = static_cast<int>(
+      std::ranges::find_if(waits, [](const auto& some) { return !some.empty(); }) - waits.begin());
+  for (; next; next = waits[*next].front().awaited) {
+    if (waits[*next].empty()) {
+      return fmt::format("rank {} ends without sending what rank {} waits for.{}", *next,
+                         path.back(), as_lines({lines.back()}));
+    }
+    if (const auto again = std::ranges::find(path, *next); again != path.end()) {
+      lines.erase(lines.begin(), lines.begin() + (again - path.begin()));
+      return fmt::format("the waits form a cycle: rank {} -> {}.{}",
+                         fmt::join(again, path.end(), " -> "), *next, as_lines(lines));
+    }
+    path.push_back(*next);
+    lines.push_back(waits[*next].front().text);
+  }
+
+  lines.clear();
+  for (const auto& some : waits) {
+    for (const Blocked& blocked : some) lines.push_back(blocked.text);
+  }
+  return "nothing that can still run sets the bits." + as_lines(lines);
+}
+
+}  // namespace tutti::check

@@ -1,0 +1,449 @@
+#include "check/machine.hpp"
+
+#include "base/error.hpp"
+#include "check/result.hpp"
+
+namespace tutti::check {
+namespace {
+
+using program::Instruction;
+using program::Opcode;
+using program::Register;
+using program::Table;
+
+// Of one call: a second or two, and some hundred MiB at worst.
+constexpr uint64_t kMostWork = uint64_t{1} << 28;
+constexpr uint64_t kWorkPerEvent = 24;
+// A loop gives way now and then, so that one which polls a word meets the write that it races with.
+constexpr uint64_t kRoundsBetweenPauses = 4096;
+
+bool is_completion(const Instruction& i) {
+  return i.opcode == Opcode::set_bits && (i.selector & program::kCompletes) != 0;
+}
+
+/// Calls use(register, role) for each register that `i` reads. Mere values have no role.
+template <class Use>
+void for_each_input(const Instruction& i, const program::Operand* operands, Use use) {
+  const auto places = [&](size_t count) {
+    for (const program::Operand& operand : std::span(operands + i.a, count)) {
+      use(operand.rank, "a rank");
+      use(operand.offset, "an address");
+    }
+  };
+  if (i.opcode <= Opcode::max) {
+    use(i.b, nullptr);
+    use(i.c, nullptr);
+  } else if (i.opcode >= Opcode::branch_equal && i.opcode <= Opcode::branch_less_equal) {
+    use(i.b, "a branch");
+    use(i.c, "a branch");
+  } else if (program::is_transfer(i.opcode)) {
+    use(i.c, "a length");
+    places(i.opcode == Opcode::reduce ? i.outputs + i.b : 2);
+  } else if (i.opcode >= Opcode::load && i.opcode <= Opcode::store) {
+    if (i.opcode == Opcode::store) use(i.c, nullptr);
+    places(1);
+  } else if (i.opcode == Opcode::set_bits || i.opcode == Opcode::wait_bits) {
+    use(i.c, "a mask");
+    places(1);
+  } else {
+    if (i.opcode == Opcode::lookup || i.opcode == Opcode::wait) use(i.b, "a rank");
+    if (i.opcode == Opcode::wait || i.opcode == Opcode::wait_all) use(i.c, "a count");
+  }
+}
+
+std::optional<Register> output_of(const Instruction& i) {
+  if (i.opcode <= Opcode::lookup) return i.a;
+  if (i.opcode == Opcode::load) return i.c;
+  return {};
+}
+
+uint64_t longest_block(const Buffers& buffers, size_t ranks) {
+  uint64_t longest = 0;
+  for (const Table table : {Table::send_bytes, Table::recv_bytes}) {
+    const auto row = std::span(buffers.tables).subspan(static_cast<size_t>(table) * ranks, ranks);
+    longest = std::max(longest, std::ranges::max(row));
+  }
+  return longest;
+}
+
+}  // namespace
+
+Machine::Rank::Rank(History& history, int rank)
+    : number(rank),
+      memory(history),
+      packets{Shadow(history), Shadow(history)},
+      stages{Shadow(history), Shadow(history)},
+      board(history, {kZeros}),
+      scratch(history),
+      flags(history),
+      register_uses(history) {
+  main.strand = rank;
+}
+
+Machine::Machine(int ranks, Trace* trace) : trace_(trace), strand_count_(ranks) {
+  for (int rank = 0; rank < ranks; ++rank) ranks_.emplace_back(history_, rank);
+}
+
+std::optional<Finding> Machine::run(const program::Program& program, const Scenario& scenario) {
+  begin_call(program, scenario);
+  try {
+    for (uint64_t before = ~progress_; before != progress_;) {
+      before = progress_;
+      for (Rank& rank : ranks_) {
+        advance(rank, rank.main);
+        for (Thread& lane : rank.lanes) advance(rank, lane);
+      }
+    }
+    end_call();
+  } catch (const Ended&) {
+    // It has left its finding.
+  }
+  return finding_;
+}
+
+void Machine::begin_call(const program::Program& program, const Scenario& scenario) {
+  validate(program, scenario);
+  spec_ = &program.spec();
+  if (static_cast<size_t>(spec_->ranks) != ranks_.size()) {
+    fail_argument("\"{}\" is for {} ranks, but the other programs are for {}.", spec_->name,
+                  spec_->ranks, ranks_.size());
+  }
+  scenario_ = &scenario;
+  calls_.push_back(&program);
+  if (spec_->kind != TUTTI_KERNEL) half_ ^= 1;
+  order_ = {};
+  posts_ = 0;
+  agreement_ = {};
+  everyones_signals_.clear();
+
+  std::vector<Buffers> buffers =
+      scenario.buffers.empty() ? lay_out(spec_->kind, spec_->ranks, scenario) : scenario.buffers;
+  for (Rank& rank : ranks_) {
+    rank.buffers = std::move(buffers[rank.number]);
+    begin_rank(rank);
+  }
+  for (const MemoryRange& range : scenario.registered)
+    ranks_[range.rank].registered.push_back(range);
+  history_.work = 0;
+}
+
+void Machine::begin_rank(Rank& rank) {
+  rank.part = &calls_.back()->parts()[rank.number];
+  const Buffers& buffers = rank.buffers;
+  rank.registers = rank.part->fresh_registers();
+  rank.registers[program::kBytes] =
+      kCollectives[spec_->kind].uneven ? longest_block(buffers, ranks_.size()) : scenario_->bytes;
+  rank.registers[program::kRoot] = kCollectives[spec_->kind].rooted() ? scenario_->root : 0;
+  rank.registers[program::kSlotBytes] = scenario_->slot_bytes;
+  if (spec_->arguments != 0) {
+    std::ranges::copy(scenario_->arguments[rank.number],
+                      rank.registers.begin() + program::kFirstKernelArgument);
+  }
+  rank.values.assign(rank.registers.size(), Value::undefined);
+  std::fill_n(rank.values.begin(), program::kFirstKernelArgument + spec_->arguments,
+              Value::concrete);
+  for (const auto& [index, value] : rank.part->constants) rank.values[index] = Value::concrete;
+  rank.contested.clear();
+  rank.registered.clear();
+  rank.signals = {};
+  rank.posted = false;
+  rank.output.clear();
+
+  Thread& main = rank.main;
+  main = {.lane = {rank.part->code.data(), rank.part->operands.data(), rank.registers.data(), 0},
+          .agreed = spec_->kind == TUTTI_KERNEL,
+          .strand = main.strand,
+          .clock = std::move(main.clock)};
+  main.tick();
+  rank_ = &rank;
+  actor_ = thread_ = &main;
+  pc_ = 0;
+
+  const Content source = terms_.source(rank.number, calls_.size() - 1);
+  rank.memory.reset(source, new_event(Event::caller_before));
+  const auto fill = [&](uint64_t at, uint64_t bytes, Content content) {
+    if (bytes != 0) rank.memory.fill(at, std::array{Piece{bytes, content}});
+  };
+  fill(buffers.output, buffers.output_bytes, {});
+  fill(buffers.input, buffers.input_bytes, source.shifted(buffers.input));
+  rank.packets[half_].spoil();
+  rank.stages[half_].spoil();
+  rank.flags.reset({kZeros}, kNoEvent);
+  rank.flag_bits.clear();
+}
+
+void Machine::advance(Rank& rank, Thread& thread) {
+  if (thread.state != Thread::running) return;
+  rank_ = &rank;
+  actor_ = thread_ = &thread;
+  const uint32_t start = thread.lane.pc;
+  try {
+    const program::Stop stop = program::interpret(thread.lane, *this);
+    if (stop != program::Stop::blocked || thread.lane.pc != start) ++progress_;
+    if (stop != program::Stop::finished) return;
+    thread.state = Thread::ended;
+    if (&thread == &rank.main) halt();
+  } catch (const Parked&) {
+    thread.state = Thread::parked;
+    ++progress_;
+  }
+}
+
+// The caller may now do anything to its memory, and the next launch to the scratch.
+void Machine::halt() {
+  note_step(Opcode::halt);
+  Rank& rank = *rank_;
+  const Buffers& buffers = rank.buffers;
+  if (buffers.output_bytes != 0)
+    rank.memory.peek(buffers.output, buffers.output_bytes, rank.output);
+  thread_->tick();
+  const EventId event = new_event(Event::caller_after);
+  write({&rank.memory, Space::memory, rank.number, 0, ~uint64_t{0}}, event, {});
+  write({&rank.scratch, Space::scratch, rank.number, 0, ~uint64_t{0}}, event, {});
+}
+
+void Machine::end_call() {
+  const bool finished = std::ranges::all_of(
+      ranks_, [](const Rank& rank) { return rank.main.state == Thread::ended; });
+  if (trace_ != nullptr) {
+    trace_->finished = finished;
+    return;
+  }
+  const auto is_parked = [](const Thread& thread) { return thread.state == Thread::parked; };
+  for (const Rank& rank : ranks_) {
+    if (is_parked(rank.main) || std::ranges::any_of(rank.lanes, is_parked)) return;
+  }
+  check_waits_were_unique();
+  if (!finished) end_with(Finding::deadlock, describe_deadlock());
+  check_no_bits_are_left();
+  if (spec_->own_result && !scenario_->computes) return;
+  const tutti_call_kind kind = scenario_->computes.value_or(spec_->kind);
+  if (auto wrong = check_result(*this, kind, spec_->ranks, calls_.size() - 1, *scenario_, order_)) {
+    keep(wrong->kind, std::move(wrong->text));
+  }
+}
+
+bool Machine::enter(const Instruction& i) {
+  pc_ = static_cast<uint32_t>(&i - thread_->lane.code);
+  if (++history_.work > kMostWork) [[unlikely]] {
+    keep(Finding::undecided,
+         fmt::format("{} is still running at the checker's limit of steps. If no loop is endless, "
+                     "check a smaller call.",
+                     here()));
+    throw Ended{};
+  }
+  Value* values = rank_->values.data();
+  Value worst = Value::concrete;
+  for_each_input(i, thread_->lane.operands, [&](Register index, const char* role) {
+    if (values[index] == Value::concrete) [[likely]] {
+      return;
+    }
+    worst = std::max(worst, values[index]);
+    if (role == nullptr) return;
+    // Another lane may be about to set it, which is a race.
+    if (thread_->number != 0) use_registers(i);
+    reject(index, role);
+  });
+  if (thread_->number != 0) use_registers(i);
+  if (i.opcode <= Opcode::lookup) {
+    values[i.a] = worst;
+  } else if (program::is_transfer(i.opcode) && is_completion((&i)[1])) {
+    branch_off(transfer_);
+    actor_ = &transfer_;
+  }
+  return true;
+}
+
+void Machine::reject(Register index, const char* role) {
+  if (rank_->values[index] == Value::undefined) {
+    park(Finding::uninitialised,
+         fmt::format("{} takes {} from a register that was never set.", here(), role));
+  }
+  park(Finding::undecided,
+       fmt::format("{} takes {} from payload, whose values the checker does not know.", here(),
+                   role));
+}
+
+void Machine::use_registers(const Instruction& i) {
+  const auto use = [&](Register index, bool writes) {
+    if (!rank_->contested[index]) return;
+    const Shadow::Actor actor{new_event(), thread_->clock};
+    Shadow& uses = rank_->register_uses;
+    if (const auto other = writes ? uses.write(index, 1, actor) : uses.read(index, 1, actor)) {
+      end_with(
+          Finding::race,
+          fmt::format("{} {} a variable that another lane {} ({}), and nothing orders the two.",
+                      here(), writes ? "sets" : "reads",
+                      other->touch == Touch::write ? "sets" : "reads", name(other->event)));
+    }
+  };
+  for_each_input(i, thread_->lane.operands,
+                 [&](Register index, const char*) { use(index, false); });
+  if (const auto output = output_of(i)) use(*output, true);
+}
+
+void Machine::find_contested_registers() {
+  const program::Part& part = *rank_->part;
+  constexpr uint32_t kSeveral = ~0U;
+  std::vector<uint32_t> user(part.register_count);
+  std::vector<bool> written(part.register_count);
+  uint32_t lane = 0;
+  const auto use = [&](Register index, const char* = nullptr) {
+    user[index] = user[index] == 0 || user[index] == lane ? lane : kSeveral;
+  };
+  for (uint32_t pc = 0; pc < part.code.size(); ++pc) {
+    const Instruction& i = part.code[pc];
+    if (i.opcode == Opcode::fork) lane = pc + 1;
+    if (i.opcode == Opcode::end_lane && part.code[lane - 1].a == pc + 1) lane = 0;
+    if (lane == 0) continue;
+    for_each_input(i, part.operands.data(), use);
+    if (const auto output = output_of(i)) {
+      use(*output);
+      written[*output] = true;
+    }
+  }
+  rank_->contested.resize(part.register_count);
+  for (Register index = 0; index < part.register_count; ++index) {
+    rank_->contested[index] = written[index] && user[index] == kSeveral;
+  }
+}
+
+uint64_t Machine::lookup(Table table, uint64_t rank) {
+  const Rank& peer = checked_rank(rank);
+  const auto entry = [&](const Rank& owner, Table row, int column) {
+    return owner.buffers.tables[static_cast<size_t>(row) * ranks_.size() + column];
+  };
+  if (table != Table::peer_send_offset) return entry(*rank_, table, peer.number);
+  if (!thread_->agreed) {
+    object(
+        Finding::uninitialised,
+        fmt::format("{} looks up a peer's offset before agreement. Call agree() first.", here()));
+  }
+  return entry(peer, Table::send_offset, rank_->number);
+}
+
+bool Machine::wants_pause() {
+  ++progress_;
+  return ++rounds_ % kRoundsBetweenPauses == 0;
+}
+
+// A strand can carry a new thread once its last one is known to have ended. So clocks grow with how
+// much runs at once, not with how much has run.
+void Machine::branch_off(Thread& child) {
+  auto& strands = rank_->strands;
+  auto strand = std::ranges::find_if(
+      strands, [&](const Strand& s) { return !s.busy && thread_->clock.follows(s.last); });
+  if (strand == strands.end()) strand = strands.insert(strand, {{strand_count_++, 0}, false});
+  strand->busy = true;
+  child.strand = strand->last.strand;
+  child.clock = thread_->clock;
+  child.clock.set({child.strand, strand->last.time + 1});
+  thread_->tick();
+  charge_for(child.clock);
+}
+
+void Machine::retire(const Thread& thread) {
+  const auto strand = std::ranges::lower_bound(rank_->strands, thread.strand, {},
+                                               [](const Strand& s) { return s.last.strand; });
+  *strand = {thread.now(), false};
+}
+
+void Machine::fork(uint32_t pc) {
+  if (rank_->contested.empty()) find_contested_registers();
+  if (kCollectives[spec_->kind].uneven && !thread_->agreed) {
+    keep(Finding::undecided,
+         fmt::format("{} starts lanes before agreement, which changes bytes() under them. Call "
+                     "agree() first.",
+                     here()));
+  }
+  // Any lane may be the one to post, so peers can rely only on what came before all of them.
+  post();
+  Thread& lane = rank_->lanes.emplace_back();
+  lane.lane = thread_->lane;
+  lane.lane.pc = pc;
+  lane.agreed = thread_->agreed;
+  lane.number = static_cast<uint32_t>(rank_->lanes.size());
+  lane.signals_seen = thread_->signals_seen;
+  if (thread_->last_step != kNoStep) lane.after.push_back(thread_->last_step);
+  branch_off(lane);
+}
+
+bool Machine::join() {
+  auto& lanes = rank_->lanes;
+  history_.work += lanes.size();
+  if (!std::ranges::all_of(lanes, [](const Thread& t) { return t.state == Thread::ended; })) {
+    return false;
+  }
+  for (const Thread& lane : lanes) {
+    thread_->clock.join(lane.clock);
+    retire(lane);
+    if (lane.last_step != kNoStep) thread_->after.push_back(lane.last_step);
+  }
+  lanes.clear();
+  note_step(Opcode::join);
+  return true;
+}
+
+void Machine::fault(const Instruction& i) {
+  const std::string text = fmt::format("{}: {}", here(), rank_->part->texts[i.a]);
+  if ((i.selector & program::kFatal) != 0) park(Finding::misuse, text);
+  object(Finding::misuse, text);
+}
+
+EventId Machine::new_event(Event::Kind kind, uint8_t arithmetic) {
+  if (actor_ != thread_) kind = Event::asynchronous;
+  history_.work += kWorkPerEvent;
+  history_.events.push_back({actor_->now(), pc_, static_cast<uint32_t>(calls_.size() - 1),
+                             static_cast<uint16_t>(rank_->number), kind, arithmetic});
+  return static_cast<EventId>(history_.events.size() - 1);
+}
+
+void Machine::note_step(Opcode opcode, uint64_t bytes) {
+  if (trace_ != nullptr) {
+    history_.work += 64 + 8 * thread_->after.size();
+    thread_->last_step = trace_->steps.size();
+    trace_->steps.push_back(
+        {rank_->number, thread_->number, pc_, opcode, bytes, {}, thread_->after});
+  }
+  thread_->after.clear();
+}
+
+std::string Machine::here() const {
+  return fmt::format("rank {} at {}", rank_->number, rank_->part->source_of(pc_));
+}
+
+std::string Machine::name(EventId event) const {
+  const Event& e = history_.events[event];
+  const program::Program& program = *calls_[e.call];
+  std::string text =
+      fmt::format("rank {} at {}", e.rank, program.parts()[e.rank].source_of(e.instruction));
+  if (e.call + 1 != calls_.size()) {
+    text += fmt::format(" in call {} (\"{}\")", e.call + 1, program.spec().name);
+  }
+  return text;
+}
+
+// A fault outranks a doubt, and otherwise the first stands.
+void Machine::keep(Finding::Kind kind, std::string text) {
+  if (!finding_ || (finding_->kind == Finding::undecided && kind != Finding::undecided)) {
+    finding_ = {kind, std::move(text)};
+  }
+}
+
+// It replaces what has parked a thread, which is then likely to be its symptom.
+void Machine::end_with(Finding::Kind kind, std::string text) {
+  if (trace_ != nullptr) return;
+  finding_ = {kind, std::move(text)};
+  throw Ended{};
+}
+
+void Machine::object(Finding::Kind kind, std::string text) {
+  if (trace_ == nullptr) park(kind, std::move(text));
+}
+
+void Machine::park(Finding::Kind kind, std::string text) {
+  keep(kind, std::move(text));
+  throw Parked{};
+}
+
+}  // namespace tutti::check

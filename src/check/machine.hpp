@@ -1,0 +1,237 @@
+// Runs all ranks' parts with concrete registers and symbolic payload.
+//
+// It runs one interleaving. If no two conflicting accesses are unordered in that one, and each wait
+// could have been ended by no other signals than those that did, then every interleaving reads the
+// same values and takes the same path. That is why one run speaks for all.
+#pragma once
+
+#include <deque>
+#include <memory>
+
+#include "check/finding.hpp"
+#include "check/scenario.hpp"
+#include "check/shadow.hpp"
+#include "check/trace.hpp"
+#include "program/interpreter.hpp"
+
+namespace tutti::check {
+
+/// The ranks of one communicator, through consecutive calls. What is known to be ordered carries
+/// over from call to call, so a rank may be any distance ahead that the signals allow.
+class Machine {
+ public:
+  /// With `trace`, it records its steps there, and goes on past all faults that it can.
+  explicit Machine(int ranks, Trace* trace = nullptr);
+
+  /// Runs the next call. After a finding there is no next. The program must outlive the machine.
+  std::optional<Finding> run(const program::Program& program, const Scenario& scenario);
+
+  // Of the last call.
+  const Order& order() const { return order_; }
+  const Buffers& buffers(int rank) const { return ranks_[rank].buffers; }
+  /// What the rank's output held when it ended.
+  const std::vector<Piece>& output(int rank) const { return ranks_[rank].output; }
+  const Terms& terms() const { return terms_; }
+  /// "rank 1 at ring.cpp:42", and in which call if that is an earlier one.
+  std::string name(EventId event) const;
+
+ private:
+  template <class M>
+  friend program::Stop program::interpret(program::Lane&, M&);
+
+  using Instruction = program::Instruction;
+  using Operand = program::Operand;
+  using Space = program::Space;
+
+  static constexpr size_t kNoStep = SIZE_MAX;
+
+  /// Thrown to stop the running thread for good. Others go on, and may reveal the cause.
+  struct Parked {};
+  /// Thrown to end the call.
+  struct Ended {};
+
+  enum class Value : uint8_t { concrete, payload, undefined };
+
+  /// A rank's own code, a lane, or an asynchronous transfer.
+  struct Thread {
+    enum State : uint8_t { running, ended, parked };
+
+    program::Lane lane{};
+    State state = running;
+    bool agreed = false;
+    uint32_t number = 0;
+    uint32_t strand = 0;
+    Clock clock;
+    /// How many of its rank's first signals are known to be before it.
+    std::array<uint32_t, program::kCounters> signals_seen{};
+    size_t last_step = kNoStep;
+    std::vector<size_t> after;  // for its next step
+
+    Moment now() const { return {strand, clock[strand]}; }
+    /// What it does next is news to those who have its clock.
+    void tick() { clock.set({strand, clock[strand] + 1}); }
+  };
+
+  struct Signal {
+    EventId event;
+    uint32_t follows;  // so many of the first signals are ordered before it
+    Clock clock;       // of this one and all earlier ones
+    size_t step;
+    EventId waiter = kNoEvent;
+  };
+
+  struct Bit {
+    std::shared_ptr<const Clock> clock;  // null unless it is set
+    EventId set = kNoEvent;
+    EventId cleared = kNoEvent;
+    size_t step = kNoStep;
+  };
+  using BitMap = std::map<uint64_t, Bit>;  // by 8 * the word's offset + the bit's number
+
+  struct Strand {
+    Moment last;
+    bool busy;
+  };
+
+  struct Rank {
+    Rank(History& history, int rank);
+
+    int number;
+    Shadow memory;  // input and output lie in it
+    std::array<Shadow, 2> packets;
+    std::array<Shadow, 2> stages;
+    Shadow board;
+    Shadow scratch;
+    Shadow flags;
+    Shadow register_uses;
+    BitMap board_bits;
+    BitMap flag_bits;
+    Thread main;
+    std::vector<Strand> strands;
+
+    // Of the present call.
+    const program::Part* part = nullptr;
+    Buffers buffers;
+    std::vector<MemoryRange> registered;
+    std::vector<uint64_t> registers;
+    std::vector<Value> values;
+    std::vector<bool> contested;  // registers that one lane writes and another uses
+    std::deque<Thread> lanes;
+    std::array<std::vector<Signal>, program::kCounters> signals;
+    bool posted = false;
+    size_t post_step = kNoStep;
+    std::vector<Piece> output;
+  };
+
+  /// An operand, found.
+  struct Span {
+    Shadow* shadow;
+    Space space;
+    int rank;
+    uint64_t address;
+    uint64_t bytes;
+  };
+
+  // The interpreter's machine.
+  bool enter(const Instruction& i);
+  uint64_t lookup(program::Table table, uint64_t rank);
+  bool wants_pause();
+  void fork(uint32_t pc);
+  bool join();
+  void fault(const Instruction& i);
+  void copy(const Instruction& i, const Operand* operands, const uint64_t* r);
+  void reduce(const Instruction& i, const Operand* operands, const uint64_t* r);
+  bool accumulate(const Instruction& i, const Operand* operands, const uint64_t* r);
+  void widen(const Instruction& i, const Operand* operands, const uint64_t* r);
+  uint64_t load(const Instruction& i, const Operand& operand, const uint64_t* r);
+  void store(const Instruction& i, const Operand& operand, const uint64_t* r);
+  void set_bits(const Instruction& i, const Operand& operand, const uint64_t* r);
+  bool wait_bits(const Instruction& i, const Operand& operand, const uint64_t* r);
+  void signal(unsigned counter);
+  bool agree();
+  bool wait(uint64_t rank, unsigned counter, uint64_t count);
+  bool wait_all(unsigned counter, uint64_t count);
+
+  // machine.cpp: calls, threads and registers.
+  void begin_call(const program::Program& program, const Scenario& scenario);
+  void begin_rank(Rank& rank);
+  void advance(Rank& rank, Thread& thread);
+  void halt();
+  void end_call();
+  void branch_off(Thread& child);
+  void retire(const Thread& thread);
+  void find_contested_registers();
+  void use_registers(const Instruction& i);
+  void reject(program::Register index, const char* role);
+  EventId new_event(Event::Kind kind = Event::plain, uint8_t arithmetic = 0);
+  void note_step(program::Opcode opcode, uint64_t bytes = 0);
+  void charge_for(const Clock& clock) { history_.work += 32 + 4 * clock.size(); }
+  std::string here() const;
+  /// Each is ignored in a trace, except that park() always parks.
+  void end_with(Finding::Kind kind, std::string text);
+  void object(Finding::Kind kind, std::string text);
+  [[noreturn]] void park(Finding::Kind kind, std::string text);
+  void keep(Finding::Kind kind, std::string text);
+
+  // data.cpp
+  Span locate(const Operand& operand, uint64_t bytes);
+  void check_registered(const Span& span);
+  Span locate_data(const Operand& operand, uint64_t bytes);
+  void begin_transfer(const Instruction& i, const Operand* operands, size_t outputs, size_t inputs,
+                      uint64_t output_bytes, uint64_t input_bytes);
+  program::Arithmetic arithmetic_of(const Instruction& i, uint64_t bytes);
+  void read(const Span& span, EventId event);
+  void write(const Span& span, EventId event, std::span<const Piece> pieces);
+  void demand_defined(const Span& span, size_t first_piece);
+  void combine(uint64_t bytes, program::Arithmetic arithmetic, bool racing);
+  void report_race(const Span& span, EventId event, Touch touch, const Conflict& conflict);
+  std::string name(const Span& span) const;
+
+  // signals.cpp
+  void post();
+  Rank& checked_rank(uint64_t rank);
+  void take_signal(Rank& from, unsigned counter, uint64_t count, EventId event, bool join);
+  BitMap& locate_bits(const Operand& operand, Span& word);
+  std::string name_bit(int rank, Space space, uint64_t key) const;
+  void check_waits_were_unique();
+  void check_no_bits_are_left();
+
+  // deadlock.cpp
+  struct Blocked;
+  Blocked explain(const Rank& rank, const Thread& thread) const;
+  std::string describe_deadlock() const;
+
+  Trace* trace_;
+  History history_;
+  Terms terms_;
+  std::deque<Rank> ranks_;
+  uint32_t strand_count_;
+  std::vector<const program::Program*> calls_;
+  size_t half_ = 0;
+
+  // Of the present call.
+  const program::Spec* spec_ = nullptr;
+  const Scenario* scenario_ = nullptr;
+  std::optional<Finding> finding_;
+  Order order_;
+  uint64_t progress_ = 0;
+  uint64_t rounds_ = 0;
+  size_t posts_ = 0;
+  Clock agreement_;
+  /// By counter and count: that signal of every rank, joined.
+  std::map<std::pair<unsigned, uint64_t>, Clock> everyones_signals_;
+
+  // Of the present instruction.
+  Rank* rank_ = nullptr;
+  Thread* thread_ = nullptr;
+  Thread* actor_ = nullptr;  // `thread_`, or `transfer_` on its behalf
+  Thread transfer_;
+  uint32_t pc_ = 0;
+  std::vector<Span> spans_;
+  std::vector<Piece> pieces_;    // of all inputs, one after another
+  std::vector<size_t> cursors_;  // each input's place in `pieces_`
+  std::vector<Content> contents_;
+  std::vector<Piece> combined_;
+};
+
+}  // namespace tutti::check

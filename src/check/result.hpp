@@ -1,0 +1,15 @@
+#pragma once
+
+#include "check/finding.hpp"
+#include "check/scenario.hpp"
+
+namespace tutti::check {
+
+class Machine;
+
+/// Compares where each byte of each output came from with what `kind` puts there. `call` is the
+/// index of the machine's last call. Adds to `order` how it was reduced.
+std::optional<Finding> check_result(const Machine& machine, tutti_call_kind kind, int ranks,
+                                    uint32_t call, const Scenario& scenario, Order& order);
+
+}  // namespace tutti::check
