@@ -16,6 +16,7 @@
 #include <span>
 #include <stdexcept>
 #include <string>
+#include <tutti/program.hpp>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -245,6 +246,23 @@ struct On {
   On(tutti_stream* handle) : stream(handle) {}
 };
 
+// Programs
+
+/// tutti/program.hpp tells how to write one. To launch it, put get() in a tutti_call.
+class Program : public detail::Handle<tutti_program, tutti_program_destroy> {
+ public:
+  using Handle::Handle;
+  /// Calls `write` once per rank.
+  Program(const program::Spec& spec, const std::function<void(program::Builder&)>& write)
+      : Handle(detail::result_of<tutti_program*>(program::record, std::cref(spec),
+                                                 std::cref(write))) {}
+
+  static Program load(const char* path) {
+    return Program(detail::result_of<tutti_program*>(tutti_program_load, path));
+  }
+  void save(const char* path) const { check(tutti_program_save(get(), path)); }
+};
+
 // Communicators
 
 class Request : public detail::Handle<tutti_request, tutti_request_free> {
@@ -290,6 +308,10 @@ class Comm : public detail::Handle<tutti_comm, tutti_comm_destroy> {
   void check_alive() const { check(tutti_comm_status(get())); }
   void set_timeout(double seconds) const { check(tutti_comm_set_timeout(get(), seconds)); }
   void set_algorithm(const char* name) const { check(tutti_comm_set_algorithm(get(), name)); }
+  void register_program(const Program& program, size_t least_bytes = 0,
+                        size_t most_bytes = SIZE_MAX) const {
+    check(tutti_comm_register_program(get(), program.get(), least_bytes, most_bytes));
+  }
 
   /// Where this rank can reach each rank's array.
   template <class T>

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstdlib>
 #include <optional>
+#include <sstream>
 
 #include "base/error.hpp"
 #include "base/types.hpp"
@@ -51,6 +52,8 @@ constexpr Variable kTimeout{
     Range{0, INFINITY, false, "a number of seconds, or to 0 for no timeout"}};
 constexpr Variable kAlgorithm{"TUTTI_ALGORITHM", "auto",
                               "auto, or force packets, one_shot, two_shot or zero_copy"};
+constexpr Variable kPrograms{"TUTTI_PROGRAMS", "",
+                             "files of programs to register, with colons between"};
 constexpr Variable kTransport{"TUTTI_TRANSPORT", "auto", "auto, or force shm"};
 constexpr Variable kDeterministic{
     "TUTTI_DETERMINISTIC", "1",
@@ -66,8 +69,17 @@ constexpr Variable kDeviceCount{"TUTTI_DEVICE_COUNT", "8",
                                 "how many devices the CANN interfaces report",
                                 Range{1, kMaxRanks, true, "a whole number from 1 to 128"}};
 
-constexpr std::array kVariables = {kTimeout, kAlgorithm, kTransport,     kDeterministic, kJobId,
-                                   kTrace,   kLog,       kMessageBuffer, kDeviceCount};
+constexpr std::array kVariables = {kTimeout, kAlgorithm, kPrograms, kTransport,     kDeterministic,
+                                   kJobId,   kTrace,     kLog,      kMessageBuffer, kDeviceCount};
+
+std::vector<std::string> split_paths(const std::string& list) {
+  std::vector<std::string> paths;
+  std::istringstream stream(list);
+  for (std::string path; std::getline(stream, path, ':');) {
+    if (!path.empty()) paths.push_back(path);
+  }
+  return paths;
+}
 
 }  // namespace
 
@@ -89,6 +101,7 @@ Settings Settings::from_environment() {
   return {
       .timeout = timeout == 0 ? INFINITY : timeout,
       .algorithm = kAlgorithm.text(),
+      .program_files = split_paths(kPrograms.text()),
       .job_id = kJobId.text(),
       .trace = kTrace.number() != 0,
       .message_buffer_bytes = static_cast<size_t>(kMessageBuffer.number() * kMiB),

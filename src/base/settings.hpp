@@ -9,6 +9,7 @@ namespace tutti {
 struct Settings {
   double timeout;  ///< seconds; infinite for never
   std::string algorithm;
+  std::vector<std::string> program_files;
 
   std::string job_id;
   bool trace;

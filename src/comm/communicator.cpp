@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "comm/health.hpp"
+#include "program/text.hpp"
 
 namespace tutti {
 namespace {
@@ -35,6 +36,13 @@ CommOptions CommOptions::from(const tutti_comm_options& given) {
     parse_algorithm(options.settings.algorithm);
   } catch (const Error& error) {
     throw error.within("TUTTI_ALGORITHM");
+  }
+  try {
+    for (const std::string& path : options.settings.program_files) {
+      options.programs.push_back(program::load_file(path));
+    }
+  } catch (const Error& error) {
+    throw error.within("TUTTI_PROGRAMS");
   }
   options.settings.timeout = checked_seconds(given.timeout, options.settings.timeout, "timeout");
   options.setup_timeout =
@@ -90,7 +98,15 @@ Communicator::Communicator(Meeting meeting, int rank, const WindowLayout& layout
       checker_(rank, host_.size(), programs_),
       driver_(host_, options_.settings, [this](const Error& error, const Operation& operation) {
         return explain(error, name_of(operation));
-      }) {}
+      }) {
+  try {
+    for (const auto& program : options_.programs) {
+      if (program->spec().ranks == size()) programs_.register_for(program, 0, SIZE_MAX);
+    }
+  } catch (const Error& error) {
+    throw error.within("TUTTI_PROGRAMS");
+  }
+}
 
 std::vector<Communicator::Pair> Communicator::exchange(Pair mine) {
   std::vector<Pair> all(size());

@@ -11,7 +11,8 @@ struct CommOptions {
   Settings settings;
   double setup_timeout;
   size_t staging_bytes;
-  std::function<bool()> interrupted;  ///< may be empty
+  std::function<bool()> interrupted;                              ///< may be empty
+  std::vector<std::shared_ptr<const program::Program>> programs;  ///< for any number of ranks
   bool crowded;  ///< known from a parent, whose other ranks share the cores too
 
   /// Checks what the caller gave, and fills in the rest from the environment.

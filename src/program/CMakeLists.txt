@@ -1,1 +1,3 @@
-target_sources(tutti_objects PRIVATE builder.cpp program.cpp recording.cpp validate.cpp)
+target_sources(tutti_objects PRIVATE
+  builder.cpp part_reader.cpp program.cpp recording.cpp scanner.cpp text_reader.cpp text_writer.cpp
+  validate.cpp)

@@ -1,0 +1,158 @@
+#include "program/scanner.hpp"
+
+#include <iconv.h>
+
+#include <algorithm>
+#include <charconv>
+
+#include "program/syntax.hpp"
+
+namespace tutti::program {
+namespace {
+
+std::string from_utf16(std::string_view text, const std::string& file) {
+  iconv_t converter = iconv_open("UTF-8", "UTF-16");
+  if (converter == reinterpret_cast<iconv_t>(-1)) fail_errno("convert from UTF-16");
+  const std::unique_ptr<void, int (*)(iconv_t)> owner(converter, iconv_close);
+  std::string result(text.size() / 2 * 3, '\0');
+  char* from = const_cast<char*>(text.data());
+  char* to = result.data();
+  size_t left = text.size();
+  size_t room = result.size();
+  iconv(converter, &from, &left, &to, &room);
+  result.resize(result.size() - room);
+  if (left != 0) {
+    fail_argument("{}:{}: the UTF-16 text is broken here.", file,
+                  std::count(result.begin(), result.end(), '\n') + 1);
+  }
+  return result;
+}
+
+bool parse(std::string_view digits, int base, uint64_t& number) {
+  const char* end = digits.data() + digits.size();
+  const auto [stop, error] = std::from_chars(digits.data(), end, number, base);
+  return error == std::errc() && stop == end;
+}
+
+}  // namespace
+
+std::string excerpt(std::string_view text) {
+  constexpr size_t kLongest = 40;
+  std::string quoted = "\"";
+  for (const unsigned char c : text.substr(0, kLongest)) {
+    quoted += c >= ' ' && c <= '~' ? std::string(1, c) : fmt::format("\\x{:02x}", c);
+  }
+  return quoted + (text.size() > kLongest ? "...\"" : "\"");
+}
+
+Scanner::Scanner(std::string_view text, std::string file) : file_(std::move(file)) {
+  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
+    decoded_ = from_utf16(text, file_);
+    text = decoded_;
+  }
+  later_lines_ = text.substr(text.starts_with("\xef\xbb\xbf") ? 3 : 0);
+}
+
+bool Scanner::next_line() {
+  if (!peek().empty()) fail_expected("the end of the line");
+  while (!later_lines_.empty()) {
+    const size_t length = std::find_if(later_lines_.begin(), later_lines_.end(),
+                                       [](char c) { return c == '\n' || c == '\r'; }) -
+                          later_lines_.begin();
+    line_ = later_lines_.substr(0, length);
+    later_lines_.remove_prefix(length);
+    later_lines_.remove_prefix(later_lines_.starts_with("\r\n") ? 2 : !later_lines_.empty());
+    ++line_number_;
+    if (!peek().empty()) return true;
+  }
+  return false;
+}
+
+std::string_view Scanner::peek() {
+  while (line_.starts_with(' ') || line_.starts_with('\t')) line_.remove_prefix(1);
+  if (line_.empty() || line_.front() == '#') return {};
+  if (line_.starts_with("<-")) return line_.substr(0, 2);
+  const auto* end = std::find_if_not(line_.begin(), line_.end(), syntax::is_word_character);
+  return line_.substr(0, std::max<size_t>(1, end - line_.begin()));
+}
+
+bool Scanner::accept(std::string_view token) {
+  if (peek() != token) return false;
+  line_.remove_prefix(token.size());
+  return true;
+}
+
+void Scanner::expect(std::string_view token) {
+  if (!accept(token)) fail_expected(excerpt(token));
+}
+
+bool Scanner::at_number() {
+  const std::string_view token = peek();
+  return !token.empty() && token.front() >= '0' && token.front() <= '9';
+}
+
+std::string_view Scanner::word(const char* what) {
+  const std::string_view token = peek();
+  if (token.empty() || !syntax::is_word_character(token.front())) fail_expected(what);
+  line_.remove_prefix(token.size());
+  return token;
+}
+
+uint64_t Scanner::number(const char* what, uint64_t most) {
+  if (!at_number()) fail_expected(what);
+  const std::string_view token = word(what);
+  const bool hexadecimal = token.starts_with("0x") || token.starts_with("0X");
+  uint64_t result = 0;
+  if (!parse(token.substr(hexadecimal ? 2 : 0), hexadecimal ? 16 : 10, result) || result > most) {
+    fail("{} must be a whole number from 0 to {}, not {}.", what, most, excerpt(token));
+  }
+  return result;
+}
+
+char Scanner::escaped() {
+  const std::string_view code = line_.substr(0, line_.starts_with('x') ? 3 : 1);
+  line_.remove_prefix(code.size());
+  if (code == "\"" || code == "\\") return code.front();
+  uint64_t byte = 0;
+  if (code.size() != 3 || !parse(code.substr(1), 16, byte)) {
+    fail(R"(a backslash must begin \", \\ or \xNN.)");
+  }
+  return static_cast<char>(byte);
+}
+
+std::string Scanner::text(const char* what) {
+  std::string result;
+  if (accept("\"")) {
+    while (result.size() <= kMostTextBytes) {
+      if (line_.empty()) fail("{} lacks its closing quote.", what);
+      const char c = line_.front();
+      line_.remove_prefix(1);
+      if (c == '"') break;
+      result += c == '\\' ? escaped() : c;
+    }
+  } else {
+    result = word(what);
+  }
+  if (result.size() > kMostTextBytes) fail("{} is over {} bytes long.", what, kMostTextBytes);
+  return result;
+}
+
+size_t Scanner::choice(const char* what, std::span<const std::string_view> names) {
+  for (size_t index = 0; index < names.size(); ++index) {
+    if (accept(names[index])) return index;
+  }
+  fail_expected(fmt::format("{} ({})", what, fmt::join(names, ", ")));
+}
+
+void Scanner::fail_at(uint32_t line, std::string_view message) const {
+  fail_argument("{}:{}: {}", file_, std::max(line, 1U), message);
+}
+
+void Scanner::fail_expected(std::string_view what) {
+  const std::string_view token = peek();
+  if (token.empty()) fail("expected {}, but the line ends.", what);
+  const bool is_word = syntax::is_word_character(token.front());
+  fail("expected {}, but found {}.", what, excerpt(is_word ? token : line_));
+}
+
+}  // namespace tutti::program
