@@ -71,11 +71,16 @@ class CallChecker {
     if (collective.in.extent != Extent::none || collective.out.extent != Extent::none) {
       check_data(given, collective, call);
     }
-    if (can_be_split(call.op)) call.program = programs_.registered(given.kind, call.launch.bytes);
+    find_registered(call);
     if constexpr (std::is_same_v<Given, tutti_call>) {
       if (given.program != nullptr || given.kind == TUTTI_KERNEL) check_program(given, call);
     }
     return call;
+  }
+
+  /// Gives the call the user's program that is registered for such calls now, if there is one.
+  void find_registered(Call& call) const {
+    if (can_be_split(call.op)) call.program = programs_.registered(call.kind, call.launch.bytes);
   }
 
  private:

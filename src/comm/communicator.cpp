@@ -84,7 +84,12 @@ std::shared_ptr<Communicator> Communicator::join(const Seat& seat, const CommOpt
     Meeting meeting =
         meet({seat, options.setup_timeout, Host::segment_bytes(seat.size, layout), watch_all});
     meeting.crowded |= options.crowded;
-    return std::make_shared<Communicator>(std::move(meeting), seat.rank, layout, options);
+    try {
+      return std::make_shared<Communicator>(meeting, seat.rank, layout, options);
+    } catch (...) {
+      Host::leave(meeting, seat.rank);  // the peers count on us by now
+      throw;
+    }
   } catch (const Error& error) {
     throw error.within(fmt::format("rank {} of {}: set-up", seat.rank, seat.size));
   }

@@ -92,10 +92,17 @@ void Driver::issue(const std::shared_ptr<Request>& request) {
 }
 
 std::shared_ptr<Request> Driver::queue(Call& call, Turn turn, Attempt attempt) {
-  auto request = std::make_shared<Request>();
-  Operation& operation =
-      request->operations.emplace_back(Operation{.call = std::move(call), .turn = turn});
-  if (attempt == Attempt::started) operation.sequence = runner_.engine().sequence();
+  std::shared_ptr<Request> request;
+  try {
+    request = std::make_shared<Request>();
+    request->operations.push_back({.call = std::move(call), .turn = turn});
+  } catch (const std::bad_alloc&) {
+    // The turn is lost, and with it the communicator. The role must not be, or close() would hang.
+    if (attempt != Attempt::not_driving) state_.fetch_and(~kDriven, std::memory_order_release);
+    host_.fail(current_error());
+    throw;
+  }
+  if (attempt == Attempt::started) request->operations[0].sequence = runner_.engine().sequence();
   const std::lock_guard lock(mutex_);
   if (attempt != Attempt::not_driving) {
     // Not release(), which would wake the progress thread: the caller is about to wait.

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "engine/engine.hpp"
+#include "kernels/float_environment.hpp"
 #include "kernels/widen.hpp"
 
 namespace tutti {
@@ -97,7 +98,7 @@ void Engine::reduce_anywhere(const Instruction& i, const Operand* operands,
   const uint64_t bytes = registers[i.c];
   const ReduceKernel kernel = kernel_of(i, bytes);
   access(i, operands, registers, {i.outputs, i.b, bytes, bytes}, [&](std::byte* const* at) {
-    kernel({at, i.outputs, at + i.outputs, i.b, bytes, scales_.data()});
+    run_kernel(kernel, {at, i.outputs, at + i.outputs, i.b, bytes, scales_.data()});
   });
 }
 
@@ -116,7 +117,7 @@ bool Engine::accumulate(const Instruction& i, const Operand* operands, const uin
   }
   // After a failure it stays taken, which harms nothing: the communicator has ended.
   access(i, operands, registers, {1, 1, bytes, bytes, true}, [&](std::byte* const* at) {
-    kernel({at, 1, at, 2, bytes, scales_.data()});
+    run_kernel(kernel, {at, 1, at, 2, bytes, scales_.data()});
   });
   lock.store(0, std::memory_order_release);
   return true;

@@ -4,6 +4,8 @@
 #include <map>
 #include <utility>
 
+#include "kernels/float_environment.hpp"
+
 namespace tutti {
 
 using program::Space;
@@ -118,7 +120,7 @@ inline void Engine::reduce(const Instruction& i, const Operand* operands,
       prefetch(pointers[k], std::min(bytes, kPrefetchBytes));
     }
   }
-  kernel_({pointers, outputs, pointers + outputs, i.b, bytes, scales_.data()});
+  run_kernel(kernel_, {pointers, outputs, pointers + outputs, i.b, bytes, scales_.data()});
   ++progress_;
 }
 

@@ -166,6 +166,7 @@ class GraphLaunch final : public Task {
     Communicator& communicator = *calls.communicator();
     if (const Call* checked = calls.single()) {
       Call call = repeat(*checked);
+      communicator.checker().find_registered(call);
       if (!scope.binds || move_buffers(call.launch, scope)) {
         return communicator.run(call, turn_on(communicator));
       }

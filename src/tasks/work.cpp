@@ -29,7 +29,8 @@ StoredCalls::StoredCalls(std::shared_ptr<Communicator> communicator,
       }
     }
     entries_.push_back({call, checked.launch.input.size(), checked.launch.output.size()});
-    if (calls.size() == 1 && !collective.uneven && !checked.is_unordered()) {
+    if (calls.size() == 1 && !collective.uneven && !checked.is_unordered() &&
+        !checked.names_program) {
       single_ = std::make_shared<Call>(std::move(checked));
     }
   }

@@ -29,7 +29,7 @@ class StoredCalls {
   const std::shared_ptr<Communicator>& communicator() const { return communicator_; }
   const std::vector<Entry>& entries() const { return entries_; }
   std::vector<tutti_call_kind> kinds() const;
-  /// The call as it was checked, if the batch is one even collective.
+  /// The call as it was checked, if the batch is one even collective that names no program.
   const Call* single() const { return single_.get(); }
 
  private:

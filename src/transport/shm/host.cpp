@@ -91,7 +91,11 @@ std::vector<Host::Presence> Host::roll_call() const {
   return presence;
 }
 
-void Host::leave() { common_->has_left[rank_].store(true, std::memory_order_release); }
+void Host::leave(const Meeting& meeting, int rank) {
+  reinterpret_cast<Common*>(meeting.segment->data())
+      ->has_left[rank]
+      .store(true, std::memory_order_release);
+}
 
 std::optional<Error> Host::failure() const {
   // Acquire, paired with the exchange in fail(): the note is whole.

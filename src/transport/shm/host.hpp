@@ -53,7 +53,8 @@ class Host {
 
   /// Every rank's presence now. Any thread may ask.
   std::vector<Presence> roll_call() const;
-  void leave();
+  void leave() { leave(meeting_, rank_); }
+  static void leave(const Meeting& meeting, int rank);
 
   bool failed() const { return common_->first_to_fail.load(std::memory_order_relaxed) != 0; }
   std::optional<Error> failure() const;

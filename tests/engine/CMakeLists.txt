@@ -1,0 +1,2 @@
+tutti_test(engine_test collectives_test.cpp kernels_test.cpp)
+target_link_libraries(engine_test PRIVATE tutti_test_support)
