@@ -38,7 +38,7 @@ void pass_context(void* context, tutti_release_function release, Take take) {
       if (release != nullptr) release(context);
     }
   };
-  const auto owner = std::make_shared<Owner>();
+  const auto owner = std::allocate_shared<Owner>(SlabAllocator<Owner>());
   take(std::shared_ptr<void>(owner, context));
   owner->context = context;
   owner->release = release;

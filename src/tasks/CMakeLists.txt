@@ -1,2 +1,3 @@
 target_sources(tutti_objects PRIVATE
-  crew.cpp dot.cpp event.cpp graph.cpp graph_launch.cpp plan.cpp stream.cpp task.cpp work.cpp)
+  crew.cpp dot.cpp event.cpp graph.cpp graph_launch.cpp plan.cpp slab.cpp stream.cpp task.cpp
+  work.cpp)

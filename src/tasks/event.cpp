@@ -3,14 +3,18 @@
 #include <utility>
 
 #include "base/backoff.hpp"
+#include "tasks/slab.hpp"
 
 namespace tutti {
 
 Event::MarkPtr Event::queue_record() {
   const std::lock_guard lock(mutex_);
-  if (early_.empty()) early_.push_back(std::make_shared<Mark>());
-  latest_ = std::move(early_.front());
-  early_.pop_front();
+  if (early_.empty()) {
+    latest_ = std::allocate_shared<Mark>(SlabAllocator<Mark>());
+  } else {
+    latest_ = std::move(early_.front());
+    early_.pop_front();
+  }
   latest_->recorded = true;
   if (retired_early_ != 0) {
     --retired_early_;

@@ -13,6 +13,10 @@ namespace {
 constexpr std::chrono::microseconds kLinger{50};
 // Tasks closer together than this are a burst.
 constexpr std::chrono::microseconds kBurstGap{2};
+// A caller who keeps synchronising right after queuing wakes the thread for nothing, at a few
+// microseconds each time. After so many such wakes in a row, the thread looks in by itself instead.
+constexpr int kVainWakes = 4;
+constexpr std::chrono::microseconds kDoze{500};
 
 }  // namespace
 
@@ -54,6 +58,7 @@ void Stream::submit(Work work) {
 void Stream::submit(const std::shared_ptr<Communicator>& communicator,
                     std::span<const tutti_call> calls) {
   if (capturing_ && try_capture([&] { return StoredCalls(communicator, calls); })) return;
+  if (calls.size() == 1) return push(make_task(communicator, communicator->check(calls[0])));
   push(make_task(communicator, communicator->check_batch(calls)));
 }
 
@@ -148,14 +153,22 @@ void Stream::linger() const {
 
 void Stream::run_in_background() {
   std::unique_lock lock(mutex_);
-  for (;;) {
+  for (int vain_wakes = 0;;) {
     if (running_ || callers_ != 0 || finished_ == submitted_) {
       if (closing_) return;
-      asleep_ = true;
-      background_turn_.wait(lock);
-      asleep_ = false;
+      const uint64_t before = submitted_;
+      if (vain_wakes < kVainWakes) {
+        asleep_ = true;
+        background_turn_.wait(lock);
+        asleep_ = false;
+        ++vain_wakes;
+      } else {
+        background_turn_.wait_for(lock, kDoze);
+        if (submitted_ == before) vain_wakes = 0;
+      }
       continue;
     }
+    vain_wakes = 0;
     const Time start = now();
     run_tasks(lock, submitted_, false);
     // A backlog that built up behind slow tasks is no burst, and must not wait.

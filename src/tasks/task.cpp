@@ -27,6 +27,29 @@ class CallsTask final : public Task {
   std::optional<Turn> turn_;
 };
 
+// The common case, which needs no array.
+class CallTask final : public Task {
+ public:
+  CallTask(std::shared_ptr<Communicator> communicator, Call call)
+      : communicator_(std::move(communicator)), call_(std::move(call)) {}
+
+  void queued() override {
+    if (!call_.is_unordered()) turn_ = communicator_->take_turn();
+  }
+  void run(const std::string& /*waiter*/) override {
+    if (turn_) return communicator_->run(call_, &*turn_);
+    std::vector<Call> batch;
+    batch.push_back(std::move(call_));
+    communicator_->run(std::move(batch));
+  }
+  void skip(const Error& cause) override { skip_calls(*communicator_, {call_.kind}, cause, turn_); }
+
+ private:
+  std::shared_ptr<Communicator> communicator_;
+  Call call_;
+  std::optional<Turn> turn_;
+};
+
 class CopyTask final : public Task {
  public:
   explicit CopyTask(const Copy& copy) : copy_(copy) {}
@@ -81,6 +104,10 @@ class WaitTask final : public Task {
 std::unique_ptr<Task> make_task(std::shared_ptr<Communicator> communicator,
                                 std::vector<Call> batch) {
   return std::make_unique<CallsTask>(std::move(communicator), std::move(batch));
+}
+
+std::unique_ptr<Task> make_task(std::shared_ptr<Communicator> communicator, Call call) {
+  return std::make_unique<CallTask>(std::move(communicator), std::move(call));
 }
 
 std::unique_ptr<Task> make_task(Work work) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tasks/slab.hpp"
 #include "tasks/work.hpp"
 
 namespace tutti {
@@ -8,6 +9,8 @@ namespace tutti {
 class Task {
  public:
   virtual ~Task() = default;
+  static void* operator new(size_t bytes) { return slab_allocate(bytes); }
+  static void operator delete(void* address) { slab_free(address); }
 
   /// Does what depends on the order of queuing: takes turns, and matches waits with records.
   virtual void queued() {}
@@ -42,6 +45,7 @@ class Errand {
 
 std::unique_ptr<Task> make_task(std::shared_ptr<Communicator> communicator,
                                 std::vector<Call> batch);
+std::unique_ptr<Task> make_task(std::shared_ptr<Communicator> communicator, Call call);
 std::unique_ptr<Task> make_task(Work work);
 
 }  // namespace tutti
