@@ -7,7 +7,8 @@ target_link_libraries(tutti_cli_parts
   PUBLIC nlohmann_json::nlohmann_json
   PRIVATE tutti_objects hwloc::hwloc tutti_warnings)
 
-set(commands commands/main.cpp commands/bench.cpp commands/info.cpp commands/run.cpp)
+set(commands commands/main.cpp commands/bench.cpp commands/build_torch.cpp
+             commands/info.cpp commands/run.cpp)
 add_executable(tutti_cli ${commands})
 set_target_properties(tutti_cli PROPERTIES OUTPUT_NAME tutti)
 target_link_libraries(tutti_cli PRIVATE tutti_cli_parts tutti_objects CLI11::CLI11 tutti_warnings)

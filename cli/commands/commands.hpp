@@ -17,5 +17,6 @@ struct Invocation {
 void add_run(CLI::App& app, Invocation& invocation);
 void add_bench(CLI::App& app, Invocation& invocation);
 void add_info(CLI::App& app, Invocation& invocation);
+void add_build_torch(CLI::App& app, Invocation& invocation);
 
 }  // namespace tutti::cli
