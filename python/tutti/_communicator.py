@@ -196,7 +196,7 @@ class Communicator:
     def all_to_all(
         self, data: Array, send_counts: Any = None, recv_counts: Any = None, *, out: Any = None
     ) -> Any:
-        """Send the r-th part of `data` to rank r. Parts are equal, or have these numbers of rows."""
+        """Send the r-th part of `data` to rank r. Parts are equal, or have so many rows."""
         even = send_counts is None and recv_counts is None
         kind = _core.ALL_TO_ALL if even else _core.ALL_TO_ALL_V
         if out is None:

@@ -99,7 +99,7 @@ def _compile(target: Path) -> None:
     command += ["-shared", str(PACKAGE / "native/torch/module.cpp"), *libraries, "-o", str(partial)]
 
     print(
-        f"tutti: compiling the PyTorch backend into {target}. This happens once, and takes about "
+        f"tutti: compiling the PyTorch backend into {target}. This happens once, and takes up to "
         "a minute.",
         file=sys.stderr,
         flush=True,
@@ -146,7 +146,7 @@ def _import() -> ModuleType:
         spec.loader.exec_module(module)
     except ImportError as error:
         raise BuildError(
-            f"the PyTorch backend does not load: {error}. Delete {target} to have it compiled again."
+            f"the PyTorch backend does not load: {error}. Delete {target} to have it rebuilt."
         ) from error
     atexit.register(module.prepare_for_exit)
     return module
