@@ -3,6 +3,7 @@ PREFIX ?= /usr/local
 BENCH ?=
 
 .PHONY: build demo test asan tsan lint bench install packages
+.PHONY: test-python test-pytorch-suite bench-torch python-env
 .NOTPARALLEL:
 
 configure = cmake --preset $(1) --log-level=WARNING
@@ -18,6 +19,16 @@ demo: build
 
 test: packages
 	$(call check,release)
+	$(MAKE) test-python
+
+test-python test-pytorch-suite bench-torch: export TUTTI_CACHE_DIR = $(CURDIR)/build/shim
+
+test-python: python-env
+	build/python/bin/pytest -q
+
+# PyTorch's own tests of a backend. They take several minutes.
+test-pytorch-suite: python-env
+	build/python/bin/python tests/python/pytorch_suite.py
 
 asan tsan: packages
 	$(call check,$@)
@@ -29,8 +40,14 @@ bench:
 	@scripts/install-packages build python
 	python3 bench/run.py $(BENCH)
 
+bench-torch: python-env
+	build/python/bin/python bench/torch_race.py $(BENCH)
+
 install: build
 	cmake --install build/release --prefix "$(PREFIX)"
 
 packages:
 	@scripts/install-packages build
+
+python-env:
+	scripts/python-env

@@ -1,0 +1,22 @@
+import os
+
+# Before PyTorch loads: ranks are forked, and an OpenMP team does not survive a fork.
+os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+
+import pytest  # noqa: E402
+from ranks import Job  # noqa: E402
+
+from tutti import _shim  # noqa: E402
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compiled_shim():
+    """Keeps the compiler outside every test's time limit."""
+    _shim.load()
+
+
+@pytest.fixture(scope="module", params=[2, 3, 4], ids="{} ranks".format)
+def job(request):
+    with Job(request.param) as ranks:
+        yield ranks

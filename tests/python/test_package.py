@@ -1,0 +1,133 @@
+"""The installed package, used from new interpreters outside the checkout."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import tutti
+
+BIN = Path(sys.executable).parent
+PACKAGE = Path(tutti.__file__).parent
+EXAMPLES = Path(__file__).parents[2] / "examples"
+RUN = [BIN / "tutti", "run", "-n", "2", "--", sys.executable]
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
+TORCHRUN += [
+    "--rdzv-backend",
+    "c10d",
+    "--rdzv-endpoint",
+    "127.0.0.1:0",
+    "--local-addr",
+    "127.0.0.1",
+]
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(*command, code=0, **variables):
+        environment = os.environ | {name: str(value) for name, value in variables.items()}
+        done = subprocess.run(
+            command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=600
+        )
+        assert done.returncode == code, done.stdout + done.stderr
+        return done.stdout + done.stderr
+
+    return run
+
+
+def test_the_command_runs_a_job_without_pytorch(run):
+    script = """
+import sys
+sys.modules["torch"] = None
+import numpy, tutti
+assert tutti.init().all_reduce(numpy.ones(1)) == 2
+"""
+    run(*RUN, "-c", script)
+    assert run(BIN / "tutti", "--version") == f"tutti {tutti.__version__}\n"
+    assert "build-torch" in run(BIN / "tutti", "--help")
+
+
+def test_the_wheel_needs_only_the_c_and_cxx_runtimes(run):
+    for binary in (PACKAGE / "bin/tutti", tutti._core.__file__):
+        links = re.findall(r"(\S+) => (\S+)", run("ldd", binary))
+        outside = {name.partition(".")[0] for name, path in links if str(PACKAGE) not in path}
+        assert outside <= {"libc", "libm", "libgcc_s", "libstdc++"}
+        assert len(links) > len(outside)
+
+
+def test_the_name_alone_selects_the_backend_and_exit_is_clean(run):
+    script = """
+import sys, torch, torch.distributed as dist
+assert "tutti" not in sys.modules
+dist.init_process_group("cpu:tutti")
+never = dist.irecv(torch.ones(1)).get_future().then(lambda _: None)
+work = dist.all_reduce(torch.ones(1_000_000), async_op=True)
+work.get_future().then(lambda done: print("sum", done.value()[0].mean().item(), flush=True))
+"""
+    assert run(*RUN, "-c", script).count("sum 2.0") == 2
+
+
+def test_a_group_can_have_another_backend_for_cuda(run):
+    script = """
+import torch, torch.distributed as dist
+# NCCL cannot start without a GPU.
+dist.init_process_group("cpu:tutti,cuda:" + ("nccl" if torch.cuda.is_available() else "gloo"))
+dist.all_reduce(tensor := torch.ones(1))
+assert tensor == 2 and dist.group.WORLD._get_backend(tensor.device).name() == "tutti"
+dist.destroy_process_group()
+"""
+    run(*RUN, "-c", script)
+
+
+def test_a_broken_install_troubles_only_those_who_use_it(run, tmp_path):
+    shutil.copytree(PACKAGE, tmp_path / "tutti", ignore=shutil.ignore_patterns("libtutti*"))
+    script = """
+import torch.distributed as dist
+dist.init_process_group("cpu:gloo", store=dist.HashStore(), rank=0, world_size=1)
+print("running on", dist.group.WORLD.name())
+dist.new_group(backend="tutti")
+"""
+    output = run(sys.executable, "-c", script, code=1)
+    assert "running on gloo" in output
+    assert re.search("Tutti is installed but cannot be loaded: libtutti.*Reinstall", output)
+
+
+def test_ranks_compile_once_between_them(run, tmp_path):
+    built = run(BIN / "tutti", "build-torch").strip()
+    compiler = tmp_path / "compiler"
+    compiler.write_text('#!/bin/sh\nfor last; do :; done\ncp "$BUILT" "$last"\n')
+    compiler.chmod(0o755)
+    script = "import torch.distributed as d; d.init_process_group('tutti'); d.barrier()"
+    output = run(*RUN, "-c", script, CXX=compiler, BUILT=built, TUTTI_CACHE_DIR=tmp_path / "a b")
+    assert output.count("compiling the PyTorch backend") == 1
+
+
+def test_failures_to_compile_are_plain(monkeypatch, tmp_path):
+    from tutti import _shim
+
+    (tmp_path / "file").touch()
+    for compiler, cache, message in [
+        ("no-such-compiler", "cache", "there is no no-such-compiler"),
+        ("c++ --no-such-flag", "cache", "did not compile: .*no-such-flag"),
+        ("c++", "file/cache", "Set TUTTI_CACHE_DIR"),
+    ]:
+        monkeypatch.setenv("CXX", compiler)
+        monkeypatch.setenv("TUTTI_CACHE_DIR", str(tmp_path / cache))
+        with pytest.raises(_shim.BuildError, match=message):
+            _shim._build()
+        assert not _shim.path().exists()
+
+
+def test_ddp_example_learns_under_torchrun(run):
+    output = run(*TORCHRUN, EXAMPLES / "torch_ddp.py", "--steps", "300")
+    assert float(re.search(r"2 ranks on tutti: accuracy ([\d.]+)", output)[1]) > 0.95
+
+
+def test_gpt2_example_gives_the_tokens_of_one_process(run):
+    pytest.importorskip("transformers")
+    output = run(*RUN, EXAMPLES / "torch_gpt2.py", "--tokens", "8", "--rounds", "1")
+    assert "same tokens" in output and output.count("tokens/s") == 3

@@ -1,0 +1,88 @@
+"""DDP, FSDP and tensor parallelism must train a model as one process does."""
+
+import copy
+
+import pytest
+import torch
+import torch._dynamo  # noqa: F401  optimisers load it; here it is loaded once for all ranks
+import torch.distributed as dist
+from ranks import Job, on_ranks
+from tensors import me, size
+from torch import nn
+from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import fp16_compress_hook
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+from torch.nn.parallel import DistributedDataParallel
+
+VOCABULARY = 101  # so that shards are uneven
+
+
+@pytest.fixture(scope="module", params=[3, 4], ids="{} ranks".format)
+def job(request):
+    with Job(request.param) as ranks:
+        yield ranks
+
+
+def ddp(model, **options):
+    model[1].weight.data += me()  # DDP must replace this with rank 0's weights
+    return DistributedDataParallel(model, bucket_cap_mb=0.01, **options)
+
+
+def ddp_unused(model):
+    model[0].spare = nn.Linear(3, 3)
+    return ddp(model, find_unused_parameters=True, gradient_as_bucket_view=True)
+
+
+def ddp_sparse(model):
+    model[0].sparse = True
+    return ddp(model)
+
+
+def ddp_compressed(model):
+    wrapped = ddp(model)
+    wrapped.register_comm_hook(None, fp16_compress_hook)
+    return wrapped
+
+
+def fsdp(model, mesh=None):
+    for module in (model[1], model[3], model):
+        fully_shard(module, mesh=mesh or init_device_mesh("cpu", (size(),)))
+    return model
+
+
+def fsdp_hybrid(model):
+    shape = (2, 2) if size() == 4 else (size(), 1)
+    return fsdp(model, init_device_mesh("cpu", shape, mesh_dim_names=("copy", "shard")))
+
+
+def tensor_parallel(model):
+    plan = {"1": ColwiseParallel(), "3": RowwiseParallel()}
+    return parallelize_module(model, init_device_mesh("cpu", (size(),)), plan)
+
+
+def train(model, shard, shards):
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.5, foreach=False)
+    for step in range(3):
+        pairs = torch.randint(VOCABULARY, (24, 2), generator=torch.Generator().manual_seed(step))
+        inputs, labels = pairs.chunk(shards)[shard].unbind(1)
+        nn.functional.cross_entropy(model(inputs), labels).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    with torch.no_grad():
+        return model(torch.arange(VOCABULARY)) + 0
+
+
+@pytest.mark.parametrize(
+    "wrap", [ddp, ddp_unused, ddp_sparse, ddp_compressed, fsdp, fsdp_hybrid, tensor_parallel]
+)
+@on_ranks
+def test_training_matches_one_process(wrap):
+    torch.manual_seed(0)
+    layers = nn.Embedding(VOCABULARY, 24), nn.Linear(24, 96), nn.GELU(), nn.Linear(96, VOCABULARY)
+    single = nn.Sequential(*layers)
+    model = wrap(copy.deepcopy(single))
+    got = train(model, *((0, 1) if wrap is tensor_parallel else (me(), size())))
+    tolerance = 2e-3 if wrap is ddp_compressed else 1e-5
+    torch.testing.assert_close(got, train(single, 0, 1), rtol=0, atol=tolerance)
+    dist.barrier()
