@@ -8,6 +8,7 @@ import statistics
 import tempfile
 import time
 from pathlib import Path
+from typing import cast
 
 import torch
 import torch.distributed as dist
@@ -38,7 +39,8 @@ def median_us(tensor: torch.Tensor, group: dist.ProcessGroup, expected: int) -> 
 
 
 def race(ranks: int) -> Results:
-    gloo, ours, nothing = (dist.new_group(backend=name) for name in ("gloo", "tutti", "fake"))
+    groups = (dist.new_group(backend=name) for name in ("gloo", "tutti", "fake"))
+    gloo, ours, nothing = (cast(dist.ProcessGroup, group) for group in groups)
     results: Results = {}
     for dtype in DTYPES:
         for size in SIZES:

@@ -39,7 +39,7 @@ class Shard:
             return weight.chunk(self.size, dim)[self.rank].contiguous()
 
         def my_heads(weight: Tensor) -> Tensor:  # queries, keys and values lie side by side
-            return mine(weight.unflatten(-1, (3, -1)), -1).flatten(-2)
+            return mine(torch.unflatten(weight, -1, (3, -1)), -1).flatten(-2)
 
         return {
             "qkv": my_heads(block.attn.c_attn.weight),
@@ -107,9 +107,11 @@ def main() -> None:
     if min(len(prompt), options.tokens, options.rounds) < 1 or len(prompt) + options.tokens > limit:
         parser.error(f"give a prompt, a round and a new token or more, and {limit} tokens at most")
 
+    gloo = dist.new_group(backend="gloo")
+    assert isinstance(gloo, dist.ProcessGroup)
     shards = {
         f"{size} ranks, Tutti": Shard(model, dist.group.WORLD),
-        f"{size} ranks, Gloo": Shard(model, dist.new_group(backend="gloo")),
+        f"{size} ranks, Gloo": Shard(model, gloo),
         "1 rank": Shard(model, None),
     }
     rates: dict[str, list[float]] = {name: [] for name in shards}

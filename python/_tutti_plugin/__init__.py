@@ -31,7 +31,7 @@ def register() -> None:
     # PyTorch's flight recorder takes a traceback on every call, which doubles the time of a small
     # one. Tutti keeps its own ring of last calls for its errors, so the recorder is on by request.
     if not any(map(os.environ.get, ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE"))):
-        getattr(c10d, "_FR_SELF_RECORDING_BACKENDS", set()).add("tutti")
+        getattr(c10d, "_FR_SELF_RECORDING_BACKENDS", set[str]()).add("tutti")
 
 
 def autoload() -> None:

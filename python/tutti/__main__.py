@@ -3,7 +3,6 @@
 import os
 import signal
 import sys
-from pathlib import Path
 
 from tutti import _shim
 
@@ -23,7 +22,7 @@ def main() -> None:
     # Python ignores these, and the program and its ranks would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
-    program = Path(__file__).parent / "bin" / "tutti"
+    program = str(_shim.PACKAGE / "bin" / "tutti")
     try:
         os.execv(program, [program, *arguments])
     except OSError as error:

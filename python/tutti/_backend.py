@@ -10,14 +10,11 @@ import socket
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import torch.distributed as dist
+from torch._C._distributed_c10d import PrefixStore, Store, _DistributedBackendOptions
 
 from tutti import _shim
-
-if TYPE_CHECKING:
-    from torch._C._distributed_c10d import _DistributedBackendOptions
 
 
 def _host() -> list[str]:
@@ -34,8 +31,8 @@ class _Introduction:
     and rank 0 answers with the group's.
     """
 
-    def __init__(self, store: dist.Store, rank: int, size: int, timeout: float) -> None:
-        self.store = dist.PrefixStore("tutti", store)
+    def __init__(self, store: Store, rank: int, size: int, timeout: float) -> None:
+        self.store = PrefixStore("tutti", store)
         self.rank, self.size, self.timeout = rank, size, timeout
         self.deadline = time.monotonic() + timeout
 

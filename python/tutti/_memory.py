@@ -28,7 +28,8 @@ def empty(*size: Any, dtype: torch.dtype | None = None) -> torch.Tensor:
 
     like = torch.empty(*size, dtype=dtype, device="meta")
     storage = torch.from_numpy(_allocate(like.shape, like.element_size())).untyped_storage()
-    return torch.empty(0, dtype=like.dtype, device="cpu").set_(storage, 0, like.shape)
+    tensor = torch.empty(0, dtype=like.dtype, device="cpu")
+    return tensor.set_(storage, 0, like.shape, like.stride())
 
 
 def empty_array(shape: int | Sequence[int], dtype: DTypeLike = float) -> NDArray[Any]:

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import re
 import sys
 import unittest
 
@@ -12,10 +13,25 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
 
 import torch  # noqa: E402
-from torch.testing._internal import common_distributed  # noqa: E402
+from torch.testing._internal import common_distributed, common_utils  # noqa: E402
 
-# The suite reads these as it is imported.
-# Many tests under "gpu" and "cuda" use only the CPU; the others skip for want of a GPU.
+from tutti import _shim  # noqa: E402
+
+# The suite keeps these CPU tests for MPI or Gloo, though they ask nothing that Tutti lacks.
+NEEDLESS_SKIPS = "Only MPI|get_future is only|GLOO Batch Send Recv|Only gloo backend supports time"
+
+KNOWN_FAILURES = {
+    "test_ddp_logging_data_cpu": 'DDP logs the name of any backend outside PyTorch as "custom"',
+}
+
+
+def skip_if(condition, reason, original=common_utils.skip_but_pass_in_sandcastle_if):
+    return original(condition and not re.match(NEEDLESS_SKIPS, reason), reason)
+
+
+# The suite reads these as it is imported. Many tests under "gpu" and "cuda" use only the CPU; the
+# others skip for want of a GPU.
+common_utils.skip_but_pass_in_sandcastle_if = skip_if
 for feature in ("ddp", "subgroup", "plugin", "gpu", "cuda"):
     common_distributed.DistTestCases.backend_feature[feature].add("tutti")
 common_distributed.initialize_temp_directories()
@@ -33,9 +49,17 @@ class Tutti(suite.TestDistBackend, suite.DistributedTest._DistTestBase):
         self._start_processes(multiprocessing.get_context("fork").Process)
 
 
-if __name__ == "__main__":
+def main():
+    _shim.load()
     result = unittest.main(verbosity=2, exit=False).result
-    failed, skipped = len(result.failures) + len(result.errors), len(result.skipped)
-    passed = result.testsRun - failed - skipped
-    print(f"PyTorch {torch.__version__}: {passed} passed, {failed} failed, {skipped} skipped")
-    sys.exit(1 if failed or not passed else 0)
+    failed = {test.id().rpartition(".")[2] for test, _ in result.failures + result.errors}
+    for name in sorted(failed):
+        print(f"{name}: {KNOWN_FAILURES.get(name, 'UNEXPECTED')}")
+    skipped = len(result.skipped)
+    passed = result.testsRun - len(failed) - skipped
+    print(f"PyTorch {torch.__version__}: {passed} passed, {len(failed)} failed, {skipped} skipped")
+    sys.exit(1 if failed - KNOWN_FAILURES.keys() or not passed else 0)
+
+
+if __name__ == "__main__":
+    main()
