@@ -90,7 +90,7 @@ def plot(results: Results, title: str, path: Path) -> None:
         for size, us in zip(SIZES, rows, strict=True):
             ratio = us[GLOO] / us[TUTTI]
             label = f"{ratio:.0f}×" if ratio >= 10 else f"{ratio:.1f}×"
-            axes.text(size / 1.15, us[TUTTI] * 1.3, label, color="#0b62c4", ha="right", size=9)
+            axes.text(size / 1.4, us[GLOO] * 1.5, label, color="#0b62c4", ha="center", size=9)
         ticks = [8, 1 << 10, 32 << 10, 1 << 20, 64 << 20]
         axes.set_xticks(ticks, [name_of(size) for size in ticks])
         axes.set_yticks(
@@ -99,6 +99,7 @@ def plot(results: Results, title: str, path: Path) -> None:
         axes.set(
             title=str(dtype).removeprefix("torch."), xlabel="size of the tensor", xlim=(1.5, None)
         )
+        axes.margins(y=0.08)
         axes.minorticks_off()
         axes.grid(color="#e8e8e8")
         axes.spines[["top", "right"]].set_visible(False)
