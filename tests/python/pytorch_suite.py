@@ -18,7 +18,7 @@ from torch.testing._internal import common_distributed, common_utils  # noqa: E4
 from tutti import _shim  # noqa: E402
 
 # The suite keeps these CPU tests for MPI or Gloo, though they ask nothing that Tutti lacks.
-NEEDLESS_SKIPS = "Only MPI|get_future is only|GLOO Batch Send Recv|Only gloo backend supports time"
+NEEDLESS_SKIPS = "Only MPI|GLOO Batch Send Recv|Only gloo backend supports time"
 
 KNOWN_FAILURES = {
     "test_ddp_logging_data_cpu": 'DDP logs the name of any backend outside PyTorch as "custom"',
@@ -45,6 +45,7 @@ suite.SEND_RECV_PROFILING_SUPPORTED_BACKENDS.append("tutti")
 class Tutti(suite.TestDistBackend, suite.DistributedTest._DistTestBase):
     def setUp(self):
         super().setUp()
+        suite.INIT_METHOD = os.environ["INIT_METHOD"]  # each test has its own folder
         # Forked, because importing the suite in each new rank takes longer than most tests.
         self._start_processes(multiprocessing.get_context("fork").Process)
 

@@ -61,12 +61,12 @@ def test_the_wheel_needs_only_the_c_and_cxx_runtimes(run):
 
 def test_the_name_alone_selects_the_backend_and_exit_is_clean(run):
     script = """
-import sys, torch, torch.distributed as dist
+import os, sys, torch, torch.distributed as dist
 assert "tutti" not in sys.modules
 dist.init_process_group("cpu:tutti")
 never = dist.irecv(torch.ones(1)).get_future().then(lambda _: None)
 work = dist.all_reduce(torch.ones(1_000_000), async_op=True)
-work.get_future().then(lambda done: print("sum", done.value()[0].mean().item(), flush=True))
+work.get_future().then(lambda done: os.write(1, b"sum %.1f" % done.value()[0].mean()))
 """
     assert run(*RUN, "-c", script).count("sum 2.0") == 2
 

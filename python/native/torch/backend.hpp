@@ -24,9 +24,7 @@ class Backend final : public c10d::Backend {
 
   ~Backend() override {
     if (group_->inherited()) {
-      // Its mutexes may be held by threads that a forked child does not have.
-      static auto& kept = *new std::vector<std::shared_ptr<Group>>;
-      kept.push_back(group_);
+      keep_for_ever(group_);
       return;
     }
     // Callbacks, and ranks that are threads, need the GIL to finish.
@@ -277,6 +275,12 @@ class Backend final : public c10d::Backend {
     bool blocking = false;
     std::optional<double> timeout;
   };
+
+  /// In a forked child, a group's mutexes may be held by threads that the child does not have.
+  static void keep_for_ever(const std::shared_ptr<Group>& group) {
+    static auto& kept = *new std::vector<std::shared_ptr<Group>>;
+    kept.push_back(group);
+  }
 
   static at::TensorList first_of(const Lists& lists) {
     return lists.empty() ? at::TensorList() : lists[0];
