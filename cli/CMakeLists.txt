@@ -1,6 +1,6 @@
 # What the subcommands do, apart from their flags. The tests link this too.
 add_library(tutti_cli_parts STATIC
-  bench/pattern.cpp bench/report.cpp bench/sweep.cpp
+  bench/pattern.cpp bench/report.cpp bench/sweep.cpp check/builtins.cpp
   launch/job.cpp launch/labeller.cpp launch/placement.cpp launch/process.cpp launch/topology.cpp)
 target_include_directories(tutti_cli_parts PUBLIC .)
 target_link_libraries(tutti_cli_parts
@@ -8,7 +8,7 @@ target_link_libraries(tutti_cli_parts
   PRIVATE tutti_objects hwloc::hwloc tutti_warnings)
 
 set(commands commands/main.cpp commands/bench.cpp commands/build_torch.cpp
-             commands/info.cpp commands/run.cpp)
+             commands/check.cpp commands/info.cpp commands/run.cpp)
 add_executable(tutti_cli ${commands})
 set_target_properties(tutti_cli PROPERTIES OUTPUT_NAME tutti)
 target_link_libraries(tutti_cli PRIVATE tutti_cli_parts tutti_objects CLI11::CLI11 tutti_warnings)

@@ -431,6 +431,40 @@ TUTTI_API tutti_status tutti_program_destroy(tutti_program* program);
 TUTTI_API tutti_status tutti_comm_register_program(tutti_comm* comm, const tutti_program* program,
                                                    size_t least_bytes, size_t most_bytes);
 
+/* The checker: docs/checker.md says what a pass means */
+
+typedef struct tutti_memory_range {
+  int rank;
+  uint64_t address;
+  size_t bytes;
+} tutti_memory_range;
+
+/* Zero it, then set struct_size. No address in it is followed, so any numbers will do. */
+typedef struct tutti_check_options {
+  size_t struct_size;
+  /* Gives count, dtype, op and root. If it is null, a collective is checked as a float32 sum, at
+   * several sizes and roots, in place and not. */
+  const tutti_call* call;
+  int in_place;
+  size_t slot_bytes; /* default 32 KiB */
+  size_t repeats;    /* calls in a row; default 3 */
+  /* Programs whose calls may come just before and after its own. */
+  const tutti_program* const* others;
+  size_t other_count;
+  /* A kernel's: rank 0's arguments, then rank 1's, and so on; and the memory that it may reach. */
+  const uint64_t* arguments;
+  const tutti_memory_range* registered;
+  size_t registered_count;
+  /* If given, a kernel must compute call->kind between the buffers at these addresses, by rank. */
+  const uint64_t* inputs;
+  const uint64_t* outputs;
+} tutti_check_options;
+
+/* Returns TUTTI_OK, TUTTI_ERROR_PROGRAM or TUTTI_ERROR_UNDECIDED. Local, and moves no data. *report
+ * is valid until this thread's next check. `options` and `report` may be null. */
+TUTTI_API tutti_status tutti_program_check(const tutti_program* program,
+                                           const tutti_check_options* options, const char** report);
+
 /* The ring of last calls */
 
 #define TUTTI_HISTORY_LENGTH 64

@@ -15,6 +15,12 @@ Directory::Range Directory::at(size_t index) const {
   return {ranges_[index][0].load(kRelaxed), ranges_[index][1].load(kRelaxed)};
 }
 
+std::vector<Directory::Range> Directory::list() const {
+  std::vector<Range> all(count_.load(kRelaxed));
+  for (size_t index = 0; index < all.size(); ++index) all[index] = at(index);
+  return all;
+}
+
 size_t Directory::first_after(uint64_t address, size_t count) const {
   const auto ends_by = [&](const auto& range) { return range[1].load(kRelaxed) <= address; };
   return std::partition_point(ranges_.begin(), ranges_.begin() + count, ends_by) - ranges_.begin();

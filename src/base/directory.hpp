@@ -3,6 +3,7 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <vector>
 
 #include "base/types.hpp"
 
@@ -21,12 +22,14 @@ class Directory {
   void add(uint64_t address, uint64_t bytes, bool join);
   void remove(uint64_t address, uint64_t bytes);
 
- private:
   struct Range {
     uint64_t start;
     uint64_t end;
   };
+  /// For the writer alone.
+  std::vector<Range> list() const;
 
+ private:
   Range at(size_t index) const;
   /// The first of the `count` ranges that ends after `address`.
   size_t first_after(uint64_t address, size_t count) const;

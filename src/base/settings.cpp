@@ -61,6 +61,8 @@ constexpr Variable kDeterministic{
 constexpr Variable kJobId{"TUTTI_JOB_ID", "", "names the job, in place of the launcher's own name"};
 constexpr Variable kTrace{"TUTTI_TRACE", "0", "1 records the time of each call in the history",
                           kFlag};
+constexpr Variable kCheck{"TUTTI_CHECK", "0",
+                          "1 checks each user's program and kernel at its first launch", kFlag};
 constexpr Variable kLog{"TUTTI_LOG", "0", "1 prints every error to standard error as well", kFlag};
 constexpr Variable kMessageBuffer{"TUTTI_MESSAGE_BUFFER_MB", "256",
                                   "MiB of unreceived messages above which a rank takes in no more",
@@ -69,8 +71,9 @@ constexpr Variable kDeviceCount{"TUTTI_DEVICE_COUNT", "8",
                                 "how many devices the CANN interfaces report",
                                 Range{1, kMaxRanks, true, "a whole number from 1 to 128"}};
 
-constexpr std::array kVariables = {kTimeout, kAlgorithm, kPrograms, kTransport,     kDeterministic,
-                                   kJobId,   kTrace,     kLog,      kMessageBuffer, kDeviceCount};
+constexpr std::array kVariables = {kTimeout,       kAlgorithm,     kPrograms,   kTransport,
+                                   kDeterministic, kJobId,         kTrace,      kCheck,
+                                   kLog,           kMessageBuffer, kDeviceCount};
 
 std::vector<std::string> split_paths(const std::string& list) {
   std::vector<std::string> paths;
@@ -104,6 +107,7 @@ Settings Settings::from_environment() {
       .program_files = split_paths(kPrograms.text()),
       .job_id = kJobId.text(),
       .trace = kTrace.number() != 0,
+      .check = kCheck.number() != 0,
       .message_buffer_bytes = static_cast<size_t>(kMessageBuffer.number() * kMiB),
   };
 }

@@ -13,6 +13,7 @@ struct Settings {
 
   std::string job_id;
   bool trace;
+  bool check;
   size_t message_buffer_bytes;
 
   /// Reads the environment afresh. A bad value is an error that names its variable.

@@ -13,6 +13,7 @@ namespace {
 // Beyond every stage, so that a program which needs a loop and has none is caught.
 constexpr uint64_t kLargeBytes = 2 * kMiB;
 constexpr uint64_t kLargestLimitTried = 64 * kMiB;
+constexpr size_t kMostRepeats = 64;
 
 std::string title(const program::Spec& spec) {
   return fmt::format("\"{}\" on {} rank{}", spec.name, spec.ranks, spec.ranks == 1 ? "" : "s");
@@ -90,6 +91,9 @@ Report check_calls(std::span<const Call> calls) {
 
 Report check_program(const program::Program& program, std::span<const Scenario> scenarios,
                      std::span<const Call> others, size_t repeats) {
+  if (repeats < 1 || repeats > kMostRepeats) {
+    fail_argument("a call is repeated 1 to {} times, not {}.", kMostRepeats, repeats);
+  }
   std::vector<std::vector<Call>> rows;
   for (const Scenario& scenario : scenarios) rows.emplace_back(repeats, Call{&program, scenario});
   if (scenarios.size() > 1 && repeats > 1) {
@@ -120,6 +124,27 @@ Report check_program(const program::Program& program, std::span<const Scenario> 
   if (doubt) return *doubt;
   total.text = describe_pass(program, scenarios, total);
   return total;
+}
+
+Call call_like(const program::Program& program, const Scenario& base) {
+  const program::Spec& spec = program.spec();
+  Call call{&program, base};
+  if (spec.kind == TUTTI_KERNEL) {
+    call.scenario.computes.reset();
+    call.scenario.buffers.clear();
+    call.scenario.registered = reachable_ranges(base);
+    return call;
+  }
+  const uint64_t element = kDtypes[base.dtype].size;
+  const uint64_t bytes =
+      std::clamp<uint64_t>(base.bytes != 0 ? base.bytes : kKiB, spec.least_bytes, spec.most_bytes);
+  call.scenario = {
+      .bytes = bytes == spec.least_bytes ? round_up(bytes, element) : round_down(bytes, element),
+      .dtype = base.dtype,
+      .root = base.root,
+      .slot_bytes = base.slot_bytes,
+      .op = base.op};
+  return call;
 }
 
 std::vector<Scenario> sweep(const program::Spec& spec, const Scenario& base, Fixed fixed) {

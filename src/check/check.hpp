@@ -33,6 +33,9 @@ Report check_calls(std::span<const Call> calls);
 Report check_program(const program::Program& program, std::span<const Scenario> scenarios,
                      std::span<const Call> others = {}, size_t repeats = kRepeats);
 
+/// A call of `program` to run between another's: like `base`, at a size that it is written for.
+Call call_like(const program::Program& program, const Scenario& base);
+
 /// What a sweep leaves as `base` has it.
 struct Fixed {
   bool bytes = false;

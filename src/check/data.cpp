@@ -104,23 +104,17 @@ Machine::Span Machine::locate(const Operand& operand, uint64_t bytes) {
 
 void Machine::check_registered(const Span& span) {
   const Rank& owner = ranks_[span.rank];
-  bool inside = false;
-  std::optional<uint64_t> overrun;
-  const auto look_at = [&](uint64_t start, uint64_t length) {
-    inside |= within(span.address, span.bytes, start, length);
-    if (overlap(span.address, span.bytes, start, length)) overrun = length;
+  const auto ends_before = [&](const MemoryRange& range) {
+    return range.address + range.bytes <= span.address;
   };
-  history_.work += owner.registered.size();
-  for (const MemoryRange& range : owner.registered) look_at(range.address, range.bytes);
-  if (scenario_->computes) {
-    look_at(owner.buffers.input, owner.buffers.input_bytes);
-    look_at(owner.buffers.output, owner.buffers.output_bytes);
-  }
-  if (inside) return;
+  const auto range = std::ranges::partition_point(owner.registered, ends_before);
+  const bool touches = range != owner.registered.end() &&
+                       overlap(span.address, span.bytes, range->address, range->bytes);
+  if (touches && within(span.address, span.bytes, range->address, range->bytes)) return;
   const std::string reach = fmt::format("{} reaches for {}", here(), name(span));
-  if (overrun) {
+  if (touches) {
     park(Finding::out_of_bounds,
-         fmt::format("{}, past the edge of a registered range of {} bytes.", reach, *overrun));
+         fmt::format("{}, past the edge of a registered range of {} bytes.", reach, range->bytes));
   }
   if (&owner != rank_ && (spec_->kind == TUTTI_KERNEL || !scenario_->registered.empty())) {
     park(Finding::out_of_bounds, reach + ", which is not registered.");
@@ -164,9 +158,13 @@ void Machine::begin_transfer(const Instruction& i, const Operand* operands, size
   }
   note_step(i.opcode, std::max(output_bytes, input_bytes));
   if (trace_ == nullptr) return;
+  Step& step = trace_->steps.back();
+  history_.work += 32 * spans_.size();
   for (size_t n = 0; n < spans_.size(); ++n) {
-    if (spans_[n].rank == rank_->number) continue;
-    trace_->steps.back().remote.push_back({spans_[n].rank, spans_[n].bytes, n < outputs});
+    const auto& [shadow, space, rank, address, bytes] = spans_[n];
+    step.accesses.push_back(
+        {space <= Space::output ? Space::memory : space, rank, address, bytes, n < outputs});
+    if (rank != rank_->number) step.remote.push_back({rank, bytes, n < outputs});
   }
 }
 

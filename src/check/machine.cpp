@@ -122,8 +122,9 @@ void Machine::begin_call(const program::Program& program, const Scenario& scenar
     rank.buffers = std::move(buffers[rank.number]);
     begin_rank(rank);
   }
-  for (const MemoryRange& range : scenario.registered)
+  for (const MemoryRange& range : reachable_ranges(scenario)) {
     ranks_[range.rank].registered.push_back(range);
+  }
   history_.work = 0;
 }
 
@@ -131,10 +132,13 @@ void Machine::begin_rank(Rank& rank) {
   rank.part = &calls_.back()->parts()[rank.number];
   const Buffers& buffers = rank.buffers;
   rank.registers = rank.part->fresh_registers();
-  rank.registers[program::kBytes] =
-      kCollectives[spec_->kind].uneven ? longest_block(buffers, ranks_.size()) : scenario_->bytes;
-  rank.registers[program::kRoot] = kCollectives[spec_->kind].rooted() ? scenario_->root : 0;
-  rank.registers[program::kSlotBytes] = scenario_->slot_bytes;
+  const Collective& collective = kCollectives[spec_->kind];
+  if (collective.in.extent != Extent::none) {
+    rank.registers[program::kBytes] =
+        collective.uneven ? longest_block(buffers, ranks_.size()) : scenario_->bytes;
+  }
+  if (collective.rooted()) rank.registers[program::kRoot] = scenario_->root;
+  if (spec_->kind != TUTTI_KERNEL) rank.registers[program::kSlotBytes] = scenario_->slot_bytes;
   if (spec_->arguments != 0) {
     std::ranges::copy(scenario_->arguments[rank.number],
                       rank.registers.begin() + program::kFirstKernelArgument);

@@ -112,7 +112,7 @@ class Machine {
     // Of the present call.
     const program::Part* part = nullptr;
     Buffers buffers;
-    std::vector<MemoryRange> registered;
+    std::vector<MemoryRange> registered;  // ascending
     std::vector<uint64_t> registers;
     std::vector<Value> values;
     std::vector<bool> contested;  // registers that one lane writes and another uses

@@ -76,6 +76,41 @@ std::vector<Buffers> lay_out(tutti_call_kind kind, int ranks, const Scenario& sc
   return all;
 }
 
+std::vector<MemoryRange> reachable_ranges(const Scenario& scenario) {
+  std::vector<MemoryRange> ranges = scenario.registered;
+  for (int rank = 0; scenario.computes && rank < std::ssize(scenario.buffers); ++rank) {
+    const Buffers& buffers = scenario.buffers[rank];
+    ranges.push_back({rank, buffers.input, buffers.input_bytes});
+    ranges.push_back({rank, buffers.output, buffers.output_bytes});
+  }
+  std::ranges::sort(ranges, {}, [](const MemoryRange& r) { return std::pair(r.rank, r.address); });
+  std::vector<MemoryRange> joined;
+  for (const MemoryRange& range : ranges) {
+    MemoryRange* last = joined.empty() ? nullptr : &joined.back();
+    if (last != nullptr && last->rank == range.rank &&
+        range.address - last->address < last->bytes) {
+      last->bytes = std::max(last->bytes, range.address + range.bytes - last->address);
+    } else if (range.bytes != 0) {
+      joined.push_back(range);
+    }
+  }
+  return joined;
+}
+
+void declare_result(Scenario& scenario, tutti_call_kind kind, std::span<const uint64_t> inputs,
+                    std::span<const uint64_t> outputs) {
+  if (!is_known(kind) || is_unordered(kind) || kCollectives[kind].uneven) {
+    fail_argument("a kernel's result can be checked against even collectives only, not {}.",
+                  name_of(kind));
+  }
+  scenario.computes = kind;
+  scenario.buffers = lay_out(kind, static_cast<int>(inputs.size()), scenario);
+  for (size_t rank = 0; rank < inputs.size(); ++rank) {
+    scenario.buffers[rank].input = inputs[rank];
+    scenario.buffers[rank].output = outputs[rank];
+  }
+}
+
 void validate(const program::Program& program, const Scenario& scenario) {
   const program::Spec& spec = program.spec();
   const auto ranks = static_cast<size_t>(spec.ranks);
@@ -97,6 +132,10 @@ void validate(const program::Program& program, const Scenario& scenario) {
   if (scenario.bytes % kDtypes[scenario.dtype].size != 0) {
     fail_argument("{} bytes are no whole number of {} elements.", scenario.bytes,
                   name_of(scenario.dtype));
+  }
+  if (scenario.slot_bytes == 0 || scenario.slot_bytes % kKiB != 0) {
+    fail_argument("slot_bytes is {}, but must be a positive multiple of 1024.",
+                  scenario.slot_bytes);
   }
   if (scenario.root < 0 || scenario.root >= spec.ranks) {
     fail_argument("the root is {}, but must lie between 0 and {}.", scenario.root, ranks - 1);

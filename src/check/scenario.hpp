@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -43,6 +44,14 @@ struct Scenario {
 
 /// Uneven blocks get mixed lengths up to `bytes`, some empty, and gaps where the call allows them.
 std::vector<Buffers> lay_out(tutti_call_kind kind, int ranks, const Scenario& scenario);
+
+/// The registered ranges and a kernel's buffers, ascending, and joined where they overlap.
+std::vector<MemoryRange> reachable_ranges(const Scenario& scenario);
+
+/// Says that a kernel computes `kind`, with the scenario's size and root, at these addresses by
+/// rank.
+void declare_result(Scenario& scenario, tutti_call_kind kind, std::span<const uint64_t> inputs,
+                    std::span<const uint64_t> outputs);
 
 /// Throws unless `scenario` is a call that the program can be given.
 void validate(const program::Program& program, const Scenario& scenario);

@@ -34,7 +34,7 @@ bool Machine::agree() {
   if (posts_ < ranks_.size()) return false;
   thread_->agreed = true;
   thread_->clock.join(agreement_);
-  rank_->registers[program::kBytes] = scenario_->bytes;
+  if (kCollectives[spec_->kind].uneven) rank_->registers[program::kBytes] = scenario_->bytes;
   if (trace_ != nullptr) {
     for (const Rank& peer : ranks_) {
       if (&peer != rank_) thread_->after.push_back(peer.post_step);

@@ -16,6 +16,16 @@ struct Step {
     bool written;  ///< to the peer; else read from it
   };
 
+  /// Input and output are given as Space::memory, since they may be the same bytes.
+  struct Access {
+    program::Space space;
+    int rank;
+    uint64_t address;
+    uint64_t bytes;
+    bool written;
+    bool operator==(const Access&) const = default;
+  };
+
   int rank;
   uint32_t lane;  ///< 0 outside any lanes
   uint32_t instruction;
@@ -24,6 +34,7 @@ struct Step {
   std::vector<Transfer> remote;
   /// The earlier steps that it had to wait for, apart from the one before it in its own lane.
   std::vector<size_t> after;
+  std::vector<Access> accesses = {};
 };
 
 /// The steps in an order in which they can run. After a deadlock, those that could.

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "base/digest.hpp"
+#include "comm/first_launch.hpp"
 
 namespace tutti {
 namespace {
@@ -24,8 +25,8 @@ bool Call::can_be_mapped(const Arena& arena) const {
   return !needs_staging && shared(launch.input) && shared(launch.output);
 }
 
-CallChecker::CallChecker(int rank, int size, ProgramShelf& programs)
-    : rank_(rank), size_(size), programs_(programs) {
+CallChecker::CallChecker(int rank, int size, ProgramShelf& programs, FirstLaunch* first_launch)
+    : rank_(rank), size_(size), programs_(programs), first_launch_(first_launch) {
   for (size_t dtype = 0; dtype < kDtypes.size(); ++dtype) {
     for (size_t op = 0; op < kOpNames.size(); ++op) {
       kernels_[dtype][op] =
@@ -71,6 +72,11 @@ void CallChecker::check_program(const tutti_call& given, Call& call) const {
         "be in place.",
         spec.name);
   }
+}
+
+// A kernel's check waits for the peers, so it is left until the kernel is about to run.
+void CallChecker::check_first_launch(const Call& call) const {
+  if (call.kind != TUTTI_KERNEL) first_launch_->check_collective(call);
 }
 
 void CallChecker::check_message(const tutti_call& given, Call& call) const {

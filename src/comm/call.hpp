@@ -12,6 +12,8 @@
 
 namespace tutti {
 
+class FirstLaunch;
+
 /// A call whose arguments have been checked. Fields that its kind ignores are zero.
 struct Call {
   // A constructor stores each field; clearing the whole struct would take longer than the checks.
@@ -60,7 +62,8 @@ struct EvenCall {
 /// Checks the calls of one rank. It throws on a bad one, and never touches a buffer.
 class CallChecker {
  public:
-  CallChecker(int rank, int size, ProgramShelf& programs);
+  /// `first_launch` is null unless users' programs are to be checked.
+  CallChecker(int rank, int size, ProgramShelf& programs, FirstLaunch* first_launch);
 
   /// Inlined so that, where the kind is a constant, only its own checks remain.
   template <class Given>
@@ -75,6 +78,7 @@ class CallChecker {
     if constexpr (std::is_same_v<Given, tutti_call>) {
       if (given.program != nullptr || given.kind == TUTTI_KERNEL) check_program(given, call);
     }
+    if (call.program != nullptr && first_launch_ != nullptr) check_first_launch(call);
     return call;
   }
 
@@ -168,6 +172,7 @@ class CallChecker {
 
   [[noreturn]] static void fail_overlap();
   void check_program(const tutti_call& given, Call& call) const;
+  void check_first_launch(const Call& call) const;
   void check_message(const tutti_call& given, Call& call) const;
   void check_uneven(const tutti_call& given, Call& call) const;
   void check_blocks_apart(Call& call) const;
@@ -176,6 +181,7 @@ class CallChecker {
   int rank_;
   int size_;
   ProgramShelf& programs_;
+  FirstLaunch* first_launch_;
   std::array<std::array<ReduceKernel, kOpNames.size()>, kDtypes.size()> kernels_{};
 };
 

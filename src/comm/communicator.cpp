@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "comm/first_launch.hpp"
 #include "comm/health.hpp"
 #include "program/text.hpp"
 
@@ -100,7 +101,9 @@ Communicator::Communicator(Meeting meeting, int rank, const WindowLayout& layout
     : options_(std::move(options)),
       host_(std::move(meeting), rank, layout),
       programs_(rank, host_.size()),
-      checker_(rank, host_.size(), programs_),
+      first_launch_(options_.settings.check ? std::make_unique<FirstLaunch>(host_, options_)
+                                            : nullptr),
+      checker_(rank, host_.size(), programs_, first_launch_.get()),
       driver_(host_, options_.settings, [this](const Error& error, const Operation& operation) {
         return explain(error, name_of(operation));
       }) {
@@ -111,6 +114,13 @@ Communicator::Communicator(Meeting meeting, int rank, const WindowLayout& layout
   } catch (const Error& error) {
     throw error.within("TUTTI_PROGRAMS");
   }
+}
+
+Communicator::~Communicator() = default;
+
+void Communicator::close() {
+  if (first_launch_) first_launch_->give_up();
+  driver_.close();
 }
 
 std::vector<Communicator::Pair> Communicator::exchange(Pair mine) {
@@ -234,6 +244,7 @@ std::shared_ptr<Request> Communicator::issue(std::vector<Operation> operations,
                                              std::optional<Turn> turn) {
   auto request = std::make_shared<Request>();
   request->operations = std::move(operations);
+  if (first_launch_) check_kernels(*request);
   Operation* last = nullptr;
   for (Operation& operation : request->operations) {
     if (operation.call.is_unordered()) continue;
@@ -244,6 +255,24 @@ std::shared_ptr<Request> Communicator::issue(std::vector<Operation> operations,
   if (last != nullptr && turn) last->turn = *turn;
   driver_.issue(request);
   return request;
+}
+
+// A faulty kernel refuses its whole batch, whose collectives still take their turn to say so.
+void Communicator::check_kernels(Request& request) {
+  try {
+    for (const Operation& operation : request.operations) {
+      if (operation.call.kind != TUTTI_KERNEL) continue;
+      first_launch_->check_kernel(operation.call, driver_.timeout());
+    }
+  } catch (const Error& error) {
+    request.error = explain(error, name_of(TUTTI_KERNEL));
+    std::erase_if(request.operations, [](const Operation& o) { return o.call.is_unordered(); });
+    for (Operation& operation : request.operations) {
+      operation = {.call = Call(operation.call.kind),
+                   .role = Operation::Role::refusal,
+                   .refusal = fmt::format("had its call refused: {}", error.what())};
+    }
+  }
 }
 
 void Communicator::run(std::vector<Call> batch, std::optional<Turn> turn) {

@@ -26,6 +26,7 @@ class Communicator {
   static std::shared_ptr<Communicator> join(const Seat& seat, const CommOptions& options,
                                             const std::function<void()>& watch = {});
   Communicator(Meeting meeting, int rank, const WindowLayout& layout, CommOptions options);
+  ~Communicator();
 
   std::shared_ptr<Communicator> split(int color, int key);
   std::shared_ptr<Communicator> subgroup(std::span<const int> ranks);
@@ -79,7 +80,7 @@ class Communicator {
   /// Throws the failure that ended the communicator, if there is one.
   void check_alive() const;
   /// Leaves the group. Unfinished and later calls fail.
-  void close() { driver_.close(); }
+  void close();
 
   /// Adds this rank's context to a failure of `call`.
   Error explain(const Error& error, const std::string& call) const;
@@ -94,6 +95,8 @@ class Communicator {
                            const Error& error);
   std::shared_ptr<Request> issue(std::vector<Operation> operations, std::optional<Turn> turn);
 
+  void check_kernels(Request& request);
+
   using Pair = std::array<uint64_t, 2>;
   std::vector<Pair> exchange(Pair mine);
 
@@ -102,6 +105,7 @@ class Communicator {
   CommOptions options_;
   Host host_;
   ProgramShelf programs_;
+  std::unique_ptr<FirstLaunch> first_launch_;  // null unless TUTTI_CHECK is set
   CallChecker checker_;
   Driver driver_;
 };

@@ -1,0 +1,202 @@
+#include "check/builtins.hpp"
+
+#include <atomic>
+#include <future>
+#include <map>
+#include <mutex>
+#include <set>
+#include <thread>
+
+#include "algorithms/selection.hpp"
+#include "base/error.hpp"
+#include "transport/window.hpp"
+
+namespace tutti::cli {
+namespace {
+
+using check::Scenario;
+using Programs = std::map<Algorithm, std::shared_ptr<const program::Program>>;
+
+// Up to here every combination of root and type is tried. Beyond, they take turns.
+constexpr int kFewRanks = 8;
+constexpr unsigned kMostThreads = 8;
+constexpr uint64_t kWidestElement = 8;
+
+// The call's sizes at which the algorithm changes its path, and then one at which it has used each
+// of its slots again.
+std::pair<std::vector<uint64_t>, uint64_t> edges_of(const Collective& collective,
+                                                    Algorithm algorithm, uint64_t ranks,
+                                                    uint64_t slot_bytes) {
+  const uint64_t cells = collective.in.extent == Extent::block_per_rank ? ranks : 1;
+  if (algorithm == Algorithm::packets) {
+    const uint64_t chunk = round_down(program::kPacketBytes / cells, kWidestElement);
+    return {{chunk}, 2 * chunk};
+  }
+  if (algorithm == Algorithm::zero_copy) {
+    if (cells > 1 || collective.out.extent != Extent::one_block) return {{slot_bytes}, slot_bytes};
+    return {{kCacheLine, kCacheLine * ranks, slot_bytes * ranks}, slot_bytes * ranks};
+  }
+  const uint64_t chunk = round_down(slot_bytes / cells, kCacheLine);
+  const uint64_t wrapped = (staging_slots(algorithm) + 1) * chunk;
+  if (algorithm == Algorithm::two_shot) return {{kCacheLine, kCacheLine * ranks, chunk}, wrapped};
+  return {{chunk}, wrapped};
+}
+
+// The library runs an all-to-all in place through staging.
+bool serves(tutti_call_kind kind, Algorithm algorithm, bool in_place) {
+  return !in_place || algorithm != Algorithm::zero_copy ||
+         kCollectives[kind].pattern != Pattern::all_to_all;
+}
+
+// The last size of each run of sizes that `choice` treats alike.
+void find_edges(uint64_t least, uint64_t most, const auto& choice, std::set<uint64_t>& edges) {
+  if (choice(least) == choice(most)) return;
+  if (most - least == 1) return void(edges.insert(least));
+  const uint64_t middle = least + (most - least) / 2;
+  find_edges(least, middle, choice, edges);
+  find_edges(middle, most, choice, edges);
+}
+
+// Both sides of each boundary of the selection table, with the slots that it really gives.
+void add_selected_calls(tutti_call_kind kind, int ranks, const Programs& programs,
+                        std::vector<check::Call>& calls) {
+  constexpr uint64_t kBeyondTheTable = uint64_t{1} << 32;
+  const size_t half_bytes = WindowLayout(ranks, WindowLayout::kMostStaging).half_bytes();
+  std::set<std::tuple<uint64_t, Algorithm, uint32_t>> chosen;
+  for (const bool crowded : {false, true}) {
+    const Selection selection(ranks, crowded, half_bytes);
+    for (const bool shared : {false, true}) {
+      const auto choice = [&](uint64_t bytes) {
+        if (kCollectives[kind].uneven) bytes = SIZE_MAX;
+        const Choice best = shared && selection.offers_zero_copy(kind, bytes, Algorithm::automatic)
+                                ? selection.zero_copy(kind)
+                                : selection.staged(kind, bytes, Algorithm::automatic);
+        return std::pair(best.algorithm, best.slot_bytes);
+      };
+      std::set<uint64_t> edges;
+      find_edges(0, kBeyondTheTable, choice, edges);
+      for (const uint64_t edge : edges) {
+        for (const uint64_t bytes : {edge, edge + 1}) {
+          chosen.emplace(bytes, choice(bytes).first, choice(bytes).second);
+        }
+      }
+    }
+  }
+  for (const auto& [bytes, algorithm, slot_bytes] : chosen) {
+    for (const bool in_place : {false, true}) {
+      if (!serves(kind, algorithm, in_place)) continue;
+      calls.push_back({programs.at(algorithm).get(),
+                       {.bytes = bytes,
+                        .dtype = TUTTI_UINT8,
+                        .root = ranks / 2,
+                        .in_place = in_place,
+                        .slot_bytes = std::max<uint64_t>(slot_bytes, kKiB),
+                        .stage_bytes = half_bytes}});
+    }
+  }
+}
+
+Programs record_all(tutti_call_kind kind, int ranks) {
+  Programs programs;
+  for (size_t index = 0; index < kAlgorithmNames.size(); ++index) {
+    const auto algorithm = static_cast<Algorithm>(index);
+    if (has_algorithm(kind, algorithm))
+      programs[algorithm] = builtin_program(kind, algorithm, ranks);
+  }
+  return programs;
+}
+
+// One row of calls, so that each is checked against what the ones before it may still be doing.
+check::Report check_collective(tutti_call_kind kind, int ranks, const Programs& all_reduce) {
+  const Programs programs = kind == TUTTI_ALL_REDUCE ? all_reduce : record_all(kind, ranks);
+  std::vector<check::Call> calls;
+  for (const auto& [algorithm, program] : programs) {
+    for (Scenario& scenario : builtin_scenarios(kind, algorithm, ranks)) {
+      calls.push_back({program.get(), std::move(scenario)});
+    }
+    // Twice, so that another collective takes over both halves.
+    calls.insert(calls.end(), 2, {all_reduce.at(algorithm).get(), {.bytes = kKiB}});
+  }
+  add_selected_calls(kind, ranks, programs, calls);
+
+  check::Report report = check::check_calls(calls);
+  if (!report.finding && report.order.kind > check::Order::rank_order_rounded_once) {
+    report.finding = {check::Finding::wrong_result,
+                      "it is not reduced in rank order and rounded once"};
+    report.text = fmt::format("{} on {} ranks: {}: {}.", name_of(kind), ranks, report.finding->text,
+                              report.order.example);
+  }
+  return report;
+}
+
+}  // namespace
+
+std::vector<Scenario> builtin_scenarios(tutti_call_kind kind, Algorithm algorithm, int ranks) {
+  const Collective& collective = kCollectives[kind];
+  if (collective.pattern == Pattern::barrier) return std::vector<Scenario>(check::kRepeats);
+  // The smallest slot in which each rank has a cell or a slice. The path is that of a large one.
+  const uint64_t slot_bytes = round_up(kCacheLine * ranks, kKiB);
+  const auto [edges, longest] = edges_of(collective, algorithm, ranks, slot_bytes);
+
+  std::vector<int> roots = {0};
+  if (collective.rooted() && ranks > kFewRanks) roots.push_back(ranks - 1);
+  for (int root = 1; collective.rooted() && ranks <= kFewRanks && root < ranks; ++root)
+    roots.push_back(root);
+
+  std::vector<Scenario> scenarios;
+  for (const bool in_place : {false, true}) {
+    if (!serves(kind, algorithm, in_place)) continue;
+    // The narrowest type comes closest to each edge, and the widest is the easiest to cut apart.
+    for (const tutti_dtype dtype : {TUTTI_FLOAT64, TUTTI_UINT8}) {
+      if (ranks > kFewRanks && in_place != (dtype == TUTTI_UINT8)) continue;
+      const uint64_t element = kDtypes[dtype].size;
+      std::set<uint64_t> sizes = {0, element, longest + element};
+      for (const uint64_t edge : edges) sizes.insert({edge, edge + element});
+      for (const uint64_t bytes : sizes) {
+        for (const int root : roots) {
+          scenarios.push_back({.bytes = bytes,
+                               .dtype = dtype,
+                               .root = root,
+                               .in_place = in_place,
+                               .slot_bytes = slot_bytes,
+                               .stage_bytes = staging_slots(algorithm) * slot_bytes});
+        }
+      }
+    }
+  }
+  return scenarios;
+}
+
+std::vector<int> usual_rank_counts() {
+  return {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 31, 64, 128};
+}
+
+void check_builtins(const std::vector<int>& rank_counts,
+                    const std::function<void(tutti_call_kind, const check::Report&)>& done) {
+  // The largest first, so that the threads end together.
+  std::map<int, Programs, std::greater<>> all_reduces;
+  for (const int ranks : rank_counts) all_reduces[ranks] = record_all(TUTTI_ALL_REDUCE, ranks);
+  std::vector<std::pair<tutti_call_kind, int>> tasks;
+  for (const auto& [ranks, programs] : all_reduces) {
+    for (size_t kind = 0; kind < kCollectiveKinds; ++kind) {
+      tasks.emplace_back(static_cast<tutti_call_kind>(kind), ranks);
+    }
+  }
+
+  std::atomic<size_t> next = 0;
+  std::mutex mutex;
+  const auto work = [&] {
+    for (size_t index = next++; index < tasks.size(); index = next++) {
+      const auto [kind, ranks] = tasks[index];
+      const check::Report report = check_collective(kind, ranks, all_reduces.at(ranks));
+      const std::lock_guard lock(mutex);
+      done(kind, report);
+    }
+  };
+  std::vector<std::future<void>> workers(
+      std::clamp(std::thread::hardware_concurrency(), 1U, kMostThreads));
+  for (auto& worker : workers) worker = std::async(std::launch::async, work);
+  for (auto& worker : workers) worker.get();
+}
+
+}  // namespace tutti::cli

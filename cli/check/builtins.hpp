@@ -1,0 +1,23 @@
+// `tutti check --all`: which calls of the built-in algorithms are checked.
+#pragma once
+
+#include <functional>
+
+#include "algorithms/catalog.hpp"
+#include "check/check.hpp"
+
+namespace tutti::cli {
+
+/// Both sides of each size at which the algorithm takes another path, in place and not.
+std::vector<check::Scenario> builtin_scenarios(tutti_call_kind kind, Algorithm algorithm,
+                                               int ranks);
+
+/// 1 to 16, 31, 64 and 128.
+std::vector<int> usual_rank_counts();
+
+/// Checks all algorithms of each collective, on every core. Calls `done` with the report of each
+/// collective and number of ranks, from one thread at a time.
+void check_builtins(const std::vector<int>& rank_counts,
+                    const std::function<void(tutti_call_kind, const check::Report&)>& done);
+
+}  // namespace tutti::cli

@@ -1,0 +1,155 @@
+#include <fmt/format.h>
+
+#include "base/clock.hpp"
+#include "check/builtins.hpp"
+#include "commands/commands.hpp"
+#include "program/text.hpp"
+
+namespace tutti::cli {
+namespace {
+
+constexpr int kFault = 1;
+constexpr int kUndecided = 3;
+
+struct CheckOptions {
+  bool all = false;
+  std::vector<int> ranks = usual_rank_counts();
+  std::vector<std::string> files;
+  check::Scenario base;
+  std::string dtype = "float32";
+  std::string op = "sum";
+  size_t repeats = check::kRepeats;
+  std::vector<uint64_t> arguments;
+  std::vector<std::pair<uint64_t, uint64_t>> memory;
+  std::string computes;
+  uint64_t input = 0;
+  uint64_t output = 0;
+};
+
+template <class Enum>
+std::map<std::string, Enum> by_name(size_t count) {
+  std::map<std::string, Enum> values;
+  for (size_t index = 0; index < count; ++index) {
+    values[name_of(static_cast<Enum>(index))] = static_cast<Enum>(index);
+  }
+  return values;
+}
+
+// A fault outranks a doubt.
+int worse(int status, const check::Report& report) {
+  if (report.status() == TUTTI_ERROR_PROGRAM) return kFault;
+  return status == 0 && report.finding ? kUndecided : status;
+}
+
+int check_all(const std::vector<int>& rank_counts) {
+  const Time start = now();
+  std::array<size_t, kCollectiveKinds> calls{};
+  std::array<int, kCollectiveKinds> statuses{};
+  int status = 0;
+  check_builtins(rank_counts, [&](tutti_call_kind kind, const check::Report& report) {
+    calls[kind] += report.calls;
+    statuses[kind] = worse(statuses[kind], report);
+    status = worse(status, report);
+    if (report.finding) fmt::print("{}\n\n", report.text);
+  });
+  for (size_t index = 0; index < kCollectiveKinds; ++index) {
+    const auto kind = static_cast<tutti_call_kind>(index);
+    std::vector<const char*> algorithms;
+    for (const char* name : kAlgorithmNames) {
+      if (has_algorithm(kind, parse_algorithm(name))) algorithms.push_back(name);
+    }
+    fmt::print("{:<18} {} {:>5} calls  {}\n", name_of(kind), statuses[kind] == 0 ? "pass" : "FAIL",
+               calls[kind], fmt::join(algorithms, ", "));
+  }
+  fmt::print("Checked at {} ranks in {:.1f} s.\n", fmt::join(rank_counts, ", "),
+             seconds_between(start, now()));
+  return status;
+}
+
+int check_files(const CheckOptions& options, check::Fixed fixed) {
+  std::vector<std::shared_ptr<const program::Program>> programs;
+  programs.reserve(options.files.size());
+  for (const std::string& file : options.files) programs.push_back(program::load_file(file));
+
+  const int ranks = programs.front()->spec().ranks;
+  check::Scenario base = options.base;
+  base.dtype = by_name<tutti_dtype>(kDtypes.size()).at(options.dtype);
+  base.op = by_name<tutti_op>(kOpNames.size()).at(options.op);
+  base.arguments.assign(ranks, options.arguments);
+  for (int rank = 0; rank < ranks; ++rank) {
+    for (const auto& [address, bytes] : options.memory)
+      base.registered.push_back({rank, address, bytes});
+  }
+  if (!options.computes.empty()) {
+    check::declare_result(base, by_name<tutti_call_kind>(kCollectiveKinds).at(options.computes),
+                          std::vector(ranks, options.input), std::vector(ranks, options.output));
+  }
+
+  int status = 0;
+  std::vector<check::Call> earlier;
+  for (const auto& program : programs) {
+    const check::Report report = check::check_program(
+        *program, check::sweep(program->spec(), base, fixed), earlier, options.repeats);
+    fmt::print("{}\n", report.text);
+    status = worse(status, report);
+    if (!report.finding) earlier.push_back(check::call_like(*program, base));
+  }
+  return status;
+}
+
+}  // namespace
+
+void add_check(CLI::App& app, Invocation& invocation) {
+  const auto o = std::make_shared<CheckOptions>();
+  CLI::App* check =
+      app.add_subcommand("check", "Find deadlocks, races and wrong results in programs");
+  check->footer("The exit status is 0 for a pass, 1 for a fault and 3 for undecided.");
+  const CLI::AsSizeValue size(false);
+
+  auto* files =
+      check->add_option("files", o->files, "Saved programs; several are also checked in turns");
+  auto* all = check->add_flag("--all", o->all, "Check every built-in algorithm")->excludes(files);
+  check->add_option("-n,--ranks", o->ranks, "With --all: these numbers of ranks")
+      ->delimiter(',')
+      ->check(CLI::Range(1, kMaxRanks))
+      ->needs(all);
+
+  const auto of_files = [&](const char* name, auto& value, const char* meaning) {
+    return check->add_option(name, value, meaning)->needs(files);
+  };
+  auto* bytes = of_files("--bytes", o->base.bytes, "Of one rank's block; default: several sizes")
+                    ->transform(size);
+  auto* root = of_files("--root", o->base.root, "Default: the first and the last rank");
+  auto* in_place = check->add_flag("--in-place,!--out-of-place", o->base.in_place, "Default: both")
+                       ->needs(files);
+  of_files("--dtype", o->dtype, "The type of the elements")
+      ->check(CLI::IsMember(by_name<tutti_dtype>(kDtypes.size())).description(""))
+      ->capture_default_str();
+  of_files("--op", o->op, "The operation")
+      ->check(CLI::IsMember(by_name<tutti_op>(kOpNames.size())).description(""))
+      ->capture_default_str();
+  of_files("--slot-bytes", o->base.slot_bytes, "What slot_bytes() gives")
+      ->transform(size)
+      ->capture_default_str();
+  of_files("--repeats", o->repeats, "Calls in a row")->capture_default_str();
+
+  of_files("--arguments", o->arguments, "A kernel's, the same on every rank")->delimiter(',');
+  of_files("--memory", o->memory, "ADDRESS:BYTES that every rank has registered")->delimiter(':');
+  auto* input = of_files("--input", o->input, "The address of a kernel's input");
+  auto* output = of_files("--output", o->output, "The address of its output");
+  auto* computes =
+      of_files("--computes", o->computes, "The collective between those two")
+          ->check(CLI::IsMember(by_name<tutti_call_kind>(kCollectiveKinds)).description(""))
+          ->needs(input, output, bytes);
+  input->needs(computes);
+  output->needs(computes);
+
+  check->callback([=, &invocation] {
+    if (!o->all && o->files.empty()) throw CLI::ValidationError("Give a program's file, or --all.");
+    invocation.exit_status =
+        o->all ? check_all(o->ranks)
+               : check_files(*o, {!bytes->empty(), !root->empty(), !in_place->empty()});
+  });
+}
+
+}  // namespace tutti::cli
