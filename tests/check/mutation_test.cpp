@@ -146,14 +146,14 @@ class Behaviour {
     std::ranges::stable_sort(acts_, {}, [&](size_t index) { return trace_.steps[index].rank; });
   }
 
-  // Each rank makes the same accesses as in `original`, but for staging bytes that nobody takes,
+  // Each rank makes the same accesses as in `original`, but for copying bytes that nobody reads,
   // and every two that conflict are still in the same order. Then each read gets the same bytes.
   // Built-ins use no board and leave no transfer pending, so agreement alone keeps calls apart.
   bool covers(const Behaviour& original) const {
     if (!trace_.finished || acts_.size() != original.acts_.size()) return false;
     for (size_t a = 0; a < acts_.size(); ++a) {
       if (act(a).rank != original.act(a).rank) return false;
-      if (act(a).accesses != original.act(a).accesses && !stages_in_vain(a, original.act(a)))
+      if (act(a).accesses != original.act(a).accesses && !overshoots_in_vain(a, original.act(a)))
         return false;
       for (size_t b = 0; b < acts_.size(); ++b) {
         if (!orders(a, b) && conflict(act(a), act(b)) && (original.orders(a, b) || !orders(b, a)))
@@ -176,17 +176,19 @@ class Behaviour {
   const check::Step& act(size_t index) const { return trace_.steps[acts_[index]]; }
   bool orders(size_t a, size_t b) const { return follows_[acts_[b]][acts_[a]]; }
 
-  // It is `original` made longer, and what it stages beyond is overwritten before any later read.
-  bool stages_in_vain(size_t a, const check::Step& original) const {
+  // It is `original` made longer, and what it writes beyond is overwritten before any later read.
+  bool overshoots_in_vain(size_t a, const check::Step& original) const {
     if (act(a).opcode != Opcode::copy || act(a).bytes < original.bytes) return false;
     std::vector<Access> shortened = act(a).accesses;
     for (Access& access : shortened) access.bytes = original.bytes;
-    if (shortened != original.accesses || shortened[0].space == program::Space::memory)
-      return false;
+    if (shortened != original.accesses) return false;
 
     Access byte = shortened[0];
     byte.bytes = 1;
     const auto touches = [&](size_t index, bool written) {
+      if (act(index).opcode == Opcode::halt) {  // the caller reads its output
+        return !written && byte.space == program::Space::memory && byte.rank == act(index).rank;
+      }
       return std::ranges::any_of(act(index).accesses, [&](const Access& access) {
         return access.written == written && overlap(access, byte);
       });
