@@ -5,9 +5,9 @@ cd "$1"
 cc=$2 cxx=$3
 flags=(-I. -fsyntax-only -Wall -Wextra -Wpedantic -Werror)
 
-for header in acl/*.h hccl/*.h hccl.h; do
+for header in acl/*.h ccu/ccu_{launch,res}.h hccl/*.h hccl.h; do
   echo "#include <$header>" | "$cc" -std=c99 "${flags[@]}" -x c -
 done
-for header in *.h */*.h; do
+for header in *.h */*.h */*.hpp; do
   echo "#include <$header>" | "$cxx" -std=c++14 "${flags[@]}" -x c++ -
 done

@@ -1,0 +1,3 @@
+#pragma once
+
+#include <ccu/ccu_types.h>

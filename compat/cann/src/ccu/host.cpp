@@ -1,0 +1,267 @@
+// The host's entry points: threads, channels, tokens, and registering and launching kernels.
+
+#include <ccu/ccu_launch.h>
+#include <ccu/ccu_res.h>
+#include <hccl/hccl_ccu_res.h>
+#include <hccl/hccl_channel.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "recorder.hpp"
+#include "token.hpp"
+
+using namespace tutti::cann;
+using namespace tutti::cann::ccu;
+
+namespace {
+
+bool checking() { return setting("TUTTI_CHECK") != 0; }
+
+void check_engine(CommEngine engine) {
+  if (engine != COMM_ENGINE_CCU) fail_unsupported("that engine", "Pass COMM_ENGINE_CCU.");
+}
+
+void check_die(uint32_t die) {
+  if (die != 0) fail_argument("dieId is {}, but the one die is number 0.", die);
+}
+
+std::shared_ptr<Instance> behind(uint64_t handle, Instance::Kind kind, const char* what) {
+  if (handle == 0) fail_argument("the handle of the {} is zero.", what);
+  std::shared_ptr<Instance> instance = Instance::behind(handle, kind);
+  if (!instance) fail_with(CCU_E_PTR, "{:#x} is no {} of a live communicator.", handle, what);
+  return instance;
+}
+
+std::shared_ptr<Instance> instance_of(CcuInsHandle handle) {
+  return behind(handle, Instance::itself, "CCU instance");
+}
+
+CcuResult reserve(CcuInsHandle instance, Instance::Kind kind, uint8_t die, uint32_t count,
+                  uint64_t* handle) {
+  return hcomm([&] {
+    required(handle, "the place for the handle");
+    check_die(die);
+    if (count == 0) fail_argument("num is zero.");
+    *handle = instance_of(instance)->reserve(kind, count);
+  });
+}
+
+/// Under a check, it remembers who got which token.
+class Tokens {
+ public:
+  uint64_t issue(void* address, size_t bytes) {
+    const Device* device = &Device::current();
+    const std::string text =
+        fmt::format("{} {} {} {}", secret_, static_cast<const void*>(device), address, bytes);
+    const uint64_t value =
+        token::kMark << token::kMarkShift | (std::hash<std::string>()(text) & token::kNameMask);
+    if (checking()) {
+      const std::lock_guard lock(mutex_);
+      issued_[value] = {device, address, bytes};
+    }
+    return value;
+  }
+
+  /// Any other word stays as it is.
+  uint64_t stamped(uint64_t word, int rank) {
+    const std::lock_guard lock(mutex_);
+    const auto found = issued_.find(word);
+    if (found == issued_.end()) return word;
+    const auto& [device, address, bytes] = found->second;
+    if (tutti_register(address, bytes) != TUTTI_OK) return word | token::kStale;
+    return device == &Device::current() ? word | token::stamp_of(rank) : word;
+  }
+
+ private:
+  struct Issued {
+    const Device* device;
+    void* address;
+    size_t bytes;
+  };
+
+  std::string secret_ = name_of(fresh_id());
+  std::mutex mutex_;
+  std::unordered_map<uint64_t, Issued> issued_;
+};
+
+Kernel record(Instance& instance, const void* function, const void* argument) {
+  // A kernel that takes nothing ignores the argument, in every ABI of Linux.
+  const auto kernel = reinterpret_cast<CcuResult (*)(CcuKernelArg)>(const_cast<void*>(function));
+  Recorder recorder(instance);
+  CcuResult result = CCU_E_INTERNAL;
+  std::string why;
+  try {
+    result = kernel(const_cast<void*>(argument));
+    why = fmt::format("it returned {}. {}", static_cast<int>(result), recorder.last_error());
+  } catch (const std::exception& error) {
+    why = error.what();
+  } catch (...) {
+    why = "it threw an exception.";
+  }
+  if (result == CCU_SUCCESS) return recorder.finish();
+  if (const std::optional<Failure>& refusal = recorder.refusal()) throw Failure(*refusal);
+  fail_with(result, "{}", why);
+}
+
+Launchable compile(const Instance& instance, const Kernel& kernel, const std::string& name) {
+  const bool checked = checking();
+  const tutti::program::Spec spec{.name = name,
+                                  .kind = TUTTI_KERNEL,
+                                  .ranks = instance.size(),
+                                  .arguments = kernel.argument_count,
+                                  .only_rank = instance.rank()};
+  tutti_program* made = nullptr;
+  // The recorder has refused all else, so what is left is a program that is too large.
+  if (tutti::program::record(
+          spec, [&](auto& builder) { replay(kernel, builder, checked); }, &made) != TUTTI_OK) {
+    fail_with(CCU_E_UNAVAIL, "{}", tutti_last_error());
+  }
+  return {decltype(Launchable::program)(made), name, kernel.argument_count, checked};
+}
+
+}  // namespace
+
+HcclResult HcclThreadAcquireWithStream(HcclComm comm, CommEngine engine, aclrtStream stream,
+                                       uint32_t /*notifyNum*/, ThreadHandle* thread) {
+  return hccl([&] {
+    required(thread, "the place for the thread");
+    check_engine(engine);
+    *thread = Instance::of(comm)->acquire_thread(Stream::of(stream));
+  });
+}
+
+HcclResult HcclRankGraphGetLayers(HcclComm comm, uint32_t** layers, uint32_t* count) {
+  return hccl([&] {
+    required(count, "count");
+    required(layers, "layers") = Instance::of(comm)->layers();
+    *count = 1;
+  });
+}
+
+HcclResult HcclRankGraphGetLinks(HcclComm comm, uint32_t netLayer, uint32_t srcRank,
+                                 uint32_t dstRank, CommLink** links, uint32_t* linkNum) {
+  return hccl([&] {
+    required(links, "links");
+    required(linkNum, "linkNum");
+    const std::shared_ptr<Instance> instance = Instance::of(comm);
+    if (std::max(srcRank, dstRank) >= static_cast<uint32_t>(instance->size())) {
+      fail_argument("there is no rank {} of {}.", std::max(srcRank, dstRank), instance->size());
+    }
+    if (netLayer > 1) fail_argument("netLayer is {}, but must be 0 or 1.", netLayer);
+    const bool linked = netLayer == 0 && srcRank != dstRank;
+    *links = linked ? instance->link(srcRank, dstRank) : nullptr;
+    *linkNum = linked ? 1 : 0;
+  });
+}
+
+HcclResult HcclChannelDescInit(HcclChannelDesc* descs, uint32_t descNum) {
+  return hccl([&] {
+    const HcclChannelDesc blank{.remoteRank = UINT32_MAX, .channelProtocol = COMM_PROTOCOL_UB_CTP};
+    if (descNum != 0) std::fill_n(&required(descs, "the list of descriptors"), descNum, blank);
+  });
+}
+
+HcclResult HcclChannelAcquire(HcclComm comm, CommEngine engine, const HcclChannelDesc* descs,
+                              uint32_t channelNum, ChannelHandle* channels) {
+  return hccl([&] {
+    const std::shared_ptr<Instance> instance = Instance::of(comm);
+    check_engine(engine);
+    if (channelNum == 0) return;
+    required(channels, "the place for the channels");
+    std::map<uint32_t, uint32_t> named;
+    std::vector<ChannelHandle> acquired;
+    for (const HcclChannelDesc& desc :
+         std::span(&required(descs, "the list of descriptors"), channelNum)) {
+      acquired.push_back(instance->acquire_channel(desc.remoteRank, named[desc.remoteRank]++));
+    }
+    std::ranges::copy(acquired, channels);
+  });
+}
+
+HcclResult HcclCommQueryCcuIns(HcclComm comm, CcuInsHandle* instance, uint32_t* insNum) {
+  return hccl([&] {
+    required(insNum, "insNum");
+    required(instance, "the place for the instance") = Instance::of(comm)->handle();
+    *insNum = 1;
+  });
+}
+
+CcuResult HcommCcuVariableAlloc(CcuInsHandle instance, uint8_t dieId, uint32_t num,
+                                CcuVariableHandle* handle) {
+  return reserve(instance, Instance::variables, dieId, num, handle);
+}
+
+CcuResult HcommCcuEventAlloc(CcuInsHandle instance, uint8_t dieId, uint32_t num,
+                             CcuEventHandle* handle) {
+  return reserve(instance, Instance::events, dieId, num, handle);
+}
+
+CcuResult HcommCcuGetMemToken(uint64_t srcVa, uint64_t size, uint64_t* tokenInfo) {
+  return hcomm([&] {
+    required(tokenInfo, "tokenInfo");
+    if (srcVa == 0 || size == 0)
+      fail_argument("a token needs an address and a size that are not zero.");
+    void* address = reinterpret_cast<void*>(srcVa);
+    if (tutti_register(address, size) != TUTTI_OK)
+      fail_with(CCU_E_RUNTIME, "{}", tutti_last_error());
+    *tokenInfo = per_process<Tokens>().issue(address, size);
+  });
+}
+
+CcuResult HcommCcuKernelRegisterStart(CcuInsHandle instance) {
+  return hcomm([&] { instance_of(instance)->start_registration(); });
+}
+
+CcuResult HcommCcuKernelRegister(CcuInsHandle instance, uint32_t dieId, const char* kernelFuncName,
+                                 const void* kernelFunc, const void** kernelArgs, uint32_t argNum,
+                                 CcuKernelHandle* kernel) {
+  return hcomm([&] {
+    const std::string name = &required(kernelFuncName, "kernelFuncName");
+    required(kernel, "the place for the kernel");
+    if (kernelFunc == nullptr) fail_null("kernelFunc");
+    if (argNum > 1) fail_argument("argNum is {}, but a kernel takes one argument or none.", argNum);
+    const void* argument = argNum == 1 ? required(kernelArgs, "kernelArgs") : nullptr;
+    if (argNum == 1 && argument == nullptr) fail_null("kernelArgs[0]");
+    check_die(dieId);
+    const std::shared_ptr<Instance> owner = instance_of(instance);
+    owner->check_registering();
+    try {
+      *kernel = owner->add_kernel(compile(*owner, record(*owner, kernelFunc, argument), name));
+    } catch (const Failure& failure) {
+      fail_with(ccu_code(failure), "kernel \"{}\": {}", name, failure.what());
+    }
+  });
+}
+
+CcuResult HcommCcuKernelRegisterEnd(CcuInsHandle instance) {
+  return hcomm([&] { instance_of(instance)->end_registration(); });
+}
+
+CcuResult HcommCcuKernelLaunch(ThreadHandle thread, CcuKernelHandle kernel, const void* taskArgs,
+                               uint32_t argNum) {
+  return hcomm([&] {
+    if (thread == 0) fail_argument("the handle of the thread is zero.");
+    const std::shared_ptr<Instance> owner = behind(kernel, Instance::kernel, "kernel");
+    const Launchable& launchable = owner->kernel_of(kernel);
+    const std::shared_ptr<Stream> stream =
+        behind(thread, Instance::thread, "thread")->stream_of(thread);
+    if (!stream) fail_with(CCU_E_PTR, "the thread's stream has been destroyed.");
+    if (argNum != launchable.arguments) {
+      fail_with(CCU_E_INTERNAL, "kernel \"{}\" takes {} arguments, not {}.", launchable.name,
+                launchable.arguments, argNum);
+    }
+    if (argNum != 0 && taskArgs == nullptr) fail_null("taskArgs");
+    uint64_t arguments[tutti::program::kMostArguments];
+    if (argNum != 0) std::memcpy(arguments, taskArgs, argNum * kWordBytes);
+    for (uint32_t i = 0; launchable.checked && i < argNum; ++i) {
+      arguments[i] = per_process<Tokens>().stamped(arguments[i], owner->rank());
+    }
+    const tutti_call call{.struct_size = sizeof call,
+                          .kind = TUTTI_KERNEL,
+                          .count = argNum,
+                          .program = launchable.program.get(),
+                          .arguments = arguments};
+    check(tutti_submit(owner->comm()->native(), &call, 1, stream->native()));
+  });
+}
