@@ -15,6 +15,9 @@ foreach(example atb_graph hccl_threads)
   target_link_libraries(${example} PRIVATE tutti::cann Threads::Threads)
 endforeach()
 
+add_executable(ccu_collectives ccu/main.cpp)
+target_link_libraries(ccu_collectives PRIVATE tutti::cann Threads::Threads)
+
 foreach(example conditional pipeline)
   add_executable(${example} ${example}.cpp)
   target_compile_features(${example} PRIVATE cxx_std_20)
