@@ -18,8 +18,8 @@ if(NOT TUTTI_BENCH_MPI)
   return()
 endif()
 
-add_library(race_common OBJECT contestant.cpp race_options.cpp tutti_contestant.cpp)
-target_link_libraries(race_common PUBLIC bench_common PRIVATE CLI11::CLI11)
+add_library(race_common OBJECT ccu_contestant.cpp contestant.cpp race_options.cpp tutti_contestant.cpp)
+target_link_libraries(race_common PUBLIC bench_common tutti::cann PRIVATE CLI11::CLI11)
 set_source_files_properties(race_options.cpp PROPERTIES COMPILE_OPTIONS -O0)
 set_source_files_properties(contestant.cpp floor_contestant.cpp
                             PROPERTIES COMPILE_OPTIONS "-march=native;-fopenmp-simd")

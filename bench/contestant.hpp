@@ -35,6 +35,9 @@ Trial make_trial(const Contestant& contestant, const Workload& workload);
 /// `name` is tutti[-shared][-bf16][:ALGORITHM]. Every rank calls.
 Contestant tutti_contestant(const std::string& name, tutti_comm* world);
 
+/// `name` is ccu, for aclrtMalloc buffers, or ccu-heap. Every rank calls.
+Contestant ccu_contestant(const std::string& name, tutti_comm* world);
+
 Contestant mpi_contestant();
 Contestant floor_contestant(const std::string& name, bool shared);
 

@@ -14,6 +14,7 @@ namespace {
 Contestant enter(const std::string& name, tutti_comm* world) {
   if (name == "mpi") return mpi_contestant();
   if (name == "floor" || name == "floor-shared") return floor_contestant(name, name != "floor");
+  if (name == "ccu" || name == "ccu-heap") return ccu_contestant(name, world);
   return tutti_contestant(name, world);
 }
 

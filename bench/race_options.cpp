@@ -19,8 +19,9 @@ RaceOptions parse_race_options(int argc, char** argv) {
   app.add_option("-s,--sizes", options.sizes, "Bytes in the larger buffer, such as 8,4K,2M")
       ->transform(CLI::AsSizeValue(false))
       ->check(CLI::Range(size_t{1}, kMaxBytes));
-  app.add_option("-w,--who", options.contestants,
-                 "Contestants: mpi, floor, floor-shared, tutti[-shared][-bf16][:ALGORITHM]");
+  app.add_option(
+      "-w,--who", options.contestants,
+      "Contestants: mpi, floor, floor-shared, ccu, ccu-heap, tutti[-shared][-bf16][:ALGORITHM]");
   app.add_option("-r,--rounds", options.rounds, "Interleaved rounds, whose median is shown")
       ->check(CLI::Range(1, 1000));
   try {

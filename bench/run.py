@@ -148,6 +148,16 @@ def all_reduce(races: Races) -> Iterator[Figure]:
         yield Figure(f"{label}: worst size", max(costs.values()), "x", "<=", 1.3)
 
 
+def ccu(races: Races) -> Iterator[Figure]:
+    runs = [races.run(mpi, 2, ["all_reduce"], ["ccu", "ccu-heap"]) for mpi in races.prefixes]
+    print("\nLead over the faster MPI at each size")
+    for name, buffers, relation in (("ccu", "aclrtMalloc", ">"), ("ccu-heap", "malloc", "")):
+        leads = speedups(runs, "all_reduce", name)
+        if large := [lead for size, lead in leads.items() if size >= 32 << 10]:
+            label = f"CCU all-reduce, {buffers} buffers: least lead from 32 KiB"
+            yield Figure(label, min(large), "x", relation, 1)
+
+
 def collectives(races: Races) -> Iterator[Figure]:
     names = [*OTHER_COLLECTIVES, "sendrecv"]
     runs = [races.run(mpi, 2, names, ["tutti"]) for mpi in races.prefixes]
@@ -231,7 +241,8 @@ def tasks(_: Races) -> Iterator[Figure]:
 
 
 PARTS: dict[str, Callable[[Races], Iterator[Figure]]] = {
-    part.__name__: part for part in (all_reduce, collectives, crowded, memory, setup, hccl, tasks)
+    part.__name__: part
+    for part in (all_reduce, ccu, collectives, crowded, memory, setup, hccl, tasks)
 }
 
 
