@@ -29,6 +29,8 @@ test-python: python-env
 # PyTorch's own tests of a backend. They take several minutes.
 test-pytorch-suite: python-env
 	build/python/bin/python tests/python/pytorch_suite.py
+	WORLD_SIZE=4 build/python/bin/python tests/python/pytorch_suite.py \
+	  -k test_gather_object -k test_new_subgroups_with_group_param
 
 asan tsan: packages
 	$(call check,$@)

@@ -18,7 +18,10 @@ from torch.testing._internal import common_distributed, common_utils  # noqa: E4
 from tutti import _shim  # noqa: E402
 
 # The suite keeps these CPU tests for MPI or Gloo, though they ask nothing that Tutti lacks.
-NEEDLESS_SKIPS = "Only MPI|GLOO Batch Send Recv|Only gloo backend supports time"
+NEEDLESS_SKIPS = re.compile(
+    r"test_(all_to_all(?!.*cuda).*|barrier_timeout_.*|batch_isend_irecv_gloo.*|get_future"
+    r"|sparse_all_reduce_sum)"
+)
 
 KNOWN_FAILURES = {
     "test_ddp_logging_data_cpu": 'DDP logs the name of any backend outside PyTorch as "custom"',
@@ -26,7 +29,9 @@ KNOWN_FAILURES = {
 
 
 def skip_if(condition, reason, original=common_utils.skip_but_pass_in_sandcastle_if):
-    return original(condition and not re.match(NEEDLESS_SKIPS, reason), reason)
+    return lambda test: (
+        test if NEEDLESS_SKIPS.fullmatch(test.__name__) else original(condition, reason)(test)
+    )
 
 
 # The suite reads these as it is imported. Many tests under "gpu" and "cuda" use only the CPU; the
