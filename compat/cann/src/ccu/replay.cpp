@@ -140,7 +140,7 @@ class Replay {
       if (remote) expect(bytes <= kMostRemoteBytes, "a remote transfer is longer than 256 MiB.");
       const Value given = read(memory.token);
       const Value stamp = given & token::kStampMask;
-      expect(given >> token::kMarkShift == token::kMark,
+      expect((given >> token::kMarkShift) == token::kMark,
              name + " is not from HcommCcuGetMemToken.");
       expect(stamp != token::kStale, name + " is stale: its memory has been freed.");
       p_.when(
