@@ -1,0 +1,181 @@
+#include <cstdio>
+
+#include "algorithms/selection.hpp"
+#include "base/error.hpp"
+#include "base/file.hpp"
+#include "commands/commands.hpp"
+#include "program/text.hpp"
+#include "show/timeline.hpp"
+#include "transport/window.hpp"
+
+namespace tutti::cli {
+namespace {
+
+struct ShowOptions {
+  std::string source;
+  std::string algorithm = "auto";
+  int ranks = 2;
+  std::string svg;
+  // Bytes, so that any size holds whole elements.
+  check::Scenario scenario{.bytes = 64 * kKiB, .dtype = TUTTI_UINT8, .slot_bytes = 0};
+  show::Model model;
+};
+
+// What a communicator would choose, if it had a core for each rank.
+Selection selection_for(int ranks) {
+  ranks = std::min(ranks, kMaxRanks);
+  return {ranks, false, WindowLayout(ranks, WindowLayout::kMostStaging).half_bytes()};
+}
+
+struct Subject {
+  std::shared_ptr<const program::Program> program;
+  size_t slot_bytes;
+};
+
+Subject builtin(tutti_call_kind kind, const ShowOptions& options) {
+  const Selection selection = selection_for(options.ranks);
+  const Algorithm wanted = parse_algorithm(options.algorithm);
+  const size_t bytes = kCollectives[kind].uneven ? SIZE_MAX : options.scenario.bytes;
+  const Choice choice = wanted == Algorithm::zero_copy ? selection.zero_copy(kind)
+                                                       : selection.staged(kind, bytes, wanted);
+  const Algorithm algorithm = wanted == Algorithm::automatic ? choice.algorithm : wanted;
+  return {builtin_program(kind, algorithm, options.ranks), choice.slot_bytes};
+}
+
+Subject subject_of(const ShowOptions& options, const CLI::App& command) {
+  for (size_t kind = 0; kind < kCollectiveKinds; ++kind) {
+    if (options.source == kKindNames[kind])
+      return builtin(static_cast<tutti_call_kind>(kind), options);
+  }
+  const auto program = program::load_file(options.source);
+  if (command.count("--ranks") + command.count("--algorithm") != 0) {
+    throw CLI::ValidationError("A file has its own ranks and algorithm: leave out -n and -a.");
+  }
+  const program::Spec& spec = program->spec();
+  if (spec.kind == TUTTI_KERNEL) return {program, 0};
+  const Selection selection = selection_for(spec.ranks);
+  const Choice staged = selection.staged(spec.kind, options.scenario.bytes, Algorithm::automatic);
+  return {program,
+          selection.user_slot_bytes(spec.maps_buffers ? selection.zero_copy(spec.kind) : staged)};
+}
+
+check::Scenario scenario_for(const Subject& subject, check::Scenario scenario) {
+  const program::Spec& spec = subject.program->spec();
+  if (scenario.slot_bytes == 0) scenario.slot_bytes = subject.slot_bytes;
+  if (scenario.root >= spec.ranks)
+    fail_argument("there is no root {} among {} ranks.", scenario.root, spec.ranks);
+  if (spec.kind != TUTTI_KERNEL &&
+      (scenario.bytes < spec.least_bytes || scenario.bytes > spec.most_bytes)) {
+    fail_argument("the program is written for {} to {} bytes. Choose such a size with --bytes.",
+                  spec.least_bytes, spec.most_bytes);
+  }
+  auto& arguments = scenario.arguments;
+  if (arguments.size() <= 1)
+    arguments.assign(spec.ranks,
+                     arguments.empty() ? std::vector<uint64_t>() : std::vector(arguments[0]));
+  if (std::ssize(arguments) != spec.ranks || std::ranges::any_of(arguments, [&](const auto& list) {
+        return list.size() != spec.arguments;
+      })) {
+    fail_argument("the program takes {} arguments. Give --arguments once, or once for each rank.",
+                  spec.arguments);
+  }
+  return scenario;
+}
+
+void print(std::string_view text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
+    fail(TUTTI_ERROR_SYSTEM, "cannot write to the standard output: {}.", std::strerror(errno));
+  }
+}
+
+bool draw(const Subject& subject, const ShowOptions& options) {
+  show::Run run{*subject.program, scenario_for(subject, options.scenario), options.model};
+  run.trace = check::trace(run.program, run.scenario);
+  run.prediction = show::predict(run.trace, run.model);
+  const std::string picture = show::draw_timeline(run);
+  if (options.svg != "-") replace_file(options.svg, picture);
+  print(options.svg == "-" ? picture : show::summary(run) + "\n");
+  return run.trace.finished;
+}
+
+void add_drawing_options(CLI::App& command, ShowOptions& options) {
+  CLI::Option* svg =
+      command
+          .add_option("--svg", options.svg,
+                      "Draw one call's timelines into this file; - is the standard output")
+          ->type_name("FILE");
+  const auto add_size = [&](const char* flags, uint64_t& bytes, const char* meaning,
+                            uint64_t most) {
+    return command.add_option(flags, bytes, meaning)
+        ->transform(CLI::AsSizeValue(false).description(""))
+        ->check(CLI::Range(uint64_t{0}, most).description(""))
+        ->type_name("BYTES");
+  };
+  add_size("-b,--bytes", options.scenario.bytes, "Of one rank's block, such as 8, 4K or 1M",
+           uint64_t{1} << 40)
+      ->capture_default_str();
+  add_size("--slot-bytes", options.scenario.slot_bytes,
+           "How much moves at a time; default: as a communicator chooses", 256 * kMiB)
+      ->check([](const std::string& bytes) {
+        return std::stoull(bytes) % kKiB == 0 ? "" : "it must be a multiple of 1K";
+      })
+      ->needs(svg);
+  command.add_option("-r,--root", options.scenario.root, "Of a rooted collective")
+      ->capture_default_str()
+      ->check(CLI::Range(0, program::kMostRanks - 1).description(""))
+      ->needs(svg);
+  command
+      .add_option("--arguments", options.scenario.arguments,
+                  "A kernel's, such as 1,0x40; once for all ranks, or once for each")
+      ->delimiter(',')
+      ->type_name("LIST")
+      ->needs(svg);
+
+  const auto add_parameter = [&](const char* flag, double& value, const char* meaning,
+                                 double least) {
+    command.add_option(flag, value, meaning)
+        ->capture_default_str()
+        ->needs(svg)
+        ->check([least](const std::string& text) {
+          const double number = std::strtod(text.c_str(), nullptr);
+          return number >= least && number <= 1e9
+                     ? ""
+                     : fmt::format("it must be from {:g} to 1e9", least);
+        });
+  };
+  add_parameter("--latency", options.model.latency,
+                "Model: microseconds until a peer sees a signal", 0);
+  add_parameter("--bandwidth", options.model.bandwidth, "Model: GB/s to or from a peer", 1e-6);
+  add_parameter("--copy-bandwidth", options.model.copy_bandwidth, "Model: GB/s within a rank",
+                1e-6);
+}
+
+}  // namespace
+
+void add_show(CLI::App& app, Invocation& invocation) {
+  const auto options = std::make_shared<ShowOptions>();
+  CLI::App* command =
+      app.add_subcommand("show", "Print a program, or draw and model one call of it");
+  command
+      ->add_option("program", options->source,
+                   "A saved program's file, or a collective such as all_reduce")
+      ->required();
+  command->add_option("-n,--ranks", options->ranks, "For a collective: how many ranks")
+      ->capture_default_str()
+      ->check(CLI::Range(1, program::kMostRanks));
+  command
+      ->add_option("-a,--algorithm", options->algorithm,
+                   "For a collective: auto chooses by --bytes")
+      ->capture_default_str()
+      ->check(
+          CLI::IsMember(std::vector<std::string>(kAlgorithmNames.begin(), kAlgorithmNames.end())));
+  add_drawing_options(*command, *options);
+
+  command->callback([options, command, &invocation] {
+    const Subject subject = subject_of(*options, *command);
+    if (command->count("--svg") == 0) return print(to_text(*subject.program));
+    invocation.exit_status = draw(subject, *options) ? 0 : 1;
+  });
+}
+
+}  // namespace tutti::cli
