@@ -18,7 +18,7 @@ endforeach()
 add_executable(ccu_collectives ccu/main.cpp)
 target_link_libraries(ccu_collectives PRIVATE tutti::cann Threads::Threads)
 
-foreach(example conditional pipeline)
+foreach(example conditional pipeline ring_all_reduce)
   add_executable(${example} ${example}.cpp)
   target_compile_features(${example} PRIVATE cxx_std_20)
   target_link_libraries(${example} PRIVATE tutti::tutti)
