@@ -14,6 +14,11 @@ target_link_libraries(hccl_cost PRIVATE bench_common tutti::cann)
 add_executable(task_costs task_costs.cpp)
 target_link_libraries(task_costs PRIVATE bench_common Threads::Threads)
 
+add_executable(copies copies.cpp contestant.cpp)
+target_link_libraries(copies PRIVATE bench_common)
+set_source_files_properties(contestant.cpp floor_contestant.cpp
+                            PROPERTIES COMPILE_OPTIONS "-march=native;-fopenmp-simd")
+
 if(NOT TUTTI_BENCH_MPI)
   return()
 endif()
@@ -21,8 +26,6 @@ endif()
 add_library(race_common OBJECT ccu_contestant.cpp contestant.cpp race_options.cpp tutti_contestant.cpp)
 target_link_libraries(race_common PUBLIC bench_common tutti::cann PRIVATE CLI11::CLI11)
 set_source_files_properties(race_options.cpp PROPERTIES COMPILE_OPTIONS -O0)
-set_source_files_properties(contestant.cpp floor_contestant.cpp
-                            PROPERTIES COMPILE_OPTIONS "-march=native;-fopenmp-simd")
 
 # FindMPI holds one MPI per build, so ask each one's compiler wrapper for its flags.
 foreach(entry ${TUTTI_BENCH_MPI})

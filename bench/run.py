@@ -10,6 +10,7 @@ import resource
 import statistics
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -63,7 +64,7 @@ def build(prefixes: dict[str, Path]) -> None:
     entries = ";".join(f"{mpi}={prefix}" for mpi, prefix in prefixes.items())
     configure = ["cmake", "--preset", "release", f"-DTUTTI_BENCH_MPI={entries}"]
     subprocess.run(configure, cwd=ROOT, check=True, stdout=subprocess.DEVNULL)
-    targets = ["tutti_cli", "footprint", "hccl_cost", "task_costs"]
+    targets = ["tutti_cli", "footprint", "hccl_cost", "task_costs", "copies"]
     targets += [f"race_{mpi}" for mpi in prefixes]
     subprocess.run(["cmake", "--build", BUILD, "--target", *targets], check=True)
 
@@ -240,9 +241,27 @@ def tasks(_: Races) -> Iterator[Figure]:
         yield Figure(f"queuing a {kind}: worst of six settings", worst, "us", "<", 0.3)
 
 
+def copies(races: Races) -> Iterator[Figure]:
+    print("\nThe built-in all_reduce in microseconds, and others' times over it", flush=True)
+    tutti = BUILD / "bin" / "tutti"
+    sizes = [flag.partition("=")[2] for flag in races.flags if flag.startswith("--sizes=")]
+    with tempfile.TemporaryDirectory() as folder:
+        for algorithm in ("packets", "one_shot", "two_shot", "zero_copy"):
+            text = subprocess.check_output([tutti, "show", "all_reduce", "-n2", "-a", algorithm])
+            Path(folder, f"{algorithm}.tutti").write_bytes(text)
+        command = [str(tutti), "run", "-n2", "--", str(BUILD / "bin" / "copies"), folder]
+        command += sizes[0].split(",") if sizes else []
+        output = subprocess.check_output(command, text=True)
+    print(output, end="")
+    header, *rows = (line.split() for line in output.splitlines())
+    for way in ("registered", "direct"):
+        worst = max(float(row[header.index(way)]) for row in rows)
+        yield Figure(f"a user's copy over the built-in, {way}: worst size", worst, "x", "<=", 1.05)
+
+
 PARTS: dict[str, Callable[[Races], Iterator[Figure]]] = {
     part.__name__: part
-    for part in (all_reduce, ccu, collectives, crowded, memory, setup, hccl, tasks)
+    for part in (all_reduce, ccu, collectives, crowded, memory, setup, hccl, tasks, copies)
 }
 
 
