@@ -70,9 +70,10 @@ std::string Machine::describe_deadlock() const {
       if (lane.state == Thread::running) waits[rank.number].push_back(explain(rank, lane));
     }
     // A lane that waits for another rank says more than one that waits for its fellows.
-    std::ranges::stable_partition(waits[rank.number], [&](const Blocked& blocked) {
-      return blocked.awaited.value_or(rank.number) != rank.number;
-    });
+    std::stable_partition(waits[rank.number].begin(), waits[rank.number].end(),
+                          [&](const Blocked& blocked) {
+                            return blocked.awaited.value_or(rank.number) != rank.number;
+                          });
   }
 
   std::vector<int> path;

@@ -152,7 +152,7 @@ class Machine {
   bool wait(uint64_t rank, unsigned counter, uint64_t count);
   bool wait_all(unsigned counter, uint64_t count);
 
-  // machine.cpp: calls, threads and registers.
+  // machine.cpp: calls, threads and findings.
   void begin_call(const program::Program& program, const Scenario& scenario);
   void begin_rank(Rank& rank);
   void advance(Rank& rank, Thread& thread);
@@ -160,9 +160,6 @@ class Machine {
   void end_call();
   void branch_off(Thread& child);
   void retire(const Thread& thread);
-  void find_contested_registers();
-  void use_registers(const Instruction& i);
-  void reject(program::Register index, const char* role);
   EventId new_event(Event::Kind kind = Event::plain, uint8_t arithmetic = 0);
   void note_step(program::Opcode opcode, uint64_t bytes = 0);
   void charge_for(const Clock& clock) { history_.work += 32 + 4 * clock.size(); }
@@ -172,6 +169,11 @@ class Machine {
   void object(Finding::Kind kind, std::string text);
   [[noreturn]] void park(Finding::Kind kind, std::string text);
   void keep(Finding::Kind kind, std::string text);
+
+  // registers.cpp
+  void find_contested_registers();
+  void use_registers(const Instruction& i);
+  void reject(program::Register index, const char* role);
 
   // data.cpp
   Span locate(const Operand& operand, uint64_t bytes);
