@@ -184,7 +184,7 @@ TEST(CcuControl, LoopsNestAndDoRunsOnce) {
         }
         i += 1;
       }
-      CCU_WHILE(i < n);
+      CCU_WHILE(i < n);  // NOLINT(bugprone-suspicious-semicolon)
       CCU_WHILE(i < 3) { i += 10; }
       for (const Variable& each : {i, below, others}) results.put(each);
     });

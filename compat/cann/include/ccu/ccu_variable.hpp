@@ -63,9 +63,7 @@ class Variable {
   void operator<<=(Other b) const   { *this = *this << b; }
   void operator>>=(Other b) const   { *this = *this >> b; }
 
-  CondExpr operator==(Other b) const    { return {Is::equal, handle, b}; }
   CondExpr operator==(Constant b) const { return {Is::equal, handle, b}; }
-  CondExpr operator!=(Other b) const    { return {Is::not_equal, handle, b}; }
   CondExpr operator!=(Constant b) const { return {Is::not_equal, handle, b}; }
   CondExpr operator<(Other b) const     { return {Is::less, handle, b}; }
   CondExpr operator<(Constant b) const  { return {Is::less, handle, b}; }
@@ -77,6 +75,9 @@ class Variable {
   CondExpr operator>=(Constant b) const { return {Is::greater_equal, handle, b}; }
   // clang-format on
 
+  // Symmetric, or C++20 would find the reversed form as good a match.
+  friend CondExpr operator==(Other a, Other b) { return {Is::equal, a.value, b}; }
+  friend CondExpr operator!=(Other a, Other b) { return {Is::not_equal, a.value, b}; }
   friend Result operator~(Other a) {
     return {Op::bit_xor, a.value, Constant(~uint64_t{0}, a.site)};
   }
