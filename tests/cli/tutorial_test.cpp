@@ -13,7 +13,7 @@ TEST(Tutorial, TheRingPassesAndRacesWithoutItsLastWait) {
 
   expect_failure(
       save +
-          R"sh(grep -v "$(grep ' wait ' p | tail -1 | grep -o '@.*')$" p >broken && tutti check broken)sh",
+          R"sh(grep -v " wait .*$(grep ' wait ' p | tail -1 | grep -o '@.*')$" p >broken && tutti check broken)sh",
       1, "race: rank 1 at ring_all_reduce.cpp:37 reads");
 }
 
