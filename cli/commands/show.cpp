@@ -62,6 +62,8 @@ Subject subject_of(const ShowOptions& options, const CLI::App& command) {
 check::Scenario scenario_for(const Subject& subject, check::Scenario scenario) {
   const program::Spec& spec = subject.program->spec();
   if (scenario.slot_bytes == 0) scenario.slot_bytes = subject.slot_bytes;
+  // Kernels, packets and the barrier have no slots, so any size will do.
+  if (scenario.slot_bytes == 0) scenario.slot_bytes = kKiB;
   if (scenario.root >= spec.ranks)
     fail_argument("there is no root {} among {} ranks.", scenario.root, spec.ranks);
   if (spec.kind != TUTTI_KERNEL &&
