@@ -29,6 +29,12 @@ void say_goodbye() {
   [[maybe_unused]] const ssize_t written = write(self->pulse.get(), "", 1);
 }
 
+std::shared_ptr<Process> share(Descriptor lifeline, Descriptor arena, bool is_self) {
+  return share_by_file<Process>(arena, [&] {
+    return std::make_shared<Process>(std::move(lifeline), std::move(arena), is_self);
+  });
+}
+
 }  // namespace
 
 std::shared_ptr<Process> Process::self() {
@@ -38,18 +44,14 @@ std::shared_ptr<Process> Process::self() {
   auto ends = Descriptor::pipe();
   Descriptor arena(fcntl(Arena::mine().file().get(), F_DUPFD_CLOEXEC, 0), "copy a descriptor");
   // One mapping for all ranks of this process, so that ThreadSanitizer sees them meet.
-  self.process = share_by_file<Process>(arena, [&] {
-    return std::make_shared<Process>(std::move(ends.first), std::move(arena), true);
-  });
+  self.process = share(std::move(ends.first), std::move(arena), true);
   self.pulse = std::move(ends.second);
   if (latest_self.exchange(&self) == nullptr) std::atexit(say_goodbye);
   return self.process;
 }
 
 std::shared_ptr<Process> Process::adopt(Descriptor lifeline, Descriptor arena) {
-  return share_by_file<Process>(arena, [&] {
-    return std::make_shared<Process>(std::move(lifeline), std::move(arena), false);
-  });
+  return share(std::move(lifeline), std::move(arena), false);
 }
 
 Process::Process(Descriptor lifeline, Descriptor arena, bool is_self)

@@ -33,12 +33,12 @@ void with_arena(const std::function<void(Arena&)>& body) {
 
 TEST(Arena, ShowsABufferToWhoeverMapsItsFile) {
   with_arena([](Arena& arena) {
-    allocate(arena, 1);
+    const size_t at = allocate(arena, 1) - arena.range().data() + page_size() + 99;
     std::byte* buffer = allocate(arena, 100);
     buffer[99] = std::byte{7};
-    ASSERT_EQ(arena.offset_of(buffer + 99, 1), page_size() + 99);
-    const Mapping view(arena.file(), 2 * page_size());
-    EXPECT_EQ(view.data()[page_size() + 99], std::byte{7});
+    ASSERT_EQ(arena.offset_of(buffer + 99, 1), at);
+    const Mapping view(arena.file(), at + 1);
+    EXPECT_EQ(view.data()[at], std::byte{7});
   });
 }
 
@@ -56,11 +56,12 @@ TEST(Arena, KnowsNoOffsetOfOtherMemory) {
 TEST(Arena, HoldsPagesOnlyFromTouchToRelease) {
   with_arena([](Arena& arena) {
     std::byte* buffer = allocate(arena, 64 * kMiB);
-    EXPECT_EQ(committed_bytes(arena), 0);
+    const size_t head = committed_bytes(arena);
+    EXPECT_LE(head, 2 * page_size());
     std::fill_n(buffer, kMiB, std::byte{1});
-    EXPECT_GE(committed_bytes(arena), kMiB);
+    EXPECT_GE(committed_bytes(arena), head + kMiB);
     arena.release(buffer);
-    EXPECT_EQ(committed_bytes(arena), 0);
+    EXPECT_EQ(committed_bytes(arena), head);
   });
 }
 
@@ -105,11 +106,14 @@ TEST(Arena, RefusesToReleaseWhatItDoesNotHold) {
 
 TEST(Arena, RefusesTooMuchAndCarriesOn) {
   with_arena([](Arena& arena) {
-    const rlimit limit{kMiB, kMiB};
+    std::byte* first = allocate(arena, 1);
+    arena.release(first);
+    const size_t room = first - arena.range().data() + kMiB;
+    const rlimit limit{room, room};
     ASSERT_EQ(setrlimit(RLIMIT_FSIZE, &limit), 0);
     EXPECT_THAT([&] { arena.allocate(SIZE_MAX); }, FailsWith(TUTTI_ERROR_RESOURCES, "machine"));
     EXPECT_THAT([&] { arena.allocate(2 * kMiB); }, FailsWith(TUTTI_ERROR_RESOURCES, "ulimit -f"));
-    EXPECT_EQ(arena.offset_of(arena.allocate(kMiB), kMiB), 0);
+    EXPECT_EQ(arena.allocate(kMiB), first);
   });
 }
 

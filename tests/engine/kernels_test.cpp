@@ -160,6 +160,16 @@ TEST(Kernel, ReachesNoByteOutsideRegisteredMemory) {
   }
 }
 
+TEST(Kernel, RanksThatAreThreadsShareOneMapping) {
+  expect_ranks_pass({.size = 2, .mode = Mode::threads}, [](tutti_comm* comm) {
+    void* mine = nullptr;
+    std::array<void*, 2> peers{};
+    ASSERT_OK(tutti_alloc(8, &mine));
+    ASSERT_OK(tutti_comm_share(comm, mine, 8, peers.data()));
+    EXPECT_EQ(address_of(peers[0]), from_rank_0(comm, mine));
+  });
+}
+
 TEST(Kernel, RegisteredRangesJoinAndSplit) {
   expect_ranks_pass({.size = 1}, [](tutti_comm*) {
     std::vector<char> memory(100);

@@ -13,8 +13,31 @@
 #include "base/mapping.hpp"
 #include "base/thread.hpp"
 
+#ifdef __SANITIZE_THREAD__
+extern "C" {
+void AnnotateIgnoreReadsBegin(const char* file, int line);
+void AnnotateIgnoreReadsEnd(const char* file, int line);
+void AnnotateIgnoreWritesBegin(const char* file, int line);
+void AnnotateIgnoreWritesEnd(const char* file, int line);
+}
+#endif
+
 namespace tutti {
 namespace {
+
+// These are another process's accesses, and what orders them passes through that process.
+// ThreadSanitizer sees none of it, so it must not see them either.
+void copy_for_peer(void* to, const void* from, size_t bytes) {
+#ifdef __SANITIZE_THREAD__
+  AnnotateIgnoreReadsBegin(__FILE__, __LINE__);
+  AnnotateIgnoreWritesBegin(__FILE__, __LINE__);
+#endif
+  std::memcpy(to, from, bytes);
+#ifdef __SANITIZE_THREAD__
+  AnnotateIgnoreWritesEnd(__FILE__, __LINE__);
+  AnnotateIgnoreReadsEnd(__FILE__, __LINE__);
+#endif
+}
 
 // Not std::atomic's wait, which does not reach across processes.
 void sleep_while(std::atomic<uint32_t>& word, uint32_t value, const timespec* timeout) {
@@ -38,8 +61,8 @@ void serve(Service& service, ArenaHead& head, CopyRequest& request) {
     auto* memory = reinterpret_cast<std::byte*>(request.address);
     const bool allowed =
         bytes <= request.data.size() && head.directory.covers(request.address, bytes);
-    if (allowed && request.writes) std::memcpy(memory, request.data.data(), bytes);
-    if (allowed && !request.writes) std::memcpy(request.data.data(), memory, bytes);
+    if (allowed && request.writes) copy_for_peer(memory, request.data.data(), bytes);
+    if (allowed && !request.writes) copy_for_peer(request.data.data(), memory, bytes);
     if (request.state.compare_exchange_strong(state,
                                               allowed ? CopyRequest::done : CopyRequest::refused)) {
       wake(request.state);
