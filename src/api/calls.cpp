@@ -32,7 +32,18 @@ constexpr size_t kFirstCallSize = offsetof(tutti_call, arguments) + sizeof(void*
   });
 }
 
-// The same, with the kind a constant: the small-message path.
+// The same, with the kind a constant, so that only its own checks remain.
+template <tutti_call_kind Kind>
+[[gnu::noinline]] tutti_status submit_now(tutti_comm* comm, const tutti_call& given) {
+  return guarded([&]() __attribute__((always_inline)) {
+    Communicator& communicator = open(comm);
+    if (given.kind != Kind) __builtin_unreachable();
+    Call call = communicator.check(given);
+    communicator.run(call);
+  });
+}
+
+// The same again, with the arguments in registers.
 template <tutti_call_kind Kind>
 [[gnu::always_inline]] inline tutti_status submit_even(tutti_comm* comm, const void* in, void* out,
                                                        size_t count, tutti_dtype dtype, tutti_op op,
@@ -184,6 +195,8 @@ tutti_status tutti_recv(tutti_comm* comm, void* out, size_t count, tutti_dtype d
 tutti_status tutti_submit(tutti_comm* comm, const tutti_call* calls, size_t count,
                           tutti_stream* stream) {
   if (count == 1 && calls != nullptr && calls->struct_size == sizeof *calls) {
+    if (stream == nullptr && calls->kind == TUTTI_ALL_REDUCE)
+      return submit_now<TUTTI_ALL_REDUCE>(comm, *calls);
     return submit(comm, *calls, stream);
   }
   return guarded(
