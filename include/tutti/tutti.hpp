@@ -157,7 +157,7 @@ struct View {
   template <std::ranges::contiguous_range R>
   requires std::ranges::borrowed_range<R> &&
       std::convertible_to<decltype(std::ranges::data(std::declval<R&>())), Void*>
-      View(R&& range)
+      View(R&& range)  // NOLINT(bugprone-forwarding-reference-overload): a View is no range
       : View(std::ranges::data(range), std::ranges::size(range),
              dtype_of<std::ranges::range_value_t<R>>) {}
 

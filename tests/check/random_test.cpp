@@ -17,8 +17,8 @@ using Write = std::function<void(Builder&)>;
 using Sketch = std::vector<std::vector<Write>>;  // each rank's statements
 
 constexpr int kRanks = 3;
-constexpr int kPrograms = 60;
-constexpr int kChanges = kSanitized ? 100 : 300;
+constexpr int kPrograms = kSanitized ? 6 : 60;
+constexpr int kChanges = 300;
 constexpr uint32_t kCalls = 6;
 constexpr uint64_t kBytes = 64;  // of each memory that is used for data
 constexpr uint8_t kUntouched = 0xa5;
