@@ -45,8 +45,11 @@ void ring(Builder& p) {
 
 int main(int argc, char** argv) try {
   const tutti::Comm comm;
-  const tutti::Program program({.name = "ring", .kind = TUTTI_ALL_REDUCE, .ranks = comm.size()},
-                               ring);
+  tutti::program::Spec spec;
+  spec.name = "ring";
+  spec.kind = TUTTI_ALL_REDUCE;
+  spec.ranks = comm.size();
+  const tutti::Program program(spec, ring);
   if (argc > 1 && comm.rank() == 0) program.save(argv[1]);
   comm.register_program(program);
 

@@ -9,8 +9,6 @@
 
 namespace tutti {
 
-using program::Instruction;
-using program::Operand;
 using program::Space;
 
 void Engine::fail_at(const Instruction& at, const std::string& what) const {
