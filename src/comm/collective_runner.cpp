@@ -127,7 +127,7 @@ void CollectiveRunner::read_headers(Call& call) {
   // They agree, so they can differ only in their offers.
   if (offered_ && !alike) {
     offered_ = false;
-    history_.withdraw_offer(engine_.sequence());
+    history_.amend(engine_.sequence(), staged_);
     load(call, staged_);
   }
   if (offered_) map_peers_buffers();
@@ -142,6 +142,12 @@ void CollectiveRunner::read_headers(Call& call) {
       longest = std::max(longest, theirs.longest_block);
       call.tables[static_cast<size_t>(Table::peer_send_offset) * size + rank] =
           theirs.with[me].send_offset;
+    }
+    // Now all ranks know the size, and a small call can travel in the header after all.
+    const Choice fitting = selection_.staged(call.kind, longest, forced_);
+    if (!offered_ && fitting.algorithm != staged_.algorithm) {
+      history_.amend(engine_.sequence(), fitting);
+      load(call, fitting);
     }
     engine_.set_bytes(longest);
   }

@@ -18,7 +18,7 @@ class CollectiveRunner {
 
   /// Records the program if this is its first use; after that it allocates nothing.
   [[gnu::always_inline]] void start(const Call& call, Algorithm forced) {
-    // Ranks differ in their longest block, so an uneven call is taken to be large.
+    // Ranks differ in their longest block, so an uneven call starts as a large one.
     const bool uneven = call.launch.tables != nullptr;
     const size_t bytes = uneven ? SIZE_MAX : call.launch.bytes;
     const Choice staged = selection_.staged(call.kind, bytes, forced);
@@ -35,7 +35,10 @@ class CollectiveRunner {
     engine_.begin(signature, call.count, has_terms);
     history_.record(engine_.sequence(), signature,
                     uneven ? call.launch.bytes / kDtypes[call.dtype].size : call.count);
-    if (has_terms) state_terms(call);
+    if (has_terms) {
+      forced_ = forced;
+      state_terms(call);
+    }
     load(call, offered ? selection_.zero_copy(call.kind) : staged);
   }
 
@@ -87,6 +90,7 @@ class CollectiveRunner {
   Engine engine_;
   Selection selection_;
   Choice staged_{};
+  Algorithm forced_{};    // of a call that has terms
   bool offered_ = false;  // peers may reach this rank's buffers
   std::array<std::array<Executable, kAlgorithmNames.size()>, kCollectiveKinds> programs_;
 };

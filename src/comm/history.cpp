@@ -42,12 +42,13 @@ std::string quote(const tutti_call_record& call) {
 
 }  // namespace
 
-void History::withdraw_offer(uint64_t sequence) {
+void History::amend(uint64_t sequence, Choice staged) {
   for (size_t back = 1; back <= std::min<uint64_t>(calls_, journal_.ring.size()); ++back) {
     CallSlot& slot = journal_.ring[(calls_ - back) % journal_.ring.size()];
     if (slot.sequence.load(std::memory_order_relaxed) != sequence) continue;
     Signature signature = Signature::from(slot.signature.load(std::memory_order_relaxed));
     signature.offers_zero_copy = signature.user_program = false;
+    signature.staged = staged;
     slot.signature.store(signature.word(), std::memory_order_relaxed);
     return;
   }

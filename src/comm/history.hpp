@@ -24,8 +24,8 @@ class History {
     journal_.calls.store(++calls_, std::memory_order_release);
   }
 
-  /// For a collective that offered zero-copy and was staged after all.
-  void withdraw_offer(uint64_t sequence);
+  /// For a collective whose headers led to another built-in algorithm than it began with.
+  void amend(uint64_t sequence, Choice staged);
 
  private:
   Journal& journal_;
