@@ -10,6 +10,8 @@ constexpr Patterns only(Pattern pattern) { return 1U << static_cast<unsigned>(pa
 
 constexpr Patterns kAll = ~0U;
 constexpr Patterns kReductions = only(Pattern::all_reduce) | only(Pattern::reduce);
+// All ranks copy both in and out, so there is nothing for small chunks to overlap.
+constexpr Patterns kExchanges = only(Pattern::all_gather) | only(Pattern::all_to_all);
 constexpr size_t kAny = SIZE_MAX;
 
 enum class Cores { any, enough, too_few };
@@ -39,6 +41,7 @@ constexpr auto kTable = std::to_array<Row>({
   {kReductions,             kMaxRanks, Cores::enough,  Algorithm::two_shot,  0,        kAny,      128 * kKiB},
   {kReductions,             kMaxRanks, Cores::too_few, Algorithm::one_shot,  0,        16 * kKiB, 256 * kKiB},
   {kReductions,             kMaxRanks, Cores::too_few, Algorithm::two_shot,  0,        kAny,      256 * kKiB},
+  {kExchanges,              kMaxRanks, Cores::any,     Algorithm::one_shot,  0,        kAny,      256 * kKiB},
   {kAll,                    4,         Cores::enough,  Algorithm::one_shot,  0,        kAny,      32 * kKiB},
   {kAll,                    kMaxRanks, Cores::any,     Algorithm::one_shot,  0,        kAny,      256 * kKiB},
 });
