@@ -13,6 +13,7 @@ ROWS = [
     ["algorithms", "check", "engine"],
     ["comm"],
     ["tasks"],
+    ["fused"],
     ["api"],
 ]
 ROW_OF = {folder: row for row, folders in enumerate(ROWS, 1) for folder in folders}

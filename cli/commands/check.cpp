@@ -111,7 +111,7 @@ void add_check(CLI::App& app, Invocation& invocation) {
   auto* all = check->add_flag("--all", o->all, "Check every built-in algorithm")->excludes(files);
   check->add_option("-n,--ranks", o->ranks, "With --all: these numbers of ranks")
       ->delimiter(',')
-      ->check(CLI::Range(1, kMaxRanks))
+      ->check(CLI::Range(1, kMaxHostRanks))
       ->needs(all);
 
   const auto of_files = [&](const char* name, auto& value, const char* meaning) {

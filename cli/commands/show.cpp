@@ -23,7 +23,7 @@ struct ShowOptions {
 
 // What a communicator would choose, if it had a core for each rank.
 Selection selection_for(int ranks) {
-  ranks = std::min(ranks, kMaxRanks);
+  ranks = std::min(ranks, kMaxHostRanks);
   return {ranks, false, WindowLayout(ranks, WindowLayout::kMostStaging).half_bytes()};
 }
 

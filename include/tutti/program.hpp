@@ -164,6 +164,8 @@ class TUTTI_API Builder {
   int size() const;
   /// The other ranks, starting with the next, so that not all ranks turn to the same one first.
   std::vector<int> peers() const;
+  /// Spec::hosts.
+  const std::vector<int>& hosts() const;
 
   // Numbers
 
@@ -222,6 +224,19 @@ class TUTTI_API Builder {
   /// does the program's end. A peer's buffers are within reach only after it.
   void agree(Site site = {});
 
+  // Transfers, for a collective that is placed on hosts, outside its lanes. Each first waits for
+  // agreement, and then only starts: its bytes are in use until a flush or the program's end has
+  // waited for it. The n-th send to a rank meets that rank's n-th receive from here, which must be
+  // equally long. Unlike other instructions, they do their work for a length of zero too.
+
+  /// `to` is on another host.
+  void send(Value to, const Place& from, Value bytes, Site site = {});
+  void receive(const Place& to, Value from, Value bytes, Site site = {});
+  /// The transfers started since the last flush become a batch, even if there are none. Waits until
+  /// all batches but the `lag` latest have finished. A send may not finish before its receive
+  /// starts.
+  void flush(Value lag = 0, Site site = {});
+
   // Bit flags
 
   /// Sets them, after all earlier accesses. Setting a bit that is set is lost.
@@ -254,7 +269,7 @@ class TUTTI_API Builder {
 };
 
 struct Spec {
-  std::string name;
+  std::string name = {};
   /// The collective whose buffers it takes. A TUTTI_KERNEL instead takes arguments and addresses,
   /// makes no agreement, and runs beside the communicator's collectives and its other kernels.
   tutti_call_kind kind = TUTTI_ALL_REDUCE;
@@ -268,7 +283,11 @@ struct Spec {
   size_t most_bytes = SIZE_MAX;
   /// For a kernel: how many arguments it takes, and the one rank to record, if not all.
   unsigned arguments = 0;
-  std::optional<int> only_rank;
+  std::optional<int> only_rank = {};
+  /// The host of each rank, as tutti_comm_host gives them, if the collective is placed on just
+  /// these hosts. Its places, waits and agreement then reach the rank's own host alone, and
+  /// transfers the others. No rank may end before it has heard, through those, from every rank.
+  std::vector<int> hosts = {};
 };
 
 /// Calls `write` once per rank. Free the program with tutti_program_destroy.

@@ -18,6 +18,7 @@ extern "C" {
 #define TUTTI_ENUM(name) enum name
 #endif
 
+#define TUTTI_MAX_RANKS 1024
 #define TUTTI_MAX_RANKS_PER_HOST 128
 
 /* Errors */
@@ -91,14 +92,15 @@ TUTTI_API tutti_status tutti_unregister(void* address, size_t bytes);
 
 typedef struct tutti_comm tutti_comm;
 
-/* Names one meeting of ranks. Plain bytes: pass them around by any means. */
+/* Names one meeting of ranks. Plain bytes: pass them around by any means that strangers cannot
+ * read, for they hold the job's secret. Create it on the host of rank 0. */
 typedef struct tutti_unique_id {
   unsigned char bytes[128];
 } tutti_unique_id;
 
 TUTTI_API tutti_status tutti_unique_id_create(tutti_unique_id* id);
 /* The same name gives the same id, so ranks that share a name need exchange nothing. The caller
- * keeps concurrent jobs apart by their names. */
+ * keeps concurrent jobs apart by their names. It holds no secret and no address. */
 TUTTI_API tutti_status tutti_unique_id_from_name(const char* name, tutti_unique_id* id);
 
 /* Zero it, then set struct_size; a field left at zero takes its default. */
@@ -115,6 +117,11 @@ typedef struct tutti_comm_options {
    * call and the communicator with TUTTI_ERROR_INTERRUPTED. It may only call tutti_comm_abort. */
   int (*interrupted)(void* context);
   void* interrupted_context;
+  /* For ranks on several hosts: see docs/network.md. */
+  const char* rendezvous; /* rank 0's "host" or "host:port"; default: the id's or the launcher's */
+  const char* secret;     /* default TUTTI_SECRET; added to the id's own */
+  const char* host;       /* ranks with different labels share no memory; default TUTTI_HOST */
+  int local_size;         /* the ranks on this host, if known. If that is all, no port is opened */
 } tutti_comm_options;
 
 /* Joins the job that `tutti run`, torchrun, Open MPI, MPICH or Slurm started. A process started
@@ -140,14 +147,19 @@ TUTTI_API tutti_status tutti_comm_status(tutti_comm* comm);
 /* -1 for null. */
 TUTTI_API int tutti_comm_rank(const tutti_comm* comm);
 TUTTI_API int tutti_comm_size(const tutti_comm* comm);
+/* Ranks of one host share memory. Hosts count from 0, in the order of their lowest ranks. -1 for
+ * null, or if there is no such rank. */
+TUTTI_API int tutti_comm_host(const tutti_comm* comm, int rank);
 
 TUTTI_API tutti_status tutti_comm_set_timeout(tutti_comm* comm, double seconds);
-/* Forces "packets", "one_shot", "two_shot" or "zero_copy" on later calls, wherever the collective
- * has that algorithm and the buffers allow it; "auto" returns to the table. Set it on all ranks. */
+/* Forces an algorithm on later calls, wherever the collective has it and the buffers allow it:
+ * "packets", "one_shot", "two_shot" or "zero_copy" on one host, and "doubling" or "direct" on
+ * several. "auto" returns to the table. Set it on all ranks. */
 TUTTI_API tutti_status tutti_comm_set_algorithm(tutti_comm* comm, const char* algorithm);
 
 /* Every rank calls, with a range of its own tutti_alloc memory. peers[r] gets the address at which
- * this rank can read and write rank r's range, until `comm` is destroyed. */
+ * this rank can read and write rank r's range, until `comm` is destroyed; null if r is on another
+ * host. */
 TUTTI_API tutti_status tutti_comm_share(tutti_comm* comm, void* mine, size_t bytes, void** peers);
 
 /* Collectives

@@ -88,6 +88,10 @@ int tutti_comm_size(const tutti_comm* comm) {
   return comm != nullptr ? comm->communicator->size() : -1;
 }
 
+int tutti_comm_host(const tutti_comm* comm, int rank) {
+  return rank >= 0 && rank < tutti_comm_size(comm) ? comm->communicator->hosts().of(rank) : -1;
+}
+
 tutti_status tutti_comm_set_timeout(tutti_comm* comm, double seconds) {
   return guarded([&] {
     if (!(seconds > 0)) {

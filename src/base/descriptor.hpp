@@ -3,6 +3,7 @@
 #include <poll.h>
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -42,8 +43,9 @@ class Descriptor {
 bool poll_until(std::span<pollfd> fds, Time deadline);
 
 /// This process's one T for `file`, which `make` builds if nobody holds it yet.
-template <class T, class Make>
-std::shared_ptr<T> share_by_file(const Descriptor& file, Make make) {
+template <class T>
+std::shared_ptr<T> share_by_file(const Descriptor& file,
+                                 const std::function<std::shared_ptr<T>()>& make) {
   struct Registry {
     std::mutex mutex;
     std::map<uint64_t, std::weak_ptr<T>> objects;

@@ -69,7 +69,7 @@ constexpr Variable kMessageBuffer{"TUTTI_MESSAGE_BUFFER_MB", "256",
                                   Range{0, 1e9, false, "a number of MiB"}};
 constexpr Variable kDeviceCount{"TUTTI_DEVICE_COUNT", "8",
                                 "how many devices the CANN interfaces report",
-                                Range{1, kMaxRanks, true, "a whole number from 1 to 128"}};
+                                Range{1, kMaxHostRanks, true, "a whole number from 1 to 128"}};
 
 constexpr std::array kVariables = {kTimeout,       kAlgorithm,     kPrograms,   kTransport,
                                    kDeterministic, kJobId,         kTrace,      kCheck,

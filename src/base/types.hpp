@@ -8,7 +8,8 @@
 
 namespace tutti {
 
-inline constexpr int kMaxRanks = TUTTI_MAX_RANKS_PER_HOST;
+inline constexpr int kMaxRanks = TUTTI_MAX_RANKS;
+inline constexpr int kMaxHostRanks = TUTTI_MAX_RANKS_PER_HOST;
 inline constexpr size_t kCacheLine = 64;
 inline constexpr size_t kKiB = 1024;
 inline constexpr size_t kMiB = 1024 * kKiB;

@@ -36,7 +36,7 @@ struct Message {
   // welcome, after the segment and each process's lifeline and arena
   JobKey session;
   bool crowded;
-  std::array<uint8_t, kMaxRanks> process_of;
+  std::array<uint8_t, kMaxHostRanks> process_of;
   // failure
   tutti_status status;
   int culprit;

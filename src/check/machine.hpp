@@ -151,6 +151,9 @@ class Machine {
   bool agree();
   bool wait(uint64_t rank, unsigned counter, uint64_t count);
   bool wait_all(unsigned counter, uint64_t count);
+  static void transfer(const Instruction&, const Operand&, const uint64_t*) {}
+  static bool flush(uint64_t) { return true; }
+  static bool drain() { return true; }
 
   // machine.cpp: calls, threads and findings.
   void begin_call(const program::Program& program, const Scenario& scenario);

@@ -69,9 +69,9 @@ std::shared_ptr<Communicator> Communicator::join(const Seat& seat, const CommOpt
     fail_argument("there is no rank {} of {}. Ranks count from 0, and the size from 1.", seat.rank,
                   seat.size);
   }
-  if (seat.size > kMaxRanks) {
+  if (seat.size > kMaxHostRanks) {
     fail(TUTTI_ERROR_UNSUPPORTED, "{} ranks are too many: a host can have {}.", seat.size,
-         kMaxRanks);
+         kMaxHostRanks);
   }
   const WindowLayout layout(seat.size, options.staging_bytes);
   const auto watch_all = [&] {

@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "base/hosts.hpp"
 #include "comm/driver.hpp"
 
 namespace tutti {
@@ -36,6 +37,7 @@ class Communicator {
 
   int rank() const { return host_.rank(); }
   int size() const { return host_.size(); }
+  const Hosts& hosts() const { return hosts_; }
   /// True in a forked child, which has none of what the communicator needs.
   bool inherited() const { return birth_.inherited(); }
 
@@ -104,6 +106,7 @@ class Communicator {
 
   CommOptions options_;
   Host host_;
+  Hosts hosts_{std::vector<int>(host_.size())};
   ProgramShelf programs_;
   std::unique_ptr<FirstLaunch> first_launch_;  // null unless TUTTI_CHECK is set
   CallChecker checker_;

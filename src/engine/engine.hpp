@@ -153,6 +153,11 @@ class Engine {
   bool wait(uint64_t rank, unsigned counter, uint64_t count);
   bool wait_all(unsigned counter, uint64_t count);
   bool wants_pause();
+  void transfer(const Instruction& i, const Operand&, const uint64_t*) {
+    fail_at(i, "no network.");
+  }
+  static bool flush(uint64_t) { return true; }
+  static bool drain() { return true; }
 
   Host& host_;
   const Channels& channels_;

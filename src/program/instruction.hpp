@@ -69,6 +69,9 @@ enum class Opcode : uint8_t {
   wait_all,   ///< until every other rank's has
   wait_bits,  ///< until those of register c are set, by rank b or kNoRank; then clear them
   join,       ///< until all other lanes have ended
+  send,       ///< start sending c bytes of operand a to rank b
+  receive,    ///< start receiving c bytes from rank b into operand a
+  flush,      ///< end a batch of transfers; until all but the c latest batches have finished
   agree,
   halt,
 };

@@ -109,6 +109,14 @@ template <class Machine>
       case Opcode::join:
         if (!machine.agree() || !machine.join()) return stop(Stop::blocked, &i);
         break;
+      case Opcode::send:
+      case Opcode::receive:
+        if (!machine.agree()) return stop(Stop::blocked, &i);
+        machine.transfer(i, lane.operands[i.a], r);
+        break;
+      case Opcode::flush:
+        if (!machine.agree() || !machine.flush(r[i.c])) return stop(Stop::blocked, &i);
+        break;
       case Opcode::signal:
         machine.signal(i.selector);
         break;
@@ -126,7 +134,7 @@ template <class Machine>
         if (!machine.agree()) return stop(Stop::blocked, &i);
         break;
       case Opcode::halt:
-        return stop(machine.agree() ? Stop::finished : Stop::blocked, &i);
+        return stop(machine.agree() && machine.drain() ? Stop::finished : Stop::blocked, &i);
     }
   }
 }

@@ -184,6 +184,9 @@ class Validator {
       case Opcode::wait_all:
         demand(i.selector < kCounters, "counters are numbered 0 to {}.", kCounters - 1);
         [[fallthrough]];
+      case Opcode::send:
+      case Opcode::receive:
+      case Opcode::flush:
       case Opcode::agree:
         return demand(!is_kernel_, "a kernel has no counters and no agreement. Use bits.");
       default:

@@ -8,7 +8,7 @@ namespace {
 // Values of sleeps_on; otherwise it holds the awaited rank + 1.
 constexpr uint8_t kAwake = 0;
 constexpr uint8_t kOnAnyone = 255;
-static_assert(kMaxRanks < kOnAnyone);
+static_assert(kMaxHostRanks < kOnAnyone);
 
 }  // namespace
 

@@ -66,8 +66,8 @@ class Host {
     // Read on every call, and written only on slow paths.
     alignas(2 * kCacheLine) std::atomic<uint32_t> first_to_fail;  // its rank + 1
     std::atomic<uint32_t> sleepers;
-    alignas(2 * kCacheLine) std::array<std::atomic<uint8_t>, kMaxRanks> sleeps_on;
-    std::array<std::atomic<bool>, kMaxRanks> has_left;
+    alignas(2 * kCacheLine) std::array<std::atomic<uint8_t>, kMaxHostRanks> sleeps_on;
+    std::array<std::atomic<bool>, kMaxHostRanks> has_left;
   };
 
   void ring_awaiting();
