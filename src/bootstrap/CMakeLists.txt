@@ -1,1 +1,1 @@
-target_sources(tutti_objects PRIVATE job_key.cpp launcher.cpp meeting.cpp process.cpp)
+target_sources(tutti_objects PRIVATE job_key.cpp launcher.cpp meeting.cpp process.cpp slurm.cpp)

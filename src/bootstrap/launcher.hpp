@@ -1,5 +1,7 @@
 #pragma once
 
+#include <string>
+
 #include "base/settings.hpp"
 #include "bootstrap/job_key.hpp"
 
@@ -10,9 +12,22 @@ struct Seat {
   JobKey key;
   int rank;
   int size;
+  int local_size = 0;           ///< the ranks on this host; 0 if unknown
+  std::string rendezvous = {};  ///< rank 0's host; empty if unknown
+  std::string secret = {};
 };
 
-/// What the launcher's environment says. Without a launcher, the only rank of a job of its own.
+/// What the launcher says. Without a launcher, the only rank of a job of its own.
 Seat seat_from_launcher(const Settings& settings);
+
+/// The same for a communicator that is made from an id. Zero or empty where nothing is known.
+struct LauncherHints {
+  int size = 0;
+  int local_size = 0;
+  std::string rendezvous;
+};
+
+/// From the environment alone. A variable that makes no sense gives no hints, and no error.
+LauncherHints launcher_hints();
 
 }  // namespace tutti

@@ -136,21 +136,6 @@ TEST(Launchers, WithoutOneAProcessIsAJobOfItsOwn) {
   }));
 }
 
-TEST(Launchers, RefuseAJobOnSeveralHostsAtOnce) {
-  const Environment slurm{
-      {"SLURM_PROCID", "0"}, {"SLURM_STEP_NUM_TASKS", "2"}, {"SLURM_STEP_NUM_NODES", "2"}};
-  Environment slurm_with_pmi = slurm;
-  slurm_with_pmi.insert({{"PMI_RANK", "0"}, {"PMI_SIZE", "2"}});
-  const std::array jobs{slurm, slurm_with_pmi,
-                        Environment{{"RANK", "0"}, {"WORLD_SIZE", "2"}, {"LOCAL_WORLD_SIZE", "1"}}};
-  const auto join = [&](int job) {
-    use_environment(jobs[job]);
-    tutti_comm* comm = nullptr;
-    EXPECT_ERROR(tutti_comm_init(&comm), TUTTI_ERROR_UNSUPPORTED, {"several hosts"});
-  };
-  expect_all_passed(run_forked(jobs.size(), join, kPromptly));
-}
-
 TEST(Settings, ABadValueIsRefusedByName) {
   const std::vector<std::pair<std::string, std::string>> bad{
       {"TUTTI_TIMEOUT", "soon"},     {"TUTTI_TIMEOUT", "-1"}, {"TUTTI_ALGORITHM", "fastest"},
