@@ -280,14 +280,14 @@ void Communicator::run(std::vector<Call> batch, std::optional<Turn> turn) {
   wait(*issue(operations_of(std::move(batch)), turn));
 }
 
-std::shared_ptr<Request> Communicator::start(std::vector<Call> batch) {
+std::shared_ptr<Request> Communicator::start(std::vector<Call> batch, std::optional<Turn> turn) {
   size_t bytes = 0;
   for (const Call& call : batch) {
     // Other ranks' blocks may make an uneven call long, and a user's program may do anything.
     bytes += call.collective().uneven || call.program != nullptr ? kTryFirstBytes + 1
                                                                  : call.launch.bytes;
   }
-  std::shared_ptr<Request> request = issue(operations_of(std::move(batch)), {});
+  std::shared_ptr<Request> request = issue(operations_of(std::move(batch)), turn);
   driver_.leave(bytes <= kTryFirstBytes);
   return request;
 }

@@ -73,8 +73,8 @@ class Communicator {
   }
   /// Runs a batch to its end. It takes a turn if it needs one and has none.
   void run(std::vector<Call> batch, std::optional<Turn> turn = {});
-  /// Starts a batch, which then advances with nobody waiting.
-  std::shared_ptr<Request> start(std::vector<Call> batch);
+  /// Starts a batch, which then advances with nobody waiting. It takes a turn as run() does.
+  std::shared_ptr<Request> start(std::vector<Call> batch, std::optional<Turn> turn = {});
   /// Says whether the request was done by the deadline, and throws its failure if it has one.
   bool wait(Request& request, Time deadline = Time::max());
 

@@ -189,6 +189,12 @@ class GraphLaunch final : public Task {
     communicator.run(std::move(batch), copy_of_turn_on(communicator));
   }
 
+  void run_node(const Composite& composite, const Plan::Step& /*step*/, const Scope& scope) const {
+    call_back(scope, [&] {
+      composite.run(*turn_on(*composite.communicator), std::bind_front(&Scope::locate, &scope));
+    });
+  }
+
   static void run_node(const Copy& copy, const Plan::Step& /*step*/, const Scope& scope) {
     if (copy.bytes == 0) return;
     std::memmove(scope.locate(copy.to, copy.bytes), scope.locate(copy.from, copy.bytes),
@@ -243,6 +249,9 @@ class GraphLaunch final : public Task {
     if (const auto* calls = std::get_if<StoredCalls>(&work)) {
       Communicator& communicator = *calls->communicator();
       skip_calls(communicator, calls->kinds(), cause, copy_of_turn_on(communicator));
+    } else if (const auto* composite = std::get_if<Composite>(&work)) {
+      Communicator& communicator = *composite->communicator;
+      skip_calls(communicator, {TUTTI_BARRIER}, cause, copy_of_turn_on(communicator));
     } else if (std::holds_alternative<Record>(work)) {
       reach_records(first, 1, &cause);
     } else if (const auto* graph = std::get_if<Subgraph>(&work)) {

@@ -31,6 +31,7 @@ std::vector<Use> uses_of(const Subgraph& graph) {
 
 std::vector<Use> uses_of(const Work& work) {
   if (const auto* graph = std::get_if<Subgraph>(&work)) return uses_of(*graph);
+  if (const auto* steps = std::get_if<Composite>(&work)) return {{steps->communicator, 1, 1}};
   const auto* calls = std::get_if<StoredCalls>(&work);
   if (calls == nullptr) return {};
   const size_t messages = std::ranges::count_if(calls->kinds(), is_unordered);
@@ -188,6 +189,7 @@ std::string describe(const Work& work) {
             }
             return fmt::format("{} of {} {}", name_of(call.kind), call.count, name_of(call.dtype));
           },
+          [](const Composite& composite) { return std::string(composite.name); },
           [](const Copy& copy) { return fmt::format("copy of {} bytes", copy.bytes); },
           [](const HostFunction&) { return std::string("host function"); },
           [](const Record& record) { return fmt::format("record \"{}\"", record.event->name()); },

@@ -32,6 +32,7 @@ class Stream {
   /// Until end_capture(), work goes to `capture` and does not run.
   void begin_capture(Capture capture);
   void end_capture();
+  bool capturing() const { return capturing_; }
 
  private:
   void push(std::unique_ptr<Task> task);

@@ -50,6 +50,30 @@ class CallTask final : public Task {
   std::optional<Turn> turn_;
 };
 
+class CompositeTask final : public Task {
+ public:
+  explicit CompositeTask(Composite composite) : composite_(std::move(composite)) {}
+
+  void queued() override { turn_ = composite_.communicator->take_turn(); }
+  void run(const std::string& /*waiter*/) override {
+    try {
+      composite_.run({turn_.ticket, turn_.forced, false},
+                     [](const void* address, size_t) { return const_cast<void*>(address); });
+    } catch (...) {
+      skip(current_error());
+      throw;
+    }
+    composite_.communicator->pass(turn_);
+  }
+  void skip(const Error& cause) override {
+    skip_calls(*composite_.communicator, {TUTTI_BARRIER}, cause, turn_);
+  }
+
+ private:
+  Composite composite_;
+  Turn turn_{};
+};
+
 class CopyTask final : public Task {
  public:
   explicit CopyTask(const Copy& copy) : copy_(copy) {}
@@ -121,6 +145,7 @@ std::unique_ptr<Task> make_task(Work work) {
             }
             return make_task(calls.communicator(), std::move(batch));
           },
+          [](Composite& c) -> Made { return std::make_unique<CompositeTask>(std::move(c)); },
           [](Copy& copy) -> Made { return std::make_unique<CopyTask>(copy); },
           [](HostFunction& f) -> Made { return std::make_unique<FunctionTask>(std::move(f)); },
           [](Record& record) -> Made { return std::make_unique<RecordTask>(std::move(record)); },

@@ -73,7 +73,18 @@ struct Subgraph {
   std::vector<tutti_binding> bindings;
 };
 
-using Work = std::variant<StoredCalls, Copy, HostFunction, Record, Wait, Subgraph>;
+/// Collectives and the computing between them, which hold one place in a communicator's order.
+struct Composite {
+  /// Where this launch of a graph has the `bytes` at an address.
+  using Locate = std::function<void*(const void* address, size_t bytes)>;
+
+  std::shared_ptr<Communicator> communicator;
+  const char* name;  ///< static text
+  /// Makes all of its calls in `turn`, which it leaves open. If it throws, the peers are told.
+  std::function<void(const Turn& turn, const Locate& locate)> run;
+};
+
+using Work = std::variant<StoredCalls, Composite, Copy, HostFunction, Record, Wait, Subgraph>;
 
 /// For std::visit.
 template <class... Cases>
