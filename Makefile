@@ -24,6 +24,7 @@ test: packages
 test-python test-pytorch-suite bench-torch: export TUTTI_CACHE_DIR = $(CURDIR)/build/shim
 
 test-python: python-env
+	@scripts/install-packages network
 	build/python/bin/pytest -q
 
 # PyTorch's own tests of a backend. They take several minutes.
