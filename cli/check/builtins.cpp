@@ -100,7 +100,7 @@ Programs record_all(tutti_call_kind kind, int ranks) {
   Programs programs;
   for (size_t index = 0; index < kAlgorithmNames.size(); ++index) {
     const auto algorithm = static_cast<Algorithm>(index);
-    if (has_algorithm(kind, algorithm))
+    if (has_algorithm(kind, algorithm) && !spans_hosts(algorithm))
       programs[algorithm] = builtin_program(kind, algorithm, ranks);
   }
   return programs;

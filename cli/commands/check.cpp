@@ -56,7 +56,8 @@ int check_all(const std::vector<int>& rank_counts) {
     const auto kind = static_cast<tutti_call_kind>(index);
     std::vector<const char*> algorithms;
     for (const char* name : kAlgorithmNames) {
-      if (has_algorithm(kind, parse_algorithm(name))) algorithms.push_back(name);
+      if (has_algorithm(kind, parse_algorithm(name)) && !spans_hosts(parse_algorithm(name)))
+        algorithms.push_back(name);
     }
     fmt::print("{:<18} {} {:>5} calls  {}\n", name_of(kind), statuses[kind] == 0 ? "pass" : "FAIL",
                calls[kind], fmt::join(algorithms, ", "));

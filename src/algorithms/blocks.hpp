@@ -13,15 +13,32 @@ using program::Range;
 using program::Slices;
 using program::Value;
 
+/// Blocks are cut at multiples of this, so that the parts hold whole elements of any type.
+inline constexpr size_t kWidestElement = 8;
+
+/// The size of each of `cells` equal cells in `bytes` of staging memory.
+inline Value cell_bytes(Value bytes, size_t cells) {
+  return cells == 1 ? bytes : bytes / cells & ~(kWidestElement - 1);
+}
+
+/// The ranks whose memory this one reaches, itself among them: all, unless the program is placed.
+inline std::vector<int> within_reach(const Builder& p) {
+  std::vector<int> ranks;
+  for (int rank = 0; rank < p.size(); ++rank) {
+    if (p.hosts().empty() || p.hosts()[rank] == p.hosts()[p.rank()]) ranks.push_back(rank);
+  }
+  return ranks;
+}
+
 /// The block that this rank exchanges with each other one, for even and uneven calls alike.
 class Blocks {
  public:
   Blocks(Builder& p, const Collective& collective) : p_(p), collective_(collective) {}
 
   /// In this rank's input.
-  Place sent_to(int rank) const { return p_.input() + offset(collective_.in, kSendOffset, rank); }
+  Place sent_to(Value rank) const { return p_.input() + offset(collective_.in, kSendOffset, rank); }
   /// In this rank's output.
-  Place received_from(int rank) const {
+  Place received_from(Value rank) const {
     return p_.output() + offset(collective_.out, kRecvOffset, rank);
   }
   /// The block for this rank in another's input.
@@ -31,8 +48,8 @@ class Blocks {
   }
 
   /// How much of `part`, a range within the longest block, lies in the block sent to `rank`.
-  Value sent_bytes(int rank, const Range& part) const { return clip(kSendBytes, rank, part); }
-  Value received_bytes(int rank, const Range& part) const { return clip(kRecvBytes, rank, part); }
+  Value sent_bytes(Value rank, const Range& part) const { return clip(kSendBytes, rank, part); }
+  Value received_bytes(Value rank, const Range& part) const { return clip(kRecvBytes, rank, part); }
 
  private:
   using Table = program::Table;
@@ -42,12 +59,12 @@ class Blocks {
   static constexpr Table kRecvOffset = Table::recv_offset;
   static constexpr Table kPeerOffset = Table::peer_send_offset;
 
-  Value offset(const BufferUse& buffer, Table table, int rank) const {
+  Value offset(const BufferUse& buffer, Table table, Value rank) const {
     if (buffer.extent == Extent::one_block) return 0;
     return collective_.uneven ? p_.lookup(table, rank) : p_.bytes() * rank;
   }
 
-  Value clip(Table table, int rank, const Range& part) const {
+  Value clip(Table table, Value rank, const Range& part) const {
     if (!collective_.uneven) return part.bytes;
     const Value whole = p_.lookup(table, rank);
     return min(part.bytes, whole - min(whole, part.at));

@@ -3,14 +3,23 @@
 
 #include <string_view>
 
+#include "base/hosts.hpp"
 #include "program/program.hpp"
 
 namespace tutti {
 
-enum class Algorithm : uint8_t { automatic, packets, one_shot, two_shot, zero_copy };
+enum class Algorithm : uint8_t {
+  automatic,
+  packets,
+  one_shot,
+  two_shot,
+  zero_copy,
+  doubling,
+  direct
+};
 
-inline constexpr std::array kAlgorithmNames = {"auto", "packets", "one_shot", "two_shot",
-                                               "zero_copy"};
+inline constexpr std::array kAlgorithmNames = {"auto",      "packets",  "one_shot", "two_shot",
+                                               "zero_copy", "doubling", "direct"};
 
 constexpr const char* name_of(Algorithm algorithm) {
   return kAlgorithmNames[static_cast<size_t>(algorithm)];
@@ -18,18 +27,40 @@ constexpr const char* name_of(Algorithm algorithm) {
 /// An unknown name is an error that lists the known ones.
 Algorithm parse_algorithm(std::string_view name);
 
+/// It serves several hosts, and only those. The others serve only one.
+constexpr bool spans_hosts(Algorithm algorithm) { return algorithm >= Algorithm::doubling; }
 bool has_algorithm(tutti_call_kind kind, Algorithm algorithm);
 /// How many slots of staging memory it cycles through.
 size_t staging_slots(Algorithm algorithm);
 program::Spec builtin_spec(tutti_call_kind kind, Algorithm algorithm, int ranks);
+program::Spec builtin_spec(tutti_call_kind kind, Algorithm algorithm, const Hosts& hosts);
 void write_builtin(program::Builder& p, tutti_call_kind kind, Algorithm algorithm);
 /// Every rank's part, as a user's program would be.
 std::shared_ptr<const program::Program> builtin_program(tutti_call_kind kind, Algorithm algorithm,
                                                         int ranks);
+std::shared_ptr<const program::Program> builtin_program(tutti_call_kind kind, Algorithm algorithm,
+                                                        const Hosts& hosts);
+/// Writes a barrier into a placed program. It touches no memory, and no counter but `counter`,
+/// which must be at 0.
+void write_network_barrier(program::Builder& p, unsigned counter);
 
-// One file each.
+// The algorithms, each in the file of its name.
+
+class Placement;
+
+inline constexpr size_t kDoublingSlots = 3;
+inline constexpr size_t kDirectSlots = 9;
+/// How many blocks a host comes to hold. Its slot needs room for an element of each.
+size_t doubling_cells(const Collective& collective, size_t ranks);
+
 void record_one_shot(program::Builder& p, const Collective& collective, program::Space staging);
 void record_two_shot(program::Builder& p, const Collective& collective);
 void record_zero_copy(program::Builder& p, const Collective& collective);
+void record_doubling(program::Builder& p, const Collective& collective);
+void record_direct(program::Builder& p, const Collective& collective);
+void record_direct_reduction(program::Builder& p, const Placement& placement,
+                             const Collective& collective);
+void record_direct_broadcast(program::Builder& p, const Placement& placement,
+                             const Collective& collective);
 
 }  // namespace tutti

@@ -4,6 +4,8 @@
 // "Packets" is the same algorithm staged in the header, where the first bytes share a cache line
 // with the flag that announces them.
 
+#include <algorithm>
+
 #include "algorithms/catalog.hpp"
 #include "algorithms/pipeline.hpp"
 
@@ -12,18 +14,26 @@ namespace tutti {
 void record_one_shot(Builder& p, const Collective& collective, program::Space staging) {
   const int me = p.rank();
   const Blocks blocks(p, collective);
+  const std::vector<int> team = within_reach(p);
+  const auto size = static_cast<int>(team.size());
+  const auto index_of = [&](int rank) {
+    return static_cast<int>(std::ranges::lower_bound(team, rank) - team.begin());
+  };
+  // Each rank starts with the next, so that not all turn to the same one first.
+  const auto after_me = [&](int steps) { return team[(index_of(me) + steps) % size]; };
   // Either each peer gets its own block, in its own cell, or all read the same one.
   const bool personal = collective.in.extent == Extent::block_per_rank;
-  const auto cell_for = [&](int rank) { return personal ? rank : 0; };
+  const auto cell_for = [&](int rank) { return personal ? index_of(rank) : 0; };
 
   const Phase offer = [&](const Chunk& chunk) {
     const auto stage_blocks = [&] {
-      for (const int rank : personal ? p.peers() : std::vector{me}) {
+      for (int step = 1; step < (personal ? size : 2); ++step) {
+        const int rank = personal ? after_me(step) : me;
         p.copy(chunk.cell(me, cell_for(rank)), blocks.sent_to(rank) + chunk.at,
                blocks.sent_bytes(rank, chunk));
       }
     };
-    if (p.size() == 1) return;
+    if (size == 1) return;
     if (collective.out.root_only) {
       p.when(p.root() != me, stage_blocks);
     } else {
@@ -45,8 +55,8 @@ void record_one_shot(Builder& p, const Collective& collective, program::Space st
             p.root() == me, [&] { p.copy(to, source(me), chunk.bytes); },
             [&] { p.copy(to, chunk.cell(p.root(), cell_for(me)), chunk.bytes); });
       } else {
-        for (int step = 0; step < p.size(); ++step) {
-          const int rank = (me + step) % p.size();
+        for (int step = 0; step < size; ++step) {
+          const int rank = after_me(step);
           p.copy(blocks.received_from(rank) + chunk.at, source(rank),
                  blocks.received_bytes(rank, chunk));
         }
@@ -54,7 +64,7 @@ void record_one_shot(Builder& p, const Collective& collective, program::Space st
     });
   };
 
-  pipeline(p, staging, personal ? p.size() : 1, {offer, take});
+  pipeline(p, staging, personal ? size : 1, {offer, take});
 }
 
 }  // namespace tutti

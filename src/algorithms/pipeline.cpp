@@ -7,9 +7,6 @@ namespace {
 
 using program::Space;
 
-// Chunks hold whole elements of any type.
-constexpr size_t kWidestElement = 8;
-
 void run_phases(Builder& p, const std::vector<Phase>& phases, const Chunk& chunk, Value round) {
   for (unsigned phase = 0; phase < phases.size(); ++phase) {
     if (phase > 0) {

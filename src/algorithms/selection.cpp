@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "algorithms/blocks.hpp"
+
 namespace tutti {
 namespace {
 
@@ -45,34 +47,88 @@ constexpr auto kTable = std::to_array<Row>({
   {kAll,                    4,         Cores::enough,  Algorithm::one_shot,  0,        kAny,      32 * kKiB},
   {kAll,                    kMaxRanks, Cores::any,     Algorithm::one_shot,  0,        kAny,      256 * kKiB},
 });
+
+// Doubling moves no more of these than it must, between two hosts.
+constexpr Patterns kLean = only(Pattern::all_reduce) | only(Pattern::broadcast) | only(Pattern::all_gather);
+
+struct NetworkRow {
+  Patterns patterns;
+  int most_hosts;
+  int most_ranks;
+  Algorithm algorithm;
+  size_t most_bytes;  // of all the blocks that doubling brings to a host
+  size_t slot_bytes;
+};
+
+constexpr auto kNetworkTable = std::to_array<NetworkRow>({
+  // collectives            hosts      ranks      algorithm            up to       slot
+  {only(Pattern::barrier),  kMaxRanks, kMaxRanks, Algorithm::doubling, kAny,       256 * kKiB},
+  {kLean,                   2,         2,         Algorithm::doubling, 256 * kKiB, 256 * kKiB},
+  {kLean,                   2,         kMaxRanks, Algorithm::doubling, 64 * kKiB,  256 * kKiB},
+  {kAll,                    kMaxRanks, kMaxRanks, Algorithm::doubling, 32 * kKiB,  256 * kKiB},
+  {kAll,                    kMaxRanks, 31,        Algorithm::direct,   kAny,       512 * kKiB},
+  // A slot is cut into a transfer per rank, and those should not get too short.
+  {kAll,                    kMaxRanks, 127,       Algorithm::direct,   kAny,       1 * kMiB},
+  {kAll,                    kMaxRanks, kMaxRanks, Algorithm::direct,   kAny,       4 * kMiB},
+});
 // clang-format on
 
 }  // namespace
 
-Selection::Selection(int ranks, bool crowded, size_t half_bytes) : half_bytes_(half_bytes) {
+Selection::Selection(int ranks, bool crowded, size_t half_bytes)
+    : Selection(ranks, 1, crowded, half_bytes) {}
+
+Selection::Selection(const Hosts& hosts, bool crowded, size_t half_bytes)
+    : Selection(static_cast<int>(hosts.by_rank().size()), hosts.count(), crowded, half_bytes) {}
+
+Selection::Selection(int ranks, int hosts, bool crowded, size_t half_bytes)
+    : ranks_(ranks), hosts_(hosts), half_bytes_(half_bytes) {
   for (size_t index = 0; index < kCollectiveKinds; ++index) {
     const auto kind = static_cast<tutti_call_kind>(index);
-    const Collective& collective = kCollectives[kind];
-    Rules& rules = rules_[kind];
-    for (const Row& row : kTable) {
-      if ((row.patterns & only(collective.pattern)) == 0 || ranks > row.most_ranks ||
-          row.cores == (crowded ? Cores::enough : Cores::too_few) ||
-          !has_algorithm(kind, row.algorithm)) {
-        continue;
+    hosts == 1 ? add_host_rules(kind, crowded) : add_network_rules(kind);
+  }
+}
+
+void Selection::add_host_rules(tutti_call_kind kind, bool crowded) {
+  const Collective& collective = kCollectives[kind];
+  Rules& rules = rules_[kind];
+  for (const Row& row : kTable) {
+    if ((row.patterns & only(collective.pattern)) == 0 || ranks_ > row.most_ranks ||
+        row.cores == (crowded ? Cores::enough : Cores::too_few) ||
+        !has_algorithm(kind, row.algorithm)) {
+      continue;
+    }
+    if (row.algorithm != Algorithm::zero_copy) {
+      size_t most_bytes = row.most_bytes;
+      // A packet holds the blocks for all peers.
+      if (row.algorithm == Algorithm::packets && collective.in.extent == Extent::block_per_rank) {
+        most_bytes /= ranks_;
       }
-      if (row.algorithm != Algorithm::zero_copy) {
-        size_t most_bytes = row.most_bytes;
-        // A packet holds the blocks for all peers.
-        if (row.algorithm == Algorithm::packets && collective.in.extent == Extent::block_per_rank) {
-          most_bytes /= ranks;
-        }
-        rules.staged.push_back({most_bytes, fit(row.algorithm, row.slot_bytes)});
-      } else if (rules.zero_copy.algorithm != Algorithm::zero_copy) {
-        rules.zero_copy_from = row.least_bytes;
-        rules.zero_copy = {row.algorithm, static_cast<uint32_t>(row.slot_bytes)};
-      }
+      rules.staged.push_back({most_bytes, fit(row.algorithm, row.slot_bytes)});
+    } else if (rules.zero_copy.algorithm != Algorithm::zero_copy) {
+      rules.zero_copy_from = row.least_bytes;
+      rules.zero_copy = {row.algorithm, static_cast<uint32_t>(row.slot_bytes)};
     }
   }
+}
+
+void Selection::add_network_rules(tutti_call_kind kind) {
+  const Collective& collective = kCollectives[kind];
+  for (const NetworkRow& row : kNetworkTable) {
+    const Choice choice = fit(row.algorithm, row.slot_bytes);
+    if ((row.patterns & only(collective.pattern)) == 0 || hosts_ > row.most_hosts ||
+        ranks_ > row.most_ranks || !serves(kind, choice)) {
+      continue;
+    }
+    const size_t cells = row.most_bytes == kAny ? 1 : doubling_cells(collective, ranks_);
+    rules_[kind].staged.push_back({row.most_bytes / cells, choice});
+  }
+}
+
+bool Selection::serves(tutti_call_kind kind, Choice choice) const {
+  return has_algorithm(kind, choice.algorithm) && spans_hosts(choice.algorithm) == (hosts_ > 1) &&
+         (choice.algorithm != Algorithm::doubling ||
+          doubling_cells(kCollectives[kind], ranks_) * kWidestElement <= choice.slot_bytes);
 }
 
 Choice Selection::fit(Algorithm algorithm, size_t slot_bytes) const {
@@ -81,8 +137,8 @@ Choice Selection::fit(Algorithm algorithm, size_t slot_bytes) const {
 }
 
 Choice Selection::force(tutti_call_kind kind, Choice usual, Algorithm forced) const {
-  if (forced == Algorithm::zero_copy || !has_algorithm(kind, forced)) return usual;
-  return fit(forced, usual.slot_bytes != 0 ? usual.slot_bytes : kDefaultSlotBytes);
+  const Choice choice = fit(forced, usual.slot_bytes != 0 ? usual.slot_bytes : kDefaultSlotBytes);
+  return forced != Algorithm::zero_copy && serves(kind, choice) ? choice : usual;
 }
 
 }  // namespace tutti

@@ -17,6 +17,8 @@ class Selection {
  public:
   /// `crowded`: the ranks outnumber their cores. `half_bytes`: the staging memory of one call.
   Selection(int ranks, bool crowded, size_t half_bytes);
+  /// On several hosts, which may differ in it, `crowded` is ignored.
+  Selection(const Hosts& hosts, bool crowded, size_t half_bytes);
 
   /// For ordinary buffers. It depends on nothing that ranks in the same call can differ in.
   Choice staged(tutti_call_kind kind, size_t bytes, Algorithm forced) const {
@@ -28,7 +30,7 @@ class Selection {
   /// Whether a rank whose buffers are shared should offer to do without staging.
   bool offers_zero_copy(tutti_call_kind kind, size_t bytes, Algorithm forced) const {
     if (forced == Algorithm::automatic) return bytes >= rules_[kind].zero_copy_from;
-    return forced == Algorithm::zero_copy && has_algorithm(kind, forced);
+    return forced == Algorithm::zero_copy && hosts_ == 1 && has_algorithm(kind, forced);
   }
   Choice zero_copy(tutti_call_kind kind) const { return rules_[kind].zero_copy; }
 
@@ -52,9 +54,15 @@ class Selection {
     Choice zero_copy{};
   };
 
+  Selection(int ranks, int hosts, bool crowded, size_t half_bytes);
+  void add_host_rules(tutti_call_kind kind, bool crowded);
+  void add_network_rules(tutti_call_kind kind);
+  bool serves(tutti_call_kind kind, Choice choice) const;
   Choice fit(Algorithm algorithm, size_t slot_bytes) const;
   Choice force(tutti_call_kind kind, Choice usual, Algorithm forced) const;
 
+  int ranks_;
+  int hosts_;
   size_t half_bytes_;
   size_t most_user_slot_bytes_ = fit(Algorithm::two_shot, SIZE_MAX).slot_bytes;
   std::array<Rules, kCollectiveKinds> rules_;

@@ -82,6 +82,8 @@ Variable::operator Value() const {
 int Builder::rank() const { return recording_.rank(); }
 int Builder::size() const { return recording_.spec().ranks; }
 
+const std::vector<int>& Builder::hosts() const { return recording_.spec().hosts; }
+
 std::vector<int> Builder::peers() const {
   std::vector<int> ranks;
   for (int step = 1; step < size(); ++step) ranks.push_back((rank() + step) % size());
@@ -193,6 +195,21 @@ void Builder::wait_all(unsigned counter, Value count, Site site) {
 void Builder::agree(Site site) {
   recording_.at(site);
   recording_.emit({Opcode::agree});
+}
+
+void Builder::send(Value to, const Place& from, Value bytes, Site site) {
+  emit_access(recording_, {.opcode = Opcode::send, .b = recording_.register_of(to)}, {from}, bytes,
+              site);
+}
+
+void Builder::receive(const Place& to, Value from, Value bytes, Site site) {
+  emit_access(recording_, {.opcode = Opcode::receive, .b = recording_.register_of(from)}, {to},
+              bytes, site);
+}
+
+void Builder::flush(Value lag, Site site) {
+  recording_.at(site);
+  recording_.emit({.opcode = Opcode::flush, .c = recording_.register_of(lag)});
 }
 
 void Builder::set_bits(const Bits& bits, Site site) {

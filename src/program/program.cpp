@@ -39,6 +39,7 @@ Program::Program(Spec spec, std::vector<Part> parts)
   Digest digest;
   digest.add(spec_.kind, spec_.maps_buffers, spec_.own_result, spec_.least_bytes, spec_.most_bytes,
              spec_.arguments);
+  for (const int host : spec_.hosts) digest.add(host);
   for (int rank = 0; rank < spec_.ranks; ++rank) {
     try {
       const bool absent = spec_.only_rank && spec_.only_rank != rank && parts_[rank].code.empty();

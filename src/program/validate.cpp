@@ -179,14 +179,19 @@ class Validator {
       case Opcode::set_bits:
       case Opcode::wait_bits:
         return check_bits(i);
+      case Opcode::send:
+      case Opcode::receive:
+      case Opcode::flush:
+        demand(!spec_.hosts.empty(), "only a program that is placed on hosts has transfers.");
+        demand(!in_lane, "a lane cannot start transfers, or wait for them.");
+        if (i.opcode == Opcode::send) touches(i.a, 0, 1);
+        if (i.opcode == Opcode::receive) touches(i.a, 1, 0);
+        return;
       case Opcode::signal:
       case Opcode::wait:
       case Opcode::wait_all:
         demand(i.selector < kCounters, "counters are numbered 0 to {}.", kCounters - 1);
         [[fallthrough]];
-      case Opcode::send:
-      case Opcode::receive:
-      case Opcode::flush:
       case Opcode::agree:
         return demand(!is_kernel_, "a kernel has no counters and no agreement. Use bits.");
       default:
@@ -202,6 +207,21 @@ class Validator {
   std::vector<size_t> lane_of_;  // its first instruction; 0 outside any lane
   size_t pc_ = 0;
 };
+
+void validate_hosts(const Spec& spec) {
+  demand(spec.kind != TUTTI_KERNEL, "only a collective is placed on hosts.");
+  demand(std::ssize(spec.hosts) == spec.ranks, "there are {} ranks, but hosts for {}.", spec.ranks,
+         spec.hosts.size());
+  int known = 0;
+  for (int rank = 0; rank < spec.ranks; ++rank) {
+    const int host = spec.hosts[rank];
+    demand(
+        host >= 0 && host <= known,
+        "rank {} is on host {}, but hosts are numbered from 0, in the order of their lowest ranks.",
+        rank, host);
+    if (host == known) ++known;
+  }
+}
 
 }  // namespace
 
@@ -219,6 +239,7 @@ void validate(const Spec& spec) {
   demand(!is_kernel || !spec.maps_buffers, "a kernel has no buffers to map.");
   demand(!spec.only_rank || (*spec.only_rank >= 0 && *spec.only_rank < spec.ranks),
          "only_rank is not among the {} ranks.", spec.ranks);
+  if (!spec.hosts.empty()) validate_hosts(spec);
 }
 
 void validate(const Spec& spec, const Part& part) { Validator(spec, part).run(); }

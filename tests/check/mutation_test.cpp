@@ -278,7 +278,7 @@ TEST(Mutants, AreCaughtOrHarmless) {
   for (size_t index = 0; index < (kSanitized ? 1 : kCollectiveKinds); ++index) {
     const auto kind = static_cast<tutti_call_kind>(index);
     for (const char* name : kAlgorithmNames) {
-      if (has_algorithm(kind, parse_algorithm(name)))
+      if (has_algorithm(kind, parse_algorithm(name)) && !spans_hosts(parse_algorithm(name)))
         try_mutants(kind, parse_algorithm(name), tally);
     }
   }

@@ -102,7 +102,8 @@ TEST(ProgramText, EveryBuiltInSurvivesTheRoundTrip) {
   for (size_t index = 0; index < kCollectiveKinds; ++index) {
     const auto kind = static_cast<tutti_call_kind>(index);
     for (const char* name : kAlgorithmNames) {
-      if (!has_algorithm(kind, parse_algorithm(name))) continue;
+      if (!has_algorithm(kind, parse_algorithm(name)) || spans_hosts(parse_algorithm(name)))
+        continue;
       SCOPED_TRACE(fmt::format("{} {}", name, name_of(kind)));
       for (const int ranks : {1, 2, 5})
         expect_round_trip(*builtin_program(kind, parse_algorithm(name), ranks));
