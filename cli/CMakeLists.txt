@@ -2,17 +2,18 @@
 add_library(tutti_cli_parts STATIC
   bench/pattern.cpp bench/report.cpp bench/sweep.cpp check/builtins.cpp
   launch/job.cpp launch/labeller.cpp launch/placement.cpp launch/process.cpp launch/topology.cpp
-  show/model.cpp show/svg.cpp show/timeline.cpp)
+  show/model.cpp show/svg.cpp show/timeline.cpp table/table.cpp)
 target_include_directories(tutti_cli_parts PUBLIC .)
 target_link_libraries(tutti_cli_parts
   PUBLIC nlohmann_json::nlohmann_json
   PRIVATE tutti_objects hwloc::hwloc tutti_warnings)
 
 set(commands commands/main.cpp commands/bench.cpp commands/build_torch.cpp
-             commands/check.cpp commands/info.cpp commands/run.cpp commands/show.cpp)
+             commands/check.cpp commands/info.cpp commands/run.cpp commands/show.cpp commands/table.cpp)
 add_executable(tutti_cli ${commands})
 set_target_properties(tutti_cli PROPERTIES OUTPUT_NAME tutti)
 target_link_libraries(tutti_cli PRIVATE tutti_cli_parts tutti_objects CLI11::CLI11 tutti_warnings)
 
 # Flags and JSON are slow to optimise, and run once.
-set_source_files_properties(${commands} bench/report.cpp show/svg.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(${commands} bench/report.cpp show/svg.cpp table/table.cpp
+  PROPERTIES COMPILE_OPTIONS -O0)

@@ -26,8 +26,8 @@ tutti_dependency(hwy 1.0.3 google/highway 1.0.3
 if(NOT TARGET hwy::hwy)
   add_library(hwy::hwy ALIAS hwy)
 endif()
+tutti_dependency(nlohmann_json 3.11 nlohmann/json v3.11.2)
 
 # For the command line alone.
 tutti_dependency(CLI11 2.1 CLIUtils/CLI11 v2.1.2)
-tutti_dependency(nlohmann_json 3.11 nlohmann/json v3.11.2)
 include(${CMAKE_CURRENT_LIST_DIR}/Hwloc.cmake)
