@@ -1,0 +1,100 @@
+// Quantised collectives.
+
+#include "fused/quantised.hpp"
+
+#include "api/task_handles.hpp"
+
+using namespace tutti;
+
+struct tutti_quant_state {
+  std::shared_ptr<QuantState> state;
+};
+
+namespace {
+
+constexpr size_t kFirstOptionsSize = offsetof(tutti_quant_options, state) + sizeof(void*);
+constexpr size_t kFirstScalesSize = offsetof(tutti_quant_scales, offset_count) + sizeof(size_t);
+
+/// Returns what `check` does. If that throws, the peers are told, unless nothing was to run.
+auto or_refuse(Communicator& communicator, tutti_stream* stream, tutti_call_kind kind,
+               const char* prefix, auto check) {
+  try {
+    return check();
+  } catch (const Error& error) {
+    if (stream == nullptr || !open(stream).capturing()) {
+      communicator.decline({kind}, fmt::format("had its call refused: {}", error.what()), {});
+    }
+    throw communicator.explain(error, fmt::format("{} {}", prefix, name_of(kind)));
+  }
+}
+
+tutti_status submit(tutti_comm* comm, const EvenCall& plain, const tutti_quant_options* given,
+                    tutti_stream* stream) {
+  bool is_plain = false;
+  const tutti_status status = guarded([&] {
+    Communicator& communicator = open(comm);
+    std::optional<Composite> work = or_refuse(communicator, stream, plain.kind, "quantised", [&] {
+      tutti_quant_options options{};
+      if (given != nullptr) options = read_sized(given, kFirstOptionsSize, "the options struct");
+      QuantisedCall call{plain, options.format, options.flags, options.block, options.least_bytes};
+      if (options.state != nullptr) call.state = options.state->state;
+      call.check_options();
+      is_plain = call.is_plain(communicator.size());
+      return is_plain ? std::nullopt
+                      : std::optional(make_composite(comm->communicator, std::move(call)));
+    });
+    if (work) submit_work(stream, std::move(*work));
+  });
+  if (!is_plain) return status;
+  const auto [kind, dtype, op, root, in, out, count] = plain;
+  if (kind == TUTTI_ALL_GATHER) return tutti_all_gather(comm, in, out, count, dtype, stream);
+  return (kind == TUTTI_ALL_REDUCE ? tutti_all_reduce : tutti_reduce_scatter)(comm, in, out, count,
+                                                                              dtype, op, stream);
+}
+
+}  // namespace
+
+tutti_status tutti_quant_state_create(tutti_quant_state** state) {
+  return guarded([&] {
+    required(state, "the place for the new state") = nullptr;
+    *state = new tutti_quant_state{std::make_shared<QuantState>()};
+  });
+}
+
+tutti_status tutti_quant_state_destroy(tutti_quant_state* state) {
+  delete state;
+  return TUTTI_OK;
+}
+
+tutti_status tutti_quantised_all_reduce(tutti_comm* comm, const void* in, void* out, size_t count,
+                                        tutti_dtype dtype, tutti_op op,
+                                        const tutti_quant_options* options, tutti_stream* stream) {
+  return submit(comm, {TUTTI_ALL_REDUCE, dtype, op, 0, in, out, count}, options, stream);
+}
+
+tutti_status tutti_quantised_reduce_scatter(tutti_comm* comm, const void* in, void* out,
+                                            size_t count_per_rank, tutti_dtype dtype, tutti_op op,
+                                            const tutti_quant_options* options,
+                                            tutti_stream* stream) {
+  return submit(comm, {TUTTI_REDUCE_SCATTER, dtype, op, 0, in, out, count_per_rank}, options,
+                stream);
+}
+
+tutti_status tutti_quantised_all_gather(tutti_comm* comm, const void* in, void* out,
+                                        size_t count_per_rank, tutti_dtype dtype,
+                                        const tutti_quant_options* options, tutti_stream* stream) {
+  return submit(comm, {TUTTI_ALL_GATHER, dtype, {}, 0, in, out, count_per_rank}, options, stream);
+}
+
+tutti_status tutti_dequantised_all_reduce(tutti_comm* comm, const int8_t* in, void* out,
+                                          size_t count, tutti_dtype out_dtype,
+                                          const tutti_quant_scales* scales, tutti_stream* stream) {
+  return guarded([&] {
+    submit_work(stream, or_refuse(open(comm), stream, TUTTI_ALL_REDUCE, "dequantised", [&] {
+                  const DequantisedCall call{
+                      in, out, count, out_dtype,
+                      read_sized(scales, kFirstScalesSize, "the scales struct")};
+                  return make_composite(comm->communicator, call);
+                }));
+  });
+}

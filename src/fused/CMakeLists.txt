@@ -1,0 +1,2 @@
+target_sources(tutti_objects PRIVATE
+  quantised.cpp quantised_blocks.cpp quantised_input.cpp quantised_pipeline.cpp)

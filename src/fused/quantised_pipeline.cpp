@@ -1,0 +1,133 @@
+#include "fused/quantised_pipeline.hpp"
+
+#include "kernels/float_environment.hpp"
+
+namespace tutti::quantised {
+namespace {
+
+// The values of a chunk. On one host it stays in the second cache. Between hosts it must keep the
+// link busy for much longer than the round trip that each collective begins with.
+constexpr size_t kChunkOnOneHost = 64 * kKiB;
+constexpr size_t kChunkBetweenHosts = 512 * kKiB;
+constexpr size_t kLeastPiece = kTile;
+
+// Fresh pages cost more than quantising them, so a thread keeps its last call's, up to this much.
+constexpr size_t kMostKeptBytes = 32 * kMiB;
+thread_local std::vector<std::vector<std::byte>> kept;
+
+constexpr size_t divide_up(size_t value, size_t by) { return (value + by - 1) / by; }
+
+}  // namespace
+
+Cut Cut::of_whole(const Hosts& hosts, size_t count, size_t unit, size_t pieces) {
+  return {hosts, count, unit, pieces, pieces};
+}
+
+Cut Cut::of_runs(const Hosts& hosts, size_t count, size_t unit, size_t pieces) {
+  return {hosts, count, unit, pieces, 1};
+}
+
+Cut::Cut(const Hosts& hosts, size_t count, size_t unit, size_t pieces, size_t pieces_in_count)
+    : count_(count), unit_(unit), pieces_in_count_(pieces_in_count) {
+  const size_t chunk = hosts.count() == 1 ? kChunkOnOneHost : kChunkBetweenHosts;
+  width_ = round_down(std::max({chunk / pieces, kLeastPiece, unit}), unit);
+  chunks_ = divide_up(count, width_ * pieces_in_count);
+}
+
+size_t Cut::width(size_t chunk) const {
+  const size_t left = count_ - chunk * width_ * pieces_in_count_;
+  return std::min({width_, round_up(divide_up(left, pieces_in_count_), unit_), left});
+}
+
+Cut::Piece Cut::piece(size_t chunk, size_t index) const {
+  const size_t first = chunk * width_ * pieces_in_count_;
+  const size_t length = width(chunk);
+  if (pieces_in_count_ == 1) return {index * count_ + first, length};
+  const size_t start = std::min(first + index * length, count_);
+  return {start, std::min(length, count_ - start)};
+}
+
+Pipeline::Pipeline(Communicator& communicator, const Turn& turn)
+    : communicator_(communicator),
+      turn_(turn),
+      callers_modes_(float_environment::read() & float_environment::kModes) {
+  if (callers_modes_ != 0) float_environment::write(float_environment::read() & ~callers_modes_);
+}
+
+Pipeline::~Pipeline() {
+  // After a failure, collectives may still be using our memory. They fail too, or finish.
+  for (const std::shared_ptr<Request>& request : under_way_) {
+    try {
+      if (request) communicator_.wait(*request);
+    } catch (const std::exception&) {
+      continue;
+    }
+  }
+  size_t bytes = 0;
+  for (const auto& buffer : kept) bytes += buffer.size();
+  if (bytes > kMostKeptBytes) kept.clear();
+  if (callers_modes_ != 0) float_environment::write(float_environment::read() | callers_modes_);
+}
+
+void Pipeline::agree(uint64_t word, const std::string& call) {
+  const std::string reason =
+      "called " + call + ", unlike its peers. Make the same call on every rank.";
+  try {
+    communicator_.wait(*communicator_.mark(word | 1, reason, turn_));
+  } catch (const Error& error) {
+    throw Error(error.status(), fmt::format("{} This call: {}.", error.what(), call),
+                error.culprit());
+  }
+}
+
+void Pipeline::exchange(const tutti_call& call) {
+  Call checked = communicator_.checker().check(call);
+  communicator_.run(checked, &turn_);
+}
+
+std::byte* Pipeline::memory(size_t bytes) {
+  if (lent_ == kept.size()) kept.emplace_back();
+  std::vector<std::byte>& buffer = kept[lent_++];
+  if (buffer.size() < bytes + kCacheLine) buffer = std::vector<std::byte>(bytes + kCacheLine);
+  return buffer.data() + -reinterpret_cast<uintptr_t>(buffer.data()) % kCacheLine;
+}
+
+Ring Pipeline::ring(size_t bytes, size_t phases_later) {
+  const size_t slots = communicator_.hosts().count() == 1 ? 1 : 1 + phases_later;
+  bytes = round_up(bytes, kCacheLine);
+  return {memory(slots * bytes), bytes, slots};
+}
+
+void Pipeline::run(size_t chunks, const std::vector<Phase>& phases, const LastPhase& last) {
+  // On one host the ranks' own cores do the moving, so there is nothing to overlap.
+  if (chunks > 1 && communicator_.hosts().count() > 1) return run_overlapped(chunks, phases, last);
+  for (size_t chunk = 0; chunk < chunks; ++chunk) {
+    for (const Phase& phase : phases) exchange(phase(chunk));
+    last(chunk);
+  }
+}
+
+void Pipeline::run_overlapped(size_t chunks, const std::vector<Phase>& phases,
+                              const LastPhase& last) {
+  under_way_.resize(2 * phases.size());
+  const auto request = [&](size_t phase, size_t chunk) -> auto& {
+    return under_way_[2 * phase + chunk % 2];
+  };
+  for (size_t step = 0; step < chunks + phases.size(); ++step) {
+    for (size_t phase = 0; phase <= std::min(step, phases.size()); ++phase) {
+      const size_t chunk = step - phase;
+      if (chunk >= chunks) continue;
+      if (phase != 0) communicator_.wait(*request(phase - 1, chunk));
+      if (phase == phases.size()) {
+        last(chunk);
+        continue;
+      }
+      std::vector<Call> batch;
+      batch.push_back(communicator_.checker().check(phases[phase](chunk)));
+      request(phase, chunk) = communicator_.start(std::move(batch), turn_);
+    }
+  }
+  under_way_.clear();
+}
+
+}  // namespace tutti::quantised
