@@ -2,3 +2,4 @@ target_sources(tutti_objects PRIVATE basics.cpp calls.cpp check.cpp communicator
 target_sources(tutti_objects PRIVATE quantised.cpp)
 set_source_files_properties(basics.cpp TARGET_DIRECTORY tutti_objects
   PROPERTIES COMPILE_DEFINITIONS TUTTI_VERSION="${PROJECT_VERSION}")
+target_sources(tutti_objects PRIVATE launches.cpp)

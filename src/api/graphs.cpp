@@ -21,11 +21,6 @@ Graph& open(tutti_graph* graph) {
   return graph->graph;
 }
 
-void add(tutti_graph* graph, Work work, tutti_node* node) {
-  const tutti_node added = open(graph).add(std::move(work));
-  if (node != nullptr) *node = added;
-}
-
 bool ask(int (*condition)(void*), void* context) {
   const uint64_t errors_before = errors_so_far();
   const int answer = condition(context);
@@ -58,6 +53,11 @@ std::vector<tutti_binding> checked_bindings(const tutti_binding* given, size_t c
 
 }  // namespace
 
+void tutti::add_to_graph(tutti_graph* graph, Work work, tutti_node* node) {
+  const tutti_node added = ::open(graph).add(std::move(work));
+  if (node != nullptr) *node = added;
+}
+
 tutti_status tutti_graph_create(const char* name, tutti_graph** graph) {
   return guarded([&] {
     required(graph, "the place for the new graph") = nullptr;
@@ -75,13 +75,13 @@ tutti_status tutti_graph_add_calls(tutti_graph* graph, tutti_comm* comm, const t
                                    size_t count, tutti_node* node) {
   return guarded([&] {
     tutti::open(comm);
-    add(graph, StoredCalls(comm->communicator, read_calls(calls, count)), node);
+    add_to_graph(graph, StoredCalls(comm->communicator, read_calls(calls, count)), node);
   });
 }
 
 tutti_status tutti_graph_add_copy(tutti_graph* graph, void* to, const void* from, size_t bytes,
                                   tutti_node* node) {
-  return guarded([&] { add(graph, checked_copy(to, from, bytes), node); });
+  return guarded([&] { add_to_graph(graph, checked_copy(to, from, bytes), node); });
 }
 
 tutti_status tutti_graph_add_function(tutti_graph* graph, tutti_host_function function,
@@ -89,17 +89,17 @@ tutti_status tutti_graph_add_function(tutti_graph* graph, tutti_host_function fu
                                       tutti_node* node) {
   return guarded([&] {
     pass_context(context, release, [&](std::shared_ptr<void> owned) {
-      add(graph, checked_function(function, std::move(owned)), node);
+      add_to_graph(graph, checked_function(function, std::move(owned)), node);
     });
   });
 }
 
 tutti_status tutti_graph_add_record(tutti_graph* graph, tutti_event* event, tutti_node* node) {
-  return guarded([&] { add(graph, Record{tutti::open(event)}, node); });
+  return guarded([&] { add_to_graph(graph, Record{tutti::open(event)}, node); });
 }
 
 tutti_status tutti_graph_add_wait(tutti_graph* graph, tutti_event* event, tutti_node* node) {
-  return guarded([&] { add(graph, Wait{tutti::open(event)}, node); });
+  return guarded([&] { add_to_graph(graph, Wait{tutti::open(event)}, node); });
 }
 
 tutti_status tutti_graph_add_conditional(tutti_graph* graph, int (*condition)(void* context),
@@ -112,7 +112,7 @@ tutti_status tutti_graph_add_conditional(tutti_graph* graph, int (*condition)(vo
       Subgraph conditional{[=] { return ask(condition, owned.get()); }};
       conditional.if_true = plan_or_nothing(if_true);
       conditional.if_false = plan_or_nothing(if_false);
-      add(graph, std::move(conditional), node);
+      add_to_graph(graph, std::move(conditional), node);
     });
   });
 }

@@ -22,6 +22,9 @@ const std::shared_ptr<Event>& open(const tutti_event* event);
 /// Queues work; with a null stream, runs it.
 void submit_work(tutti_stream* stream, Work work);
 
+/// `node` may be null.
+void add_to_graph(tutti_graph* graph, Work work, tutti_node* node);
+
 Copy checked_copy(void* to, const void* from, size_t bytes);
 
 /// Throws what a user's callback returned. `errors_before` is errors_so_far() from before it ran.

@@ -14,6 +14,7 @@ struct Scope {
   std::span<const tutti_binding> bindings;
   const Scope* outer;
   size_t first_record;
+  Ensemble* ensemble = nullptr;
   bool binds = !bindings.empty() || (outer != nullptr && outer->binds);
 
   void* locate(const void* address, size_t bytes) const {
@@ -212,13 +213,22 @@ class GraphLaunch final : public Task {
 
   static void run_node(const Wait& /*wait*/, const Plan::Step& /*step*/, const Scope& /*scope*/) {}
 
+  static void run_node(const Member& member, const Plan::Step& /*step*/, const Scope& scope) {
+    scope.ensemble->run(member.index);
+  }
+
   void run_node(const Subgraph& graph, const Plan::Step& step, const Scope& scope) {
     const size_t first = scope.first_record + step.first_record;
     const bool choice = !graph.condition || call_back(scope, graph.condition);
     const Plan& branch = choice ? *graph.if_true : *graph.if_false;
     if (graph.condition) announce(branch, step);
-    run_plan(branch,
-             {graph.bindings, &scope, first + (choice ? 0 : graph.if_true->records.size())});
+    std::unique_ptr<Ensemble> ensemble;
+    if (graph.begin) {
+      const auto turns = [this](const Communicator& on) { return *turn_on(on); };
+      ensemble = call_back(scope, [&] { return graph.begin(turns); });
+    }
+    run_plan(branch, {graph.bindings, &scope, first + (choice ? 0 : graph.if_true->records.size()),
+                      ensemble.get()});
     // The records of the branch not taken count as reached now, so that nobody waits for ever.
     reach_records(first, records_in(graph), failure());
   }
@@ -252,6 +262,8 @@ class GraphLaunch final : public Task {
     } else if (const auto* composite = std::get_if<Composite>(&work)) {
       Communicator& communicator = *composite->communicator;
       skip_calls(communicator, {TUTTI_BARRIER}, cause, copy_of_turn_on(communicator));
+    } else if (const auto* member = std::get_if<Member>(&work)) {
+      scope.ensemble->skip(member->index, cause);
     } else if (std::holds_alternative<Record>(work)) {
       reach_records(first, 1, &cause);
     } else if (const auto* graph = std::get_if<Subgraph>(&work)) {
@@ -289,8 +301,9 @@ std::unique_ptr<Task> make_graph_launch(std::shared_ptr<const Plan> plan,
   return std::make_unique<GraphLaunch>(std::move(plan), std::move(bindings));
 }
 
-void* current_binding_of(const void* address) {
-  return current_scope != nullptr ? current_scope->locate(address, 0) : const_cast<void*>(address);
+void* current_binding_of(const void* address, size_t bytes) {
+  return current_scope != nullptr ? current_scope->locate(address, bytes)
+                                  : const_cast<void*>(address);
 }
 
 }  // namespace tutti

@@ -11,6 +11,6 @@ std::unique_ptr<Task> make_graph_launch(std::shared_ptr<const Plan> plan,
                                         std::vector<tutti_binding> bindings);
 
 /// Where the launch whose host function this thread is running has the buffer at `address`.
-void* current_binding_of(const void* address);
+void* current_binding_of(const void* address, size_t bytes = 0);
 
 }  // namespace tutti

@@ -32,6 +32,7 @@ std::vector<Use> uses_of(const Subgraph& graph) {
 std::vector<Use> uses_of(const Work& work) {
   if (const auto* graph = std::get_if<Subgraph>(&work)) return uses_of(*graph);
   if (const auto* steps = std::get_if<Composite>(&work)) return {{steps->communicator, 1, 1}};
+  if (const auto* member = std::get_if<Member>(&work)) return member->uses;
   const auto* calls = std::get_if<StoredCalls>(&work);
   if (calls == nullptr) return {};
   const size_t messages = std::ranges::count_if(calls->kinds(), is_unordered);
@@ -194,6 +195,7 @@ std::string describe(const Work& work) {
           [](const HostFunction&) { return std::string("host function"); },
           [](const Record& record) { return fmt::format("record \"{}\"", record.event->name()); },
           [](const Wait& wait) { return fmt::format("wait for \"{}\"", wait.event->name()); },
+          [](const Member& member) { return member.label; },
           [](const Subgraph& graph) {
             return std::string(graph.condition ? "conditional" : "graph");
           },

@@ -16,14 +16,6 @@ struct Sketch {
   std::vector<Edge> edges;
 };
 
-/// What some work does on one communicator, whichever branches it takes.
-struct Use {
-  std::shared_ptr<Communicator> communicator;
-  size_t fewest_collectives = 0;
-  size_t most_collectives = 0;
-  bool messages = false;
-};
-
 /// A graph that has been found sound, in the form in which it runs. It never changes.
 struct Plan {
   static constexpr size_t kMostNodes = size_t{1} << 20;  ///< those of all subgraphs included

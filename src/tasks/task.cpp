@@ -150,6 +150,7 @@ std::unique_ptr<Task> make_task(Work work) {
           [](HostFunction& f) -> Made { return std::make_unique<FunctionTask>(std::move(f)); },
           [](Record& record) -> Made { return std::make_unique<RecordTask>(std::move(record)); },
           [](Wait& wait) -> Made { return std::make_unique<WaitTask>(std::move(wait)); },
+          [](Member&) -> Made { fail(TUTTI_ERROR_INTERNAL, "a member is outside its graph."); },
           [](Subgraph& graph) -> Made {
             return make_graph_launch(std::move(graph.if_true), std::move(graph.bindings));
           },

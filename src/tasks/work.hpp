@@ -65,12 +65,41 @@ struct Wait {
   double timeout;  ///< on a stream; in a graph a wait is an edge
 };
 
+/// What some work does on one communicator, whichever branches it takes.
+struct Use {
+  std::shared_ptr<Communicator> communicator;
+  size_t fewest_collectives = 0;
+  size_t most_collectives = 0;
+  bool messages = false;
+};
+
+/// What the members of a subgraph share for one run of it.
+class Ensemble {
+ public:
+  /// The launch's turn on a communicator on which some member makes collectives.
+  using Turns = std::function<Turn(const Communicator&)>;
+
+  virtual ~Ensemble() = default;
+  virtual void run(size_t member) = 0;
+  /// Releases whoever waits for a member that has failed, or will not run.
+  virtual void skip(size_t member, const Error& cause) = 0;
+};
+
+/// A node that its subgraph's ensemble runs.
+struct Member {
+  size_t index;
+  std::string label;
+  std::vector<Use> uses;
+};
+
 /// Runs one of two graphs; the first, if there is no condition.
 struct Subgraph {
   std::function<bool()> condition;
   std::shared_ptr<const Plan> if_true;
   std::shared_ptr<const Plan> if_false;
   std::vector<tutti_binding> bindings;
+  /// Called before each run, if the graph has members.
+  std::function<std::unique_ptr<Ensemble>(const Ensemble::Turns&)> begin;
 };
 
 /// Collectives and the computing between them, which hold one place in a communicator's order.
@@ -84,7 +113,8 @@ struct Composite {
   std::function<void(const Turn& turn, const Locate& locate)> run;
 };
 
-using Work = std::variant<StoredCalls, Composite, Copy, HostFunction, Record, Wait, Subgraph>;
+using Work =
+    std::variant<StoredCalls, Composite, Copy, HostFunction, Record, Wait, Subgraph, Member>;
 
 /// For std::visit.
 template <class... Cases>
