@@ -27,3 +27,8 @@ foreach(example conditional pipeline ring_all_reduce)
     set_tests_properties(example_${example} PROPERTIES TIMEOUT 120)
   endif()
 endforeach()
+
+add_library(matmul_kernel MODULE launch/matmul_kernel.c)
+target_link_libraries(matmul_kernel PRIVATE tutti::tutti)
+add_executable(matmul_all_reduce launch/matmul_all_reduce.cpp)
+target_link_libraries(matmul_all_reduce PRIVATE tutti::cann)

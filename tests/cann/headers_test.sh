@@ -8,6 +8,6 @@ flags=(-I. -fsyntax-only -Wall -Wextra -Wpedantic -Werror)
 for header in acl/*.h ccu/ccu_{launch,res}.h hccl/*.h hccl.h; do
   echo "#include <$header>" | "$cc" -std=c99 "${flags[@]}" -x c -
 done
-for header in *.h */*.h */*.hpp; do
+for header in *.h */*.h */*.hpp */*/*.h; do
   echo "#include <$header>" | "$cxx" -std=c++14 "${flags[@]}" -x c++ -
 done
