@@ -3,7 +3,7 @@
 set -euo pipefail
 cd "$1"
 cc=$2 cxx=$3
-flags=(-I. -fsyntax-only -Wall -Wextra -Wpedantic -Werror)
+flags=(-I. -I../../../include -fsyntax-only -Wall -Wextra -Wpedantic -Werror)
 
 for header in acl/*.h ccu/ccu_{launch,res}.h hccl/*.h hccl.h; do
   echo "#include <$header>" | "$cc" -std=c99 "${flags[@]}" -x c -
