@@ -28,6 +28,20 @@ inline uint64_t token_for(const void* pointer, uint64_t bytes) {
   return token;
 }
 
+/// The link of the lowest layer that has one: within a host, or else over the network.
+inline const CommLink* link_between(HcclComm comm, uint32_t rank, uint32_t peer) {
+  uint32_t* layers = nullptr;
+  uint32_t layer_count = 0;
+  check(HcclRankGraphGetLayers(comm, &layers, &layer_count));
+  for (uint32_t i = 0; i < layer_count; ++i) {
+    CommLink* links = nullptr;
+    uint32_t link_count = 0;
+    check(HcclRankGraphGetLinks(comm, layers[i], rank, peer, &links, &link_count));
+    if (link_count > 0) return links;
+  }
+  throw std::runtime_error("two ranks have no link");
+}
+
 /// Every kernel's first arguments. One token serves for all of a rank's memory.
 struct Buffers {
   uint64_t in;
@@ -47,9 +61,7 @@ struct Mesh {
     channels.resize(size);
     for (uint32_t step = 1; step < size; ++step) {
       const uint32_t peer = (rank + step) % size;
-      CommLink* link = nullptr;
-      uint32_t links = 0;
-      check(HcclRankGraphGetLinks(comm, 0, rank, peer, &link, &links));
+      const CommLink* link = link_between(comm, rank, peer);
       HcclChannelDesc desc;
       check(HcclChannelDescInit(&desc, 1));
       desc.remoteRank = peer;

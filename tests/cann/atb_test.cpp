@@ -270,7 +270,7 @@ TEST(AtbErrors, BadParametersAndGapsAreRefused) {
     EXPECT_REFUSED(refusal(AllToAllVParam{.rankSize = 1}), kBad, "sendCounts");
     EXPECT_REFUSED(refusal(SendParam{.rankSize = 1}), kBad, "destRank");
     EXPECT_REFUSED(refusal(AllGatherParam{.rankSize = 1, .rankTableFile = "t.json"}), kBad,
-                   "not supported");
+                   "cannot read");
     EXPECT_REFUSED(
         refusal(AllReduceParam{.rankSize = 1, .quantType = AllReduceParam::QUANT_TYPE_PER_TENSOR}),
         kBad, "not supported");

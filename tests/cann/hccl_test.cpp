@@ -424,14 +424,5 @@ TEST(HcclErrors, SettingsAreChecked) {
   });
 }
 
-TEST(HcclErrors, RankTablesAreNotSupported) {
-  HcclComm comm = nullptr;
-  char name[128];
-  std::vector<uint32_t> ranks{0};
-  EXPECT_REFUSED(HcclCommInitClusterInfo("table.json", 0, &comm), HCCL_E_NOT_SUPPORT, "rank table");
-  EXPECT_EQ(atb::Comm::CreateHcclCommByRankTableFile(0, 1, "table.json", name), nullptr);
-  EXPECT_EQ(atb::Comm::CreateHcclCrossMulitComm("table.json", 0, ranks, 1, 200, name), nullptr);
-}
-
 }  // namespace
 }  // namespace tutti::test

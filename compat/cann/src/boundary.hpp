@@ -20,6 +20,7 @@ struct Failure : std::runtime_error {
 
   tutti_status status;
   bool null_pointer = false;
+  bool unreadable_file = false;
   int code = 0;  ///< of the interface that threw it, where the status is too coarse
 };
 

@@ -6,6 +6,7 @@
 
 #include "call.hpp"
 #include "operation.hpp"
+#include "table.hpp"
 
 using namespace atb;
 using namespace atb::infer;
@@ -56,13 +57,13 @@ Membership Membership::checked() {
     }
     size = actual;
   } else if (!table.empty()) {
-    fail_rank_table();
+    Table(table.c_str()).check_size(size);
   }
-  if (size > TUTTI_MAX_RANKS_PER_HOST || std::min(rank, root) < 0 || std::max(rank, root) >= size) {
+  if (size > TUTTI_MAX_RANKS || std::min(rank, root) < 0 || std::max(rank, root) >= size) {
     fail_argument(
         "rank is {} and rankRoot is {}, but both must lie in [0, rankSize), and rankSize is {} of "
         "at most {}.",
-        rank, root, size, TUTTI_MAX_RANKS_PER_HOST);
+        rank, root, size, TUTTI_MAX_RANKS);
   }
   return *this;
 }
@@ -77,19 +78,21 @@ std::shared_ptr<Communicator> Membership::communicator() const {
   };
   struct Pool {
     std::mutex mutex;
-    std::map<std::tuple<std::string, bool, int>, Seat> seats;
+    std::map<std::tuple<std::string, std::string, bool, int>, Seat> seats;
   };
   const bool threads = mode == COMM_MULTI_THREAD;
   const std::string name = fmt::format("atb_{}_{}_of_{}", backend, domain, size);
   Pool& pool = per_process<Pool>();
   std::unique_lock pool_lock(pool.mutex);
-  Seat& seat = pool.seats[{name, threads, rank}];
+  Seat& seat = pool.seats[{name, table, threads, rank}];
   pool_lock.unlock();
 
   const std::lock_guard lock(seat.mutex);
   if (!seat.comm || tutti_comm_status(seat.comm->native()) != TUTTI_OK) {
     CommOptions options = backend == "hccl" ? CommOptions::from_hccl_environment() : CommOptions();
     options.name = name;
+    if (!table.empty()) return seat.comm = Table(table.c_str()).join({}, rank, name, options);
+    if (threads) options.local_size = size;
     seat.comm = std::make_shared<Communicator>(threads ? id_in_process(name) : id_in_job(name),
                                                rank, size, options);
   }

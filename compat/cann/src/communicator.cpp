@@ -73,16 +73,10 @@ double timeout_in(const char* variable, int64_t least, int64_t most, double fall
   return environment("TUTTI_TIMEOUT").empty() ? fallback : 0;
 }
 
-tutti_unique_id id_named(const std::string& name) {
-  tutti_unique_id id{};
-  check(tutti_unique_id_from_name(name.c_str(), &id));
-  return id;
-}
-
 }  // namespace
 
 CommOptions CommOptions::from_hccl_environment() {
-  // Every reduction is in rank order, which satisfies all three.
+  // Every reduction has one fixed order, which satisfies all three.
   check_choice("HCCL_DETERMINISTIC", {"false", "true", "strict"});
   check_network_variables();
   const int64_t megabytes = number_in("HCCL_BUFFSIZE", 1, INT_MAX).value_or(200);
@@ -119,6 +113,25 @@ size_t staging_bytes_of(int64_t megabytes, const char* what) {
   return static_cast<size_t>(megabytes) << 20;
 }
 
+tutti_comm_options CommOptions::native(const tutti_unique_id& id, int rank, int size) const {
+  return {.struct_size = sizeof(tutti_comm_options),
+          .id = &id,
+          .rank = rank,
+          .size = size,
+          .name = name.c_str(),
+          .timeout = timeout,
+          .setup_timeout = setup_timeout,
+          .max_staging_bytes = staging_bytes,
+          .rendezvous = rendezvous.empty() ? nullptr : rendezvous.c_str(),
+          .local_size = local_size};
+}
+
+tutti_unique_id id_named(const std::string& name) {
+  tutti_unique_id id{};
+  check(tutti_unique_id_from_name(name.c_str(), &id));
+  return id;
+}
+
 tutti_unique_id id_in_job(const std::string& purpose) {
   std::string name = "cann\n" + environment("ATB_SHARE_MEMORY_NAME_SUFFIX") + '\n';
   name += environment("TUTTI_JOB_ID");
@@ -150,11 +163,6 @@ std::string name_of(const tutti_unique_id& id) {
   return fmt::format("hccl_{:016x}", std::hash<std::string_view>()(bytes));
 }
 
-void fail_rank_table() {
-  fail_unsupported("a rank table",
-                   "On one host, use HcclCommInitRootInfo or atb::Comm::CreateHcclComm.");
-}
-
 void join_all(int count, const std::function<void(int rank)>& join) {
   std::vector<std::future<void>> joins;
   joins.reserve(count);
@@ -169,18 +177,17 @@ void join_all(int count, const std::function<void(int rank)>& join) {
 
 Communicator::Communicator(const tutti_unique_id& id, int rank, int size, CommOptions options)
     : options_(std::move(options)) {
-  const tutti_comm_options given{.struct_size = sizeof given,
-                                 .id = &id,
-                                 .rank = rank,
-                                 .size = size,
-                                 .name = options_.name.c_str(),
-                                 .timeout = options_.timeout,
-                                 .setup_timeout = options_.setup_timeout,
-                                 .max_staging_bytes = options_.staging_bytes};
+  const tutti_comm_options given = options_.native(id, rank, size);
   tutti_comm* made = nullptr;
   check(tutti_comm_init_with(&given, &made));
   native_.reset(made);
   if (options_.name.empty()) options_.name = name_of(id);
+}
+
+int Communicator::local_ranks_below(int end) const {
+  int count = 0;
+  for (int other = 0; other < end; ++other) count += host_of(other) == host_of(rank()) ? 1 : 0;
+  return count;
 }
 
 tutti_unique_id Communicator::agree_on_id(int root) const {
@@ -205,21 +212,24 @@ std::shared_ptr<Communicator> Communicator::subgroup(std::span<const uint32_t> m
   const std::vector<int> ranks(members.begin(), members.end());
   tutti_comm* made = nullptr;
   check(tutti_comm_subgroup(native(), ranks.data(), static_cast<int>(ranks.size()), &made));
-  std::shared_ptr<Communicator> child(new Communicator(made, options));
+  auto child = std::make_shared<Communicator>(made, options);
   if (options.staging_bytes < options_.staging_bytes) {
     // A native subgroup has its parent's staging memory, so the members meet again with less.
+    options.local_size = child->local_size();
+    options.rendezvous.clear();
     child = std::make_shared<Communicator>(child->agree_on_id(0), child->rank(), child->size(),
                                            options);
   } else if (options.timeout != 0) {
     check(tutti_comm_set_timeout(made, options.timeout));
   }
-  child->is_subgroup_ = true;
+  child->mark_as_subgroup();
   lock.lock();
   subgroups_[id] = child;
   return child;
 }
 
 HcclResult hccl_code(const Failure& failure) {
+  if (failure.unreadable_file) return HCCL_E_OPEN_FILE_FAILURE;
   switch (failure.status) {
     case TUTTI_OK:
       return HCCL_SUCCESS;

@@ -17,11 +17,15 @@ struct CommOptions {
   size_t staging_bytes = 0;
   double timeout = 0;
   double setup_timeout = 0;
+  int local_size = 0;
+  std::string rendezvous;
 
   /// Checks and reads the HCCL_ variables.
   static CommOptions from_hccl_environment();
   /// Takes the fields that are set. `config` may be null.
   CommOptions overridden_by(const HcclCommConfig* config) const;
+  /// It points into this, and to `id`.
+  tutti_comm_options native(const tutti_unique_id& id, int rank, int size) const;
 };
 
 /// Checks a buffer size in MB.
@@ -30,11 +34,10 @@ size_t staging_bytes_of(int64_t megabytes, const char* what);
 /// Ids for ranks that exchange none. `purpose` tells one job's groups apart.
 tutti_unique_id id_in_job(const std::string& purpose);
 tutti_unique_id id_in_process(const std::string& purpose);
+tutti_unique_id id_named(const std::string& name);
 tutti_unique_id fresh_id();
 /// A communicator's name, the same on every rank.
 std::string name_of(const tutti_unique_id& id);
-
-[[noreturn]] void fail_rank_table();
 
 /// Runs join(0) to join(count - 1) at once, since each waits for the others.
 void join_all(int count, const std::function<void(int rank)>& join);
@@ -44,6 +47,8 @@ class Communicator {
   static constexpr const char* kNoun = "the communicator";
 
   Communicator(const tutti_unique_id& id, int rank, int size, CommOptions options);
+  Communicator(tutti_comm* native, CommOptions options)
+      : native_(native), options_(std::move(options)) {}
   static std::shared_ptr<Communicator> of(HcclComm handle) {
     return Handles<Communicator>::find(handle);
   }
@@ -51,20 +56,23 @@ class Communicator {
   tutti_comm* native() const { return native_.get(); }
   int rank() const { return tutti_comm_rank(native()); }
   int size() const { return tutti_comm_size(native()); }
+  int host_of(int rank) const { return tutti_comm_host(native(), rank); }
+  /// How many of the ranks below `end` are on this host.
+  int local_ranks_below(int end) const;
+  int local_size() const { return local_ranks_below(size()); }
   const std::string& name() const { return options_.name; }
 
   /// Every rank calls, and gets the same new id from `root`.
   tutti_unique_id agree_on_id(int root) const;
   void rename(std::string name) { options_.name = std::move(name); }
 
+  void mark_as_subgroup() { is_subgroup_ = true; }
+
   /// Only the members call. `config` may be null.
   std::shared_ptr<Communicator> subgroup(std::span<const uint32_t> members, uint64_t id,
                                          const HcclCommConfig* config);
 
  private:
-  Communicator(tutti_comm* native, CommOptions options)
-      : native_(native), options_(std::move(options)) {}
-
   Owned<tutti_comm, tutti_comm_destroy> native_;
   CommOptions options_;
   bool is_subgroup_ = false;

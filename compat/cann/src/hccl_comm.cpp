@@ -8,12 +8,21 @@
 
 #include "communicator.hpp"
 #include "device.hpp"
+#include "interface.hpp"
+#include "table.hpp"
 
 using namespace tutti::cann;
 
 namespace {
 
 using Comms = Handles<Communicator>;
+
+// What an HcclRootInfo holds.
+struct Root {
+  tutti_unique_id id;
+  char address[64];  // empty unless the user has chosen one
+};
+static_assert(sizeof(Root) <= sizeof(HcclRootInfo));
 
 HcclResult create(HcclComm* result, auto make) {
   return hccl([&] {
@@ -24,24 +33,44 @@ HcclResult create(HcclComm* result, auto make) {
 
 std::shared_ptr<Communicator> join(uint32_t size, const HcclRootInfo* root_info, uint32_t rank,
                                    const HcclCommConfig* config) {
-  tutti_unique_id id{};
-  std::memcpy(&id, required(root_info, "rootInfo").internal, sizeof id);
-  if (rank >= size || size > TUTTI_MAX_RANKS_PER_HOST) {
-    fail_argument("there is no rank {} of {}. Ranks count from 0, and a host can have {}.", rank,
-                  size, TUTTI_MAX_RANKS_PER_HOST);
+  Root root{};
+  std::memcpy(&root, required(root_info, "rootInfo").internal, sizeof root);
+  if (rank >= size || size > TUTTI_MAX_RANKS) {
+    fail_argument("there is no rank {} of {}. Ranks count from 0, and there can be {}.", rank, size,
+                  TUTTI_MAX_RANKS);
   }
   CommOptions options = CommOptions::from_hccl_environment();
-  options.name = name_of(id);
-  return std::make_shared<Communicator>(id, rank, size, options.overridden_by(config));
+  options.name = name_of(root.id);
+  options.rendezvous.assign(root.address, strnlen(root.address, sizeof root.address));
+  return std::make_shared<Communicator>(root.id, rank, size, options.overridden_by(config));
+}
+
+std::shared_ptr<Communicator> join(const Table& table, uint32_t rank,
+                                   const HcclCommConfig* config) {
+  CommOptions options = CommOptions::from_hccl_environment();
+  options.name = table.name();
+  return table.join({}, rank, "", options.overridden_by(config));
+}
+
+// ATB's way to return a communicator.
+HcclComm create_named(char* name, auto make) {
+  HcclComm comm = nullptr;
+  create(&comm, [&] {
+    required(name, "commName");
+    return make();
+  });
+  if (comm != nullptr) HcclGetCommName(comm, name);
+  return comm;
 }
 
 }  // namespace
 
 HcclResult HcclGetRootInfo(HcclRootInfo* rootInfo) {
   return hccl([&] {
-    const tutti_unique_id id = fresh_id();
+    Root root{fresh_id()};
+    chosen_address().copy(root.address, sizeof root.address - 1);
     required(rootInfo, "rootInfo") = {};
-    std::memcpy(rootInfo->internal, &id, sizeof id);
+    std::memcpy(rootInfo->internal, &root, sizeof root);
   });
 }
 
@@ -59,9 +88,9 @@ HcclResult HcclCommInitClusterInfo(const char* rankTablePath, uint32_t rank, Hcc
   return HcclCommInitClusterInfoConfig(rankTablePath, rank, nullptr, comm);
 }
 
-HcclResult HcclCommInitClusterInfoConfig(const char* /*rankTablePath*/, uint32_t /*rank*/,
-                                         HcclCommConfig* /*config*/, HcclComm* comm) {
-  return create(comm, []() -> std::shared_ptr<Communicator> { fail_rank_table(); });
+HcclResult HcclCommInitClusterInfoConfig(const char* rankTablePath, uint32_t rank,
+                                         HcclCommConfig* config, HcclComm* comm) {
+  return create(comm, [&] { return join(Table(rankTablePath), rank, config); });
 }
 
 HcclResult HcclCommInitAll(uint32_t ndev, int32_t* devices, HcclComm* comms) {
@@ -71,6 +100,7 @@ HcclResult HcclCommInitAll(uint32_t ndev, int32_t* devices, HcclComm* comms) {
     const tutti_unique_id id = fresh_id();
     CommOptions options = CommOptions::from_hccl_environment();
     options.name = name_of(id);
+    options.local_size = static_cast<int>(ndev);
     std::vector<std::shared_ptr<Communicator>> made(ndev);
     join_all(static_cast<int>(ndev), [&](int rank) {
       made[rank] = std::make_shared<Communicator>(id, rank, ndev, options);
@@ -159,33 +189,48 @@ const char* HcclGetErrorString(HcclResult code) {
 namespace atb::Comm {
 
 HcclComm CreateHcclComm(int32_t rank, int32_t rankRoot, int32_t rankSize, char* commName) {
-  HcclComm comm = nullptr;
-  create(&comm, [&] {
-    required(commName, "commName");
+  return create_named(commName, [&] {
     if (rankRoot < 0 || rankRoot >= rankSize) {
       fail_argument("rankRoot is {}, but there are {} ranks.", rankRoot, rankSize);
     }
-    auto made = std::make_shared<Communicator>(id_in_job("CreateHcclComm"), rank, rankSize,
-                                               CommOptions::from_hccl_environment());
+    CommOptions options = CommOptions::from_hccl_environment();
+    options.local_size = rankSize;
+    auto made =
+        std::make_shared<Communicator>(id_in_job("CreateHcclComm"), rank, rankSize, options);
     // Each communicator of a job meets under the same id, so the root draws a name for this one.
     made->rename(name_of(made->agree_on_id(rankRoot)));
     return made;
   });
-  if (comm != nullptr) HcclGetCommName(comm, commName);
-  return comm;
 }
 
-HcclComm CreateHcclCommByRankTableFile(int32_t /*rank*/, int32_t /*rankSize*/,
-                                       const char* /*rankTableFile*/, char* /*commName*/) {
-  hccl(fail_rank_table);
-  return nullptr;
+HcclComm CreateHcclCommByRankTableFile(int32_t rank, int32_t rankSize, const char* rankTableFile,
+                                       char* commName) {
+  return create_named(commName, [&] {
+    const Table table(rankTableFile);
+    table.check_size(rankSize);
+    if (rank < 0) fail_argument("rank is {}, but ranks count from 0.", rank);
+    return join(table, rank, nullptr);
+  });
 }
 
-HcclComm CreateHcclCrossMulitComm(const char* /*rankTableFile*/, uint32_t /*subCommRankId*/,
-                                  std::vector<uint32_t>& /*rankIds*/, uint64_t /*subCommId*/,
-                                  uint32_t /*hcclBufferSize*/, char* /*commName*/) {
-  hccl(fail_rank_table);
-  return nullptr;
+HcclComm CreateHcclCrossMulitComm(const char* rankTableFile, uint32_t subCommRankId,
+                                  std::vector<uint32_t>& rankIds, uint64_t subCommId,
+                                  uint32_t hcclBufferSize, char* commName) {
+  return create_named(commName, [&] {
+    const Table table(rankTableFile);
+    if (subCommRankId >= rankIds.size()) {
+      fail_argument("subCommRankId is {}, but rankIds has {} ranks.", subCommRankId,
+                    rankIds.size());
+    }
+    HcclCommConfig config;
+    HcclCommConfigInit(&config);
+    config.hcclBufferSize = hcclBufferSize;
+    CommOptions options = CommOptions::from_hccl_environment().overridden_by(&config);
+    options.name = fmt::format("{}_sub_{}", table.name(), subCommId);
+    std::shared_ptr<Communicator> made = table.join(rankIds, subCommRankId, options.name, options);
+    made->mark_as_subgroup();
+    return made;
+  });
 }
 
 Status DestoryHcclComm(HcclComm comm) {

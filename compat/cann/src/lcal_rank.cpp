@@ -97,12 +97,16 @@ void check_lcal_domain(int domain) {
 void LcalRank::join(const std::string* uid) {
   if (communicator_) return;
   check_lcal_domain(request_.domain);
+  if (request_.size > LCAL_MAX_RANK_SIZE) {
+    fail_argument("rankSize is {}, but CommArgs has room for {} ranks.", request_.size,
+                  LCAL_MAX_RANK_SIZE);
+  }
   const CommOptions options{.name = fmt::format("lcal_{}", request_.domain),
-                            .staging_bytes = staging_bytes_of(request_.megabytes, "bufferSize")};
+                            .staging_bytes = staging_bytes_of(request_.megabytes, "bufferSize"),
+                            .local_size = uid != nullptr ? request_.size : 0};
   const uint32_t flags = deterministic() ? ExtraFlag::DETERMINISTIC : 0;
   if (setting("TUTTI_TRACE") != 0) dump_ = allocate(LCCL_DUMP_UINT_SIZE);
   Owned<void, tutti_free> own = allocate(kPeerBytes + sizeof(uint64_t));
-  users_of(static_cast<GM_ADDR>(own.get())) = request_.size;
 
   tutti_unique_id id{};
   static_assert(sizeof id == sizeof(LcalUniqueId));
@@ -112,14 +116,20 @@ void LcalRank::join(const std::string* uid) {
     id = uid != nullptr ? id_in_process(options.name + '\n' + *uid) : id_in_job(options.name);
   }
   auto joined = std::make_unique<Communicator>(id, request_.rank, request_.size, options);
+  users_of(static_cast<GM_ADDR>(own.get())) = joined->local_size();
   std::vector<void*> peers(request_.size);
   check(tutti_comm_share(joined->native(), own.get(), kPeerBytes + sizeof(uint64_t), peers.data()));
   size_t none = 0;
   check(tutti_comm_history(joined->native(), nullptr, &none, &setup_calls_));
 
   communicator_ = std::move(joined);
-  args_.rank = args_.localRank = request_.rank;
-  args_.rankSize = args_.localRankSize = request_.size;
+  args_.rank = request_.rank;
+  args_.rankSize = request_.size;
+  args_.localRank = communicator_->local_ranks_below(request_.rank);
+  args_.localRankSize = communicator_->local_size();
+  if (args_.localRankSize < args_.rankSize && environment("TUTTI_TRANSPORT") == "ucx") {
+    args_.extraFlag |= ExtraFlag::RDMA;
+  }
   args_.extraFlag |= flags;
   peers[request_.rank] = own.release();
   for (void* peer : peers) buffers_.push_back(static_cast<GM_ADDR>(peer));
@@ -130,7 +140,9 @@ void LcalRank::join(const std::string* uid) {
 
 LcalRank::~LcalRank() {
   if (buffers_.empty() || generation_ != fork_generation()) return;
-  for (GM_ADDR buffer : buffers_) --users_of(buffer);
+  for (GM_ADDR buffer : buffers_) {
+    if (buffer != nullptr) --users_of(buffer);
+  }
   lcal([&] { retire(buffers_[request_.rank]); });
 }
 

@@ -11,9 +11,10 @@ namespace Comm {
 TUTTI_CANN_API HcclComm CreateHcclComm(int32_t rank, int32_t rankRoot, int32_t rankSize,
                                        char* commName);
 
-/// Rank tables are not supported: these two give nullptr.
+/// All ranks of the table call, and `rankSize` is their number.
 TUTTI_CANN_API HcclComm CreateHcclCommByRankTableFile(int32_t rank, int32_t rankSize,
                                                       const char* rankTableFile, char* commName);
+/// Only the table's ranks in `rankIds` call. The caller is rankIds[subCommRankId].
 TUTTI_CANN_API HcclComm CreateHcclCrossMulitComm(const char* rankTableFile, uint32_t subCommRankId,
                                                  std::vector<uint32_t>& rankIds, uint64_t subCommId,
                                                  uint32_t hcclBufferSize, char* commName);

@@ -6,6 +6,7 @@
 
 TUTTI_CANN_C_API void HcclCommConfigInit(HcclCommConfig* config);
 
+/* Call it on the host of rank 0. The result holds the job's secret. */
 TUTTI_CANN_C_API HcclResult HcclGetRootInfo(HcclRootInfo* rootInfo);
 TUTTI_CANN_C_API HcclResult HcclCommInitRootInfo(uint32_t nRanks, const HcclRootInfo* rootInfo,
                                                  uint32_t rank, HcclComm* comm);
@@ -14,7 +15,7 @@ TUTTI_CANN_C_API HcclResult HcclCommInitRootInfoConfig(uint32_t nRanks,
                                                        const HcclCommConfig* config,
                                                        HcclComm* comm);
 
-/* Rank tables are not supported: these two return HCCL_E_NOT_SUPPORT. */
+/* HCCL_E_OPEN_FILE_FAILURE if the table cannot be read, and HCCL_E_PARA if it is not valid. */
 TUTTI_CANN_C_API HcclResult HcclCommInitClusterInfo(const char* rankTablePath, uint32_t rank,
                                                     HcclComm* comm);
 TUTTI_CANN_C_API HcclResult HcclCommInitClusterInfoConfig(const char* rankTablePath, uint32_t rank,

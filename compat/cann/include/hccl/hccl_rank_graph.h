@@ -36,7 +36,8 @@ typedef struct CommLink {
 /* Layer 0 is one host, and layer 1 the network. */
 TUTTI_CANN_C_API HcclResult HcclRankGraphGetLayers(HcclComm comm, uint32_t** layers,
                                                    uint32_t* count);
-/* Two ranks have one link, in layer 0. A rank has none to itself. */
+/* Two ranks have one link: in layer 0 if they share a host, else in 1. A rank has none to itself.
+ */
 TUTTI_CANN_C_API HcclResult HcclRankGraphGetLinks(HcclComm comm, uint32_t netLayer,
                                                   uint32_t srcRank, uint32_t dstRank,
                                                   CommLink** links, uint32_t* linkNum);

@@ -134,8 +134,9 @@ HcclResult HcclThreadAcquireWithStream(HcclComm comm, CommEngine engine, aclrtSt
 HcclResult HcclRankGraphGetLayers(HcclComm comm, uint32_t** layers, uint32_t* count) {
   return hccl([&] {
     required(count, "count");
-    required(layers, "layers") = Instance::of(comm)->layers();
-    *count = 1;
+    std::vector<uint32_t>& known = Instance::of(comm)->layers();
+    required(layers, "layers") = known.data();
+    *count = static_cast<uint32_t>(known.size());
   });
 }
 
@@ -149,9 +150,8 @@ HcclResult HcclRankGraphGetLinks(HcclComm comm, uint32_t netLayer, uint32_t srcR
       fail_argument("there is no rank {} of {}.", std::max(srcRank, dstRank), instance->size());
     }
     if (netLayer > 1) fail_argument("netLayer is {}, but must be 0 or 1.", netLayer);
-    const bool linked = netLayer == 0 && srcRank != dstRank;
-    *links = linked ? instance->link(srcRank, dstRank) : nullptr;
-    *linkNum = linked ? 1 : 0;
+    *links = instance->link(netLayer, srcRank, dstRank);
+    *linkNum = *links != nullptr ? 1 : 0;
   });
 }
 

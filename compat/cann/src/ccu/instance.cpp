@@ -20,7 +20,9 @@ std::atomic<uint32_t> last_id{0};
 }  // namespace
 
 Instance::Instance(uint32_t id, const std::shared_ptr<Communicator>& comm)
-    : id_(id), comm_(comm), rank_(comm->rank()), size_(comm->size()) {}
+    : id_(id), comm_(comm), rank_(comm->rank()), size_(comm->size()) {
+  if (comm->local_size() < size_) layers_.push_back(1);
+}
 
 std::shared_ptr<Instance> Instance::of(HcclComm comm) {
   const std::shared_ptr<Communicator> owner = Communicator::of(comm);
@@ -59,9 +61,15 @@ size_t Instance::index_of(uint64_t handle, Kind kind) const {
   return (handle & ~kIndexMask) == handle_of(kind, 0) ? handle & kIndexMask : SIZE_MAX;
 }
 
-CommLink* Instance::link(uint32_t from, uint32_t to) {
+CommLink* Instance::link(uint32_t layer, uint32_t from, uint32_t to) {
   constexpr CommProtocol kProtocol = COMM_PROTOCOL_UB_CTP;
-  const CommLink made{{kProtocol, {from}, {}}, {kProtocol, {to}, {}}, {kProtocol}};
+  const auto endpoint = [&](uint32_t rank) {
+    const auto host = static_cast<uint32_t>(comm()->host_of(static_cast<int>(rank)));
+    return EndpointDesc{kProtocol, {rank}, {host}};
+  };
+  const CommLink made{endpoint(from), endpoint(to), {kProtocol}};
+  const bool one_host = made.srcEndpointDesc.loc.host == made.dstEndpointDesc.loc.host;
+  if (from == to || layer != (one_host ? 0 : 1)) return nullptr;
   const std::lock_guard lock(mutex_);
   return &links_.try_emplace({from, to}, made).first->second;
 }

@@ -63,8 +63,10 @@ class Instance {
   int size() const { return size_; }
   std::shared_ptr<Communicator> comm() const;
 
-  uint32_t* layers() { return &host_layer_; }
-  CommLink* link(uint32_t from, uint32_t to);
+  /// 0 is one host, and 1 the network.
+  std::vector<uint32_t>& layers() { return layers_; }
+  /// Null unless that layer joins the two ranks.
+  CommLink* link(uint32_t layer, uint32_t from, uint32_t to);
 
   uint64_t acquire_thread(const std::shared_ptr<Stream>& stream);
   /// Null if the handle is unknown, or the stream has been destroyed.
@@ -94,7 +96,7 @@ class Instance {
   std::weak_ptr<Communicator> comm_;
   int rank_;
   int size_;
-  uint32_t host_layer_ = 0;
+  std::vector<uint32_t> layers_{0};
 
   std::mutex mutex_;
   std::map<std::pair<uint32_t, uint32_t>, CommLink> links_;
