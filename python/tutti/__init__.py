@@ -4,7 +4,7 @@ With PyTorch, call `torch.distributed.init_process_group("tutti")`; it needs no 
 package. Without it, start from `tutti.init()`.
 """
 
-from tutti._communicator import Communicator, Envelope, Op, Request, init
+from tutti._communicator import Communicator, Envelope, Op, Request, init, unique_id
 from tutti._core import version as _version
 from tutti._errors import AbortedError, Error, MismatchError, PeerLostError, TimedOutError
 from tutti._memory import empty, empty_array
@@ -24,4 +24,5 @@ __all__ = [
     "empty",
     "empty_array",
     "init",
+    "unique_id",
 ]

@@ -6,7 +6,6 @@ import json
 import math
 import os
 import secrets
-import socket
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -14,17 +13,17 @@ from pathlib import Path
 import torch.distributed as dist
 from torch._C._distributed_c10d import PrefixStore, Store, _DistributedBackendOptions
 
-from tutti import _shim
+from tutti import _core, _shim
 
 
-def _host() -> list[str]:
-    """A name to show, then what ranks must have in common to meet on a Unix socket."""
+def _host() -> str:
+    """What ranks must have in common to meet on a Unix socket, and be allowed to."""
     kernel = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    return [socket.gethostname(), f"{kernel} {os.readlink('/proc/self/ns/net')}"]
+    return f"{kernel} {os.readlink('/proc/self/ns/net')} {os.environ.get('TUTTI_HOST', '')}"
 
 
 class _Introduction:
-    """Gives the ranks of a new group a name to meet under, and tells them each other's hosts.
+    """Gives the ranks of a new group an id to meet under, and tells them each other's hosts.
 
     The store may hold keys of an earlier group, or of an attempt that crashed half-way. So nothing
     is believed unless its key has a random word from this attempt: each guest asks with its own,
@@ -36,7 +35,7 @@ class _Introduction:
         self.rank, self.size, self.timeout = rank, size, timeout
         self.deadline = time.monotonic() + timeout
 
-    def lead(self) -> tuple[str, list[list[str]]]:
+    def lead(self) -> tuple[bytes, list[str]]:
         name, hosts = secrets.token_hex(16), {0: _host()}
         answered: set[str] = set()
 
@@ -45,23 +44,23 @@ class _Introduction:
                 if guest in hosts:
                     continue
                 if host := self._peek(f"{name}/host/{guest}"):
-                    hosts[guest] = json.loads(host)
+                    hosts[guest] = host
                 elif (word := self._peek(f"ask/{guest}")) and word not in answered:
                     self.store.set(f"{word}/name", name)
                     answered.add(word)
             return [guest for guest in range(self.size) if guest not in hosts]
 
         self._await(missing)
-        roster = [hosts[rank] for rank in range(self.size)]
-        self.store.set(f"{name}/hosts", json.dumps(roster))
-        return name, roster
+        meeting, roster = _core.unique_id(None), [hosts[rank] for rank in range(self.size)]
+        self.store.set(f"{name}/hosts", json.dumps([meeting.hex(), roster]))
+        return meeting, roster
 
-    def follow(self) -> tuple[str, list[list[str]]]:
+    def follow(self) -> tuple[bytes, list[str]]:
         word = secrets.token_hex(16)
         self.store.set(f"ask/{self.rank}", word)
         self._await(lambda: [] if self.store.check([f"{word}/name"]) else [0])
         name = self.store.get(f"{word}/name").decode()
-        self.store.set(f"{name}/host/{self.rank}", json.dumps(_host()))
+        self.store.set(f"{name}/host/{self.rank}", _host())
 
         def missing() -> list[int]:
             if self.store.check([f"{name}/hosts"]):
@@ -72,7 +71,8 @@ class _Introduction:
             return [rank for rank in guests if not self.store.check([f"{name}/host/{rank}"])] or [0]
 
         self._await(missing)
-        return name, json.loads(self.store.get(f"{name}/hosts"))
+        meeting, roster = json.loads(self.store.get(f"{name}/hosts"))
+        return bytes.fromhex(meeting), roster
 
     def _peek(self, key: str) -> str | None:
         return self.store.get(key).decode() if self.store.check([key]) else None
@@ -93,16 +93,6 @@ class _Introduction:
             time.sleep(min(0.05, 1e-4 + (now - began) / 8))
 
 
-def _check_one_host(hosts: list[list[str]]) -> None:
-    for rank, (name, identity) in enumerate(hosts):
-        if identity != hosts[0][1]:
-            raise dist.DistBackendError(
-                f"rank 0 ({hosts[0][0]}) and rank {rank} ({name}) are on different hosts, or in "
-                "containers with separate networks, and Tutti's only transport is shared memory. "
-                "Use Gloo for this group, and Tutti for groups within a host."
-            )
-
-
 def _timeout(options: _DistributedBackendOptions) -> float:
     """The group's timeout in seconds. TUTTI_TIMEOUT takes the place of PyTorch's default."""
     seconds = options.timeout.total_seconds()
@@ -118,6 +108,6 @@ def create(options: _DistributedBackendOptions) -> object:
     shim = _shim.load()
     rank, size, timeout = options.group_rank, options.group_size, _timeout(options)
     introduction = _Introduction(options.store, rank, size, timeout)
-    name, hosts = introduction.lead() if rank == 0 else introduction.follow()
-    _check_one_host(hosts)
-    return shim.join(name, rank, size, f"group {options.group_id}", timeout)
+    meeting, hosts = introduction.lead() if rank == 0 else introduction.follow()
+    local_size = hosts.count(hosts[rank])
+    return shim.join(meeting, rank, size, local_size, f"group {options.group_id}", timeout)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import pickle
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar, overload
@@ -49,23 +50,45 @@ class Request:
         return Envelope(*result) if result else None
 
 
+def unique_id() -> bytes:
+    """An id for `init`. Make it on rank 0's host, and keep it from strangers: it holds a secret."""
+    return _core.unique_id(None)
+
+
 def init(
     *,
     job: str | None = None,
+    id: bytes | None = None,
+    table: str | os.PathLike[str] | None = None,
     rank: int | None = None,
     size: int | None = None,
     timeout: float | None = None,
+    rendezvous: str | None = None,
+    secret: str | None = None,
+    host: str | None = None,
+    local_size: int | None = None,
 ) -> Communicator:
     """Join the job that `tutti run`, torchrun, mpirun or srun started, or else be a job of one.
 
-    Ranks that no launcher started, such as threads, meet by passing the same `job` name, with
-    their `rank` and the `size`. `timeout` is in seconds without progress.
+    Ranks that no launcher started, such as threads, meet by passing the same `job` name or `id`,
+    with their `rank` and the `size`; or the same rank `table`, with their `rank`. `timeout` is in
+    seconds without progress.
+
+    Across hosts, `rendezvous` is rank 0's "host" or "host:port", and peers must know the `secret`.
+    Ranks with different `host` labels share no memory. `local_size` counts the ranks on this host.
     """
-    if len({job is None, rank is None, size is None}) != 1:
-        raise ValueError("pass all of job, rank and size, or none of them")
+    if job is not None and id is not None:
+        raise ValueError("pass a job name or an id, not both")
+    meeting = id if job is None else _core.unique_id(job)
+    if table is not None and rank is None:
+        raise ValueError("pass this process's rank with the table")
+    if table is None and len({meeting is None, rank is None, size is None}) != 1:
+        raise ValueError("pass all of job, rank and size, or none of them; an id stands for job")
     if timeout is not None and not timeout > 0:
         raise ValueError(f"the timeout is {timeout}, but must be positive; math.inf means never")
-    return Communicator(_core.join(job, rank or 0, size or 0, timeout or 0))
+    path = None if table is None else os.fspath(table)
+    network = rendezvous, secret, host, local_size or 0
+    return Communicator(_core.join(meeting, path, rank or 0, size or 0, timeout or 0, *network))
 
 
 def _or_any(number: int | None) -> int:
@@ -85,6 +108,7 @@ class Communicator:
         self._run = core.run
         self.rank = core.rank()
         self.size = core.size()
+        self.hosts = tuple(core.host(rank) for rank in range(self.size))
 
     def __repr__(self) -> str:
         return f"<tutti.Communicator: rank {self.rank} of {self.size}>"

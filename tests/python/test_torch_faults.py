@@ -191,12 +191,3 @@ def test_forked_children_leave_the_group_alone():
             os._exit(1)
     assert os.waitpid(child, 0)[1] == 0
     all_reduce()
-
-
-@on_ranks
-def test_ranks_on_two_hosts_are_refused():
-    from tutti import _backend
-
-    if offends():
-        _backend._host = lambda: ["elsewhere", "another kernel"]
-    fails(dist.new_group, r"rank 2 \(elsewhere\) are on different hosts")

@@ -5,6 +5,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
+#include <tutti/table.h>
 
 #include "operation.hpp"
 
@@ -127,18 +128,44 @@ class Communicator {
   SharedComm comm_;  // last, so that it ends the requests before their arrays go
 };
 
-std::shared_ptr<Communicator> join(const std::optional<std::string>& job, int rank, int size,
-                                   double timeout) {
+using Text = std::optional<std::string>;
+
+const char* or_null(const Text& text) { return text ? text->c_str() : nullptr; }
+
+nb::bytes unique_id(const Text& name) {
   tutti_unique_id id{};
-  if (job) raise_on_failure(tutti_unique_id_from_name(job->c_str(), &id));
+  raise_on_failure(name ? tutti_unique_id_from_name(name->c_str(), &id)
+                        : tutti_unique_id_create(&id));
+  return nb::bytes(id.bytes, sizeof id.bytes);
+}
+
+std::shared_ptr<Communicator> join(const std::optional<nb::bytes>& id_bytes, const Text& table_path,
+                                   int rank, int size, double timeout, const Text& rendezvous,
+                                   const Text& secret, const Text& host, int local_size) {
+  tutti_unique_id id{};
+  if (id_bytes && id_bytes->size() != sizeof id) {
+    throw nb::value_error("the id is not one that tutti.unique_id() made.");
+  }
+  if (id_bytes) std::memcpy(id.bytes, id_bytes->data(), sizeof id.bytes);
   const tutti_comm_options options{.struct_size = sizeof options,
-                                   .id = job ? &id : nullptr,
+                                   .id = id_bytes ? &id : nullptr,
                                    .rank = rank,
                                    .size = size,
                                    .timeout = timeout,
-                                   .interrupted = run_signal_handlers};
+                                   .interrupted = run_signal_handlers,
+                                   .rendezvous = or_null(rendezvous),
+                                   .secret = or_null(secret),
+                                   .host = or_null(host),
+                                   .local_size = local_size};
+  tutti_table* table = nullptr;
+  if (table_path) raise_on_failure(tutti_table_load(table_path->c_str(), &table));
+  const std::unique_ptr<tutti_table, decltype(&tutti_table_destroy)> owner(table,
+                                                                           tutti_table_destroy);
   tutti_comm* comm = nullptr;
-  blocking([&] { return tutti_comm_init_with(&options, &comm); });
+  blocking([&] {
+    return table != nullptr ? tutti_comm_init_from_table(table, nullptr, 0, &options, &comm)
+                            : tutti_comm_init_with(&options, &comm);
+  });
   return std::make_shared<Communicator>(comm);
 }
 
@@ -169,6 +196,8 @@ NB_MODULE(_core, module) {
       .def("close", &Communicator::close)
       .def("rank", [](const Communicator& self) { return tutti_comm_rank(self.comm().get()); })
       .def("size", [](const Communicator& self) { return tutti_comm_size(self.comm().get()); })
+      .def("host", [](const Communicator& self,
+                      int rank) { return tutti_comm_host(self.comm().get(), rank); })
       .def("refuse",
            [](const Communicator& self, int kind) {
              refuse(self.comm().get(), static_cast<tutti_call_kind>(kind));
@@ -181,7 +210,10 @@ NB_MODULE(_core, module) {
       .def("finish_within", &Request::finish_within)
       .def_ro("result", &Request::result);
 
-  module.def("join", &join, nb::arg().none(), nb::arg(), nb::arg(), nb::arg());
+  const auto optional = nb::arg().none();
+  module.def("join", &join, optional, optional, nb::arg(), nb::arg(), nb::arg(), optional, optional,
+             optional, nb::arg());
+  module.def("unique_id", &unique_id, optional);
   module.def("allocate", &allocate);
   module.def("version", &tutti_version);
 

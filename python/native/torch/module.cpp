@@ -8,17 +8,18 @@ PYBIND11_DECLARE_HOLDER_TYPE(T, c10::intrusive_ptr<T>, true)
 namespace tutti::python {
 namespace {
 
-c10::intrusive_ptr<Backend> join(const std::string& meeting, int rank, int size,
+c10::intrusive_ptr<Backend> join(const std::string& id_bytes, int rank, int size, int local_size,
                                  const std::string& name, double timeout) {
-  tutti_unique_id id;
-  raise_on_failure(tutti_unique_id_from_name(meeting.c_str(), &id));
+  tutti_unique_id id{};
+  id_bytes.copy(reinterpret_cast<char*>(id.bytes), sizeof id.bytes);
   const tutti_comm_options options{.struct_size = sizeof options,
                                    .id = &id,
                                    .rank = rank,
                                    .size = size,
                                    .name = name.c_str(),
                                    .timeout = timeout,
-                                   .interrupted = run_signal_handlers};
+                                   .interrupted = run_signal_handlers,
+                                   .local_size = local_size};
   tutti_comm* comm = nullptr;
   raise_on_failure(tutti_comm_init_with(&options, &comm));
   return c10::make_intrusive<Backend>(comm, timeout);
