@@ -1,5 +1,6 @@
 # Each dependency comes from the system if it is there, and from a pinned download if not.
 include(FetchContent)
+include(${CMAKE_CURRENT_LIST_DIR}/Autotools.cmake)
 
 # tutti_dependency(<package> <version> <repository> <tag> [<option>=<value>...])
 macro(tutti_dependency package version repository tag)
@@ -27,7 +28,13 @@ if(NOT TARGET hwy::hwy)
   add_library(hwy::hwy ALIAS hwy)
 endif()
 tutti_dependency(nlohmann_json 3.11 nlohmann/json v3.11.2)
+tutti_autotools_dependency(sodium libsodium>=1.0.18
+  https://github.com/jedisct1/libsodium/releases/download/1.0.20-RELEASE/libsodium-1.0.20.tar.gz
+  FOLDERS src)
 
 # For the command line alone.
 tutti_dependency(CLI11 2.1 CLIUtils/CLI11 v2.1.2)
-include(${CMAKE_CURRENT_LIST_DIR}/Hwloc.cmake)
+tutti_autotools_dependency(hwloc hwloc>=2.1
+  https://download.open-mpi.org/release/hwloc/v2.9/hwloc-2.9.0.tar.gz
+  CONFIGURE --disable-io --disable-libxml2 --disable-libudev --disable-cairo
+  FOLDERS hwloc include LINK m)

@@ -61,7 +61,7 @@ void find_edges(uint64_t least, uint64_t most, const auto& choice, std::set<uint
 void add_selected_calls(tutti_call_kind kind, int ranks, const Programs& programs,
                         std::vector<check::Call>& calls) {
   constexpr uint64_t kBeyondTheTable = uint64_t{1} << 32;
-  const size_t half_bytes = WindowLayout(ranks, WindowLayout::kMostStaging).half_bytes();
+  const size_t half_bytes = WindowLayout(ranks, WindowLayout::kOneHostStaging).half_bytes();
   std::set<std::tuple<uint64_t, Algorithm, uint32_t>> chosen;
   for (const bool crowded : {false, true}) {
     const Selection selection(ranks, crowded, half_bytes);

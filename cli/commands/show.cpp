@@ -24,7 +24,7 @@ struct ShowOptions {
 // What a communicator would choose, if it had a core for each rank.
 Selection selection_for(int ranks) {
   ranks = std::min(ranks, kMaxHostRanks);
-  return {ranks, false, WindowLayout(ranks, WindowLayout::kMostStaging).half_bytes()};
+  return {ranks, false, WindowLayout(ranks, WindowLayout::kOneHostStaging).half_bytes()};
 }
 
 struct Subject {

@@ -22,7 +22,8 @@ inline constexpr std::array kAlgorithmNames = {"auto",      "packets",  "one_sho
                                                "zero_copy", "doubling", "direct"};
 
 constexpr const char* name_of(Algorithm algorithm) {
-  return kAlgorithmNames[static_cast<size_t>(algorithm)];
+  const auto index = static_cast<size_t>(algorithm);
+  return index < kAlgorithmNames.size() ? kAlgorithmNames[index] : "unknown";
 }
 /// An unknown name is an error that lists the known ones.
 Algorithm parse_algorithm(std::string_view name);

@@ -22,11 +22,12 @@ tutti_status create(tutti_comm** result, Make make) {
 }  // namespace
 
 tutti_status tutti_unique_id_create(tutti_unique_id* id) {
-  return guarded([&] { required(id, "id") = JobKey::random().to_id(); });
+  return guarded([&] { required(id, "id") = make_unique_id(Settings::from_environment()); });
 }
 
 tutti_status tutti_unique_id_from_name(const char* name, tutti_unique_id* id) {
-  return guarded([&] { required(id, "id") = JobKey::from_name(&required(name, "name")).to_id(); });
+  return guarded(
+      [&] { required(id, "id") = make_unique_id(std::string_view(&required(name, "name"))); });
 }
 
 tutti_status tutti_comm_init(tutti_comm** comm) {
@@ -38,9 +39,7 @@ tutti_status tutti_comm_init_with(const tutti_comm_options* options, tutti_comm*
   return create(comm, [&] {
     const tutti_comm_options given = read_sized(options, kFirstOptionsSize, "the options");
     const CommOptions checked = CommOptions::from(given);
-    const Seat seat = given.id != nullptr ? Seat{JobKey::from_id(*given.id), given.rank, given.size}
-                                          : seat_from_launcher(checked.settings);
-    return Communicator::join(seat, checked);
+    return Communicator::join(ticket_for(given, checked.settings), checked);
   });
 }
 

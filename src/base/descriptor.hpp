@@ -31,6 +31,8 @@ class Descriptor {
 
   int get() const { return fd_; }
   explicit operator bool() const { return fd_ >= 0; }
+  /// In a forked child, where the number means nothing.
+  bool inherited() const { return birth_.inherited(); }
   /// Equal for all descriptors of one memory file, in any process.
   uint64_t inode() const;
 

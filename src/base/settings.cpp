@@ -1,5 +1,6 @@
 #include "base/settings.hpp"
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <cmath>
@@ -50,11 +51,20 @@ struct Variable {
 constexpr Variable kTimeout{
     "TUTTI_TIMEOUT", "600", "seconds that a call may wait without progress; 0 means for ever",
     Range{0, INFINITY, false, "a number of seconds, or to 0 for no timeout"}};
-constexpr Variable kAlgorithm{"TUTTI_ALGORITHM", "auto",
-                              "auto, or force packets, one_shot, two_shot or zero_copy"};
+constexpr Variable kAlgorithm{
+    "TUTTI_ALGORITHM", "auto",
+    "auto, or force packets, one_shot, two_shot, zero_copy, doubling or direct"};
 constexpr Variable kPrograms{"TUTTI_PROGRAMS", "",
                              "files of programs to register, with colons between"};
-constexpr Variable kTransport{"TUTTI_TRANSPORT", "auto", "auto, or force shm"};
+constexpr Variable kTransport{"TUTTI_TRANSPORT", "auto",
+                              "auto, or force shm, tcp or ucx between all ranks"};
+constexpr Variable kNetwork{"TUTTI_NETWORK", "tcp", "tcp or ucx: the transport between hosts"};
+constexpr Variable kRendezvous{"TUTTI_RENDEZVOUS", "",
+                               "rank 0's host, or host:port, in place of the launcher's"};
+constexpr Variable kSecret{"TUTTI_SECRET", "", "what a connection must prove that it knows"};
+constexpr Variable kInterface{"TUTTI_INTERFACE", "",
+                              "the network interface to use, by name or address"};
+constexpr Variable kHost{"TUTTI_HOST", "", "a label; ranks whose labels differ share no memory"};
 constexpr Variable kDeterministic{
     "TUTTI_DETERMINISTIC", "1",
     "0 admits algorithms with another order of reduction; none is built in", kFlag};
@@ -71,9 +81,20 @@ constexpr Variable kDeviceCount{"TUTTI_DEVICE_COUNT", "8",
                                 "how many devices the CANN interfaces report",
                                 Range{1, kMaxHostRanks, true, "a whole number from 1 to 128"}};
 
-constexpr std::array kVariables = {kTimeout,       kAlgorithm,     kPrograms,   kTransport,
-                                   kDeterministic, kJobId,         kTrace,      kCheck,
-                                   kLog,           kMessageBuffer, kDeviceCount};
+constexpr std::array kVariables = {kTimeout, kAlgorithm,     kPrograms,      kTransport,
+                                   kNetwork, kRendezvous,    kSecret,        kInterface,
+                                   kHost,    kDeterministic, kJobId,         kTrace,
+                                   kCheck,   kLog,           kMessageBuffer, kDeviceCount};
+
+Transport transport_in(const Variable& variable, std::string_view choices) {
+  constexpr std::array<std::string_view, 4> kNames = {"auto", "shm", "tcp", "ucx"};
+  const std::string text = variable.text();
+  const auto* name = std::ranges::find(kNames, text);
+  if (name == kNames.end() || choices.find(text) == std::string_view::npos) {
+    fail(TUTTI_ERROR_UNSUPPORTED, "{} is \"{}\". Set it to {}.", variable.name, text, choices);
+  }
+  return static_cast<Transport>(name - kNames.begin());
+}
 
 std::vector<std::string> split_paths(const std::string& list) {
   std::vector<std::string> paths;
@@ -97,10 +118,8 @@ Settings Settings::from_environment() {
     if (variable.range) variable.number();
   }
   const double timeout = kTimeout.number();
-  if (kTransport.text() != "auto" && kTransport.text() != "shm") {
-    fail(TUTTI_ERROR_UNSUPPORTED, "{} is \"{}\", but the only transport is shm.", kTransport.name,
-         kTransport.text());
-  }
+  const Transport transport = transport_in(kTransport, "auto, shm, tcp or ucx");
+  const Transport network = transport_in(kNetwork, "tcp or ucx");
   return {
       .timeout = timeout == 0 ? INFINITY : timeout,
       .algorithm = kAlgorithm.text(),
@@ -109,6 +128,12 @@ Settings Settings::from_environment() {
       .trace = kTrace.number() != 0,
       .check = kCheck.number() != 0,
       .message_buffer_bytes = static_cast<size_t>(kMessageBuffer.number() * kMiB),
+      .transport = transport,
+      .network = transport >= Transport::tcp ? transport : network,
+      .rendezvous = kRendezvous.text(),
+      .secret = kSecret.text(),
+      .interface = kInterface.text(),
+      .host = kHost.text(),
   };
 }
 
@@ -124,7 +149,10 @@ bool logs_errors() { return kLog.text() == "1"; }
 std::vector<SettingInfo> describe_settings() {
   std::vector<SettingInfo> all;
   all.reserve(kVariables.size());
-  for (const Variable& v : kVariables) all.push_back({v.name, v.fallback, v.meaning, v.text()});
+  for (const Variable& v : kVariables) {
+    const bool hidden = std::string_view(v.name) == kSecret.name && !v.text().empty();
+    all.push_back({v.name, v.fallback, v.meaning, hidden ? "(hidden)" : v.text()});
+  }
   return all;
 }
 

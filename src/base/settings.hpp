@@ -6,6 +6,8 @@
 
 namespace tutti {
 
+enum class Transport { automatic, shm, tcp, ucx };
+
 struct Settings {
   double timeout;  ///< seconds; infinite for never
   std::string algorithm;
@@ -15,6 +17,13 @@ struct Settings {
   bool trace;
   bool check;
   size_t message_buffer_bytes;
+
+  Transport transport;  ///< between all ranks
+  Transport network;    ///< between hosts: tcp or ucx
+  std::string rendezvous;
+  std::string secret;
+  std::string interface;
+  std::string host;
 
   /// Reads the environment afresh. A bad value is an error that names its variable.
   static Settings from_environment();

@@ -1,7 +1,5 @@
 #include "base/unix_socket.hpp"
 
-#include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include <array>
@@ -12,20 +10,6 @@
 
 namespace tutti {
 namespace {
-
-class Address {
- public:
-  explicit Address(const std::string& name)
-      : length_(offsetof(sockaddr_un, sun_path) + 1 +
-                name.copy(address_.sun_path + 1, sizeof address_.sun_path - 1)) {}
-
-  const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&address_); }
-  socklen_t length() const { return length_; }
-
- private:
-  sockaddr_un address_{.sun_family = AF_UNIX};
-  socklen_t length_;
-};
 
 Descriptor open_socket(int type) {
   return {socket(AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "open a socket"};
@@ -39,18 +23,18 @@ struct alignas(cmsghdr) Control {
 
 Connection Connection::to(const std::string& name) {
   Descriptor socket = open_socket(SOCK_SEQPACKET);
-  const Address address(name);
+  const AbstractName address(name);
   if (connect(socket.get(), address.get(), address.length()) == 0) {
     return Connection(std::move(socket));
   }
-  if (errno != ECONNREFUSED && errno != EAGAIN && errno != ENOENT) fail_errno("reach rank 0");
+  if (errno != ECONNREFUSED && errno != EAGAIN && errno != ENOENT) fail_errno("reach another rank");
   return {};
 }
 
-bool Connection::is_same_user() const {
+bool is_same_user(int socket) {
   ucred peer{};
   socklen_t length = sizeof peer;
-  return getsockopt(fd(), SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0 && peer.uid == geteuid();
+  return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0 && peer.uid == geteuid();
 }
 
 bool Connection::send(std::span<const std::byte> message, std::span<const int> files) const {
@@ -108,7 +92,7 @@ Listener::~Listener() {
 Listener Listener::at(const std::string& name) {
   Listener listener;
   listener.socket_ = open_socket(SOCK_SEQPACKET);
-  const Address address(name);
+  const AbstractName address(name);
   if (bind(listener.fd(), address.get(), address.length()) != 0) {
     if (errno == EADDRINUSE) return {};
     fail_errno("name a socket");
@@ -124,13 +108,13 @@ Connection Listener::accept() const {
 }
 
 Doorbell::Doorbell(const std::string& name) : socket_(open_socket(SOCK_DGRAM)) {
-  const Address address(name);
+  const AbstractName address(name);
   if (bind(fd(), address.get(), address.length()) != 0) fail_errno("name a doorbell");
 }
 
 void Doorbell::ring(const std::string& name) const {
   // A failure means that the sleeper has gone or has unread rings. At worst it wakes a tick later.
-  const Address address(name);
+  const AbstractName address(name);
   sendto(fd(), "", 1, MSG_NOSIGNAL, address.get(), address.length());
 }
 

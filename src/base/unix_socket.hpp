@@ -1,6 +1,9 @@
 // Non-blocking Unix sockets. Their names are in the abstract namespace, so they leave no file.
 #pragma once
 
+#include <sys/socket.h>
+#include <sys/un.h>
+
 #include <cstddef>
 #include <span>
 #include <string>
@@ -9,6 +12,23 @@
 #include "base/descriptor.hpp"
 
 namespace tutti {
+
+class AbstractName {
+ public:
+  explicit AbstractName(const std::string& name)
+      : length_(offsetof(sockaddr_un, sun_path) + 1 +
+                name.copy(address_.sun_path + 1, sizeof address_.sun_path - 1)) {}
+
+  const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&address_); }
+  socklen_t length() const { return length_; }
+
+ private:
+  sockaddr_un address_{.sun_family = AF_UNIX};
+  socklen_t length_;
+};
+
+/// Whether this process's user holds the socket's other end.
+bool is_same_user(int socket);
 
 /// A connection that keeps message boundaries and carries descriptors.
 class Connection {
@@ -25,7 +45,7 @@ class Connection {
 
   explicit operator bool() const { return static_cast<bool>(socket_); }
   int fd() const { return socket_.get(); }
-  bool is_same_user() const;
+  bool is_same_user() const { return tutti::is_same_user(fd()); }
 
   /// False if the other end has gone.
   bool send(std::span<const std::byte> message, std::span<const int> files = {}) const;

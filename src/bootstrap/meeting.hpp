@@ -1,5 +1,6 @@
-// How the ranks of one host find each other. Rank 0 listens on a socket named after the user and
-// the job, collects everyone's descriptors, and hands them round with the shared segment.
+// How the ranks of one host get to share memory. Each listens on a Unix socket with a random name.
+// The lowest rank that another can reach so leads their host: it collects everyone's descriptors,
+// and hands them round with the shared segment.
 #pragma once
 
 #include <functional>
@@ -7,27 +8,40 @@
 #include <vector>
 
 #include "base/mapping.hpp"
-#include "bootstrap/launcher.hpp"
+#include "base/unix_socket.hpp"
+#include "bootstrap/job_key.hpp"
 #include "bootstrap/process.hpp"
 
 namespace tutti {
 
-struct Invitation {
-  Seat seat;
-  double timeout;
-  size_t segment_bytes;
-  /// Called every tick until all ranks have arrived. It throws to give up.
-  std::function<void()> watch;
-};
-
 struct Meeting {
-  JobKey session;  ///< new for each meeting
-  bool crowded;    ///< the ranks outnumber their cores
+  bool crowded;  ///< the host's ranks outnumber their cores
   std::shared_ptr<Mapping> segment;
-  std::vector<std::shared_ptr<Process>> processes;  ///< by rank
+  std::vector<std::shared_ptr<Process>> processes;  ///< of the host's ranks, in order
 };
 
-/// Returns once every rank holds the same meeting.
-Meeting meet(const Invitation& invitation);
+class Doorstep {
+ public:
+  /// Is told every tick whom we wait for. It throws to give up, and must if a rank has failed.
+  using Watch = std::function<void(const std::vector<int>& awaited)>;
+
+  /// Only ranks of one user, with one label, can reach each other.
+  Doorstep(int rank, std::string label);
+
+  const JobKey& token() const { return token_; }
+  /// Takes every rank's token.
+  int find_leader(const std::vector<JobKey>& tokens);
+  /// `ranks` are those with this rank's leader, ascending.
+  Meeting meet(const std::vector<int>& ranks, size_t segment_bytes, const Watch& watch);
+
+ private:
+  std::string socket_name(const JobKey& token) const;
+
+  int rank_;
+  std::string label_;
+  JobKey token_ = JobKey::random();
+  Listener listener_;
+  Connection leader_;
+};
 
 }  // namespace tutti

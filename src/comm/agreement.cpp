@@ -15,21 +15,19 @@ struct Party {
   std::vector<int> ranks;
 };
 
-std::vector<Party> parties_so_far(const Engine& engine, int size) {
+std::vector<Party> parties_of(const std::vector<Claim>& claims) {
   std::vector<Party> parties;
-  for (int rank = 0; rank < size; ++rank) {
-    if (!engine.has_posted(rank)) continue;
-    const Header& header = engine.header(rank);
-    Signature signature = Signature::from(header.signature);
+  for (const Claim& claim : claims) {
+    Signature signature = Signature::from(claim.signature);
     signature.offers_zero_copy = false;
-    const uint64_t digest = signature.user_program ? engine.terms(rank).program_digest : 0;
-    const uint64_t count = header.count ^ digest;
+    const uint64_t digest = claim.program_digest;
+    const uint64_t count = claim.count ^ digest;
     auto party = std::ranges::find_if(parties, [&](const Party& known) {
       return known.signature.word() == signature.word() && known.count == count &&
              known.program_digest == digest;
     });
     if (party == parties.end()) party = parties.insert(party, {signature, count, digest});
-    party->ranks.push_back(rank);
+    party->ranks.push_back(claim.rank);
   }
   // The first is taken to be right: the largest of those whose call was accepted, or else of
   // those who posted a mark.
@@ -67,6 +65,9 @@ std::string contrast(const Party& odd, const Party& usual) {
   if (odd.count != usual.count && a.kind == TUTTI_ALL_TO_ALL_MATRIX) {
     return say("passed", "one matrix", "another", "Pass the same matrix on every rank.");
   }
+  if (odd.count != usual.count && is_known(a.kind) && kCollectives[a.kind].uneven) {
+    return say("passed", "one array of counts", "another", "Pass the same counts on every rank.");
+  }
   if (odd.count != usual.count) {
     return say("passed", fmt::format("{} elements", odd.count), usual.count,
                "Pass the same count on every rank; if the counts look right, check whether a rank "
@@ -85,33 +86,62 @@ std::string contrast(const Party& odd, const Party& usual) {
 
 }  // namespace
 
-void check_headers(const Engine& engine, int size) {
-  const std::vector<Party> parties = parties_so_far(engine, size);
-  if (parties.size() < 2) return;
-  const Party& odd = parties.back();
-  const int culprit = odd.ranks.front();
-  if (!odd.signature.refused) {
-    throw Error(TUTTI_ERROR_MISMATCH, contrast(odd, parties.front()), culprit);
+std::vector<Claim> posted_claims(const Engine& engine, const std::vector<int>& ranks) {
+  std::vector<Claim> claims;
+  for (const int rank : ranks) {
+    if (!engine.has_posted(rank)) continue;
+    const Header& header = engine.header(rank);
+    const Signature signature = Signature::from(header.signature);
+    claims.push_back(
+        {rank, header.signature, header.count,
+         signature.user_program ? engine.terms(rank).program_digest : 0,
+         signature.refused ? reinterpret_cast<const char*>(header.packet.data()) : ""});
   }
-  const auto* reason = reinterpret_cast<const char*>(engine.header(culprit).packet.data());
-  throw Error(TUTTI_ERROR_MISMATCH, fmt::format("{} {}", name_ranks({culprit}), reason), culprit);
+  return claims;
 }
 
-void check_pairs(const Engine& engine, const Call& call, int rank, int size) {
-  const auto compare = [&](int sender, int receiver) {
-    const uint64_t sent = engine.terms(sender).with[receiver].sends;
-    const uint64_t expected = engine.terms(receiver).with[sender].receives;
-    if (sent == expected) return;
-    const size_t element = kDtypes[call.dtype].size;
-    throw Error(TUTTI_ERROR_MISMATCH,
-                fmt::format("rank {} sends {} elements to rank {}, which expects {}. Make each "
-                            "pair's counts agree.",
-                            sender, sent / element, receiver, expected / element),
-                sender == rank ? receiver : sender);
-  };
-  for (int peer = 0; peer < size; ++peer) {
-    compare(peer, rank);
-    compare(rank, peer);
+std::optional<Error> find_mismatch(const std::vector<Claim>& claims) {
+  const std::vector<Party> parties = parties_of(claims);
+  if (parties.size() < 2) return std::nullopt;
+  const Party& odd = parties.back();
+  const int culprit = odd.ranks.front();
+  if (!odd.signature.refused)
+    return Error(TUTTI_ERROR_MISMATCH, contrast(odd, parties.front()), culprit);
+  const std::string& reason = std::ranges::find(claims, culprit, &Claim::rank)->refusal;
+  return Error(TUTTI_ERROR_MISMATCH, fmt::format("{} {}", name_ranks({culprit}), reason), culprit);
+}
+
+void check_headers(const Engine& engine, const std::vector<int>& ranks) {
+  if (const auto mismatch = find_mismatch(posted_claims(engine, ranks))) throw Error(*mismatch);
+}
+
+void state_pairs(Terms& terms, const Call& call, int size) {
+  using program::Table;
+  terms.longest_block = call.launch.bytes;
+  for (int rank = 0; rank < size; ++rank) {
+    terms.with[rank] = {call.entry(Table::send_bytes, rank, size),
+                        call.entry(Table::recv_bytes, rank, size),
+                        call.entry(Table::send_offset, rank, size)};
+  }
+}
+
+void fail_pair(const Call& call, int sender, uint64_t sent, int receiver, uint64_t expected,
+               int culprit) {
+  const size_t element = kDtypes[call.dtype].size;
+  throw Error(TUTTI_ERROR_MISMATCH,
+              fmt::format("rank {} sends {} elements to rank {}, which expects {}. Make each "
+                          "pair's counts agree.",
+                          sender, sent / element, receiver, expected / element),
+              culprit);
+}
+
+void check_pairs(const Engine& engine, const Call& call, int rank, const std::vector<int>& peers) {
+  for (const int peer : peers) {
+    for (const auto& [sender, receiver] : {std::pair(peer, rank), std::pair(rank, peer)}) {
+      const uint64_t sent = engine.terms(sender).with[receiver].sends;
+      const uint64_t expected = engine.terms(receiver).with[sender].receives;
+      if (sent != expected) fail_pair(call, sender, sent, receiver, expected, peer);
+    }
   }
 }
 

@@ -5,11 +5,28 @@
 
 namespace tutti {
 
-/// Throws if any two headers that have been posted so far disagree.
-void check_headers(const Engine& engine, int size);
+/// What one rank's header says.
+struct Claim {
+  int rank;
+  uint64_t signature;
+  uint64_t count;
+  uint64_t program_digest;
+  std::string refusal;
+};
 
-/// Throws if a peer sends this rank other than it expects, or expects other than it sends. All
-/// headers are in.
-void check_pairs(const Engine& engine, const Call& call, int rank, int size);
+/// Those that have been posted so far, among `ranks` of this host.
+std::vector<Claim> posted_claims(const Engine& engine, const std::vector<int>& ranks);
+/// The mismatch, if any two disagree. They are in rank order.
+std::optional<Error> find_mismatch(const std::vector<Claim>& claims);
+/// Throws it, for a communicator of one host.
+void check_headers(const Engine& engine, const std::vector<int>& ranks);
+
+/// Writes an uneven call's counts where the host's other ranks can compare them.
+void state_pairs(Terms& terms, const Call& call, int size);
+/// Throws if one of `peers` sends this rank other than it expects, or expects other than it sends.
+/// Their headers are in.
+void check_pairs(const Engine& engine, const Call& call, int rank, const std::vector<int>& peers);
+[[noreturn]] void fail_pair(const Call& call, int sender, uint64_t sent, int receiver,
+                            uint64_t expected, int culprit);
 
 }  // namespace tutti

@@ -66,6 +66,9 @@ void CallChecker::check_program(const tutti_call& given, Call& call) const {
   } else if (!can_be_split(call.op)) {
     fail(TUTTI_ERROR_UNSUPPORTED, "users' programs cannot take the {}. Sum, and scale the result.",
          name_of(call.op));
+  } else if (spec.maps_buffers && programs_.hosts().count() > 1) {
+    fail(TUTTI_ERROR_UNSUPPORTED, "program \"{}\" maps buffers, so it needs all ranks on one host.",
+         spec.name);
   } else if (spec.maps_buffers && !call.can_be_mapped(Arena::mine())) {
     fail_argument(
         "program \"{}\" maps buffers, so they must come from tutti_alloc, and an all_to_all cannot "

@@ -34,6 +34,10 @@ struct Call {
   tutti_envelope* envelope = nullptr;
 
   const Collective& collective() const { return kCollectives[kind]; }
+  /// Of an uneven call among `size` ranks.
+  uint64_t& entry(program::Table table, int rank, int size) const {
+    return tables[static_cast<size_t>(table) * size + rank];
+  }
   /// Whether peers could work on its buffers where they are.
   bool can_be_mapped(const Arena& arena) const;
   bool is_unordered() const { return tutti::is_unordered(kind); }

@@ -24,20 +24,22 @@ constexpr std::chrono::milliseconds kLetGoWithin{50};
 
 }  // namespace
 
-CollectiveRunner::CollectiveRunner(Host& host, const Channels& channels, History& history,
+CollectiveRunner::CollectiveRunner(Fabric& fabric, History& history,
                                    const std::atomic<double>& timeout)
-    : host_(host),
-      channels_(channels),
+    : fabric_(fabric),
+      host_(fabric.host()),
       history_(history),
-      finished_(host.window(host.rank()).journal.finished),
-      engine_(host, channels, timeout),
-      selection_(host.size(), host.crowded(), host.layout().half_bytes()) {
+      finished_(host_.window(host_.rank()).journal.finished),
+      engine_(fabric, timeout),
+      selection_(fabric.roster().hosts, host_.crowded(), host_.layout().half_bytes()) {
+  if (fabric.network() != nullptr)
+    network_ = std::make_unique<NetworkRunner>(fabric, engine_, selection_, history);
   // The first to touch a page decides its NUMA node.
-  for (Header& header : host.window(host.rank()).headers) header.signature = 0;
+  for (Header& header : host_.window(host_.rank()).headers) header.signature = 0;
 }
 
 void CollectiveRunner::record(tutti_call_kind kind, Algorithm algorithm) {
-  const program::Spec spec = builtin_spec(kind, algorithm, host_.size());
+  const program::Spec spec = builtin_spec(kind, algorithm, fabric_.size());
   programs_[kind][static_cast<size_t>(algorithm)] = {
       spec.name, program::record_part(spec, host_.rank(), [&](program::Builder& p) {
         write_builtin(p, kind, algorithm);
@@ -72,23 +74,14 @@ void CollectiveRunner::start_refusal(const Call& call, std::string_view reason) 
   history_.record(engine_.sequence(), Signature{.kind = call.kind, .refused = true}.word(), 0);
   auto* text = reinterpret_cast<char*>(engine_.header(host_.rank()).packet.data());
   text[reason.copy(text, kKiB)] = '\0';
+  if (network_) return network_->start_refusal(reason);
   load(Call(TUTTI_BARRIER), {Algorithm::packets, 0});
 }
 
 void CollectiveRunner::state_terms(const Call& call) {
-  const int size = host_.size();
   Terms& terms = engine_.terms(host_.rank());
   if (call.op == TUTTI_SCALED_SUM) terms.scale = call.scale;
-  if (call.collective().uneven) {
-    const auto entry = [&](Table table, int rank) {
-      return call.tables[static_cast<size_t>(table) * size + rank];
-    };
-    terms.longest_block = call.launch.bytes;
-    for (int rank = 0; rank < size; ++rank) {
-      terms.with[rank] = {entry(Table::send_bytes, rank), entry(Table::recv_bytes, rank),
-                          entry(Table::send_offset, rank)};
-    }
-  }
+  if (call.collective().uneven) state_pairs(terms, call, fabric_.size());
   if (offered_) {
     const auto& [input, output] = std::tie(call.launch.input, call.launch.output);
     const Locations mine{arena_.offset_of(input.data(), 0).value_or(0), input.size(),
@@ -120,9 +113,9 @@ bool CollectiveRunner::advance_with_terms(Call& call, bool patient) {
 
 void CollectiveRunner::read_headers(Call& call) {
   const int me = host_.rank();
-  const int size = host_.size();
+  const int size = fabric_.size();
   const bool alike = engine_.headers_alike();
-  if (!alike) check_headers(engine_, size);
+  if (!alike) check_headers(engine_, host_.ranks());
 
   // They agree, so they can differ only in their offers.
   if (offered_ && !alike) {
@@ -135,13 +128,12 @@ void CollectiveRunner::read_headers(Call& call) {
     for (int rank = 0; rank < size; ++rank) engine_.set_scale(rank, engine_.terms(rank).scale);
   }
   if (call.collective().uneven) {
-    check_pairs(engine_, call, me, size);
+    check_pairs(engine_, call, me, host_.ranks());
     uint64_t longest = 0;
     for (int rank = 0; rank < size; ++rank) {
       const Terms& theirs = engine_.terms(rank);
       longest = std::max(longest, theirs.longest_block);
-      call.tables[static_cast<size_t>(Table::peer_send_offset) * size + rank] =
-          theirs.with[me].send_offset;
+      call.entry(Table::peer_send_offset, rank, size) = theirs.with[me].send_offset;
     }
     // Now all ranks know the size, and a small call can travel in the header after all.
     const Choice fitting = selection_.staged(call.kind, longest, forced_);
@@ -155,13 +147,13 @@ void CollectiveRunner::read_headers(Call& call) {
 }
 
 void CollectiveRunner::map_peers_buffers() {
-  for (int rank = 0; rank < host_.size(); ++rank) {
+  for (int rank = 0; rank < fabric_.size(); ++rank) {
     if (rank == host_.rank()) continue;
     Locations theirs{};
     std::memcpy(&theirs, engine_.header(rank).packet.data(), sizeof theirs);
     const auto map = [&](uint64_t offset, uint64_t bytes) {
       return bytes == 0 ? std::span<std::byte>()
-                        : std::span(channels_[rank]->direct_arena(offset, bytes), bytes);
+                        : std::span(fabric_.channel(rank).direct_arena(offset, bytes), bytes);
     };
     engine_.map_buffers(rank, map(theirs.input, theirs.input_bytes),
                         map(theirs.output, theirs.output_bytes));
@@ -172,9 +164,9 @@ void CollectiveRunner::abandon(const Call& call) {
   finish();
   if (!std::exchange(offered_, false)) return;
   const auto anyone_inside = [&] {
-    const std::vector<Host::Presence> presence = host_.roll_call();
-    for (int rank = 0; rank < host_.size(); ++rank) {
-      if (presence[rank] == Host::Presence::present && engine_.has_posted(rank) &&
+    const std::vector<Presence> presence = fabric_.roll_call();
+    for (int rank = 0; rank < fabric_.size(); ++rank) {
+      if (presence[rank] == Presence::present && engine_.has_posted(rank) &&
           host_.window(rank).journal.finished.load() < engine_.sequence()) {
         return true;
       }

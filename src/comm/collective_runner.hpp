@@ -5,7 +5,7 @@
 
 #include "base/arena.hpp"
 #include "comm/call.hpp"
-#include "comm/history.hpp"
+#include "comm/network_runner.hpp"
 
 namespace tutti {
 
@@ -13,11 +13,13 @@ namespace tutti {
 /// acts on what the peers' headers say. Only the driver uses it.
 class CollectiveRunner {
  public:
-  CollectiveRunner(Host& host, const Channels& channels, History& history,
-                   const std::atomic<double>& timeout);
+  CollectiveRunner(Fabric& fabric, History& history, const std::atomic<double>& timeout);
 
   /// Records the program if this is its first use; after that it allocates nothing.
   [[gnu::always_inline]] void start(const Call& call, Algorithm forced) {
+    if (network_) [[unlikely]] {
+      return network_->start(call, forced);
+    }
     // Ranks differ in their longest block, so an uneven call starts as a large one.
     const bool uneven = call.launch.tables != nullptr;
     const size_t bytes = uneven ? SIZE_MAX : call.launch.bytes;
@@ -47,6 +49,9 @@ class CollectiveRunner {
 
   /// Runs the started call as far as it goes, and says whether it has finished.
   [[gnu::always_inline]] bool advance(Call& call, bool patient) {
+    if (network_) [[unlikely]] {
+      return network_->advance(call, patient) && finish();
+    }
     if (!offered_) {
       const Engine::State state = engine_.run(patient);
       if (state != Engine::State::headers_arrived)
@@ -82,13 +87,14 @@ class CollectiveRunner {
   void read_headers(Call& call);
   void map_peers_buffers();
 
+  Fabric& fabric_;
   Host& host_;
-  const Channels& channels_;
   History& history_;
   Arena& arena_ = Arena::mine();
   std::atomic<uint64_t>& finished_;
   Engine engine_;
   Selection selection_;
+  std::unique_ptr<NetworkRunner> network_;  // null on one host
   Choice staged_{};
   Algorithm forced_{};    // of a call that has terms
   bool offered_ = false;  // peers may reach this rank's buffers

@@ -1,7 +1,5 @@
 #include "comm/communicator.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 
 #include "comm/first_launch.hpp"
@@ -32,7 +30,9 @@ double checked_seconds(double seconds, double fallback, const char* what) {
 CommOptions CommOptions::from(const tutti_comm_options& given) {
   CommOptions options{.name = given.name != nullptr ? given.name : "",
                       .settings = Settings::from_environment(),
-                      .staging_bytes = WindowLayout::kMostStaging};
+                      .most_staging_bytes = SIZE_MAX};
+  if (given.secret != nullptr) options.settings.secret = given.secret;
+  if (given.host != nullptr) options.settings.host = given.host;
   try {
     parse_algorithm(options.settings.algorithm);
   } catch (const Error& error) {
@@ -53,7 +53,7 @@ CommOptions CommOptions::from(const tutti_comm_options& given) {
       fail_argument("max_staging_bytes is {}, but must be at least {}.", given.max_staging_bytes,
                     WindowLayout::kLeastStaging);
     }
-    options.staging_bytes = std::min(options.staging_bytes, given.max_staging_bytes);
+    options.most_staging_bytes = given.max_staging_bytes;
   }
   if (given.interrupted != nullptr) {
     options.interrupted = [ask = given.interrupted, context = given.interrupted_context] {
@@ -63,53 +63,37 @@ CommOptions CommOptions::from(const tutti_comm_options& given) {
   return options;
 }
 
-std::shared_ptr<Communicator> Communicator::join(const Seat& seat, const CommOptions& options,
+std::shared_ptr<Communicator> Communicator::join(const Ticket& ticket, const CommOptions& options,
                                                  const std::function<void()>& watch) {
-  if (seat.size < 1 || seat.rank < 0 || seat.rank >= seat.size) {
-    fail_argument("there is no rank {} of {}. Ranks count from 0, and the size from 1.", seat.rank,
-                  seat.size);
-  }
-  if (seat.size > kMaxHostRanks) {
-    fail(TUTTI_ERROR_UNSUPPORTED, "{} ranks are too many: a host can have {}.", seat.size,
-         kMaxHostRanks);
-  }
-  const WindowLayout layout(seat.size, options.staging_bytes);
   const auto watch_all = [&] {
     if (watch) watch();
     if (options.interrupted && options.interrupted()) {
-      throw Error(TUTTI_ERROR_INTERRUPTED, fmt::format("rank {} was interrupted.", seat.rank),
-                  seat.rank);
+      throw Error(TUTTI_ERROR_INTERRUPTED, fmt::format("rank {} was interrupted.", ticket.rank),
+                  ticket.rank);
     }
   };
   try {
-    Meeting meeting =
-        meet({seat, options.setup_timeout, Host::segment_bytes(seat.size, layout), watch_all});
-    meeting.crowded |= options.crowded;
-    try {
-      return std::make_shared<Communicator>(meeting, seat.rank, layout, options);
-    } catch (...) {
-      Host::leave(meeting, seat.rank);  // the peers count on us by now
-      throw;
-    }
+    return std::make_shared<Communicator>(ticket, options, watch_all);
   } catch (const Error& error) {
-    throw error.within(fmt::format("rank {} of {}: set-up", seat.rank, seat.size));
+    throw error.within(fmt::format("rank {} of {}: set-up", ticket.rank, ticket.size));
   }
 }
 
-Communicator::Communicator(Meeting meeting, int rank, const WindowLayout& layout,
-                           CommOptions options)
+Communicator::Communicator(const Ticket& ticket, CommOptions options,
+                           const std::function<void()>& watch)
     : options_(std::move(options)),
-      host_(std::move(meeting), rank, layout),
-      programs_(rank, host_.size()),
-      first_launch_(options_.settings.check ? std::make_unique<FirstLaunch>(host_, options_)
+      fabric_(ticket, {options_.settings, options_.setup_timeout, options_.most_staging_bytes,
+                       options_.crowded, watch}),
+      programs_(rank(), hosts()),
+      first_launch_(options_.settings.check ? std::make_unique<FirstLaunch>(fabric_, options_)
                                             : nullptr),
-      checker_(rank, host_.size(), programs_, first_launch_.get()),
-      driver_(host_, options_.settings, [this](const Error& error, const Operation& operation) {
+      checker_(rank(), size(), programs_, first_launch_.get()),
+      driver_(fabric_, options_.settings, [this](const Error& error, const Operation& operation) {
         return explain(error, name_of(operation));
       }) {
   try {
     for (const auto& program : options_.programs) {
-      if (program->spec().ranks == size()) programs_.register_for(program, 0, SIZE_MAX);
+      if (programs_.suits(program->spec())) programs_.register_for(program, 0, SIZE_MAX);
     }
   } catch (const Error& error) {
     throw error.within("TUTTI_PROGRAMS");
@@ -158,9 +142,9 @@ std::shared_ptr<Communicator> Communicator::subgroup(std::span<const int> ranks)
 
   const auto watch = [&] {
     check_alive();
-    const std::vector<Host::Presence> presence = host_.roll_call();
+    const std::vector<Presence> presence = fabric_.roll_call();
     for (const int member : ranks) {
-      if (presence[member] == Host::Presence::present) continue;
+      if (presence[member] == Presence::present) continue;
       throw Error(TUTTI_ERROR_PEER_LOST,
                   fmt::format("rank {} of the parent has gone. Look at its output.", member),
                   member);
@@ -170,11 +154,7 @@ std::shared_ptr<Communicator> Communicator::subgroup(std::span<const int> ranks)
   options.settings.timeout = driver_.timeout();
   options.settings.algorithm = name_of(driver_.forced());
   options.crowded = host_.crowded();
-  const Seat seat{
-      JobKey::from_name(fmt::format("{}/{}", host_.session().hex(), fmt::join(ranks, ","))),
-      static_cast<int>(std::ranges::find(ranks, rank()) - ranks.begin()),
-      static_cast<int>(ranks.size())};
-  return join(seat, options, watch);
+  return join(fabric_.roster().ticket_for(ranks, "subgroup"), options, watch);
 }
 
 std::vector<void*> Communicator::share(void* mine, size_t bytes) {
@@ -185,8 +165,9 @@ std::vector<void*> Communicator::share(void* mine, size_t bytes) {
   }
   std::vector<void*> addresses;
   for (const auto& [start, length] : exchange({*offset, bytes})) {
-    Process& owner = host_.process(static_cast<int>(addresses.size()));
-    addresses.push_back(owner.map_arena(start + length).data() + start);
+    const auto owner = static_cast<int>(addresses.size());
+    addresses.push_back(
+        host_.has(owner) ? host_.process(owner).map_arena(start + length).data() + start : nullptr);
   }
   return addresses;
 }
@@ -304,7 +285,7 @@ bool Communicator::wait(Request& request, Time deadline) {
 }
 
 void Communicator::abort(tutti_status status, std::string_view reason) {
-  host_.fail({status, fmt::format("rank {} {}", rank(), reason), rank()});
+  fabric_.fail({status, fmt::format("rank {} {}", rank(), reason), rank()});
 }
 
 void Communicator::check_alive() const {

@@ -2,7 +2,6 @@
 
 #include <span>
 
-#include "base/hosts.hpp"
 #include "comm/driver.hpp"
 
 namespace tutti {
@@ -11,7 +10,7 @@ struct CommOptions {
   std::string name;
   Settings settings;
   double setup_timeout;
-  size_t staging_bytes;
+  size_t most_staging_bytes;
   std::function<bool()> interrupted;                              ///< may be empty
   std::vector<std::shared_ptr<const program::Program>> programs;  ///< for any number of ranks
   bool crowded;  ///< known from a parent, whose other ranks share the cores too
@@ -24,20 +23,20 @@ struct CommOptions {
 class Communicator {
  public:
   /// Waits for all ranks. `watch` is called meanwhile, and throws to give up.
-  static std::shared_ptr<Communicator> join(const Seat& seat, const CommOptions& options,
+  static std::shared_ptr<Communicator> join(const Ticket& ticket, const CommOptions& options,
                                             const std::function<void()>& watch = {});
-  Communicator(Meeting meeting, int rank, const WindowLayout& layout, CommOptions options);
+  Communicator(const Ticket& ticket, CommOptions options, const std::function<void()>& watch);
   ~Communicator();
 
   std::shared_ptr<Communicator> split(int color, int key);
   std::shared_ptr<Communicator> subgroup(std::span<const int> ranks);
 
-  /// A collective: maps every rank's range of its arena here.
+  /// A collective: maps every rank's range of its arena here. Those of other hosts are null.
   std::vector<void*> share(void* mine, size_t bytes);
 
-  int rank() const { return host_.rank(); }
-  int size() const { return host_.size(); }
-  const Hosts& hosts() const { return hosts_; }
+  int rank() const { return fabric_.rank(); }
+  int size() const { return fabric_.size(); }
+  const Hosts& hosts() const { return fabric_.roster().hosts; }
   /// True in a forked child, which has none of what the communicator needs.
   bool inherited() const { return birth_.inherited(); }
 
@@ -105,8 +104,8 @@ class Communicator {
   Birth birth_;
 
   CommOptions options_;
-  Host host_;
-  Hosts hosts_{std::vector<int>(host_.size())};
+  Fabric fabric_;
+  Host& host_ = fabric_.host();
   ProgramShelf programs_;
   std::unique_ptr<FirstLaunch> first_launch_;  // null unless TUTTI_CHECK is set
   CallChecker checker_;

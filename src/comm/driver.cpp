@@ -2,6 +2,7 @@
 
 #include "base/thread.hpp"
 #include "comm/health.hpp"
+#include "transport/net/network.hpp"
 
 namespace tutti {
 namespace {
@@ -16,19 +17,20 @@ Error destroyed(int rank) {
 
 }  // namespace
 
-Driver::Driver(Host& host, const Settings& settings, Explain explain)
-    : host_(host),
+Driver::Driver(Fabric& fabric, const Settings& settings, Explain explain)
+    : fabric_(fabric),
+      host_(fabric.host()),
       forced_(parse_algorithm(settings.algorithm)),
       timeout_(settings.timeout),
       explain_(std::move(explain)),
-      channels_(open_shm_channels(host)),
-      history_(host.window(host.rank()).journal, settings.trace),
-      runner_(host, channels_, history_, timeout_),
-      matcher_(host, channels_, settings.message_buffer_bytes,
+
+      history_(host_.window(host_.rank()).journal, settings.trace),
+      runner_(fabric, history_, timeout_),
+      matcher_(fabric, settings.message_buffer_bytes,
                [this](Operation& operation) { finish(operation); }),
-      kernels_([this] { return std::make_unique<Engine>(host_, channels_, timeout_); },
+      kernels_([this] { return std::make_unique<Engine>(fabric_, timeout_); },
                [this](Operation& operation) { finish(operation); }),
-      backoff_(host.crowded()) {}
+      backoff_(host_.crowded()) {}
 
 // Who drives
 
@@ -60,9 +62,9 @@ bool Driver::start_background() {
     return true;
   } catch (...) {
     const Error cause = current_error();
-    host_.fail({cause.status(),
-                fmt::format("rank {} cannot start a thread: {}", host_.rank(), cause.what()),
-                host_.rank()});
+    fabric_.fail({cause.status(),
+                  fmt::format("rank {} cannot start a thread: {}", host_.rank(), cause.what()),
+                  host_.rank()});
     return false;
   }
 }
@@ -99,7 +101,7 @@ std::shared_ptr<Request> Driver::queue(Call& call, Turn turn, Attempt attempt) {
   } catch (const std::bad_alloc&) {
     // The turn is lost, and with it the communicator. The role must not be, or close() would hang.
     if (attempt != Attempt::not_driving) state_.fetch_and(~kDriven, std::memory_order_release);
-    host_.fail(current_error());
+    fabric_.fail(current_error());
     throw;
   }
   if (attempt == Attempt::started) request->operations[0].sequence = runner_.engine().sequence();
@@ -186,10 +188,10 @@ void Driver::close() {
   // Peers that are inside a collective with us must not go on; otherwise our leaving says enough.
   const Operation* first = collectives_.empty() ? nullptr : collectives_.front();
   if (first != nullptr && first->sequence != 0 && first->role == Operation::Role::call) {
-    host_.fail(destroyed(host_.rank()));
+    fabric_.fail(destroyed(host_.rank()));
   }
   fail_all(destroyed(host_.rank()));
-  host_.leave();
+  fabric_.leave();
 }
 
 // Driving
@@ -208,9 +210,9 @@ void Driver::drive(Time deadline, const std::function<bool()>& should_stop) {
     // Two ranks that send to each other before they receive would otherwise both sleep.
     if (matcher_.awaits_acceptance() && take_in_offers()) continue;
     const bool started = !collectives_.empty() && collectives_.front()->sequence != 0;
-    host_.sleep(started && kernels_.pending().empty() ? runner_.engine().waker() : Host::kAnyone,
-                std::min(deadline, next_check_),
-                [&] { return step() || should_stop() || closing_; });
+    fabric_.sleep(started && kernels_.idle() ? runner_.engine().waker() : Host::kAnyone,
+                  std::min(deadline, next_check_),
+                  [&] { return step() || should_stop() || closing_; });
   }
 }
 
@@ -229,6 +231,8 @@ bool Driver::step() {
   try {
     if (moved) admit();
     if (!faulted_) moved |= advance_collectives();
+    if (Network* network = fabric_.network(); network != nullptr && uses_channels())
+      moved |= network->pump();
     if (!failed) moved |= matcher_.advance();
     if (!failed) moved |= kernels_.advance();
   } catch (...) {
@@ -245,9 +249,13 @@ bool Driver::step() {
   return moved;
 }
 
+bool Driver::uses_channels() const {
+  return !matcher_.pending().empty() || !kernels_.idle() || runner_.engine().reaches_everywhere();
+}
+
 void Driver::fault() {
   faulted_ = true;
-  host_.fail(current_error());
+  fabric_.fail(current_error());
 }
 
 void Driver::admit() {
@@ -304,7 +312,7 @@ bool Driver::advance_collectives() {
 void Driver::check_health() {
   if (!std::exchange(moved_since_check_, false)) take_in_offers();
   try {
-    const HealthCheck health(host_, timeout());
+    const HealthCheck health(fabric_, timeout());
     step();  // takes whatever a departed peer left for us, before it is blamed
     if (host_.failed()) return;
     if (!collectives_.empty()) {
@@ -318,7 +326,7 @@ void Driver::check_health() {
     for (Operation* message : matcher_.pending()) health.check_message(*message);
     for (Operation* kernel : kernels_.pending()) health.check_message(*kernel);
   } catch (...) {
-    host_.fail(current_error());
+    fabric_.fail(current_error());
   }
 }
 
@@ -333,6 +341,7 @@ void Driver::finish(Operation& operation) {
 }
 
 void Driver::fail_all(const Error& error) {
+  fabric_.let_go();
   if (!collectives_.empty() && collectives_.front()->sequence != 0 && host_.failed()) {
     runner_.abandon(collectives_.front()->call);
   }

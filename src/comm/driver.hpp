@@ -21,7 +21,7 @@ class Driver {
   /// Adds this rank's context to a failure, for the operation that it ended.
   using Explain = std::function<Error(const Error&, const Operation&)>;
 
-  Driver(Host& host, const Settings& settings, Explain explain);
+  Driver(Fabric& fabric, const Settings& settings, Explain explain);
   ~Driver() { close(); }
 
   /// Fixes a place in the order of collectives.
@@ -100,6 +100,7 @@ class Driver {
   // These need the driver's role.
   void drive(Time deadline, const std::function<bool()>& should_stop);
   bool step();
+  bool uses_channels() const;
   void fault();
   void admit();
   bool advance_collectives();
@@ -108,6 +109,7 @@ class Driver {
   void finish(Operation& operation);
   void fail_all(const Error& error);
 
+  Fabric& fabric_;
   Host& host_;
   std::atomic<uint64_t> state_{0};
   std::atomic<Algorithm> forced_;
@@ -116,7 +118,7 @@ class Driver {
 
   // The driver's own.
   uint64_t served_ = 0;
-  Channels channels_;
+
   History history_;
   CollectiveRunner runner_;
   Matcher matcher_;

@@ -72,10 +72,11 @@ JointLaunch join_launches(const std::vector<std::string>& launches) {
 
 }  // namespace
 
-FirstLaunch::FirstLaunch(Host& host, const CommOptions& options)
-    : host_(host),
+FirstLaunch::FirstLaunch(Fabric& fabric, const CommOptions& options)
+    : fabric_(fabric),
+      host_(fabric.host()),
       options_(options),
-      selection_(host.size(), host.crowded(), host.layout().half_bytes()) {}
+      selection_(fabric.roster().hosts, host_.crowded(), host_.layout().half_bytes()) {}
 
 bool FirstLaunch::is_checked(const Arguments& arguments) {
   const std::lock_guard lock(mutex_);
@@ -94,7 +95,8 @@ void FirstLaunch::deliver(const check::Report& report) const {
 void FirstLaunch::check_collective(const Call& call) {
   const Program& program = *call.program->program;
   const bool maps_buffers = program.spec().maps_buffers;
-  if (maps_buffers && call.needs_staging) return;  // a built-in program serves it
+  // A built-in program serves these.
+  if (maps_buffers && (call.needs_staging || fabric_.network() != nullptr)) return;
 
   const auto& [input, output] = std::tie(call.launch.input, call.launch.output);
   const auto start = [](const auto& buffer) { return reinterpret_cast<uintptr_t>(buffer.data()); };
@@ -128,7 +130,7 @@ void FirstLaunch::check_collective(const Call& call) {
 }
 
 std::vector<std::string> FirstLaunch::gather(const std::string& mine, double timeout) {
-  const int size = host_.size();
+  const int size = fabric_.size();
   if (!aside_) {
     CommOptions options = options_;
     options.settings.check = false;
@@ -138,14 +140,15 @@ std::vector<std::string> FirstLaunch::gather(const std::string& mine, double tim
       return given_up_ || host_.failed() || (options_.interrupted && options_.interrupted());
     };
     const auto watch = [&] {
-      const std::vector<Host::Presence> presence = host_.roll_call();
+      const std::vector<Presence> presence = fabric_.roll_call();
       for (int rank = 0; rank < size; ++rank) {
-        if (presence[rank] == Host::Presence::present) continue;
+        if (presence[rank] == Presence::present) continue;
         throw Error(TUTTI_ERROR_PEER_LOST, fmt::format("rank {} has gone.", rank), rank);
       }
     };
-    aside_ = Communicator::join(
-        {JobKey::from_name(host_.session().hex() + "/check"), host_.rank(), size}, options, watch);
+    std::vector<int> all(size);
+    std::iota(all.begin(), all.end(), 0);
+    aside_ = Communicator::join(fabric_.roster().ticket_for(all, "check"), options, watch);
   }
   aside_->set_timeout(timeout);
 

@@ -13,7 +13,7 @@ namespace tutti {
 /// same calls, and so comes to the same verdict. A fault throws its report; a doubt is logged.
 class FirstLaunch {
  public:
-  FirstLaunch(Host& host, const CommOptions& options);
+  FirstLaunch(Fabric& fabric, const CommOptions& options);
 
   /// Local, since the program holds every rank's part. So it is repeated for new arguments.
   void check_collective(const Call& call);
@@ -29,6 +29,7 @@ class FirstLaunch {
   std::vector<std::string> gather(const std::string& mine, double timeout);
   void deliver(const check::Report& report) const;
 
+  Fabric& fabric_;
   Host& host_;
   const CommOptions& options_;
   Selection selection_;

@@ -1,15 +1,17 @@
 #include "comm/health.hpp"
 
 #include "comm/agreement.hpp"
+#include "comm/census.hpp"
 #include "comm/history.hpp"
+#include "transport/net/network.hpp"
 
 namespace tutti {
 namespace {
 
-using Presence = Host::Presence;
-
 // Ranks that disagree wait this long for the rest, so that the minority gets the blame.
 constexpr double kAwaitMajority = 0.1;
+// A rank on another host that has not answered for this long is called silent.
+constexpr double kSilentAfter = 0.2;
 
 }  // namespace
 
@@ -18,17 +20,18 @@ std::string name_of(const Operation& operation) {
   return operation.sequence == 0 ? kind : fmt::format("{} #{}", kind, operation.sequence);
 }
 
-HealthCheck::HealthCheck(const Host& host, double timeout)
-    : host_(host), timeout_(timeout), presence_(host.roll_call()) {}
+HealthCheck::HealthCheck(const Fabric& fabric, double timeout)
+    : fabric_(fabric), host_(fabric.host()), timeout_(timeout), presence_(fabric.roll_call()) {}
 
 void HealthCheck::check_present(const std::vector<int>& needed) const {
   // A death comes first: it is the likely reason why others have left.
-  constexpr std::array<std::pair<Presence, const char*>, 3> kWays = {{
+  constexpr std::array<std::pair<Presence, const char*>, 4> kWays = {{
       {Presence::died, "died. Look at its output, and at whether memory ran out"},
       {Presence::exited, "exited before doing its part. Look at its output"},
       {Presence::left,
        "destroyed the communicator before doing its part. Check that all ranks "
        "make the same calls"},
+      {Presence::unreachable, "cannot be reached any more. Look at its output, and at the network"},
   }};
   for (const auto& [way, text] : kWays) {
     std::vector<int> gone;
@@ -40,20 +43,37 @@ void HealthCheck::check_present(const std::vector<int>& needed) const {
   }
 }
 
+std::string HealthCheck::whereabouts(int rank) const {
+  const auto last_call = [&](const std::string& call) {
+    return fmt::format("The last call that rank {} began: {}. Find where it is stuck", rank, call);
+  };
+  if (host_.has(rank)) return last_call(quote_history(host_.window(rank).journal, 1));
+  const News news = fabric_.network()->news(rank);
+  if (news.report && seconds_between(news.reported, time_) < kSilentAfter) {
+    const auto [sequence, signature, count] = news.report->last_call;
+    return last_call(signature == 0 && sequence == 0 ? "none"
+                                                     : quote_call(sequence, signature, count));
+  }
+  const std::string trouble = fabric_.network()->trouble(rank);
+  return fmt::format(
+      "There is no answer from rank {}{}. Check whether it is stopped or its link is cut", rank,
+      trouble.empty() ? "" : " (" + trouble + ")");
+}
+
 void HealthCheck::fail_timeout(const Operation& operation, const std::vector<int>& awaited) const {
   const int first = awaited.front();
   throw Error(
       TUTTI_ERROR_TIMEOUT,
-      fmt::format("timed out after {:g} s waiting for {} in {}. The last call that rank {} "
-                  "began: {}. Find where it is stuck, or raise the timeout (TUTTI_TIMEOUT).",
-                  timeout_, name_ranks(awaited), name_of(operation), first,
-                  quote_history(host_.window(first).journal, 1)),
+      fmt::format(
+          "timed out after {:g} s waiting for {} in {}. {}, or raise the timeout (TUTTI_TIMEOUT).",
+          timeout_, name_ranks(awaited), name_of(operation), whereabouts(first)),
       first);
 }
 
 void HealthCheck::check_collective(Operation& operation, const Engine& engine) const {
+  if (fabric_.network() != nullptr) return Census(*this, operation, engine).check();
   std::vector<int> unfinished;
-  for (int rank = 0; rank < host_.size(); ++rank) {
+  for (int rank = 0; rank < fabric_.size(); ++rank) {
     if (presence_[rank] != Presence::present &&
         host_.window(rank).journal.finished.load() < engine.sequence()) {
       unfinished.push_back(rank);
@@ -62,7 +82,7 @@ void HealthCheck::check_collective(Operation& operation, const Engine& engine) c
   const double stalled = operation.stall.seconds_at(engine.progress(), time_);
   // A rank that was refused may well leave at once; its header tells the better story.
   if (!engine.agreed() && (stalled >= kAwaitMajority || !unfinished.empty())) {
-    check_headers(engine, host_.size());
+    check_headers(engine, host_.ranks());
   }
   check_present(unfinished);
   if (stalled >= timeout_) fail_timeout(operation, engine.stragglers());
@@ -71,8 +91,8 @@ void HealthCheck::check_collective(Operation& operation, const Engine& engine) c
 void HealthCheck::check_message(Operation& operation) const {
   const int peer = operation.source >= 0 ? operation.source : operation.call.peer;
   std::vector<int> partners;
-  for (int rank = 0; rank < host_.size(); ++rank) {
-    const bool could_send = peer < 0 && (rank != host_.rank() || host_.size() == 1);
+  for (int rank = 0; rank < fabric_.size(); ++rank) {
+    const bool could_send = peer < 0 && (rank != host_.rank() || fabric_.size() == 1);
     if (rank == peer || could_send) partners.push_back(rank);
   }
   // Of several who might send, those that left in good order did not mean to.
@@ -86,11 +106,12 @@ void HealthCheck::check_message(Operation& operation) const {
   const uint64_t progress = operation.progress - operation.request->unfinished;
   // A receive may be posted long before it is needed.
   if (operation.request->waiters.load(std::memory_order_relaxed) == 0) {
-    operation.stall.stop();
-  } else if (operation.stall.seconds_at(progress, time_) >= timeout_) {
-    std::erase_if(partners, std::not_fn(is(Presence::present)));
-    fail_timeout(operation, partners);
+    return operation.stall.stop();
   }
+  const double stalled = operation.stall.seconds_at(progress, time_);
+  std::erase_if(partners, std::not_fn(is(Presence::present)));
+  if (stalled >= timeout_) fail_timeout(operation, partners);
+  if (stalled > 0 && !host_.has(partners.front())) fabric_.network()->ask(partners.front());
 }
 
 void HealthCheck::check_queued(Operation& operation, uint64_t served) const {

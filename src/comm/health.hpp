@@ -9,7 +9,7 @@ namespace tutti {
 /// then ask: a peer may have done its part just before it left.
 class HealthCheck {
  public:
-  HealthCheck(const Host& host, double timeout);
+  HealthCheck(const Fabric& fabric, double timeout);
 
   /// Each throws the reason why the operation never will finish.
   void check_collective(Operation& operation, const Engine& engine) const;
@@ -18,14 +18,24 @@ class HealthCheck {
   /// For a collective that waits for an earlier turn of this same rank.
   void check_queued(Operation& operation, uint64_t served) const;
 
- private:
+  const Fabric& fabric() const { return fabric_; }
+  double timeout() const { return timeout_; }
+  Presence presence(int rank) const { return presence_[rank]; }
+  double seconds_stalled(Operation& operation, uint64_t progress) const {
+    return operation.stall.seconds_at(progress, time_);
+  }
+  /// Throws if any of them has gone.
   void check_present(const std::vector<int>& needed) const;
   [[noreturn]] void fail_timeout(const Operation& operation, const std::vector<int>& awaited) const;
 
+ private:
+  std::string whereabouts(int rank) const;
+
+  const Fabric& fabric_;
   const Host& host_;
   double timeout_;
   Time time_ = now();
-  std::vector<Host::Presence> presence_;
+  std::vector<Presence> presence_;
 };
 
 /// "all_reduce #17", or "recv".

@@ -70,6 +70,12 @@ std::vector<tutti_call_record> read_history(const Journal& journal, size_t most,
   }
 }
 
+std::string quote_call(uint64_t sequence, uint64_t signature, uint64_t count) {
+  const CallSlot slot{sequence, signature, count, 0};
+  const tutti_call_record call = decode(slot);
+  return is_known(call.kind) ? quote(call) : "unknown";
+}
+
 std::string quote_history(const Journal& journal, size_t most) {
   uint64_t total = 0;
   std::vector<std::string> quotes;

@@ -36,6 +36,9 @@ class History {
 /// The last calls of any rank, oldest first, from any thread. `total` gets the calls so far.
 std::vector<tutti_call_record> read_history(const Journal& journal, size_t most, uint64_t& total);
 
+/// From the fields of a slot, which may have come from another host.
+std::string quote_call(uint64_t sequence, uint64_t signature, uint64_t count);
+
 /// "all_reduce #17 (4096 float32, sum), send (8 int32, to 1)".
 std::string quote_history(const Journal& journal, size_t most);
 

@@ -20,6 +20,7 @@ class KernelRunner {
   /// Says whether anything happened.
   bool advance();
 
+  bool idle() const { return running_.empty(); }
   std::vector<Operation*> pending() const;
   /// Drops them all, unfinished.
   void clear() { running_.clear(); }

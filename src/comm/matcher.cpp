@@ -7,13 +7,13 @@ namespace tutti {
 
 // Frames start on cache lines, so a frame's own fields never wrap round the ring.
 struct Matcher::Frame {
-  enum class Kind : uint16_t { eager, offer, accept, data };
+  enum class Kind : uint16_t { eager, offer, accept, data, delivered };
 
   Kind kind;
   uint16_t dtype;
   int tag;
   uint64_t id;
-  uint64_t message_bytes;
+  uint64_t message_bytes;  // or those delivered
   uint64_t payload_bytes;
 
   size_t length() const { return round_up(sizeof(Frame) + payload_bytes, kCacheLine); }
@@ -24,9 +24,9 @@ namespace {
 // What an unclaimed message costs beside its bytes, so that empty ones count too.
 constexpr size_t kBookkeepingBytes = 128;
 
-size_t mailbox_offset(int rank, size_t field) {
-  return offsetof(Window, mailboxes) + rank * sizeof(Mailbox) + field;
-}
+// Of a message that goes past the ring. A small one that comes later waits for those in flight.
+constexpr size_t kExpressBytes = kMiB;
+constexpr size_t kExpressFramesInFlight = 4;
 
 bool matches(const Call& receive, int source, int tag) {
   return (receive.peer == TUTTI_ANY_SOURCE || receive.peer == source) &&
@@ -41,15 +41,15 @@ void remove_first(std::list<T>& list, const auto& is_it) {
 
 }  // namespace
 
-Matcher::Matcher(Host& host, const Channels& channels, size_t buffer_limit, Finish finish)
-    : host_(host),
-      channels_(channels),
-      window_(host.window(host.rank())),
-      ring_bytes_(host.layout().ring_bytes()),
+Matcher::Matcher(Fabric& fabric, size_t buffer_limit, Finish finish)
+    : fabric_(fabric),
+      host_(fabric.host()),
+      window_(host_.window(host_.rank())),
+      ring_bytes_(host_.layout().ring_bytes()),
       payload_bytes_(std::min(32 * kKiB, ring_bytes_ / 4)),
       buffer_limit_(buffer_limit),
       finish_(std::move(finish)),
-      links_(host.size()) {}
+      links_(fabric.size()) {}
 
 void Matcher::post(Operation& operation) {
   pending_.push_back(&operation);
@@ -73,7 +73,7 @@ void Matcher::post(Operation& operation) {
 
 bool Matcher::advance() {
   bool progressed = false;
-  for (int peer = 0; peer < host_.size(); ++peer) {
+  for (int peer = 0; peer < fabric_.size(); ++peer) {
     const Link& link = links_[peer];
     if (window_.mailboxes[peer].written.load(std::memory_order_relaxed) != link.consumed) {
       progressed |= drain(peer);
@@ -91,7 +91,7 @@ bool Matcher::write_frame(int peer, const Frame& frame, const std::byte* payload
   const uint64_t consumed = window_.mailboxes[peer].consumed.load(std::memory_order_acquire);
   if (link.written + frame.length() - consumed > ring_bytes_) return false;
 
-  Channel& channel = *channels_[peer];
+  Channel& channel = fabric_.channel(peer);
   const size_t ring = host_.layout().ring_offset(host_.rank());
   const size_t at = link.written % ring_bytes_;
   const size_t before_wrap = std::min(frame.payload_bytes, ring_bytes_ - at - sizeof frame);
@@ -99,7 +99,28 @@ bool Matcher::write_frame(int peer, const Frame& frame, const std::byte* payload
   channel.write(ring + at + sizeof frame, payload, before_wrap);
   channel.write(ring, payload + before_wrap, frame.payload_bytes - before_wrap);
   link.written += frame.length();
-  channel.signal(mailbox_offset(host_.rank(), offsetof(Mailbox, written)), link.written);
+  channel.signal(mailbox_offset(host_.rank()) + offsetof(Mailbox, written), link.written);
+  return true;
+}
+
+bool Matcher::stream(int peer, Outgoing& next) {
+  const Link& link = links_[peer];
+  const std::span<const std::byte> rest = next.send->call.launch.input.subspan(next.sent);
+  Express* express = fabric_.channel(peer).express();
+  const size_t bytes = std::min(rest.size(), express != nullptr ? kExpressBytes : payload_bytes_);
+  if (express == nullptr) {
+    if (!write_frame(peer, {.kind = Frame::Kind::data, .id = next.id, .payload_bytes = bytes},
+                     rest.data()))
+      return false;
+  } else {
+    // The frame must fit once the bytes have gone; and sends finish only when the channel is idle.
+    const uint64_t in_flight = link.written - window_.mailboxes[peer].consumed.load();
+    if (in_flight >= kExpressFramesInFlight * kCacheLine || !link.flushing.empty()) return false;
+    express->deliver(next.id, next.sent, rest.data(), bytes);
+    write_frame(peer, {.kind = Frame::Kind::delivered, .id = next.id, .message_bytes = bytes},
+                nullptr);
+  }
+  next.sent += bytes;
   return true;
 }
 
@@ -133,14 +154,9 @@ bool Matcher::transmit(int peer) {
   // A ringful at a time, from each stream in turn, so that nothing else starves.
   while (link.outbox.empty() && !link.streaming.empty() && link.written - before < ring_bytes_) {
     Outgoing& next = link.streaming.front();
-    const std::span<const std::byte> rest = next.send->call.launch.input.subspan(next.sent);
-    const Frame frame{.kind = Frame::Kind::data,
-                      .id = next.id,
-                      .payload_bytes = std::min(rest.size(), payload_bytes_)};
-    if (!write_frame(peer, frame, rest.data())) break;
-    next.sent += frame.payload_bytes;
+    if (!stream(peer, next)) break;
     ++next.send->progress;
-    if (frame.payload_bytes == rest.size()) {
+    if (next.sent == next.send->call.launch.bytes) {
       link.flushing.push_back(next.send);
       link.streaming.pop_front();
     } else {
@@ -148,7 +164,7 @@ bool Matcher::transmit(int peer) {
     }
   }
 
-  if (link.flushing.empty() || !channels_[peer]->idle()) return link.written != before;
+  if (link.flushing.empty() || !fabric_.channel(peer).idle()) return link.written != before;
   for (Operation* send : link.flushing) finish(*send);
   link.flushing.clear();
   return true;
@@ -169,12 +185,27 @@ bool Matcher::drain(int peer) {
   while (link.consumed != written) {
     Frame frame{};
     read_ring(peer, link.consumed, reinterpret_cast<std::byte*>(&frame), sizeof frame);
+    if (!makes_sense(peer, frame)) {
+      throw Error(TUTTI_ERROR_INTERNAL, fmt::format("rank {} sent a garbled message.", peer), peer);
+    }
     if (!take_frame(peer, frame, link.consumed + sizeof frame)) break;
     link.consumed += frame.length();
-    channels_[peer]->signal(mailbox_offset(host_.rank(), offsetof(Mailbox, consumed)),
-                            link.consumed);
+    fabric_.channel(peer).signal(mailbox_offset(host_.rank()) + offsetof(Mailbox, consumed),
+                                 link.consumed);
   }
   return link.consumed != before;
+}
+
+bool Matcher::makes_sense(int peer, const Frame& frame) const {
+  const Link& link = links_[peer];
+  if (frame.payload_bytes > payload_bytes_ || frame.dtype >= kDtypes.size()) return false;
+  if (frame.kind == Frame::Kind::eager) return frame.payload_bytes == frame.message_bytes;
+  if (frame.kind == Frame::Kind::offer) return frame.message_bytes != 0;
+  if (frame.kind == Frame::Kind::accept) return link.offered.contains(frame.id);
+  const auto message = link.arriving.find(frame.id);
+  return frame.kind <= Frame::Kind::delivered && message != link.arriving.end() &&
+         std::max(frame.payload_bytes, frame.message_bytes) <=
+             message->second->bytes - message->second->received;
 }
 
 bool Matcher::take_frame(int peer, const Frame& frame, uint64_t payload_at) {
@@ -186,7 +217,7 @@ bool Matcher::take_frame(int peer, const Frame& frame, uint64_t payload_at) {
   }
 
   Incoming* message = nullptr;
-  if (frame.kind == Frame::Kind::data) {
+  if (frame.kind >= Frame::Kind::data) {
     message = link.arriving.at(frame.id);
   } else {
     const bool eager = frame.kind == Frame::Kind::eager;
@@ -207,10 +238,12 @@ bool Matcher::take_frame(int peer, const Frame& frame, uint64_t payload_at) {
   }
 
   Operation* receive = message->receive;
-  std::byte* to = receive != nullptr ? receive->call.launch.output.data() : message->buffer.get();
-  read_ring(peer, payload_at, to + message->received, frame.payload_bytes);
-  message->received += frame.payload_bytes;
-  if (message->received == message->bytes) link.arriving.erase(message->id);
+  read_ring(peer, payload_at, message->destination() + message->received, frame.payload_bytes);
+  message->received +=
+      frame.kind == Frame::Kind::delivered ? frame.message_bytes : frame.payload_bytes;
+  if (message->received == message->bytes && link.arriving.erase(message->id) != 0) {
+    if (Express* express = fabric_.channel(peer).express()) express->forget(message->id);
+  }
   if (receive != nullptr) {
     ++receive->progress;
     deliver_if_whole(*message);
@@ -236,8 +269,13 @@ void Matcher::claim(Incoming& message, Operation& receive) {
   }
   message.receive = &receive;
   receive.source = message.source;
+  // An express message cannot change its destination half-way.
+  if (fabric_.channel(message.source).express() == nullptr) release(message);
+}
+
+void Matcher::release(Incoming& message) {
   if (!message.buffer) return;
-  std::copy_n(message.buffer.get(), message.received, call.launch.output.data());
+  std::copy_n(message.buffer.get(), message.received, message.receive->call.launch.output.data());
   message.buffer.reset();
   held_bytes_ -= message.bytes + kBookkeepingBytes;
 }
@@ -246,6 +284,8 @@ void Matcher::accept(Incoming& message) {
   Link& link = links_[message.source];
   message.accepted = true;
   link.arriving[message.id] = &message;
+  if (Express* express = fabric_.channel(message.source).express())
+    express->expect(message.id, {message.destination(), message.bytes});
   link.outbox.push_back({nullptr, message.id});
 }
 
@@ -263,6 +303,7 @@ bool Matcher::take_in_offers() {
 
 void Matcher::deliver_if_whole(Incoming& message) {
   if (message.received != message.bytes) return;
+  release(message);
   Operation& receive = *message.receive;
   if (receive.call.envelope != nullptr) {
     *receive.call.envelope = {message.source, message.tag,

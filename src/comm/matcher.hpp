@@ -10,13 +10,14 @@ namespace tutti {
 
 /// Sends and receives. Each ordered pair of ranks has a ring of frames in the receiver's window.
 /// A small message goes at once. A large one is offered, and streams when it has been accepted,
-/// so that no message holds up those behind it. Only the driver uses this.
+/// so that no message holds up those behind it. Between hosts it streams past the ring, from buffer
+/// to buffer, and the frames only say how far it has got. Only the driver uses this.
 class Matcher {
  public:
   using Finish = std::function<void(Operation&)>;
 
   /// Beyond `buffer_limit` bytes of messages that nobody has asked for, senders must wait.
-  Matcher(Host& host, const Channels& channels, size_t buffer_limit, Finish finish);
+  Matcher(Fabric& fabric, size_t buffer_limit, Finish finish);
 
   void post(Operation& operation);
   /// Says whether anything happened.
@@ -52,6 +53,10 @@ class Matcher {
     bool accepted = false;
     Operation* receive = nullptr;
     std::unique_ptr<std::byte[]> buffer;
+
+    std::byte* destination() const {
+      return buffer ? buffer.get() : receive->call.launch.output.data();
+    }
   };
 
   struct Link {
@@ -66,18 +71,21 @@ class Matcher {
   };
 
   bool transmit(int peer);
+  bool stream(int peer, Outgoing& next);
   bool write_frame(int peer, const Frame& frame, const std::byte* payload);
   bool drain(int peer);
+  bool makes_sense(int peer, const Frame& frame) const;
   bool take_frame(int peer, const Frame& frame, uint64_t payload_at);
   void read_ring(int peer, uint64_t at, std::byte* to, size_t bytes) const;
   void claim(Incoming& message, Operation& receive);
   void accept(Incoming& message);
   void hold(Incoming& message);
+  void release(Incoming& message);
   void deliver_if_whole(Incoming& message);
   void finish(Operation& operation);
 
+  Fabric& fabric_;
   Host& host_;
-  const Channels& channels_;
   Window& window_;
   size_t ring_bytes_;
   size_t payload_bytes_;  // the most in one frame, and so in an eager message

@@ -6,9 +6,15 @@ namespace tutti {
 
 UserProgram& ProgramShelf::find_or_add(const std::shared_ptr<const program::Program>& program) {
   const program::Spec& spec = program->spec();
-  if (spec.ranks != size_) {
+  if (spec.ranks != std::ssize(hosts_.by_rank())) {
     fail_argument("program \"{}\" was recorded for {} ranks, not {}.", spec.name, spec.ranks,
-                  size_);
+                  hosts_.by_rank().size());
+  }
+  if (!suits(spec)) {
+    fail_argument(
+        "program \"{}\" is placed on other hosts than the communicator has. Record it with what "
+        "tutti_comm_host says.",
+        spec.name);
   }
   if (program->parts()[rank_].code.empty()) {
     fail_argument("program \"{}\" was not recorded for rank {}.", spec.name, rank_);

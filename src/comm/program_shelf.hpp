@@ -5,6 +5,7 @@
 #include <map>
 #include <mutex>
 
+#include "base/hosts.hpp"
 #include "engine/executable.hpp"
 
 namespace tutti {
@@ -20,7 +21,14 @@ struct UserProgram {
 /// a call needs no more than a pointer. Any thread may use this.
 class ProgramShelf {
  public:
-  ProgramShelf(int rank, int size) : rank_(rank), size_(size) {}
+  ProgramShelf(int rank, const Hosts& hosts) : rank_(rank), hosts_(hosts) {}
+
+  const Hosts& hosts() const { return hosts_; }
+  /// Whether it was recorded for so many ranks, and if it is placed, for these hosts.
+  bool suits(const program::Spec& spec) const {
+    return spec.hosts.empty() ? spec.ranks == std::ssize(hosts_.by_rank())
+                              : spec.hosts == hosts_.by_rank();
+  }
 
   /// Throws if this rank cannot run the program.
   UserProgram& adopt(const std::shared_ptr<const program::Program>& program) {
@@ -51,7 +59,7 @@ class ProgramShelf {
   UserProgram& find_or_add(const std::shared_ptr<const program::Program>& program);
 
   int rank_;
-  int size_;
+  const Hosts& hosts_;
   std::array<std::atomic<const Rule*>, kKindNames.size()> latest_{};
   std::atomic<UserProgram*> last_{nullptr};
   std::mutex mutex_;

@@ -61,6 +61,7 @@ struct Operation {
   uint64_t progress = 0;  ///< of a message or a kernel
   int source = -1;        ///< of a matched receive; the rank that a kernel waits for
   StallClock stall;
+  std::optional<Time> census_since;  ///< when the other hosts were all asked about it
 };
 
 /// A batch of calls in flight.

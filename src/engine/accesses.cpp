@@ -19,7 +19,7 @@ void Engine::fail_at(const Instruction& at, const std::string& what) const {
               rank_);
 }
 
-// Null means a peer's registered memory that cannot be mapped.
+// Null means memory that is within reach, but only through a channel.
 std::byte* Engine::locate(const Instruction& i, const Operand& operand, const uint64_t* registers,
                           uint64_t bytes) {
   constexpr uint64_t kLowestAddress = 4096;
@@ -30,22 +30,52 @@ std::byte* Engine::locate(const Instruction& i, const Operand& operand, const ui
   if (rank >= static_cast<uint64_t>(size_)) {
     fail_at(i, fmt::format("it names rank {}, but there are only {}.", rank, size_));
   }
+  const bool is_far = !host_.has(static_cast<int>(rank));
+  if (is_far && !everywhere_)
+    fail_at(i, fmt::format("it is placed, but reaches for rank {} on another host.", rank));
   if (operand.space != Space::memory) {
+    // All windows are laid out alike.
+    const bool in_window = operand.space >= Space::packet && operand.space <= Space::board;
+    const size_t room = region(operand.space, is_far && in_window ? rank_ : rank).size();
+    if (offset < room && bytes <= room - offset) return nullptr;
     fail_at(i, fmt::format(
                    "it reaches for {} bytes at {} of rank {}'s {}, of which {} are within reach.",
-                   bytes, offset, rank, kNames[static_cast<size_t>(operand.space)],
-                   region(operand.space, rank).size()));
+                   bytes, offset, rank, kNames[static_cast<size_t>(operand.space)], room));
   }
   if (rank == static_cast<uint64_t>(rank_)) {
     if (offset >= kLowestAddress && offset + bytes > offset)
       return reinterpret_cast<std::byte*>(offset);
     fail_at(i, fmt::format("it reaches for {} bytes at the address {:#x}.", bytes, offset));
   }
-  if (!channels_[rank]->is_registered(offset, bytes)) {
+  Channel& channel = fabric_.channel(static_cast<int>(rank));
+  if (!channel.may_be_registered(offset, bytes)) {
     fail_at(i, fmt::format("the {} bytes at {:#x} are not in rank {}'s registered memory.", bytes,
                            offset, rank));
   }
-  return channels_[rank]->direct_memory(offset, bytes);
+  return channel.direct_memory(offset, bytes);
+}
+
+size_t Engine::window_offset(const Operand& operand, const uint64_t* registers) const {
+  return region(operand.space, rank_).data() - host_.window_bytes(rank_) +
+         registers[operand.offset];
+}
+
+void Engine::fetch(const Operand& operand, const uint64_t* registers, std::byte* data,
+                   size_t bytes) {
+  Channel& channel = fabric_.channel(static_cast<int>(registers[operand.rank]));
+  if (operand.space == Space::memory)
+    return channel.read_memory(registers[operand.offset], data, bytes, timeout_);
+  channel.read(window_offset(operand, registers), data, bytes);
+  channel.finish(timeout_);
+}
+
+void Engine::put(const Operand& operand, const uint64_t* registers, const std::byte* data,
+                 size_t bytes) {
+  Channel& channel = fabric_.channel(static_cast<int>(registers[operand.rank]));
+  if (operand.space == Space::memory)
+    return channel.write_memory(registers[operand.offset], data, bytes, timeout_);
+  channel.write(window_offset(operand, registers), data, bytes);
+  channel.finish(timeout_);
 }
 
 // Calls `use` with a pointer per operand, outputs first. What cannot be mapped goes through a copy.
@@ -64,14 +94,12 @@ void Engine::access(const Instruction& i, const Operand* operands, const uint64_
     auto copy = std::make_unique_for_overwrite<std::byte[]>(bytes_of(k));
     pointers_[k] = copies.emplace_back(k, std::move(copy)).second.get();
     if (k < shape.outputs && !shape.reads_outputs) continue;
-    channels_[registers[operands[k].rank]]->read_memory(registers[operands[k].offset], pointers_[k],
-                                                        bytes_of(k), timeout_);
+    fetch(operands[k], registers, pointers_[k], bytes_of(k));
   }
   use(pointers_.data());
   for (const auto& [k, copy] : copies) {
     if (k >= shape.outputs) break;
-    channels_[registers[operands[k].rank]]->write_memory(registers[operands[k].offset], copy.get(),
-                                                         bytes_of(k), timeout_);
+    put(operands[k], registers, copy.get(), bytes_of(k));
   }
   ++progress_;
 }
@@ -105,11 +133,9 @@ bool Engine::accumulate(const Instruction& i, const Operand* operands, const uin
   const uint64_t bytes = registers[i.c];
   const ReduceKernel kernel = kernel_of(i, bytes);
   locate(i, operands[0], registers, bytes);
-  std::atomic<uint32_t>& lock =
-      host_.window(static_cast<int>(registers[operands[0].rank])).accumulator;
-  uint32_t holder = 0;
-  // Acquire, paired with the release below: we add to what the last holder left.
-  if (!lock.compare_exchange_strong(holder, rank_ + 1, std::memory_order_acquire)) {
+  constexpr size_t kLock = offsetof(Window, accumulator);
+  Channel& owner = fabric_.channel(static_cast<int>(registers[operands[0].rank]));
+  if (const uint64_t holder = owner.compare_exchange(kLock, 0, rank_ + 1, timeout_); holder != 0) {
     awaited_ = static_cast<int>(holder) - 1;
     return false;
   }
@@ -117,7 +143,7 @@ bool Engine::accumulate(const Instruction& i, const Operand* operands, const uin
   access(i, operands, registers, {1, 1, bytes, bytes, true}, [&](std::byte* const* at) {
     run_kernel(kernel, {at, 1, at, 2, bytes, scales_.data()});
   });
-  lock.store(0, std::memory_order_release);
+  owner.compare_exchange(kLock, rank_ + 1, 0, timeout_);
   return true;
 }
 
@@ -142,24 +168,30 @@ void Engine::store(const Instruction& i, const Operand& operand, const uint64_t*
          [&](std::byte* const* at) { std::memcpy(at[0], &registers[i.c], sizeof(uint64_t)); });
 }
 
-std::atomic<uint64_t>& Engine::word_of(const Instruction& i, const Operand& operand,
+// Null for another host's.
+std::atomic<uint64_t>* Engine::word_of(const Instruction& i, const Operand& operand,
                                        const uint64_t* registers) {
   if (registers[operand.offset] % sizeof(uint64_t) != 0) fail_at(i, "its word is not aligned.");
-  return *reinterpret_cast<std::atomic<uint64_t>*>(locate(i, operand, registers, sizeof(uint64_t)));
+  return reinterpret_cast<std::atomic<uint64_t>*>(locate(i, operand, registers, sizeof(uint64_t)));
 }
 
 void Engine::set_bits(const Instruction& i, const Operand& operand, const uint64_t* registers) {
-  // Release, paired with the acquire in wait_bits(): all our earlier accesses come first.
-  word_of(i, operand, registers).fetch_or(registers[i.c], std::memory_order_release);
+  std::atomic<uint64_t>* word = word_of(i, operand, registers);
+  const auto rank = static_cast<int>(registers[operand.rank]);
   ++progress_;
-  if (operand.space == Space::board) host_.wake(static_cast<int>(registers[operand.rank]));
+  if (operand.space != Space::board) {
+    word->fetch_or(registers[i.c], std::memory_order_relaxed);  // only this thread sees flags
+    return;
+  }
+  fabric_.channel(rank).set_bits(window_offset(operand, registers), registers[i.c]);
+  if (word == nullptr && std::ranges::count(unsettled_, rank) == 0) unsettled_.push_back(rank);
 }
 
 bool Engine::wait_bits(const Instruction& i, const Operand& operand, const uint64_t* registers) {
   if (registers[operand.rank] != static_cast<uint64_t>(rank_)) {
     fail_at(i, "it waits for another rank's bits.");
   }
-  std::atomic<uint64_t>& word = word_of(i, operand, registers);
+  std::atomic<uint64_t>& word = *word_of(i, operand, registers);
   const uint64_t mask = registers[i.c];
   if (!spin_until([&] { return (word.load(std::memory_order_acquire) & mask) == mask; })) {
     const uint64_t sender = operand.space == Space::flags ? rank_ : registers[i.b];

@@ -16,6 +16,8 @@ namespace {
 constexpr unsigned kSpins = 128;
 // With too few cores, enough for every rank to get its turn.
 constexpr unsigned kYields = 16;
+// About a round trip between hosts.
+constexpr unsigned kPolls = 128;
 // Loops give the driver a turn this often, for messages, interrupts and the peers' health.
 constexpr uint64_t kRoundsBetweenPauses = 32;
 
@@ -39,26 +41,29 @@ void prefetch_for_write(const void* data, size_t bytes) {
 
 }  // namespace
 
-Engine::Engine(Host& host, const Channels& channels, const std::atomic<double>& timeout)
-    : host_(host),
-      channels_(channels),
+Engine::Engine(Fabric& fabric, const std::atomic<double>& timeout)
+    : fabric_(fabric),
+      host_(fabric.host()),
       timeout_(timeout),
-      rank_(host.rank()),
-      size_(host.size()),
-      crowded_(host.crowded()),
-
+      rank_(fabric.rank()),
+      size_(fabric.size()),
+      crowded_(host_.crowded()),
+      spans_hosts_(fabric.network() != nullptr),
+      neighbours_(host_.ranks()),
       scales_(size_),
       pointers_(2 * program::kMostOperands) {
+  std::erase(neighbours_, rank_);
   for (size_t index = 0; index < kHalves; ++index) {
     half_ = &halves_[index];
     half_->regions.resize(size_ * program::kSpaceCount);
-    for (int rank = 0; rank < size_; ++rank) {
-      std::byte* window = channels[rank]->direct_window();
-      half_->headers.push_back(&reinterpret_cast<Window*>(window)->headers[index]);
+    half_->headers.resize(size_);
+    for (const int rank : host_.ranks()) {
+      std::byte* window = fabric.channel(rank).direct_window();
+      half_->headers[rank] = &reinterpret_cast<Window*>(window)->headers[index];
       region(Space::packet, rank) = header(rank).packet;
       region(Space::board, rank) = reinterpret_cast<Window*>(window)->board;
-      region(Space::stage, rank) = {window + host.layout().half_offset(index),
-                                    host.layout().half_bytes()};
+      region(Space::stage, rank) = {window + host_.layout().half_offset(index),
+                                    host_.layout().half_bytes()};
     }
   }
 }
@@ -84,6 +89,7 @@ void Engine::load_kernel(const Executable& executable, uint64_t* registers) {
   executable_ = &executable;
   lane_ = {executable.part.code.data(), executable.part.operands.data(), registers, 0};
   stage_ = Stage::agreed;
+  everywhere_ = spans_hosts_;
   provide_private_memory();
 }
 
@@ -138,6 +144,9 @@ inline void Engine::post() {
 }
 
 inline void Engine::signal(unsigned counter) {
+  if (everywhere_) [[unlikely]] {
+    return signal_everywhere(counter);
+  }
   ++signals_[counter];
   if (stage_ == Stage::unposted) {
     post();
@@ -157,11 +166,11 @@ inline bool Engine::agree() {
     post();
     host_.wake_awaiting();
   }
-  for (; cursor_ < size_; ++cursor_) {
-    if (cursor_ == rank_) continue;
-    const Header& theirs = header(cursor_);
-    if (!spin_until([&] { return has_posted(cursor_); })) {
-      awaited_ = cursor_;
+  for (; cursor_ < neighbours_.size(); ++cursor_) {
+    const int rank = neighbours_[cursor_];
+    const Header& theirs = header(rank);
+    if (!spin_until([&] { return has_posted(rank); })) {
+      awaited_ = rank;
       return false;
     }
     ++progress_;
@@ -190,14 +199,23 @@ inline bool Engine::wait(uint64_t rank, unsigned counter, uint64_t count) {
     fail(TUTTI_ERROR_PROGRAM, "program \"{}\" waits for rank {}, but there are only {}.",
          executable_->name, +rank, size_);
   }
-  if (!reached(static_cast<int>(rank), counter, count)) return false;
+  const auto peer = static_cast<int>(rank);
+  if (!everywhere_ && half_->headers[rank] == nullptr) {
+    fail(TUTTI_ERROR_PROGRAM, "program \"{}\" is placed, but waits for rank {} on another host.",
+         executable_->name, +peer);
+  }
+  if (!(everywhere_ ? reached_anywhere(peer, counter, count) : reached(peer, counter, count)))
+    return false;
   ++progress_;
   return true;
 }
 
 inline bool Engine::wait_all(unsigned counter, uint64_t count) {
-  for (int rank = 0; rank < size_; ++rank) {
-    if (rank != rank_ && !reached(rank, counter, count)) return false;
+  if (everywhere_) [[unlikely]] {
+    return wait_all_everywhere(counter, count);
+  }
+  for (const int rank : neighbours_) {
+    if (!reached(rank, counter, count)) return false;
   }
   ++progress_;
   return true;
@@ -234,6 +252,11 @@ program::Stop Engine::run_lanes() {
 Engine::State Engine::run(bool patient) {
   spins_ = patient && !crowded_ ? kSpins : 0;
   yields_left_ = patient ? kYields : 0;
+  if (spans_hosts_) [[unlikely]] {
+    polls_left_ = patient ? kPolls : 0;
+    // A program that waits for its own host must keep the network busy all the same.
+    if (!flushing_) advance_transfers();
+  }
   program::Stop stop = program::interpret(lane_, *this);
   if (patient && stop == program::Stop::finished) return State::finished;
   if (stop == program::Stop::blocked && agreed() && !lanes_.empty()) stop = run_lanes();
@@ -250,8 +273,8 @@ Engine::State Engine::run(bool patient) {
 
 std::vector<int> Engine::stragglers() const {
   std::map<uint64_t, std::vector<int>> by_signals;
-  for (int rank = 0; rank < size_; ++rank) {
-    if (rank == rank_ || host_.window(rank).journal.finished.load() >= sequence_) continue;
+  for (const int rank : neighbours_) {
+    if (host_.window(rank).journal.finished.load() >= sequence_) continue;
     uint64_t signals = 0;
     if (has_posted(rank)) {
       signals = 1;

@@ -8,7 +8,7 @@
 #include "engine/executable.hpp"
 #include "kernels/reduce.hpp"
 #include "program/interpreter.hpp"
-#include "transport/shm/shm_channel.hpp"
+#include "transport/fabric.hpp"
 
 namespace tutti {
 
@@ -37,7 +37,7 @@ class Engine {
     const uint64_t* tables;  ///< a row of one entry per rank for each Table; null if even
   };
 
-  Engine(Host& host, const Channels& channels, const std::atomic<double>& timeout);
+  Engine(Fabric& fabric, const std::atomic<double>& timeout);
 
   /// Starts the next call by filling in this rank's header, which the program posts.
   void begin(uint64_t signature, uint64_t count, bool inspect_headers);
@@ -47,12 +47,18 @@ class Engine {
   void provide_private_memory();
   /// Sets a kernel to run, in place of begin() and load(). Its arguments are in `registers`.
   void load_kernel(const Executable& executable, uint64_t* registers);
+  /// Lets the loaded program's places and signals reach other hosts too, as a kernel's always do.
+  void reach_everywhere(bool everywhere);
+  bool reaches_everywhere() const { return everywhere_; }
   /// `patient`: the caller has nothing else to do, so a short wait is best spent in here. If the
   /// call then finishes, it is the caller who fences and wakes the sleepers.
   State run(bool patient);
 
   /// The number of the current call, or of the last.
   uint64_t sequence() const { return sequence_; }
+  uint64_t signature() const { return signature_; }
+  uint64_t count() const { return count_; }
+  // Of this host's ranks.
   Header& header(int rank) const { return *half_->headers[rank]; }
   Terms& terms(int rank) const { return host_.window(rank).terms[sequence_ % kHalves]; }
   /// Acquire, paired with the release in post(): the header's fields are whole.
@@ -89,8 +95,8 @@ class Engine {
   using Region = std::span<std::byte>;
 
   struct Half {
-    std::vector<Header*> headers;
-    std::vector<Region> regions;  // by rank, then by space
+    std::vector<Header*> headers;  // null for other hosts' ranks
+    std::vector<Region> regions;   // by rank, then by space
   };
 
   Region& region(program::Space space, size_t rank) const {
@@ -129,7 +135,10 @@ class Engine {
   void copy_anywhere(const Instruction& i, const Operand* operands, const uint64_t* registers);
   void reduce_anywhere(const Instruction& i, const Operand* operands, const uint64_t* registers);
   ReduceKernel kernel_of(const Instruction& i, uint64_t bytes) const;
-  std::atomic<uint64_t>& word_of(const Instruction& i, const Operand& operand,
+  size_t window_offset(const Operand& operand, const uint64_t* registers) const;
+  void fetch(const Operand& operand, const uint64_t* registers, std::byte* data, size_t bytes);
+  void put(const Operand& operand, const uint64_t* registers, const std::byte* data, size_t bytes);
+  std::atomic<uint64_t>* word_of(const Instruction& i, const Operand& operand,
                                  const uint64_t* registers);
   [[noreturn]] void fail_at(const Instruction& at, const std::string& what) const;
 
@@ -153,18 +162,28 @@ class Engine {
   bool wait(uint64_t rank, unsigned counter, uint64_t count);
   bool wait_all(unsigned counter, uint64_t count);
   bool wants_pause();
-  void transfer(const Instruction& i, const Operand&, const uint64_t*) {
-    fail_at(i, "no network.");
-  }
-  static bool flush(uint64_t) { return true; }
-  static bool drain() { return true; }
+  void transfer(const Instruction& i, const Operand& operand, const uint64_t* registers);
+  bool flush(uint64_t lag);
+  bool drain() { return !spans_hosts_ || drain_network(); }
 
+  bool is_kernel() const { return sequence_ == 0; }
+  void advance_transfers();
+  template <class Done>
+  bool poll_transfers(Done done);
+  bool drain_network();
+  void signal_everywhere(unsigned counter);
+  bool reached_anywhere(int rank, unsigned counter, uint64_t count);
+  bool wait_all_everywhere(unsigned counter, uint64_t count);
+
+  Fabric& fabric_;
   Host& host_;
-  const Channels& channels_;
   const std::atomic<double>& timeout_;
   int rank_;
   int size_;
   bool crowded_;
+  bool spans_hosts_;
+  bool everywhere_ = false;
+  std::vector<int> neighbours_;  // the host's other ranks
 
   std::array<Half, kHalves> halves_;
   std::vector<double> scales_;
@@ -189,12 +208,17 @@ class Engine {
   bool inspect_headers_ = false;
   bool headers_alike_ = true;
   bool paused_ = false;
-  int cursor_ = 0;  // the ranks below it have posted their headers
+  size_t cursor_ = 0;  // so many of the neighbours have posted their headers
   int awaited_ = 0;
   size_t header_bytes_ = 0;  // with as much of the packet as is likely to be used
   ReduceKernel kernel_ = nullptr;
   bool slow_kernel_ = false;
   const uint64_t* tables_ = nullptr;
+
+  unsigned polls_left_ = 0;  // of the network, in this run
+  bool flushing_ = false;
+  std::array<uint32_t, kCounters> far_signals_{};
+  std::vector<int> unsettled_;  // ranks that our bits may not have reached yet
 };
 
 inline void Engine::begin(uint64_t signature, uint64_t count, bool inspect_headers) {

@@ -1,1 +1,5 @@
-target_sources(tutti_objects PRIVATE shm/owner_copy.cpp shm/host.cpp shm/shm_channel.cpp)
+target_sources(tutti_objects PRIVATE
+  fabric.cpp wire_makers.cpp
+  net/bulletin.cpp net/link.cpp net/net_channel.cpp net/network.cpp net/one_sided.cpp
+  net/switchboard.cpp net/transfers.cpp
+  shm/host.cpp shm/owner_copy.cpp shm/shm_channel.cpp)

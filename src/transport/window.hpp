@@ -60,10 +60,12 @@ struct alignas(2 * kCacheLine) Journal {
   std::array<CallSlot, 2 * TUTTI_HISTORY_LENGTH> ring;
 };
 
-/// The words that one peer signals about point-to-point traffic.
+/// The words that one peer signals.
 struct alignas(kCacheLine) Mailbox {
   std::atomic<uint64_t> written;   ///< bytes that it has put into its ring here
   std::atomic<uint64_t> consumed;  ///< bytes that it has taken from our ring there
+  /// Its signals in a program that spans hosts unplaced, under the low half of the call's number.
+  std::array<std::atomic<uint64_t>, kCounters> counters;
 };
 
 struct FailureNote {
@@ -80,14 +82,23 @@ struct Window {
   std::array<Mailbox, kMaxRanks> mailboxes;
   FailureNote failure;
   /// 1 + the rank that is accumulating into this one's memory, or 0.
-  alignas(kCacheLine) std::atomic<uint32_t> accumulator;
+  alignas(kCacheLine) std::atomic<uint64_t> accumulator;
   alignas(kCacheLine) std::array<std::byte, program::kBoardBytes> board;
 };
+
+constexpr size_t mailbox_offset(int rank) {
+  return offsetof(Window, mailboxes) + rank * sizeof(Mailbox);
+}
 
 class WindowLayout {
  public:
   static constexpr size_t kLeastStaging = kMiB;
-  static constexpr size_t kMostStaging = 3 * kMiB;
+  static constexpr size_t kOneHostStaging = 3 * kMiB;
+
+  /// A network wants long transfers, and each chunk is cut into one for every rank.
+  static constexpr size_t usual_staging(int ranks, int hosts) {
+    return hosts == 1 ? kOneHostStaging : 16 * kMiB * std::clamp(ranks / 16, 1, 8);
+  }
 
   /// `staging` covers the rings and both halves.
   constexpr WindowLayout(int ranks, size_t staging)

@@ -38,12 +38,19 @@ bool has_algorithm(tutti_call_kind kind, const std::string& algorithm) {
   return algorithm != "two_shot" || kind == TUTTI_ALL_REDUCE || kind == TUTTI_REDUCE;
 }
 
+// Algorithms serve either one host or several.
+bool applies(const tutti_comm* comm, const std::string& algorithm) {
+  const bool spans = tutti_comm_host(comm, tutti_comm_size(comm) - 1) != 0;
+  return algorithm == "auto" || spans == (algorithm == "doubling" || algorithm == "direct");
+}
+
 class EveryAlgorithm : public ::testing::TestWithParam<const char*> {
  protected:
   // Calls body(comm, kind) on every rank, for each collective that has the algorithm.
   static void for_each_collective(const Job& job,
                                   const std::function<void(tutti_comm*, tutti_call_kind)>& body) {
     expect_ranks_pass(job, [&](tutti_comm* comm) {
+      if (!applies(comm, GetParam())) return;
       ASSERT_OK(tutti_comm_set_algorithm(comm, GetParam()));
       for (const tutti_call_kind kind : kCollectives) {
         if (has_algorithm(kind, GetParam())) ASSERT_NO_FATAL_FAILURE(body(comm, kind));

@@ -27,6 +27,15 @@ namespace {
 // After a failure the others may wait for ever at a latch.
 constexpr Seconds kGraceAfterFailure{5};
 
+// TEST_RANKS_PER_HOST spreads every job over hosts of so many ranks.
+const char* host_label(int rank) {
+  const char* per_host = std::getenv("TEST_RANKS_PER_HOST");
+  if (per_host == nullptr) return nullptr;
+  thread_local std::string label;
+  label = std::to_string(rank / std::stoi(per_host));
+  return label.c_str();
+}
+
 void require(bool done, const char* what) {
   if (!done) throw std::system_error(errno, std::generic_category(), what);
 }
@@ -187,7 +196,9 @@ tutti_comm_options options_for(const tutti_unique_id& id, int rank, int size) {
           .id = &id,
           .rank = rank,
           .size = size,
-          .timeout = kTimeout.count()};
+          .timeout = kTimeout.count(),
+          .host = host_label(rank),
+          .local_size = std::max(size, 0)};
 }
 
 void become_nobody() {

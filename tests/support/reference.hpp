@@ -9,6 +9,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <functional>
 #include <stdexcept>
 #include <vector>
 
@@ -187,6 +188,43 @@ inline Bytes reference_reduce(tutti_dtype dtype, tutti_op op, const std::vector<
                              : reduce_integers(dtype, op, inputs, k));
   }
   return result;
+}
+
+/// The same for ranks on several hosts, given the host of each input: a host's are combined in
+/// order, and the hosts' results in a binary tree, each step rounding to the type.
+inline Bytes reference_reduce_across(const std::vector<int>& hosts, tutti_dtype dtype, tutti_op op,
+                                     std::vector<Bytes> inputs, const std::vector<double>& scales) {
+  using namespace reference;
+  const int host_count = *std::ranges::max_element(hosts) + 1;
+  if (host_count == 1 || !is_float(dtype)) return reference_reduce(dtype, op, inputs, scales);
+
+  const auto scaled = [&](const Bytes& values, double factor) {
+    return reference_reduce(dtype, TUTTI_SCALED_SUM, {values}, {factor});
+  };
+  const bool short_range = dtype == TUTTI_FLOAT16 || kDtypes[dtype].size == 1;
+  const double shrink = short_range ? 1.0 / static_cast<double>(std::bit_ceil(inputs.size())) : 1;
+  for (size_t rank = 0; rank < inputs.size(); ++rank) {
+    if (op == TUTTI_SCALED_SUM) inputs[rank] = scaled(inputs[rank], scales[rank]);
+    if (op == TUTTI_AVERAGE) inputs[rank] = scaled(inputs[rank], shrink);
+  }
+  const tutti_op step = op == TUTTI_AVERAGE || op == TUTTI_SCALED_SUM ? TUTTI_SUM : op;
+  const std::function<Bytes(int, int)> combine = [&](int first, int end) {
+    const int middle = first + (end - first + 1) / 2;
+    if (middle < end)
+      return reference_reduce(dtype, step, {combine(first, middle), combine(middle, end)});
+    std::vector<Bytes> local;
+    for (size_t rank = 0; rank < inputs.size(); ++rank) {
+      if (hosts[rank] == first) local.push_back(inputs[rank]);
+    }
+    return reference_reduce(dtype, step, local);
+  };
+  Bytes total = combine(0, host_count);
+  if (op != TUTTI_AVERAGE) return total;
+  if (kDtypes[dtype].size < 4)
+    return scaled(total, 1 / (shrink * static_cast<double>(inputs.size())));
+  std::vector<Bytes> padded(inputs.size(), Bytes(total.size()));
+  padded[0] = total;
+  return reference_reduce(dtype, TUTTI_AVERAGE, padded);
 }
 
 /// Integers of the whole range; bools, half of them false and the others any byte; floats of

@@ -33,16 +33,19 @@ struct Patterns {
 
 double scale_of(int rank) { return (rank % 2 == 0 ? 0.3 : -0.7) + 0.11 * (rank % 9); }
 
-const Patterns& patterns_for(tutti_dtype dtype, tutti_op op, int size) {
-  thread_local std::map<std::tuple<tutti_dtype, tutti_op, int>, Patterns> cache;
-  Patterns& patterns = cache[{dtype, op, size}];
+const Patterns& patterns_for(tutti_dtype dtype, tutti_op op, const tutti_comm* comm) {
+  const int size = tutti_comm_size(comm);
+  std::vector<int> hosts(size);
+  for (int rank = 0; rank < size; ++rank) hosts[rank] = tutti_comm_host(comm, rank);
+  thread_local std::map<std::tuple<tutti_dtype, tutti_op, std::vector<int>>, Patterns> cache;
+  Patterns& patterns = cache[{dtype, op, hosts}];
   if (patterns.inputs.empty()) {
     std::vector<double> scales;
     for (int rank = 0; rank < size; ++rank) {
       patterns.inputs.push_back(random_values(dtype, kPeriod, 1000 * op + rank));
       if (op == TUTTI_SCALED_SUM) scales.push_back(scale_of(rank));
     }
-    patterns.reduced = reference_reduce(dtype, op, patterns.inputs, scales);
+    patterns.reduced = reference_reduce_across(hosts, dtype, op, patterns.inputs, scales);
   }
   return patterns;
 }
@@ -211,7 +214,7 @@ void Trial::fill() {
   const tutti_call_kind kind = case_.kind;
   const bool from_root = is_any(kind, {TUTTI_BROADCAST, TUTTI_SCATTER});
   const bool to_root = is_any(kind, {TUTTI_REDUCE, TUTTI_GATHER});
-  const Patterns& patterns = patterns_for(case_.dtype, case_.op, size_);
+  const Patterns& patterns = patterns_for(case_.dtype, case_.op, comm_);
   const auto phase_for = [&](size_t to) { return size_t{7} * case_.seed + to; };
 
   for (size_t to = 0; to < sent_.counts.size(); ++to) {

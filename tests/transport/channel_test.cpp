@@ -1,5 +1,4 @@
-// What every transport's channels must do. A transport joins by giving an Endpoint and a row in
-// kTransports.
+// What every transport's channels must do. A transport joins with a row in kTransports.
 #include "transport/channel.hpp"
 
 #include <gtest/gtest.h>
@@ -12,7 +11,8 @@
 
 #include "base/arena.hpp"
 #include "support/ranks.hpp"
-#include "transport/shm/shm_channel.hpp"
+#include "transport/fabric.hpp"
+#include "transport/shm/owner_copy.hpp"
 
 namespace tutti::test {
 namespace {
@@ -22,50 +22,35 @@ constexpr size_t kData = 4 * kKiB;
 constexpr size_t kDataBytes = kMiB;
 constexpr size_t word_of(int rank) { return rank * sizeof(uint64_t); }
 
+struct Kind {
+  const char* name;
+  Transport transport;
+  bool maps_memory;
+};
+
+constexpr std::array kTransports{Kind{"shm", Transport::shm, true},
+                                 Kind{"tcp", Transport::tcp, false}};
+
 /// One rank's window, and its channels to all ranks.
 class Endpoint {
  public:
-  virtual ~Endpoint() = default;
-  virtual std::byte* window() = 0;
-  virtual Channel& to(int peer) = 0;
+  Endpoint(const Ticket& ticket, Transport transport)
+      : settings_{.transport = transport, .network = transport},
+        fabric_(ticket, {settings_, kTimeout.count(), SIZE_MAX, false, [] {}}) {}
+
+  std::byte* window() { return fabric_.host().window_bytes(fabric_.rank()); }
+  Channel& to(int peer) { return fabric_.channel(peer); }
   /// As the driver sleeps: `last_look` runs once signals would wake it, and may keep it awake.
-  virtual void sleep(Time deadline, const std::function<bool()>& last_look) = 0;
-};
-
-class ShmEndpoint final : public Endpoint {
- public:
-  explicit ShmEndpoint(const Seat& seat)
-      : layout_(seat.size, WindowLayout::kMostStaging),
-        host_(meet({seat, kTimeout.count(), Host::segment_bytes(seat.size, layout_), [] {}}),
-              seat.rank, layout_),
-        channels_(open_shm_channels(host_)) {}
-
-  std::byte* window() override { return host_.window_bytes(host_.rank()); }
-  Channel& to(int peer) override { return *channels_[peer]; }
-  void sleep(Time deadline, const std::function<bool()>& last_look) override {
-    host_.sleep(Host::kAnyone, deadline, last_look);
+  void sleep(Time deadline, const std::function<bool()>& last_look) {
+    fabric_.sleep(Host::kAnyone, deadline, last_look);
   }
 
  private:
-  WindowLayout layout_;
-  Host host_;
-  Channels channels_;
+  Settings settings_;
+  Fabric fabric_;
 };
 
-struct Transport {
-  const char* name;
-  bool maps_memory;
-  std::unique_ptr<Endpoint> (*open)(const Seat&);
-};
-
-template <class T>
-std::unique_ptr<Endpoint> open(const Seat& seat) {
-  return std::make_unique<T>(seat);
-}
-
-constexpr std::array kTransports{Transport{"shm", true, open<ShmEndpoint>}};
-
-void PrintTo(const Transport& transport, std::ostream* stream) { *stream << transport.name; }
+void PrintTo(const Kind& transport, std::ostream* stream) { *stream << transport.name; }
 
 using Bytes = std::vector<std::byte>;
 
@@ -99,16 +84,16 @@ void await(Endpoint& end, int from, uint64_t value) {
   while (!reached()) end.sleep(after(2 * kTimeLimit.count()), reached);
 }
 
-class EveryChannel : public ::testing::TestWithParam<std::tuple<Transport, Mode>> {
+class EveryChannel : public ::testing::TestWithParam<std::tuple<Kind, Mode>> {
  protected:
-  static const Transport& transport() { return std::get<Transport>(GetParam()); }
+  static const Kind& transport() { return std::get<Kind>(GetParam()); }
 
   static void run(int size, const std::function<void(Endpoint&, int rank)>& body) {
     const JobKey key = JobKey::random();
     const Latch all_are_done(size);
     const auto be_rank = [&](int rank) {
-      const std::unique_ptr<Endpoint> end = transport().open({key, rank, size});
-      body(*end, rank);
+      Endpoint end({key, rank, size}, transport().transport);
+      body(end, rank);
       all_are_done.arrive_and_wait();
     };
     if (std::get<Mode>(GetParam()) == Mode::processes) {
@@ -184,7 +169,7 @@ TEST_P(EveryChannel, ReadsAndWritesInOrderWithoutThePeersHelp) {
     end.to(1).read(kData, before.data(), before.size());
     end.to(1).write(kData, new_data.data(), new_data.size());
     end.to(1).read(kData, later.data(), later.size());
-    flush(end.to(1));
+    end.to(1).finish(kTimeout.count());
     done.count_down();
     EXPECT_TRUE(before == old_data);
     EXPECT_TRUE(later == new_data);
@@ -222,6 +207,53 @@ TEST_P(EveryChannel, LeadsFromEveryRankToEveryRankItselfIncluded) {
       const Bytes data = pattern(kBytes, peer * kSize + rank);
       EXPECT_TRUE(holds(end.window() + kData + peer * kBytes, data)) << peer;
     }
+  });
+}
+
+TEST_P(EveryChannel, LosesNoRacingChangeOfAWord) {
+  constexpr int kSize = 3;
+  constexpr uint64_t kRounds = 20;
+  const Latch done(kSize);
+  run(kSize, [&](Endpoint& end, int rank) {
+    uint64_t held = 0;
+    for (uint64_t round = 0; round < kRounds; ++round) {
+      end.to(0).set_bits(word_of(1), uint64_t{1} << (round * kSize + rank));
+      for (uint64_t expected = held + 1; held != expected;) {
+        expected = held;
+        held = end.to(0).compare_exchange(word_of(0), expected, expected + 1, kTimeout.count());
+      }
+    }
+    done.arrive_and_wait();
+    if (rank != 0) return;
+    EXPECT_EQ(signalled(end, 0), kSize * kRounds);
+    EXPECT_EQ(signalled(end, 1), (uint64_t{1} << kSize * kRounds) - 1);
+  });
+}
+
+TEST_P(EveryChannel, ReachesRegisteredMemoryWhileItsOwnerComputes) {
+  const Shared<std::atomic<uint64_t>> address;
+  const Latch registered(1);
+  const Latch done(1);
+  run(2, [&](Endpoint& end, int rank) {
+    const Bytes old_data = pattern(700'001, 1);
+    const Bytes new_data = pattern(old_data.size(), 2);
+    Bytes memory = old_data;
+    if (rank == 1) {
+      register_memory(memory.data(), memory.size());
+      *address = reinterpret_cast<uint64_t>(memory.data());
+      registered.count_down();
+      while (!done.is_open()) sched_yield();
+      unregister_memory(memory.data(), memory.size());
+      EXPECT_TRUE(memory == new_data);
+      return;
+    }
+    registered.wait();
+    std::ranges::fill(memory, std::byte{0});
+    end.to(1).read_memory(*address, memory.data(), memory.size(), kTimeout.count());
+    end.to(1).write_memory(*address, new_data.data(), new_data.size(), kTimeout.count());
+    EXPECT_TRUE(memory == old_data);
+    EXPECT_THROW(end.to(1).read_memory(*address - 8, memory.data(), 8, kTimeout.count()), Error);
+    done.count_down();
   });
 }
 

@@ -5,7 +5,7 @@
 namespace tutti {
 namespace {
 
-// Values of sleeps_on; otherwise it holds the awaited rank + 1.
+// Values of sleeps_on; otherwise it holds the awaited rank's index + 1.
 constexpr uint8_t kAwake = 0;
 constexpr uint8_t kOnAnyone = 255;
 static_assert(kMaxHostRanks < kOnAnyone);
@@ -16,14 +16,17 @@ size_t Host::segment_bytes(int ranks, const WindowLayout& layout) {
   return WindowLayout::kAlignment + ranks * layout.bytes();
 }
 
-Host::Host(Meeting meeting, int rank, const WindowLayout& layout)
+Host::Host(Meeting meeting, const Roster& roster, const WindowLayout& layout)
     : meeting_(std::move(meeting)),
       layout_(layout),
-      rank_(rank),
-      size_(static_cast<int>(meeting_.processes.size())),
+      rank_(roster.rank),
+      session_(roster.session),
+      ranks_(roster.hosts.ranks(roster.hosts.of(rank_))),
+      index_of_(roster.size(), -1),
       common_(reinterpret_cast<Common*>(meeting_.segment->data())),
       windows_(meeting_.segment->data() + WindowLayout::kAlignment),
-      doorbell_(doorbell_name(rank)) {
+      doorbell_(doorbell_name(rank_)) {
+  for (int index = 0; const int rank : ranks_) index_of_[rank] = index++;
   watched_.push_back({.fd = doorbell_.fd(), .events = POLLIN});
   for (const auto& process : meeting_.processes) {
     const auto is_its = [&](const pollfd& line) { return line.fd == process->lifeline(); };
@@ -32,38 +35,42 @@ Host::Host(Meeting meeting, int rank, const WindowLayout& layout)
 }
 
 std::string Host::doorbell_name(int rank) const {
-  return fmt::format("tutti/{}/{}", meeting_.session.hex(), rank);
+  return fmt::format("tutti/{}/{}", JobKey::from_name(session_.hex()).hex(), rank);
 }
 
-void Host::sleep(int awaited, Time deadline, const std::function<bool()>& last_look) {
+void Host::sleep(int awaited, Time deadline,
+                 const std::function<bool(std::vector<pollfd>&)>& last_look) {
   struct Asleep {
     Common& common;
-    int rank;
+    int index;
     ~Asleep() {
-      common.sleeps_on[rank].store(kAwake, std::memory_order_relaxed);
+      common.sleeps_on[index].store(kAwake, std::memory_order_relaxed);
       common.sleepers.fetch_sub(1, std::memory_order_relaxed);
     }
-  } const asleep{*common_, rank_};
-  common_->sleeps_on[rank_].store(awaited == kAnyone ? kOnAnyone : awaited + 1,
-                                  std::memory_order_relaxed);
+  } const asleep{*common_, index_of_[rank_]};
+  const bool on_anyone = awaited == kAnyone || !has(awaited);
+  common_->sleeps_on[asleep.index].store(on_anyone ? kOnAnyone : index_of_[awaited] + 1,
+                                         std::memory_order_relaxed);
   // Release, paired with the load in wake_awaiting(): whoever counts us also sees whom we await.
   common_->sleepers.fetch_add(1, std::memory_order_release);
   std::atomic_thread_fence(std::memory_order_seq_cst);
-  if (last_look() || failed() || !poll_until(watched_, deadline)) return;
+  std::vector<pollfd> lines = watched_;
+  if (last_look(lines) || failed() || !poll_until(lines, deadline)) return;
   doorbell_.silence();
+  std::copy_n(lines.begin(), watched_.size(), watched_.begin());
   std::erase_if(watched_, [](const pollfd& line) { return (line.revents & POLLHUP) != 0; });
 }
 
 void Host::ring_awaiting() {
-  for (int rank = 0; rank < size_; ++rank) {
-    const uint8_t awaited = common_->sleeps_on[rank].load(std::memory_order_relaxed);
-    if (rank != rank_ && (awaited == rank_ + 1 || awaited == kOnAnyone)) wake(rank);
+  for (const int rank : ranks_) {
+    const uint8_t awaited = common_->sleeps_on[index_of_[rank]].load(std::memory_order_relaxed);
+    if (rank != rank_ && (awaited == index_of_[rank_] + 1 || awaited == kOnAnyone)) wake(rank);
   }
 }
 
 void Host::wake(int rank) {
   std::atomic_thread_fence(std::memory_order_seq_cst);
-  std::atomic<uint8_t>& state = common_->sleeps_on[rank];
+  std::atomic<uint8_t>& state = common_->sleeps_on[index_of_[rank]];
   // The exchange lets one ringer through per sleep.
   if (state.load(std::memory_order_relaxed) != kAwake && state.exchange(kAwake) != kAwake) {
     doorbell_.ring(doorbell_name(rank));
@@ -71,31 +78,28 @@ void Host::wake(int rank) {
 }
 
 void Host::wake_all() {
-  for (int rank = 0; rank < size_; ++rank) wake(rank);
+  for (const int rank : ranks_) wake(rank);
 }
 
-std::vector<Host::Presence> Host::roll_call() const {
-  std::vector<pollfd> lines(size_);
-  for (int rank = 0; rank < size_; ++rank) lines[rank].fd = process(rank).lifeline();
+void Host::roll_call(std::vector<Presence>& presence) const {
+  std::vector<pollfd> lines;
+  lines.reserve(ranks_.size());
+  for (const int rank : ranks_) lines.push_back({.fd = process(rank).lifeline()});
   poll(lines.data(), lines.size(), 0);
-  std::vector<Presence> presence(size_, Presence::present);
-  for (int rank = 0; rank < size_; ++rank) {
+  for (const int rank : ranks_) {
     // Acquire, paired with leave(): all that the rank ever signalled is visible from here on.
-    if (common_->has_left[rank].load(std::memory_order_acquire)) {
+    if (common_->has_left[index_of_[rank]].load(std::memory_order_acquire)) {
       presence[rank] = Presence::left;
-    } else if (lines[rank].revents != 0) {
+    } else if (lines[index_of_[rank]].revents == 0) {
+      presence[rank] = Presence::present;
+    } else {
       presence[rank] =
           process(rank).fate() == Process::Fate::exited ? Presence::exited : Presence::died;
     }
   }
-  return presence;
 }
 
-void Host::leave(const Meeting& meeting, int rank) {
-  reinterpret_cast<Common*>(meeting.segment->data())
-      ->has_left[rank]
-      .store(true, std::memory_order_release);
-}
+void Host::leave() { common_->has_left[index_of_[rank_]].store(true, std::memory_order_release); }
 
 std::optional<Error> Host::failure() const {
   // Acquire, paired with the exchange in fail(): the note is whole.

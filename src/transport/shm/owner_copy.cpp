@@ -52,17 +52,14 @@ struct Service {
   bool started = false;
 };
 
-void serve(Service& service, ArenaHead& head, CopyRequest& request) {
+void serve(CopyRequest& request) {
   // Acquire, paired with the asker's release: the request is whole.
   uint32_t state = request.state.load(std::memory_order_acquire);
   if (state == CopyRequest::asked) {
-    const std::lock_guard lock(service.mutex);
     const uint64_t bytes = request.bytes;
-    auto* memory = reinterpret_cast<std::byte*>(request.address);
     const bool allowed =
-        bytes <= request.data.size() && head.directory.covers(request.address, bytes);
-    if (allowed && request.writes) copy_for_peer(memory, request.data.data(), bytes);
-    if (allowed && !request.writes) copy_for_peer(request.data.data(), memory, bytes);
+        bytes <= request.data.size() &&
+        copy_registered(request.address, {request.data.data(), bytes}, request.writes);
     if (request.state.compare_exchange_strong(state,
                                               allowed ? CopyRequest::done : CopyRequest::refused)) {
       wake(request.state);
@@ -71,10 +68,10 @@ void serve(Service& service, ArenaHead& head, CopyRequest& request) {
   if (state == CopyRequest::abandoned) request.state.store(CopyRequest::idle);
 }
 
-[[noreturn]] void serve_for_ever(Service& service, ArenaHead& head) {
+[[noreturn]] void serve_for_ever(ArenaHead& head) {
   for (;;) {
     const uint32_t asked = head.requests_made.load();
-    for (CopyRequest& request : head.requests) serve(service, head, request);
+    for (CopyRequest& request : head.requests) serve(request);
     sleep_while(head.requests_made, asked, nullptr);
   }
 }
@@ -125,7 +122,7 @@ void register_memory(void* address, size_t bytes) {
   auto& service = per_process<Service>();
   const std::lock_guard lock(service.mutex);
   if (!service.started) {
-    start_background_thread("tutti-memory", [&] { serve_for_ever(service, head); }).detach();
+    start_background_thread("tutti-memory", [&] { serve_for_ever(head); }).detach();
     service.started = true;
   }
   arena.edit_directory([&](Directory& directory) { directory.add(start, bytes, true); });
@@ -140,6 +137,15 @@ void unregister_memory(void* address, size_t bytes) {
   if (arena.offset_of(address, 0)) return;  // within reach until it is freed
   const std::lock_guard lock(per_process<Service>().mutex);
   arena.edit_directory([&](Directory& directory) { directory.remove(start, bytes); });
+}
+
+bool copy_registered(uint64_t address, std::span<std::byte> data, bool writes) {
+  const Directory& directory = Arena::mine().head().directory;
+  const std::lock_guard lock(per_process<Service>().mutex);
+  if (!directory.covers(address, data.size())) return false;
+  auto* memory = reinterpret_cast<std::byte*>(address);
+  copy_for_peer(writes ? memory : data.data(), writes ? data.data() : memory, data.size());
+  return true;
 }
 
 bool copy_by_owner(ArenaHead& head, uint64_t address, std::byte* data, size_t bytes, bool writes,

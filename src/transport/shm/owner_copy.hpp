@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <span>
 
 #include "base/directory.hpp"
 
@@ -12,6 +13,9 @@ namespace tutti {
 void register_memory(void* address, size_t bytes);
 /// Returns once no request is touching the range.
 void unregister_memory(void* address, size_t bytes);
+
+/// The owner's side: copies to or from its `address`. False if the range is not registered.
+bool copy_registered(uint64_t address, std::span<std::byte> data, bool writes);
 
 /// Has the owner of `head` copy between its `address` and our `data`. False if it refused, because
 /// the range is not registered. `each_tick` throws to give up.

@@ -22,12 +22,24 @@ class ShmChannel final : public Channel {
   void signal(size_t offset, uint64_t value) override {
     // Release, paired with the peer's acquire load of the word: it sees our earlier writes, and
     // overwrites nothing that we were still reading.
-    reinterpret_cast<std::atomic<uint64_t>*>(window_ + offset)
-        ->store(value, std::memory_order_release);
+    word(offset).store(value, std::memory_order_release);
     host_.wake(peer_);
   }
 
+  void set_bits(size_t offset, uint64_t bits) override {
+    word(offset).fetch_or(bits, std::memory_order_release);  // likewise
+    host_.wake(peer_);
+  }
+
+  uint64_t compare_exchange(size_t offset, uint64_t expected, uint64_t value,
+                            double /*timeout*/) override {
+    word(offset).compare_exchange_strong(expected, value);
+    return expected;
+  }
+
   bool idle() override { return true; }
+  void finish(double /*timeout*/) override {}
+  Express* express() override { return nullptr; }
 
   std::byte* direct_window() override { return window_; }
 
@@ -36,7 +48,7 @@ class ShmChannel final : public Channel {
     return arena_.data() + offset;
   }
 
-  bool is_registered(uint64_t address, size_t bytes) override {
+  bool may_be_registered(uint64_t address, size_t bytes) override {
     return head().directory.covers(address, bytes);
   }
 
@@ -56,6 +68,9 @@ class ShmChannel final : public Channel {
   }
 
  private:
+  std::atomic<uint64_t>& word(size_t offset) {
+    return *reinterpret_cast<std::atomic<uint64_t>*>(window_ + offset);
+  }
   ArenaHead& head() { return *reinterpret_cast<ArenaHead*>(direct_arena(0, sizeof(ArenaHead))); }
 
   void ask_owner(uint64_t address, std::byte* data, size_t bytes, bool writes, double timeout) {
@@ -85,12 +100,8 @@ class ShmChannel final : public Channel {
 
 }  // namespace
 
-Channels open_shm_channels(Host& host) {
-  Channels channels;
-  for (int peer = 0; peer < host.size(); ++peer) {
-    channels.push_back(std::make_unique<ShmChannel>(host, peer));
-  }
-  return channels;
+std::unique_ptr<Channel> open_shm_channel(Host& host, int peer) {
+  return std::make_unique<ShmChannel>(host, peer);
 }
 
 }  // namespace tutti

@@ -1,0 +1,151 @@
+#include "bootstrap/handshake.hpp"
+
+#include <sodium.h>
+
+#include <cstring>
+
+#include "base/error.hpp"
+
+namespace tutti {
+namespace {
+
+using namespace handshake;
+
+static_assert(sizeof(Proof) == crypto_auth_BYTES &&
+              sizeof(Credentials::key) == crypto_auth_KEYBYTES);
+
+constexpr std::array<char, 8> kMark{'t', 'u', 't', 't', 'i', '\0', '\0', '\1'};
+
+// A caller has this long to answer, or the shorter time if others are waiting for its place.
+constexpr std::chrono::seconds kAnswerWithin{10};
+constexpr std::chrono::milliseconds kAnswerWhenFull{200};
+
+enum class Side : uint32_t { caller, listener };
+
+// The side is part of it, so that neither proof can be played back as the other.
+Proof prove(const Credentials& credentials, Side side, const Challenge& challenge,
+            const Answer& answer) {
+  struct Claim {
+    Side side;
+    Nonce listeners;
+    Nonce callers;
+    Introduction introduction;
+  } const claim{side, challenge.nonce, answer.nonce, answer.introduction};
+  static_assert(std::has_unique_object_representations_v<Claim>);
+  Proof proof;
+  crypto_auth(proof.data(), reinterpret_cast<const uint8_t*>(&claim), sizeof claim,
+              credentials.key.data());
+  return proof;
+}
+
+bool is_same(const Proof& a, const Proof& b) { return crypto_verify_32(a.data(), b.data()) == 0; }
+
+Nonce new_nonce() {
+  Nonce nonce;
+  randombytes_buf(nonce.data(), nonce.size());
+  return nonce;
+}
+
+// A new connection's buffer takes so few bytes whole, or the connection is no good.
+bool send_whole(StreamSocket& socket, const auto& message) {
+  return socket.send(std::as_bytes(std::span(&message, 1))) == sizeof message;
+}
+
+bool receive_whole(StreamSocket& socket, auto& message, size_t& received) {
+  received += socket.receive(std::as_writable_bytes(std::span(&message, 1)).subspan(received));
+  return received == sizeof message;
+}
+
+template <size_t N>
+std::array<uint8_t, N> hash(const JobKey& job, std::string_view text) {
+  std::array<uint8_t, N> digest;
+  crypto_generichash(digest.data(), N, reinterpret_cast<const uint8_t*>(text.data()), text.size(),
+                     reinterpret_cast<const uint8_t*>(job.words.data()), sizeof job.words);
+  return digest;
+}
+
+}  // namespace
+
+Credentials::Credentials(const JobKey& job, std::string_view secret) {
+  if (sodium_init() < 0) fail(TUTTI_ERROR_SYSTEM, "libsodium cannot start.");
+  job_tag = hash<sizeof job_tag>(job, "tag");
+  key = hash<sizeof key>(job, fmt::format("key {}", secret));
+}
+
+Dial::State Dial::advance() {
+  if (!answered_) {
+    if (!receive_whole(socket_, challenge_, received_)) {
+      return socket_.ended() ? State::unanswered : State::pending;
+    }
+    if (challenge_.mark != kMark || challenge_.job_tag != credentials_.job_tag ||
+        socket_.is_other_user()) {
+      return State::stranger;
+    }
+    answer_ = {new_nonce(), introduction_, {}};
+    answer_.proof = prove(credentials_, Side::caller, challenge_, answer_);
+    if (!send_whole(socket_, answer_)) return State::unanswered;
+    answered_ = true;
+    received_ = 0;
+  }
+  if (!receive_whole(socket_, proof_, received_)) {
+    return socket_.ended() ? State::rejected : State::pending;
+  }
+  return is_same(proof_, prove(credentials_, Side::listener, challenge_, answer_))
+             ? State::accepted
+             : State::stranger;
+}
+
+bool Door::has_room() const {
+  return callers_.size() < kMostCallers || now() - callers_.front().since >= kAnswerWhenFull;
+}
+
+void Door::watch(std::vector<pollfd>& lines) const {
+  for (const Caller& caller : callers_) lines.push_back({caller.socket.fd(), POLLIN});
+  if (!has_room()) return;
+  for (const StreamListener& listener : listeners_) lines.push_back({listener.fd(), POLLIN});
+}
+
+void Door::greet(const StreamListener& listener) {
+  // Bounded, so that a flood of callers does not keep us from those who are in.
+  for (size_t greeted = 0; greeted < kMostCallers && has_room(); ++greeted) {
+    std::optional<StreamSocket> socket;
+    try {
+      socket = listener.accept();
+    } catch (const Error&) {
+      if (callers_.empty()) throw;
+      // Strangers may be what has used up the descriptors.
+      if (now() - callers_.front().since >= kAnswerWhenFull) callers_.pop_front();
+    }
+    if (!socket) return;
+    const Challenge challenge{kMark, credentials_.job_tag, new_nonce()};
+    if (socket->is_other_user() || !send_whole(*socket, challenge)) continue;
+    if (callers_.size() == kMostCallers) callers_.pop_front();
+    callers_.push_back({std::move(*socket), now(), challenge});
+  }
+}
+
+bool Door::hear(Caller& caller, std::vector<Arrival>& arrivals) {
+  const Answer& answer = caller.answer;
+  if (!receive_whole(caller.socket, caller.answer, caller.received)) {
+    return caller.socket.ended() || now() - caller.since >= kAnswerWithin;
+  }
+  if (!is_same(answer.proof, prove(credentials_, Side::caller, caller.challenge, answer))) {
+    ++rejections_;
+  } else if (answer.introduction.to == rank_ &&
+             send_whole(caller.socket,
+                        prove(credentials_, Side::listener, caller.challenge, answer))) {
+    arrivals.push_back({std::move(caller.socket), answer.introduction});
+  }
+  return true;
+}
+
+std::vector<Door::Arrival> Door::admit() {
+  std::vector<Arrival> arrivals;
+  for (auto caller = callers_.begin(); caller != callers_.end();) {
+    caller = hear(*caller, arrivals) ? callers_.erase(caller) : caller + 1;
+  }
+  for (const StreamListener& listener : listeners_) greet(listener);
+  return arrivals;
+}
+
+}  // namespace tutti

@@ -1,0 +1,203 @@
+#include "bootstrap/rendezvous.hpp"
+
+#include <algorithm>
+
+#include "bootstrap/venue.hpp"
+
+namespace tutti {
+namespace {
+
+// Changes with any message or frame, the window's layout and the built-in programs.
+constexpr uint32_t kProtocol = 2;
+
+// Rank 0 speaks for everyone at the deadline; the others give it this much longer to do so.
+constexpr std::chrono::seconds kRankZerosGrace{1};
+
+enum Kind : uint32_t { kHello, kPart, kFailure };
+
+struct Hello {
+  uint32_t protocol;
+  int rank;
+  int size;
+  uint32_t milliseconds_left;
+};
+
+[[noreturn]] void fail_lost(int rank) {
+  throw Error(TUTTI_ERROR_PEER_LOST,
+              fmt::format("rank {} ended during set-up. Look at its output.", rank), rank);
+}
+
+IpAddress unless_loopback(const IpAddress& address) {
+  return address.is_loopback() ? IpAddress() : address;
+}
+
+}  // namespace
+
+Rendezvous::Rendezvous(const Ticket& ticket, const std::string& interface, double timeout,
+                       std::function<void()> watch)
+    : rank_(ticket.rank),
+      size_(ticket.size),
+      timeout_(timeout),
+      watch_(std::move(watch)),
+      deadline_(after(timeout)),
+      lines_(rank_ == 0 ? size_ : 1),
+      heard_(lines_.size()) {
+  if (rank_ != 0) {
+    Line& line = lines_[0].emplace(reach_rank_zero(ticket, interface, timeout, watch_));
+    const double left = std::clamp(1e3 * seconds_between(now(), deadline_), 0.0, 1.0 * UINT32_MAX);
+    line.send(kHello, pack(Hello{kProtocol, rank_, size_, static_cast<uint32_t>(left)}), deadline_);
+    return;
+  }
+  try {
+    if (size_ > 1) receive_guests(ticket, interface);
+  } catch (...) {
+    tell(current_error());
+    throw;
+  }
+  callers_.clear();
+  deadline_ = after(timeout_);
+}
+
+// The listeners close before anyone may go on, so the next meeting can reuse their names.
+void Rendezvous::receive_guests(const Ticket& ticket, const std::string& interface) {
+  Door door({ticket.key, ticket.secret}, 0);
+  door.add(listen_nearby(ticket, deadline_, watch_));
+  Time network_at = network_from(ticket, now());
+  std::string hint;
+  for (;;) {
+    std::vector<int> absent;
+    for (int rank = 1; rank < size_; ++rank) {
+      if (!lines_[rank]) absent.push_back(rank);
+    }
+    if (absent.empty()) return;
+    if (now() >= deadline_) {
+      if (door.rejections() != 0) hint = "A caller did not know the secret: check TUTTI_SECRET.";
+      fail_absent(absent, timeout_, hint);
+    }
+    if (now() >= network_at) {
+      StreamListener listener = listen_on_network(ticket, interface);
+      hint = fmt::format("Other hosts must be able to reach rank 0's at port {}.", listener.port());
+      door.add(std::move(listener));
+      network_at = Time::max();
+    }
+
+    std::vector<pollfd> watched;
+    door.watch(watched);
+    for (const Line& caller : callers_) watched.push_back({caller.socket().fd(), POLLIN});
+    poll_until(watched, std::min(deadline_, now() + kTick));
+    for (Door::Arrival& arrival : door.admit()) callers_.emplace_back(std::move(arrival.socket));
+    for (size_t i = callers_.size(); i-- > 0;) {
+      if (hear_hello(callers_[i])) callers_.erase(callers_.begin() + static_cast<ptrdiff_t>(i));
+    }
+    listen(now());
+  }
+}
+
+// Says whether it is done with the caller.
+bool Rendezvous::hear_hello(Line& caller) {
+  const std::optional<Line::Message> message = caller.receive();
+  if (!message) return caller.ended();
+  std::string_view body = message->body;
+  const std::optional<Hello> hello = unpack<Hello>(body);
+  if (message->kind != kHello || !hello) return true;
+  const auto refuse = [&](const std::string& why) {
+    throw Error(TUTTI_ERROR_MISMATCH, why, hello->rank);
+  };
+  if (hello->protocol != kProtocol) {
+    fail(TUTTI_ERROR_MISMATCH, "the ranks use different versions of Tutti. Install the same one.");
+  }
+  if (hello->size != size_ || hello->rank <= 0 || hello->rank >= size_) {
+    refuse(fmt::format("rank {} expects {} ranks, but rank 0 expects {}. Pass the same size.",
+                       hello->rank, hello->size, size_));
+  }
+  if (lines_[hello->rank]) {
+    refuse(fmt::format("two callers claim to be rank {}. Give each its own rank.", hello->rank));
+  }
+  if (hello->milliseconds_left != UINT32_MAX) {
+    deadline_ = std::min(deadline_, now() + std::chrono::milliseconds(hello->milliseconds_left));
+  }
+  lines_[hello->rank] = std::move(caller);
+  return true;
+}
+
+void Rendezvous::listen(Time until) {
+  std::vector<pollfd> watched;
+  for (const auto& line : lines_) watched.push_back({line ? line->socket().fd() : -1, POLLIN});
+  poll_until(watched, until);
+  for (int rank = 0; rank < std::ssize(lines_); ++rank) {
+    std::optional<Line>& line = lines_[rank];
+    if (!line || watched[rank].revents == 0) continue;
+    std::optional<Line::Message> message = line->receive();
+    if (message && message->kind == kPart && !heard_[rank]) {
+      heard_[rank] = std::move(message->body);
+    } else if (message || line->ended()) {
+      const bool has_cause = message && message->kind == kFailure;
+      if (const auto cause = has_cause ? unpack_error(message->body, size_) : std::nullopt) {
+        throw Error(*cause);
+      }
+      fail_lost(rank);
+    }
+  }
+  if (!silent().empty()) watch_();
+}
+
+std::vector<int> Rendezvous::silent() const {
+  std::vector<int> ranks;
+  for (int rank = 0; rank < std::ssize(lines_); ++rank) {
+    if (rank != rank_ && (!lines_[rank] || !heard_[rank])) ranks.push_back(rank);
+  }
+  return ranks;
+}
+
+std::string Rendezvous::gather_bytes(const std::string& mine) {
+  if (rank_ != 0) {
+    deadline_ += kRankZerosGrace;
+    if (lines_[0]) lines_[0]->send(kPart, mine, deadline_);
+  }
+  while (!silent().empty()) {
+    if (now() >= deadline_) fail_absent(silent(), timeout_, "It arrived, but then fell silent.");
+    listen(std::min(deadline_, now() + kTick));
+  }
+  deadline_ = after(timeout_);
+
+  if (rank_ == 0) heard_[0] = mine;
+  std::string all;
+  for (int rank = 0; rank < std::ssize(heard_); ++rank) {
+    const std::string part = std::exchange(heard_[rank], std::nullopt).value_or("");
+    if (part.size() != mine.size() * (rank_ == 0 ? 1 : size_)) fail_lost(rank);
+    all += part;
+  }
+  for (std::optional<Line>& line : lines_) {
+    if (line && rank_ == 0) line->send(kPart, all, deadline_);
+  }
+  return all;
+}
+
+void Rendezvous::keep_watch(const std::vector<int>& awaited) {
+  listen(now());
+  if (now() >= deadline_) fail_absent(awaited, timeout_, "It arrived, but then fell silent.");
+}
+
+void Rendezvous::finish() {
+  // A rank that has been told to go may rightly leave before we are.
+  if (rank_ != 0) watch_ = [] {};
+  gather_bytes("");
+}
+
+void Rendezvous::tell(const Error& error) {
+  const std::string body = pack(rank_ == 0 ? error : error.within(fmt::format("rank {}", rank_)));
+  for (std::optional<Line>& line : lines_) {
+    if (line) line->send(kFailure, body, now());
+  }
+  for (Line& caller : callers_) caller.send(kFailure, body, now());
+}
+
+IpAddress Rendezvous::own_address() const {
+  return lines_[0] ? unless_loopback(lines_[0]->socket().local_address()) : IpAddress();
+}
+
+IpAddress Rendezvous::rank_zero_address() const {
+  return lines_[0] ? unless_loopback(lines_[0]->socket().remote_address()) : IpAddress();
+}
+
+}  // namespace tutti

@@ -1,0 +1,160 @@
+#include "bootstrap/ticket.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <charconv>
+#include <cstring>
+
+#include "base/error.hpp"
+#include "bootstrap/launcher.hpp"
+
+namespace tutti {
+namespace {
+
+using Machines = Ticket::Machines;
+
+constexpr std::array<char, 8> kIdMark{'t', 'u', 't', 't', 'i', '\0', '\0', '\1'};  // version last
+
+struct Id {
+  std::array<char, 8> mark = kIdMark;
+  JobKey key{};
+  JobKey secret{};
+  /// Each is its length, 4 or 16, and then its bytes. Zeros follow the last.
+  std::array<uint8_t, 88> addresses{};
+};
+
+std::vector<IpAddress> addresses_in(const Id& id) {
+  std::vector<IpAddress> addresses;
+  for (size_t at = 0; at < id.addresses.size();) {
+    const size_t length = id.addresses[at++];
+    if ((length != 4 && length != 16) || at + length > id.addresses.size()) break;
+    IpAddress& address = addresses.emplace_back(IpAddress::v4(&id.addresses[at]));
+    if (length == 16) std::copy_n(&id.addresses[at], length, address.bytes.begin());
+    at += length;
+  }
+  return addresses;
+}
+
+Machines machines_of(int local_size, int size) {
+  if (local_size < 0 || local_size > size) {
+    fail_argument("local_size is {}, but must lie between 0 and the size, {}.", local_size, size);
+  }
+  if (local_size == 0) return Machines::unknown;
+  return local_size == size ? Machines::one : Machines::several;
+}
+
+Venue venue_at(const std::string& host) {
+  const std::optional<IpAddress> address =
+      host == "localhost" ? IpAddress::loopback() : IpAddress::parse(host);
+  if (!address) return {.name = host};
+  // A name may resolve to loopback here and still reach us from elsewhere. A number cannot.
+  return {.addresses = {*address}, .listen_on = address->is_loopback() ? *address : IpAddress()};
+}
+
+Ticket ticket_from_launcher(const Settings& settings) {
+  const Seat seat = seat_from_launcher(settings);
+  return {
+      seat.key,
+      seat.rank,
+      seat.size,
+      machines_of(std::min(seat.local_size, seat.size), seat.size),
+      settings.rendezvous.empty() ? venue_at(seat.rendezvous) : Venue::parse(settings.rendezvous),
+      seat.secret};
+}
+
+Ticket ticket_from_id(const tutti_comm_options& options, const Settings& settings) {
+  const auto id = std::bit_cast<Id>(*options.id);
+  if (id.mark != kIdMark) {
+    fail_argument("the unique id is not one that Tutti made. Pass on all {} of its bytes.",
+                  sizeof id);
+  }
+  Ticket ticket{id.key,
+                options.rank,
+                options.size,
+                Machines::unknown,
+                {.addresses = addresses_in(id)},
+                id.secret.hex()};
+  // The launcher speaks of its whole job. Any other group may have ranks from elsewhere.
+  const LauncherHints hints = launcher_hints();
+  const bool whole_job = hints.size == ticket.size;
+  if (whole_job) ticket.machines = machines_of(std::min(hints.local_size, hints.size), hints.size);
+  if (ticket.venue.is_known()) return ticket;
+  if (!settings.rendezvous.empty()) {
+    ticket.venue = Venue::parse(settings.rendezvous);
+  } else if (whole_job) {
+    ticket.venue = venue_at(hints.rendezvous);
+  }
+  return ticket;
+}
+
+}  // namespace
+
+Venue Venue::parse(const std::string& text) {
+  const size_t colon = text.rfind(':');
+  const bool has_port =
+      colon != std::string::npos && !text.ends_with(']') && !IpAddress::parse(text);
+  std::string host = has_port ? text.substr(0, colon) : text;
+  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
+  Venue venue = venue_at(host);
+  bool good = venue.is_known() && venue.name.find_first_of(":[]/ \t") == std::string::npos;
+  if (has_port) {
+    const char* end = text.data() + text.size();
+    const auto [stop, error] = std::from_chars(text.data() + colon + 1, end, venue.port);
+    good &= error == std::errc() && stop == end && venue.port != 0;
+  }
+  if (!good) {
+    fail_argument(
+        "the rendezvous (TUTTI_RENDEZVOUS) is \"{}\". Give rank 0's host, or host:port with a port "
+        "from 1 to 65535.",
+        text);
+  }
+  return venue;
+}
+
+tutti_unique_id make_unique_id(const Settings& settings) {
+  Id id{.key = JobKey::random(), .secret = JobKey::random()};
+  size_t at = 0;
+  for (const IpAddress& address :
+       settings.interface.empty() ? own_addresses() : interface_addresses(settings.interface)) {
+    const uint8_t length = address.is_v4() ? 4 : 16;
+    if (at + 1 + length > id.addresses.size()) break;
+    id.addresses[at] = length;
+    std::copy_n(address.bytes.end() - length, length, &id.addresses[at + 1]);
+    at += 1 + length;
+  }
+  return std::bit_cast<tutti_unique_id>(id);
+}
+
+tutti_unique_id make_unique_id(std::string_view name) {
+  return std::bit_cast<tutti_unique_id>(Id{.key = JobKey::from_name(name)});
+}
+
+Ticket ticket_for(const tutti_comm_options& options, const Settings& settings) {
+  Ticket ticket =
+      options.id != nullptr ? ticket_from_id(options, settings) : ticket_from_launcher(settings);
+  if (ticket.size < 1 || ticket.rank < 0 || ticket.rank >= ticket.size) {
+    fail_argument("there is no rank {} of {}. Ranks count from 0, and the size from 1.",
+                  ticket.rank, ticket.size);
+  }
+  ticket.secret += '\n' + settings.secret;
+  const bool names_venue = options.rendezvous != nullptr && *options.rendezvous != '\0';
+  if (names_venue) {
+    ticket.venue = Venue::parse(options.rendezvous);
+    ticket.machines = Machines::several;
+  }
+  if (options.local_size != 0) ticket.machines = machines_of(options.local_size, ticket.size);
+  const bool out_of_reach = !ticket.venue.is_known() || ticket.venue.listen_on.is_loopback();
+  if (ticket.size == 1 || settings.transport == Transport::shm ||
+      (ticket.machines == Machines::unknown && out_of_reach)) {
+    ticket.machines = Machines::one;
+  }
+  if (ticket.machines == Machines::several && !ticket.venue.is_known()) {
+    fail_argument(
+        "this job has ranks on several hosts, but nothing says where rank 0 is. Set "
+        "TUTTI_RENDEZVOUS to its host on every rank.");
+  }
+  if (names_venue && ticket.machines != Machines::one) ticket.label = settings.host;
+  return ticket;
+}
+
+}  // namespace tutti

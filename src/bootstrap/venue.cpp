@@ -1,0 +1,198 @@
+#include "bootstrap/venue.hpp"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <system_error>
+#include <thread>
+
+#include "base/error.hpp"
+
+namespace tutti {
+namespace {
+
+using std::chrono::milliseconds;
+
+constexpr std::chrono::seconds kNearbyOnlyFor{1};
+constexpr std::chrono::seconds kRedialAfter{3};
+constexpr std::chrono::seconds kResolveEvery{1};
+// Rank 0 also hangs up on a slow caller, when many are waiting.
+constexpr int kMostRejections = 3;
+
+std::string nearby_name(const Ticket& ticket) {
+  return fmt::format("tutti/{}/{}", geteuid(),
+                     JobKey::from_name(ticket.key.hex() + ticket.label).hex());
+}
+
+// Below those that Linux hands out by itself, and clear of torchrun's 29400 and 29500.
+std::vector<uint16_t> ports_of(const Ticket& ticket) {
+  constexpr int kCount = 8;
+  constexpr int kFirst = 20000;
+  constexpr int kRange = 9000;
+  if (ticket.venue.port != 0) return {ticket.venue.port};
+  const uint64_t start = ticket.key.words[0] ^ ticket.key.words[1];
+  std::vector<uint16_t> ports(kCount);
+  for (int i = 0; i < kCount; ++i) ports[i] = kFirst + (start % kRange + i) % kRange;
+  return ports;
+}
+
+class Search {
+ public:
+  Search(const Ticket& ticket, const std::string& interface)
+      : ticket_(ticket),
+        credentials_(ticket.key, ticket.secret),
+        source_(interface.empty() ? IpAddress() : interface_addresses(interface).front()),
+        resolve_at_(network_from(ticket, now())),
+        ways_(1) {}
+
+  std::optional<StreamSocket> advance() {
+    if (now() >= resolve_at_) add_network_ways();
+    for (Way& way : ways_) {
+      if (now() >= way.next_try) start(way);
+      if (!way.dial) continue;
+      const Dial::State state = way.dial->advance();
+      if (state == Dial::State::accepted) return std::move(way.dial->socket());
+      if (state != Dial::State::pending) retire(way, state);
+    }
+    return std::nullopt;
+  }
+
+  void sleep(Time until) const {
+    std::vector<pollfd> lines;
+    for (const Way& way : ways_) {
+      until = std::min(until, way.next_try);
+      if (way.dial) lines.push_back({way.dial->socket().fd(), POLLIN});
+    }
+    poll_until(lines, until);
+  }
+
+  std::string hint() const {
+    if (!searches_network_) return "";
+    if (ways_.size() == 1) {
+      return fmt::format("The name \"{}\" is not known here.", ticket_.venue.name);
+    }
+    return fmt::format(
+        "It was sought at {} ({}). Check that address and any firewall, or set TUTTI_RENDEZVOUS.",
+        ways_[1].address->text(), ways_[1].outcome);
+  }
+
+ private:
+  struct Way {
+    std::optional<SocketAddress> address;  // none for the Unix socket
+    std::unique_ptr<Dial> dial;
+    Time next_try;
+    std::chrono::microseconds pause{100};
+    int rejections = 0;
+    std::string outcome = "no answer";
+  };
+
+  void add_network_ways() {
+    const Venue& venue = ticket_.venue;
+    for (const IpAddress& address : venue.name.empty() ? venue.addresses : resolve(venue.name)) {
+      for (const uint16_t port : ports_of(ticket_)) {
+        ways_.push_back({.address = SocketAddress{address, port}, .pause = milliseconds(2)});
+      }
+    }
+    searches_network_ = true;
+    resolve_at_ = ways_.size() == 1 ? now() + kResolveEvery : Time::max();
+  }
+
+  void start(Way& way) {
+    way.dial = std::make_unique<Dial>(way.address ? StreamSocket::dial(*way.address, source_)
+                                                  : StreamSocket::dial(nearby_name(ticket_)),
+                                      credentials_, Introduction{ticket_.rank, 0, 0});
+    way.next_try = way.address ? now() + kRedialAfter : Time::max();
+  }
+
+  static void retire(Way& way, Dial::State state) {
+    const int error = way.dial->socket().error();
+    if (state == Dial::State::stranger && !way.address) {
+      fail(TUTTI_ERROR_MISMATCH,
+           "a process of another user claims to be rank 0. Run all ranks as one user.");
+    }
+    way.rejections = state == Dial::State::rejected ? way.rejections + 1 : 0;
+    if (way.rejections == kMostRejections) {
+      throw Error(
+          TUTTI_ERROR_MISMATCH,
+          "rank 0 does not accept this rank's secret. Set the same TUTTI_SECRET on every rank.", 0);
+    }
+    way.outcome = state == Dial::State::stranger ? "another program answers"
+                  : error != 0                   ? std::generic_category().message(error)
+                                                 : "it hung up";
+    way.dial.reset();
+    const milliseconds longest(!way.address ? 5 : state == Dial::State::stranger ? 1000 : 100);
+    way.pause = std::min<std::chrono::microseconds>(2 * way.pause, longest);
+    way.next_try = now() + way.pause;
+  }
+
+  const Ticket& ticket_;
+  Credentials credentials_;
+  IpAddress source_;
+  Time resolve_at_;
+  bool searches_network_ = false;
+  std::vector<Way> ways_;
+};
+
+}  // namespace
+
+Time network_from(const Ticket& ticket, Time start) {
+  if (ticket.machines == Ticket::Machines::one) return Time::max();
+  return ticket.machines == Ticket::Machines::several ? start : start + kNearbyOnlyFor;
+}
+
+// A name that is taken but answers nobody is the last meeting's. A child process that was being
+// started just then holds it for a moment longer.
+StreamListener listen_nearby(const Ticket& ticket, Time deadline,
+                             const std::function<void()>& watch) {
+  const std::string name = nearby_name(ticket);
+  for (;;) {
+    if (StreamListener listener = StreamListener::at(name)) return listener;
+    if (!StreamSocket::dial(name).ended() || now() >= deadline) {
+      fail(TUTTI_ERROR_MISMATCH,
+           "another process is rank 0 of this job already. Give each process its own rank, and "
+           "each job its own id, MASTER_PORT or TUTTI_JOB_ID.");
+    }
+    watch();
+    std::this_thread::sleep_for(kTick / 4);
+  }
+}
+
+StreamListener listen_on_network(const Ticket& ticket, const std::string& interface) {
+  // The rendezvous may be on another network than the one that is chosen for data.
+  IpAddress address = ticket.venue.listen_on;
+  if (!interface.empty()) {
+    const std::vector<IpAddress> own = interface_addresses(interface);
+    const auto named = std::ranges::find_first_of(own, ticket.venue.addresses);
+    if (named != own.end()) address = *named;
+  }
+  const std::vector<uint16_t> ports = ports_of(ticket);
+  for (const uint16_t port : ports) {
+    if (StreamListener listener = StreamListener::at({address, port})) return listener;
+  }
+  fail(TUTTI_ERROR_RESOURCES,
+       "rank 0 cannot listen, for other programs hold port {}. Set TUTTI_RENDEZVOUS to host:port "
+       "with a free one.",
+       fmt::join(ports, ", "));
+}
+
+StreamSocket reach_rank_zero(const Ticket& ticket, const std::string& interface, double timeout,
+                             const std::function<void()>& watch) {
+  const Time deadline = after(timeout);
+  for (Search search(ticket, interface);; search.sleep(std::min(deadline, now() + kTick))) {
+    if (std::optional<StreamSocket> socket = search.advance()) return std::move(*socket);
+    if (now() >= deadline) fail_absent({0}, timeout, search.hint());
+    watch();
+  }
+}
+
+void fail_absent(const std::vector<int>& ranks, double timeout, const std::string& hint) {
+  throw Error(
+      TUTTI_ERROR_TIMEOUT,
+      fmt::format("{} did not join in time (the timeout is {:g} s). Check that every rank "
+                  "started, with the same job or id. {}",
+                  name_ranks(ranks), timeout,
+                  hint.empty() ? "They were expected on this host, and as this user." : hint),
+      ranks.front());
+}
+
+}  // namespace tutti

@@ -1,0 +1,26 @@
+// The two ways to rank 0: a Unix socket on its own machine, and a TCP port from others.
+#pragma once
+
+#include <functional>
+
+#include "bootstrap/handshake.hpp"
+#include "bootstrap/ticket.hpp"
+
+namespace tutti {
+
+/// When the network comes into play. A job that may be on one machine first gets time to prove so.
+Time network_from(const Ticket& ticket, Time start);
+
+/// Rank 0's. They throw if the place is taken. `watch` throws to give up.
+StreamListener listen_nearby(const Ticket& ticket, Time deadline,
+                             const std::function<void()>& watch);
+StreamListener listen_on_network(const Ticket& ticket, const std::string& interface);
+
+/// Tries all ways at once, again and again, and returns the first that passes the handshake.
+StreamSocket reach_rank_zero(const Ticket& ticket, const std::string& interface, double timeout,
+                             const std::function<void()>& watch);
+
+[[noreturn]] void fail_absent(const std::vector<int>& ranks, double timeout,
+                              const std::string& hint);
+
+}  // namespace tutti

@@ -1,0 +1,156 @@
+#include "comm/census.hpp"
+
+#include "transport/net/transfers.hpp"
+
+namespace tutti {
+namespace {
+
+// In seconds.
+constexpr double kAskAfter = 0.1;
+constexpr double kAnswerWithin = 0.25;
+
+}  // namespace
+
+Census::Census(const HealthCheck& health, Operation& operation, const Engine& engine)
+    : health_(health), fabric_(health.fabric()), operation_(operation), engine_(engine) {}
+
+Census::~Census() = default;
+
+std::vector<int> Census::ranks_where(const std::function<bool(int)>& is) const {
+  std::vector<int> ranks;
+  for (int rank = 0; rank < fabric_.size(); ++rank) {
+    if (rank != fabric_.rank() && is(rank)) ranks.push_back(rank);
+  }
+  return ranks;
+}
+
+void Census::ask(int rank) const {
+  if (!fabric_.host().has(rank)) fabric_.network()->ask(rank);
+}
+
+bool Census::has_answered(int rank) const {
+  return fabric_.host().has(rank) ||
+         (operation_.census_since && news_[rank].reported >= *operation_.census_since);
+}
+
+bool Census::has_begun(int rank) const {
+  if (fabric_.host().has(rank)) return engine_.has_posted(rank);
+  const std::optional<Report>& report = news_[rank].report;
+  return report && report->posting.sequence >= engine_.sequence();
+}
+
+bool Census::has_finished(int rank) const {
+  if (fabric_.host().has(rank))
+    return fabric_.host().window(rank).journal.finished >= engine_.sequence();
+  const std::optional<Report>& report = news_[rank].report;
+  return report && report->finished >= engine_.sequence();
+}
+
+// It has gone from another host without a last report, perhaps after doing its part.
+bool Census::vanished(int rank) const {
+  return health_.presence(rank) >= Presence::died && !fabric_.host().has(rank) &&
+         !has_finished(rank);
+}
+
+std::vector<int> Census::lost() const {
+  // No rank finishes before all have begun, nor before all are through an unplaced program.
+  const bool none_can_have_finished =
+      engine_.reaches_everywhere() ||
+      !ranks_where([&](int rank) { return has_answered(rank) && !has_begun(rank); }).empty();
+  return ranks_where([&](int rank) {
+    if (health_.presence(rank) == Presence::present) return false;
+    if (fabric_.transfers()->is_cut_off(rank)) return true;
+    return vanished(rank) ? none_can_have_finished : !has_finished(rank);
+  });
+}
+
+std::vector<int> Census::awaited() const {
+  return engine_.awaited() != Host::kAnyone ? std::vector{engine_.awaited()}
+                                            : fabric_.transfers()->awaited();
+}
+
+std::vector<int> Census::stragglers() const {
+  std::vector<int> ranks = ranks_where([&](int rank) {
+    return health_.presence(rank) == Presence::present && !has_finished(rank) &&
+           (!has_answered(rank) || !has_begun(rank));
+  });
+  if (ranks.empty()) ranks = awaited();
+  if (ranks.empty()) ranks.push_back(fabric_.rank());
+  std::ranges::sort(ranks);
+  return ranks;
+}
+
+std::vector<Claim> Census::claims() const {
+  std::vector<Claim> claims = posted_claims(engine_, fabric_.host().ranks());
+  const std::optional<Transfers::Discord>& discord = fabric_.transfers()->discord();
+  for (int rank = 0; rank < fabric_.size(); ++rank) {
+    const std::optional<Report>& report = news_[rank].report;
+    if (report && report->posting.sequence == engine_.sequence()) {
+      const Posting& theirs = report->posting;
+      claims.push_back(
+          {rank, theirs.signature, theirs.count, theirs.program_digest, report->refusal});
+    } else if (discord && discord->peer == rank) {
+      claims.push_back(
+          {rank, discord->theirs.signature, discord->theirs.count, 0, "had its call refused."});
+    }
+  }
+  std::ranges::sort(claims, {}, &Claim::rank);
+  return claims;
+}
+
+void Census::check_lengths() const {
+  const std::optional<Transfers::Discord>& discord = fabric_.transfers()->discord();
+  if (!discord) return;
+  const auto& [peer, theirs, ours] = *discord;
+  if (theirs.sequence != ours.sequence) {
+    throw Error(TUTTI_ERROR_PROGRAM,
+                fmt::format("rank {} sent data for call #{} to rank {}, which is in call #{}. Run "
+                            "the programs through the checker.",
+                            peer, theirs.sequence, fabric_.rank(), ours.sequence),
+                peer);
+  }
+  if (theirs.signature == ours.signature && theirs.count == ours.count) {
+    fail_pair(operation_.call, peer, theirs.bytes, fabric_.rank(), ours.bytes, peer);
+  }
+}
+
+void Census::check() {
+  check_lengths();
+  const double stalled = health_.seconds_stalled(operation_, engine_.progress());
+  if (stalled == 0) {
+    operation_.census_since.reset();
+    return;
+  }
+  news_.resize(fabric_.size());
+  for (int rank = 0; rank < fabric_.size(); ++rank) {
+    if (!fabric_.host().has(rank)) news_[rank] = fabric_.network()->news(rank);
+  }
+
+  const std::vector<Claim> known = claims();
+  const std::optional<Error> mismatch = find_mismatch(known);
+  const std::vector<int> gone = lost();
+  const bool is_late = stalled >= std::max(kAskAfter, health_.timeout() - kAnswerWithin) ||
+                       stalled >= health_.timeout();
+  if (gone.empty() &&
+      (mismatch || is_late || !ranks_where([&](int r) { return vanished(r); }).empty())) {
+    if (!operation_.census_since) operation_.census_since = now();
+    for (int rank = 0; rank < fabric_.size(); ++rank) ask(rank);
+  } else if (stalled >= kAskAfter) {
+    ask((fabric_.rank() + 1) % fabric_.size());
+    if (const std::vector<int> ranks = awaited(); !ranks.empty()) ask(ranks.front());
+  }
+  const bool is_over =
+      operation_.census_since && seconds_between(*operation_.census_since, now()) >= kAnswerWithin;
+
+  // Those who disagree wait for the rest, so that the minority gets the blame. A rank that was
+  // refused may well leave at once; its header tells the better story.
+  if (mismatch && (is_over || std::ssize(known) == fabric_.size() || !gone.empty()))
+    throw Error(*mismatch);
+  health_.check_present(gone);
+  if (stalled < health_.timeout() || mismatch) return;
+  if (is_over || ranks_where([&](int rank) { return !has_answered(rank); }).empty()) {
+    health_.fail_timeout(operation_, stragglers());
+  }
+}
+
+}  // namespace tutti

@@ -1,0 +1,133 @@
+#include "comm/network_runner.hpp"
+
+#include "base/digest.hpp"
+#include "comm/agreement.hpp"
+#include "transport/net/transfers.hpp"
+
+namespace tutti {
+namespace {
+
+using program::Table;
+
+// Hosts cannot compare their counts pair by pair, but in these calls all ranks have them all.
+uint64_t count_to_agree_on(const Call& call, int size) {
+  if (call.kind != TUTTI_ALL_GATHER_V && call.kind != TUTTI_REDUCE_SCATTER_V) return call.count;
+  const Table row = call.kind == TUTTI_ALL_GATHER_V ? Table::recv_bytes : Table::send_bytes;
+  Digest digest;
+  for (int rank = 0; rank < size; ++rank) digest.add(call.entry(row, rank, size));
+  return digest.value();
+}
+
+bool counts_by_pair(const Call& call) {
+  return call.collective().uneven && call.collective().pattern == Pattern::all_to_all;
+}
+
+}  // namespace
+
+Executable& NetworkRunner::builtin(tutti_call_kind kind, Algorithm algorithm) {
+  Executable& known = programs_[kind][static_cast<size_t>(algorithm)];
+  if (known.part.code.empty()) {
+    const program::Spec spec = builtin_spec(kind, algorithm, fabric_.roster().hosts);
+    known = {spec.name, program::record_part(spec, fabric_.rank(), [&](program::Builder& p) {
+               write_builtin(p, kind, algorithm);
+             })};
+  }
+  return known;
+}
+
+void NetworkRunner::load_barrier(unsigned counter) {
+  Executable& barrier = barriers_[counter];
+  if (barrier.part.code.empty()) {
+    const program::Spec spec =
+        builtin_spec(TUTTI_BARRIER, Algorithm::doubling, fabric_.roster().hosts);
+    barrier = {spec.name, program::record_part(spec, fabric_.rank(), [&](program::Builder& p) {
+                 write_network_barrier(p, counter);
+               })};
+  }
+  engine_.load(barrier, {}, 0);
+}
+
+void NetworkRunner::load_user_program(const Call& call) {
+  engine_.load(call.program->executable, plain_ ? plain_->launch() : call.launch,
+               selection_.user_slot_bytes(choice_));
+  engine_.provide_private_memory();
+}
+
+void NetworkRunner::announce(uint64_t program_digest, std::string_view refusal) {
+  const uint64_t sequence = engine_.sequence();
+  fabric_.transfers()->begin(sequence, engine_.signature(), engine_.count());
+  fabric_.network()->publish({sequence, engine_.signature(), engine_.count(), program_digest},
+                             refusal);
+}
+
+void NetworkRunner::start(const Call& call, Algorithm forced) {
+  const UserProgram* user = call.program;
+  if (user != nullptr &&
+      (user->maps_buffers || (!call.names_program && forced != Algorithm::automatic))) {
+    user = nullptr;
+  }
+  const bool uneven = call.collective().uneven;
+  const Engine::Launch& launch = plain_.emplace(call, fabric_.size()).launch();
+  choice_ = selection_.staged(call.kind, uneven ? SIZE_MAX : launch.bytes, forced);
+  const uint64_t digest = user != nullptr ? user->digest : 0;
+  const uint64_t signature =
+      Signature{call.kind, call.dtype, call.op, call.peer, choice_, false, user != nullptr}.word();
+
+  engine_.begin(signature, count_to_agree_on(call, fabric_.size()) ^ digest, counts_by_pair(call));
+  history_.record(engine_.sequence(), signature,
+                  uneven ? call.launch.bytes / kDtypes[call.dtype].size : call.count);
+  announce(digest, {});
+  if (counts_by_pair(call)) state_pairs(engine_.terms(fabric_.rank()), call, fabric_.size());
+
+  phase_ = Phase::only;
+  if (user == nullptr)
+    return engine_.load(builtin(call.kind, choice_.algorithm), launch, choice_.slot_bytes);
+  engine_.terms(fabric_.rank()).program_digest = digest;
+  if (!user->program->spec().hosts.empty()) return load_user_program(call);
+  phase_ = Phase::opening;
+  load_barrier(0);
+}
+
+void NetworkRunner::start_refusal(std::string_view reason) {
+  plain_.reset();
+  announce(0, reason);
+  phase_ = Phase::only;
+  load_barrier(0);
+}
+
+// Pairs on different hosts are compared by their transfers.
+void NetworkRunner::settle_pairs(const Call& call) {
+  const std::vector<int>& locals = fabric_.host().ranks();
+  check_pairs(engine_, call, fabric_.rank(), locals);
+  uint64_t longest = 0;
+  for (const int rank : locals) longest = std::max(longest, engine_.terms(rank).longest_block);
+  engine_.set_bytes(longest);
+  engine_.accept_headers();
+}
+
+bool NetworkRunner::next_phase(const Call& call) {
+  if (phase_ != Phase::opening && phase_ != Phase::body) return false;
+  phase_ = phase_ == Phase::opening ? Phase::body : Phase::closing;
+  engine_.reach_everywhere(phase_ == Phase::body);
+  phase_ == Phase::body ? load_user_program(call) : load_barrier(1);
+  return true;
+}
+
+bool NetworkRunner::advance(const Call& call, bool patient) {
+  for (;;) {
+    const Engine::State state = engine_.run(patient);
+    // Headers that differ are left to the health check, which hears the other hosts before it
+    // blames.
+    if (state == Engine::State::headers_arrived && engine_.headers_alike()) {
+      settle_pairs(call);
+    } else if (state != Engine::State::finished) {
+      return false;
+    } else if (!next_phase(call)) {
+      if (plain_) plain_->finish(call);
+      plain_.reset();
+      return true;
+    }
+  }
+}
+
+}  // namespace tutti

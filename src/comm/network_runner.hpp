@@ -1,0 +1,45 @@
+#pragma once
+
+#include "comm/history.hpp"
+#include "comm/plain_call.hpp"
+
+namespace tutti {
+
+/// CollectiveRunner's work where the communicator has several hosts.
+///
+/// A placed program, as the built-in ones are, runs as it is. A user's program that is not placed
+/// runs between two barriers: the first is its agreement, and the second keeps every rank's window
+/// there for as long as another may reach for it.
+class NetworkRunner {
+ public:
+  NetworkRunner(Fabric& fabric, Engine& engine, const Selection& selection, History& history)
+      : fabric_(fabric), engine_(engine), selection_(selection), history_(history) {}
+
+  void start(const Call& call, Algorithm forced);
+  /// For the header that the engine has just begun.
+  void start_refusal(std::string_view reason);
+  /// Says whether the call has finished.
+  bool advance(const Call& call, bool patient);
+
+ private:
+  enum class Phase { only, opening, body, closing };
+
+  void announce(uint64_t program_digest, std::string_view refusal);
+  Executable& builtin(tutti_call_kind kind, Algorithm algorithm);
+  void load_barrier(unsigned counter);
+  void load_user_program(const Call& call);
+  bool next_phase(const Call& call);
+  void settle_pairs(const Call& call);
+
+  Fabric& fabric_;
+  Engine& engine_;
+  const Selection& selection_;
+  History& history_;
+  Phase phase_ = Phase::only;
+  Choice choice_{};
+  std::optional<PlainCall> plain_;
+  std::array<std::array<Executable, kAlgorithmNames.size()>, kCollectiveKinds> programs_;
+  std::array<Executable, 2> barriers_;  // by counter
+};
+
+}  // namespace tutti

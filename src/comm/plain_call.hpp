@@ -1,0 +1,32 @@
+#pragma once
+
+#include <memory>
+
+#include "comm/call.hpp"
+
+namespace tutti {
+
+/// Turns a call into one that the programs for several hosts can run. They reduce in steps, so an
+/// average or a scaled sum becomes a plain sum with work before and after it; and they receive
+/// straight into the output, so an all-to-all in place gets a copy of its input.
+class PlainCall {
+ public:
+  PlainCall(const Call& call, int ranks);
+
+  const Engine::Launch& launch() const { return launch_; }
+  /// Once the program has ended.
+  void finish(const Call& call) const;
+
+ private:
+  void scale_input(const Call& call, double factor);
+  void widen_integers(const Call& call);
+
+  int ranks_;
+  Engine::Launch launch_;
+  double scaled_by_ = 1;
+  std::unique_ptr<std::byte[]> input_;
+  std::unique_ptr<std::byte[]> output_;
+  std::vector<uint64_t> tables_;
+};
+
+}  // namespace tutti

@@ -1,0 +1,134 @@
+#include "transport/fabric.hpp"
+
+#include "transport/net/transfers.hpp"
+#include "transport/shm/shm_channel.hpp"
+#include "transport/wire_makers.hpp"
+
+namespace tutti {
+namespace {
+
+void check_size(const Ticket& ticket, const Settings& settings) {
+  if (ticket.size > kMaxRanks) {
+    fail(TUTTI_ERROR_UNSUPPORTED, "{} ranks are too many: a communicator can have {}.", ticket.size,
+         kMaxRanks);
+  }
+  const bool one_host = ticket.machines == Ticket::Machines::one && settings.host.empty() &&
+                        settings.transport < Transport::tcp;
+  if (one_host && ticket.size > kMaxHostRanks) {
+    fail(TUTTI_ERROR_UNSUPPORTED, "{} ranks are too many: a host can have {}.", ticket.size,
+         kMaxHostRanks);
+  }
+}
+
+WindowLayout agree_on_layout(Rendezvous& rendezvous, const Roster& roster, size_t most_bytes) {
+  const std::vector<size_t> staging = rendezvous.gather(
+      std::min(most_bytes, WindowLayout::usual_staging(roster.size(), roster.hosts.count())));
+  for (int rank = 1; rank < roster.size(); ++rank) {
+    if (staging[rank] == staging[0]) continue;
+    throw Error(TUTTI_ERROR_MISMATCH,
+                fmt::format("rank {} limits its staging memory otherwise than rank 0. Pass the "
+                            "same limit on every rank.",
+                            rank),
+                rank);
+  }
+  return {roster.size(), staging[0]};
+}
+
+void connect_neighbours(Network& network, Rendezvous& rendezvous, int rank) {
+  network.connect_neighbours([&](int peer) {
+    const auto give_up = [&](tutti_status status) {
+      throw Error(status,
+                  fmt::format("rank {} cannot reach rank {} ({}). Check any firewall, or choose "
+                              "another network with TUTTI_INTERFACE.",
+                              rank, peer, network.trouble(peer)),
+                  peer);
+    };
+    try {
+      rendezvous.keep_watch({peer});
+    } catch (const Error& error) {
+      if (error.status() == TUTTI_ERROR_TIMEOUT) give_up(error.status());
+      throw;
+    }
+    // Had it ended, rank 0 would have said so by now.
+    const News news = network.news(peer);
+    if (news.presence == Presence::unreachable && seconds_between(news.since, now()) > 0.5) {
+      give_up(TUTTI_ERROR_PEER_LOST);
+    }
+  });
+}
+
+}  // namespace
+
+Fabric::Fabric(const Ticket& ticket, const Options& options) {
+  check_size(ticket, options.settings);
+  Rendezvous rendezvous(ticket, options.settings.interface, options.timeout, options.watch);
+  try {
+    set_up(rendezvous, ticket, options);
+    rendezvous.finish();
+  } catch (...) {
+    rendezvous.tell(current_error());
+    if (host_) leave();  // some may have been told to go
+    throw;
+  }
+}
+
+void Fabric::set_up(Rendezvous& rendezvous, const Ticket& ticket, const Options& options) {
+  const Settings& settings = options.settings;
+  Doorstep doorstep(ticket.rank, settings.host);
+  StreamListener listener;
+  roster_ =
+      std::make_unique<Roster>(draw_up_roster(rendezvous, doorstep, ticket, settings, listener));
+  const WindowLayout layout = agree_on_layout(rendezvous, *roster_, options.most_staging_bytes);
+
+  const std::vector<int>& locals = roster_->hosts.ranks(roster_->hosts.of(ticket.rank));
+  Meeting meeting =
+      doorstep.meet(locals, Host::segment_bytes(static_cast<int>(locals.size()), layout),
+                    [&](const std::vector<int>& awaited) { rendezvous.keep_watch(awaited); });
+  meeting.crowded |= options.crowded;
+  host_ = std::make_unique<Host>(std::move(meeting), *roster_, layout);
+
+  if (listener) {
+    network_ = std::make_unique<Network>(*host_, *roster_, std::move(listener),
+                                         open_wire_maker(settings.network));
+    transfers_ = std::make_unique<Transfers>(*network_, ticket.size);
+    connect_neighbours(*network_, rendezvous, ticket.rank);
+  }
+  for (int peer = 0; peer < ticket.size; ++peer) {
+    channels_.push_back(host_->has(peer)
+                            ? shm_channels_.emplace_back(open_shm_channel(*host_, peer)).get()
+                            : &network_->channel(peer));
+  }
+}
+
+Fabric::~Fabric() { leave(); }
+
+std::vector<Presence> Fabric::roll_call() const {
+  std::vector<Presence> presence(size());
+  host_->roll_call(presence);
+  if (network_) network_->roll_call(presence);
+  return presence;
+}
+
+void Fabric::fail(const Error& error) const {
+  network_ ? network_->fail(error) : host_->fail(error);
+}
+
+void Fabric::sleep(int awaited, Time deadline, const std::function<bool()>& last_look) const {
+  host_->sleep(awaited, deadline, [&](std::vector<pollfd>& lines) {
+    return last_look() || (transfers_ && !transfers_->watch(lines));
+  });
+}
+
+void Fabric::let_go() const {
+  if (!network_) return;
+  if (const std::optional<Error> failure = host_->failure()) network_->fail(*failure);
+  transfers_->abandon();
+  network_->close_channels();
+}
+
+void Fabric::leave() const {
+  if (network_) network_->say_goodbye(Presence::left);
+  host_->leave();
+}
+
+}  // namespace tutti

@@ -1,0 +1,61 @@
+#pragma once
+
+#include "transport/channel.hpp"
+#include "transport/shm/host.hpp"
+
+namespace tutti {
+
+class Network;
+class Transfers;
+
+/// One rank's ways to all the ranks of a communicator: shared memory within its host, and the
+/// network, if there are other hosts.
+class Fabric {
+ public:
+  struct Options {
+    const Settings& settings;
+    double timeout;
+    size_t most_staging_bytes;
+    bool crowded;  ///< known from a parent, whose other ranks share the cores too
+    /// Called every tick while others are awaited. It throws to give up.
+    std::function<void()> watch;
+  };
+
+  /// Returns once all ranks have got this far.
+  Fabric(const Ticket& ticket, const Options& options);
+  Fabric(const Fabric&) = delete;
+  ~Fabric();
+
+  int rank() const { return roster_->rank; }
+  int size() const { return static_cast<int>(channels_.size()); }
+  const Roster& roster() const { return *roster_; }
+  Host& host() const { return *host_; }
+  Channel& channel(int peer) const { return *channels_[peer]; }
+  /// Both are null on one host. The transfers are the driver's.
+  Network* network() const { return network_.get(); }
+  Transfers* transfers() const { return transfers_.get(); }
+
+  /// Every rank's presence now. Any thread may ask.
+  std::vector<Presence> roll_call() const;
+  /// Ends the communicator for all ranks. Any thread may call.
+  void fail(const Error& error) const;
+
+  // For the driver.
+  /// As Host::sleep, and until a transfer can go on.
+  void sleep(int awaited, Time deadline, const std::function<bool()>& last_look) const;
+  /// After a failure: afterwards no transport touches a user's buffer.
+  void let_go() const;
+  void leave() const;
+
+ private:
+  void set_up(Rendezvous& rendezvous, const Ticket& ticket, const Options& options);
+
+  std::unique_ptr<Roster> roster_;
+  std::unique_ptr<Host> host_;
+  std::unique_ptr<Network> network_;
+  std::unique_ptr<Transfers> transfers_;
+  std::vector<std::unique_ptr<Channel>> shm_channels_;
+  std::vector<Channel*> channels_;
+};
+
+}  // namespace tutti

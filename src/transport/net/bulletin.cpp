@@ -1,0 +1,183 @@
+#include "transport/net/bulletin.hpp"
+
+#include "base/packing.hpp"
+
+namespace tutti {
+namespace {
+
+enum Kind : uint32_t {
+  kGreeting,
+  kFailure,
+  kDeparture,  // of the rank `target`, in the way `value`, with its last report unless it died
+  kQuestion,
+  kReport,
+};
+
+constexpr size_t kMostRefusal = kKiB;
+
+Frame departure(int rank, Presence way) {
+  return {.kind = kDeparture,
+          .target = static_cast<uint64_t>(rank),
+          .value = static_cast<uint64_t>(way)};
+}
+
+}  // namespace
+
+Bulletin::Bulletin(Host& host, int size, std::function<void(int)> dial)
+    : host_(host), dial_(std::move(dial)), peers_(size) {}
+
+std::vector<int> Bulletin::neighbours() const {
+  const int rank = host_.rank();
+  const int next = (rank + 1) % static_cast<int>(peers_.size());
+  const int parent = rank / 2;
+  if (rank < 3 || parent == next) return {next};  // the ring links these to their parents already
+  return {next, parent};
+}
+
+void Bulletin::connect(int peer) {
+  if (peers_[peer].called != nullptr) return;
+  peers_[peer].called = &contacts_.emplace_back(*this, peer);
+  dial_(peer);
+}
+
+bool Bulletin::is_connected(int peer) const {
+  return peers_[peer].called != nullptr && peers_[peer].called->binding;
+}
+
+void Bulletin::attach(int peer, bool dialled, std::unique_ptr<Wire> wire) {
+  Contact& contact = dialled ? *peers_[peer].called : contacts_.emplace_back(*this, peer);
+  contact.binding = dialled;
+  contact.link.attach(std::move(wire));
+  contact.link.post({kGreeting});
+  if (!failure_.empty()) contact.link.post_copy({kFailure}, failure_);
+  if (own_presence_ != Presence::present) {
+    contact.link.post_copy(departure(host_.rank(), own_presence_), own_report());
+  }
+  contact.link.send();
+}
+
+bool Bulletin::advance(std::span<const pollfd> lines) {
+  bool moved = false;
+  for (Contact& contact : contacts_) {
+    if (!contact.link.attached() || !contact.link.stirred(lines)) continue;
+    moved |= contact.link.receive(contact);
+    contact.link.send();
+    if (contact.link.closed() && contact.binding && note(contact.peer, Presence::died)) {
+      spread(departure(contact.peer, Presence::died), "");
+    }
+  }
+  contacts_.remove_if([&](const Contact& contact) {
+    return contact.link.closed() && &contact != peers_[contact.peer].called;
+  });
+  return moved;
+}
+
+void Bulletin::watch(std::vector<pollfd>& lines) {
+  for (Contact& contact : contacts_) contact.link.watch(lines);
+}
+
+bool Bulletin::Contact::take(const Frame& frame, std::span<std::byte> payload) {
+  const std::string_view text(reinterpret_cast<const char*>(payload.data()), payload.size());
+  switch (frame.kind) {
+    case kGreeting:
+      return binding = true;
+    case kFailure: {
+      const auto error = unpack_error(text, static_cast<int>(bulletin.peers_.size()));
+      if (error) bulletin.fail(*error);
+      return error.has_value();
+    }
+    case kDeparture:
+      return bulletin.take_departure(frame, text);
+    case kQuestion:
+      link.post_copy({kReport}, bulletin.own_report());
+      return true;
+    case kReport:
+      bulletin.peers_[peer].asked = false;
+      return bulletin.take_report(peer, text);
+    default:
+      return false;
+  }
+}
+
+void Bulletin::publish(const Posting& posting, std::string_view refusal) {
+  own_.posting = posting;
+  own_.refusal = refusal.substr(0, kMostRefusal);
+}
+
+std::string Bulletin::own_report() const {
+  const Journal& journal = host_.window(host_.rank()).journal;
+  // Acquire, paired with History::record(): the slot is whole, and far from being reused.
+  const uint64_t calls = journal.calls.load(std::memory_order_acquire);
+  const CallSlot& last = journal.ring[(calls - 1) % journal.ring.size()];
+  return pack(journal.finished.load()) +
+         pack(std::array{last.sequence.load(), last.signature.load(), last.count.load()}) +
+         pack(own_.posting) + own_.refusal;
+}
+
+bool Bulletin::take_report(int peer, std::string_view payload) {
+  const auto finished = unpack<uint64_t>(payload);
+  const auto last_call = unpack<std::array<uint64_t, 3>>(payload);
+  const auto posting = unpack<Posting>(payload);
+  if (!finished || !last_call || !posting || payload.size() > kMostRefusal) return false;
+  News& news = peers_[peer].news;
+  // Its last words may have overtaken this, by another way.
+  if (news.presence == Presence::left || news.presence == Presence::exited) return true;
+  news.report = {*finished, *last_call, *posting, std::string(payload)};
+  news.reported = now();
+  return true;
+}
+
+bool Bulletin::take_departure(const Frame& frame, std::string_view payload) {
+  const auto way = static_cast<Presence>(frame.value);
+  if (frame.target >= peers_.size() || way < Presence::left || way > Presence::died) return false;
+  const auto rank = static_cast<int>(frame.target);
+  if (way != Presence::died && !take_report(rank, payload)) return false;
+  if (note(rank, way)) spread(frame, std::string(payload));
+  return true;
+}
+
+// Says whether that is news. A rank's own word beats a neighbour's, and that beats a guess.
+bool Bulletin::note(int peer, Presence way) {
+  News& news = peers_[peer].news;
+  const bool first = news.presence == Presence::present;
+  if (peer == host_.rank() ||
+      (!first && (news.presence < Presence::died || way >= news.presence))) {
+    return false;
+  }
+  if (first) news.since = now();
+  news.presence = way;
+  return true;
+}
+
+void Bulletin::spread(const Frame& frame, const std::string& payload) {
+  for (Contact& contact : contacts_) {
+    if (!contact.link.attached()) continue;
+    contact.link.post_copy(frame, payload);
+    contact.link.send();
+  }
+}
+
+void Bulletin::ask(int peer) {
+  Peer& known = peers_[peer];
+  if (known.news.presence != Presence::present || std::exchange(known.asked, true)) return;
+  connect(peer);
+  known.called->link.post({kQuestion});
+  known.called->link.send();
+}
+
+void Bulletin::fail(const Error& error) {
+  if (!failure_.empty()) return;
+  // The others first: once this host knows, its processes may exit.
+  failure_ = pack(host_.failure().value_or(error));
+  spread({kFailure}, failure_);
+  host_.fail(error);
+}
+
+void Bulletin::say_goodbye(Presence way) {
+  if (own_presence_ != Presence::present) return;
+  if (const std::optional<Error> failure = host_.failure()) fail(*failure);
+  own_presence_ = way;
+  spread(departure(host_.rank(), way), own_report());
+}
+
+}  // namespace tutti

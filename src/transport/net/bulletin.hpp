@@ -1,0 +1,96 @@
+// What the ranks of a communicator tell each other beside their data: its first failure, who has
+// gone, and on request how far they have got.
+//
+// News is passed on along every control link. Those made at set-up form a binary tree, which is
+// short, and a ring, which still holds together when a rank or a whole host has dropped out.
+#pragma once
+
+#include <list>
+
+#include "transport/net/link.hpp"
+#include "transport/shm/host.hpp"
+
+namespace tutti {
+
+/// A collective's header, for ranks that cannot see it.
+struct Posting {
+  uint64_t sequence = 0;
+  uint64_t signature = 0;
+  uint64_t count = 0;
+  uint64_t program_digest = 0;
+};
+
+struct Report {
+  uint64_t finished = 0;
+  std::array<uint64_t, 3> last_call{};  ///< its sequence, signature and count; all 0 if none
+  Posting posting;                      ///< of the last collective that was kept waiting
+  std::string refusal;                  ///< that one's reason, if it was refused
+};
+
+/// What is known of a rank on another host.
+struct News {
+  Presence presence = Presence::present;
+  Time since;  ///< when it was first missed
+  std::optional<Report> report;
+  Time reported;
+};
+
+/// It is used under the network's lock.
+class Bulletin {
+ public:
+  Bulletin(Host& host, int size, std::function<void(int peer)> dial);
+
+  /// Those that this rank calls at set-up.
+  std::vector<int> neighbours() const;
+  void connect(int peer);
+  bool is_connected(int peer) const;
+  void attach(int peer, bool dialled, std::unique_ptr<Wire> wire);
+
+  bool advance(std::span<const pollfd> lines);
+  void watch(std::vector<pollfd>& lines);
+
+  void publish(const Posting& posting, std::string_view refusal);
+  /// Asks for a new report, unless one is on its way.
+  void ask(int peer);
+  const News& news(int peer) const { return peers_[peer].news; }
+  void note_unreachable(int peer) { note(peer, Presence::unreachable); }
+
+  /// Ends the communicator on all hosts, unless it has failed already. Then it spreads that
+  /// failure.
+  void fail(const Error& error);
+  void say_goodbye(Presence way);
+
+ private:
+  struct Contact final : Link::Receiver {
+    Contact(Bulletin& owner, int rank) : bulletin(owner), peer(rank) {}
+    bool take(const Frame& frame, std::span<std::byte> payload) override;
+
+    Bulletin& bulletin;
+    int peer;
+    Link link;
+    /// The peer would say goodbye on it. Its caller may leave before it knows that it got through.
+    bool binding = false;
+  };
+
+  struct Peer {
+    News news;
+    Contact* called = nullptr;
+    bool asked = false;
+  };
+
+  std::string own_report() const;
+  bool take_report(int peer, std::string_view payload);
+  bool take_departure(const Frame& frame, std::string_view payload);
+  bool note(int peer, Presence way);
+  void spread(const Frame& frame, const std::string& payload);
+
+  Host& host_;
+  std::function<void(int)> dial_;
+  std::vector<Peer> peers_;
+  std::list<Contact> contacts_;
+  Report own_;
+  std::string failure_;  // once it has been spread
+  Presence own_presence_ = Presence::present;
+};
+
+}  // namespace tutti

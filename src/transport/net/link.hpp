@@ -1,0 +1,89 @@
+#pragma once
+
+#include <array>
+#include <deque>
+
+#include "base/types.hpp"
+#include "transport/wire.hpp"
+
+namespace tutti {
+
+/// It comes before its payload. The other fields mean what its kind says.
+struct Frame {
+  uint32_t kind;
+  uint32_t bytes = 0;
+  uint64_t target = 0;
+  uint64_t value = 0;
+  uint64_t extra = 0;
+};
+
+/// Frames in both directions over one wire.
+class Link {
+ public:
+  static constexpr size_t kMostPayload = 256 * kKiB;
+
+  /// A frame that either method refuses closes the link.
+  class Receiver {
+   public:
+    /// Where the payload goes, if not to the link's own buffer. Null refuses the frame.
+    virtual std::optional<std::byte*> place_for(const Frame& /*frame*/) { return std::nullopt; }
+    virtual bool take(const Frame& frame, std::span<std::byte> payload) = 0;
+
+   protected:
+    ~Receiver() = default;
+  };
+
+  /// Frames may be posted before there is a wire.
+  void attach(std::unique_ptr<Wire> wire);
+  /// Afterwards it touches no payload.
+  void close();
+  bool attached() const { return wire_ != nullptr; }
+  bool closed() const { return closed_; }
+  bool has_unsent() const { return wire_ && !outbox_.empty() && !wire_->broken(); }
+
+  /// Queues a frame. A payload longer than a cache line must stay as it is until it has been sent.
+  void post(Frame frame, std::span<const std::byte> payload = {});
+  void post_copy(Frame frame, std::string payload);
+
+  /// Each says whether any bytes moved.
+  bool send();
+  bool receive(Receiver& receiver);
+
+  /// Returns false if there is no need to sleep.
+  bool watch(std::vector<pollfd>& lines);
+  /// Whether anything has happened since watch(), going by the same `lines` after a poll.
+  bool stirred(std::span<const pollfd> lines) const;
+
+ private:
+  struct Outgoing {
+    std::array<std::byte, sizeof(Frame) + kCacheLine> head;  // with the payload, if that is short
+    size_t head_bytes;
+    std::span<const std::byte> payload;
+    std::string owned;
+  };
+
+  bool is_backed_up() const;
+  bool begin_frame(Receiver& receiver);
+  bool parse(Receiver& receiver);
+
+  std::unique_ptr<Wire> wire_;
+  bool closed_ = false;
+
+  std::deque<Outgoing> outbox_;
+  size_t sent_ = 0;         // of the first
+  size_t owned_bytes_ = 0;  // in all
+
+  std::vector<std::byte> buffer_;  // lets several short frames share a system call
+  size_t start_ = 0;
+  size_t end_ = 0;
+  std::optional<Frame> frame_;
+  std::span<std::byte> payload_;
+  size_t received_ = 0;
+  std::vector<std::byte> own_payload_;
+
+  bool ready_ = true;
+  size_t first_line_ = 0;
+  size_t line_count_ = 0;
+};
+
+}  // namespace tutti

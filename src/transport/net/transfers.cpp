@@ -1,0 +1,149 @@
+#include "transport/net/transfers.hpp"
+
+namespace tutti {
+namespace {
+
+constexpr size_t kStampBytes = sizeof(Transfers::Stamp);
+// In one system call: a longer one would keep the other direction, and the other peers, waiting.
+constexpr size_t kMostAtOnce = kMiB;
+
+class Rest {
+ public:
+  Rest(Transfers::Stamp& stamp, std::byte* data, size_t bytes, size_t moved) {
+    if (moved < kStampBytes) {
+      parts_[count_++] = {reinterpret_cast<std::byte*>(&stamp) + moved, kStampBytes - moved};
+    }
+    const size_t at = moved - std::min(moved, kStampBytes);
+    const size_t end = std::min(bytes, round_down(at, kMostAtOnce) + kMostAtOnce);
+    if (at < end) parts_[count_++] = {data + at, end - at};
+  }
+
+  std::span<const iovec> parts() const { return {parts_.data(), count_}; }
+
+ private:
+  std::array<iovec, 2> parts_{};
+  size_t count_ = 0;
+};
+
+}  // namespace
+
+Transfers::Peer& Transfers::enlist(int rank) {
+  if (!peers_[rank]) peers_[rank] = std::make_unique<Peer>();
+  Peer& peer = *peers_[rank];
+  if (peer.sends.empty() && peer.receives.empty()) active_.push_back(rank);
+  ++batches_.back();
+  return peer;
+}
+
+bool Transfers::is_connected(int rank, Peer& peer) {
+  if (!peer.wire) peer.wire = network_.take_transfer_wire(rank);
+  return peer.wire != nullptr;
+}
+
+void Transfers::send(int peer, const std::byte* data, size_t bytes) {
+  Peer& to = enlist(peer);
+  stamp_.bytes = bytes;
+  to.sends.push_back(
+      {stamp_, const_cast<std::byte*>(data), bytes, first_batch_ + batches_.size() - 1});
+  if (to.sends.size() == 1 && is_connected(peer, to)) push(to);
+  if (to.sends.empty() && to.receives.empty()) active_.pop_back();
+}
+
+void Transfers::receive(int peer, std::byte* data, size_t bytes) {
+  enlist(peer).receives.push_back({{}, data, bytes, first_batch_ + batches_.size() - 1});
+}
+
+void Transfers::end_batch() {
+  batches_.push_back(0);
+  for (; batches_.size() > 1 && batches_.front() == 0; ++first_batch_) batches_.pop_front();
+}
+
+void Transfers::retire(std::deque<Transfer>& queue) {
+  --batches_[queue.front().batch - first_batch_];
+  queue.pop_front();
+  for (; batches_.size() > 1 && batches_.front() == 0; ++first_batch_) batches_.pop_front();
+}
+
+bool Transfers::push(Peer& peer) {
+  bool moved = false;
+  for (; !peer.sends.empty(); retire(peer.sends)) {
+    Transfer& next = peer.sends.front();
+    const size_t bytes =
+        peer.wire->send(Rest(next.stamp, next.data, next.bytes, next.moved).parts());
+    moved |= bytes != 0;
+    next.moved += bytes;
+    if (next.moved < kStampBytes + next.bytes) break;
+  }
+  return moved;
+}
+
+// Stamp and data come in one read. If the stamp is wrong so is the data, but the call then fails.
+bool Transfers::pull(int rank, Peer& peer) {
+  bool moved = false;
+  for (; !peer.receives.empty(); retire(peer.receives)) {
+    Transfer& next = peer.receives.front();
+    const size_t bytes =
+        peer.wire->receive(Rest(next.stamp, next.data, next.bytes, next.moved).parts());
+    moved |= bytes != 0;
+    next.moved += bytes;
+    stamp_.bytes = next.bytes;
+    if (next.moved >= kStampBytes && next.stamp != stamp_) discord_ = {rank, next.stamp, stamp_};
+    if (discord_ || next.moved < kStampBytes + next.bytes) break;
+  }
+  return moved;
+}
+
+bool Transfers::advance() {
+  bool moved = false;
+  size_t kept = 0;
+  for (const int rank : active_) {
+    Peer& peer = *peers_[rank];
+    if (!discord_ && is_connected(rank, peer)) {
+      moved |= push(peer);
+      moved |= pull(rank, peer);
+      if (is_cut_off(rank) && !std::exchange(peer.lost, true)) network_.note_unreachable(rank);
+    }
+    if (!peer.sends.empty() || !peer.receives.empty()) active_[kept++] = rank;
+  }
+  active_.resize(kept);
+  return moved;
+}
+
+bool Transfers::watch(std::vector<pollfd>& lines) {
+  bool sleeps = true;
+  for (const int rank : active_) {
+    Peer& peer = *peers_[rank];
+    if (discord_ || !peer.wire || is_cut_off(rank)) continue;
+    sleeps &= peer.wire->watch(static_cast<short>((peer.receives.empty() ? 0 : POLLIN) |
+                                                  (peer.sends.empty() ? 0 : POLLOUT)),
+                               lines);
+  }
+  return sleeps;
+}
+
+std::vector<int> Transfers::awaited() const {
+  std::vector<int> ranks = active_;
+  std::ranges::stable_sort(ranks, {}, [&](int rank) {
+    const Peer& peer = *peers_[rank];
+    return std::min(peer.sends.empty() ? UINT64_MAX : peer.sends.front().batch,
+                    peer.receives.empty() ? UINT64_MAX : peer.receives.front().batch);
+  });
+  return ranks;
+}
+
+bool Transfers::is_cut_off(int peer) const {
+  const Peer* other = peers_[peer].get();
+  if (other == nullptr) return false;
+  return (!other->sends.empty() && (!other->wire || other->wire->broken())) ||
+         (!other->receives.empty() && (!other->wire || other->wire->ended()));
+}
+
+void Transfers::abandon() {
+  for (std::unique_ptr<Peer>& peer : peers_) {
+    if (peer) peer->wire.reset();  // before the stamps that it may be using
+    peer.reset();
+  }
+  active_.clear();
+}
+
+}  // namespace tutti

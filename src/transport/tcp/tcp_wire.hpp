@@ -1,0 +1,32 @@
+#pragma once
+
+#include "transport/wire.hpp"
+
+namespace tutti {
+
+/// The connection itself.
+class TcpWire final : public Wire {
+ public:
+  explicit TcpWire(StreamSocket socket) : socket_(std::move(socket)) {}
+
+  size_t send(std::span<const iovec> parts) override { return socket_.send(parts); }
+  size_t receive(std::span<const iovec> parts) override { return socket_.receive(parts); }
+  bool ended() const override { return socket_.ended(); }
+  bool broken() const override { return socket_.broken(); }
+  bool watch(short events, std::vector<pollfd>& lines) override {
+    lines.push_back({socket_.fd(), events});
+    return true;
+  }
+
+ private:
+  StreamSocket socket_;
+};
+
+class TcpWireMaker final : public WireMaker {
+ public:
+  std::unique_ptr<Wire> make(StreamSocket socket) override {
+    return std::make_unique<TcpWire>(std::move(socket));
+  }
+};
+
+}  // namespace tutti

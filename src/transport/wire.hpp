@@ -1,0 +1,45 @@
+// What a network transport supplies. Channels and transfers are written once, on top of this.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "base/stream_socket.hpp"
+
+namespace tutti {
+
+/// A reliable, ordered stream of bytes in both directions, which never blocks. One thread at a
+/// time uses a wire, but different wires are used at once.
+class Wire {
+ public:
+  /// Afterwards it touches no buffer that it was given. Bytes that send() has counted still arrive.
+  virtual ~Wire() = default;
+
+  // Each returns how many of the first bytes it has moved. No part is empty.
+
+  /// It may go on reading the rest, so the next call must offer those again, at the same addresses.
+  /// What it has counted arrives without any further call.
+  virtual size_t send(std::span<const iovec> parts) = 0;
+  /// If it returns 0 it may have begun to fill the parts, so the next call must offer the same.
+  virtual size_t receive(std::span<const iovec> parts) = 0;
+
+  /// All that the other end sent has been received, and no more will come.
+  virtual bool ended() const = 0;
+  /// Nothing can be sent any more.
+  virtual bool broken() const = 0;
+
+  /// Adds what to poll until receive() (POLLIN) or send() (POLLOUT) may get further. Returns false
+  /// if it may already.
+  virtual bool watch(short events, std::vector<pollfd>& lines) = 0;
+};
+
+/// Makes one rank's wires, and outlives them.
+class WireMaker {
+ public:
+  virtual ~WireMaker() = default;
+  /// Both ends call this, each with its end of a TCP connection that has passed the handshake. It
+  /// does not block, and any thread may call.
+  virtual std::unique_ptr<Wire> make(StreamSocket socket) = 0;
+};
+
+}  // namespace tutti

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "base/settings.hpp"
+#include "transport/wire.hpp"
+
+namespace tutti {
+
+/// For the network under `transport`. Throws if that is not there, and says how to get it.
+std::unique_ptr<WireMaker> open_wire_maker(Transport transport);
+
+}  // namespace tutti

@@ -1,0 +1,224 @@
+// Collectives and failures in jobs of several hosts. The other suites run on them too: see
+// tutti_test_across_hosts in CMakeLists.txt.
+#include <unistd.h>
+
+#include <csignal>
+
+#include "support/calls.hpp"
+#include "support/latency.hpp"
+#include "support/ranks.hpp"
+#include "support/trial.hpp"
+
+namespace tutti::test {
+namespace {
+
+// A letter for each rank's host.
+Job on_hosts(const std::string& letters, Mode mode = Mode::processes) {
+  return {.size = static_cast<int>(letters.size()),
+          .mode = mode,
+          .prepare = [letters](tutti_comm_options& options) {
+            thread_local std::string label;
+            label = letters[options.rank];
+            options.host = label.c_str();
+          }};
+}
+
+class EveryLayout : public ::testing::TestWithParam<const char*> {};
+
+INSTANTIATE_TEST_SUITE_P(, EveryLayout,
+                         ::testing::Values("ab", "aabb", "aaab", "abbb", "abab", "abcab", "abcde"),
+                         [](const auto& test) { return std::string(test.param); });
+
+TEST_P(EveryLayout, RunsEveryCollectiveWithBothAlgorithms) {
+  const std::string letters = GetParam();
+  Job job = on_hosts(letters, kSanitized ? Mode::threads : Mode::processes);
+  job.prepare = [label = job.prepare](tutti_comm_options& options) {
+    label(options);
+    options.max_staging_bytes = 1 << 20;  // many chunks from little data
+  };
+  expect_ranks_pass(job, [&](tutti_comm* comm) {
+    for (int rank = 0; rank < job.size; ++rank)
+      EXPECT_EQ(tutti_comm_host(comm, rank), letters[rank] - 'a');
+    uint32_t seed = 0;
+    for (const char* algorithm : {"doubling", "direct"}) {
+      ASSERT_OK(tutti_comm_set_algorithm(comm, algorithm));
+      for (const tutti_call_kind kind : kCollectives) {
+        for (const size_t count : {0U, 3U, kSanitized ? 30'001U : 150'001U}) {
+          ++seed;
+          ASSERT_TRUE(gives_right_result(comm, {.kind = kind,
+                                                .count = count,
+                                                .dtype = TUTTI_BFLOAT16,
+                                                .in_place = seed % 2 == 0,
+                                                .gaps = true,
+                                                .seed = seed}));
+          if (kind == TUTTI_ALL_REDUCE) EXPECT_STREQ(history(comm).back().algorithm, algorithm);
+        }
+      }
+    }
+  });
+}
+
+TEST(Hosts, EightOfFourRanksRunEveryCollective) {
+  std::string letters;
+  for (const char host : std::string(kSanitized ? "abc" : "abcdefgh")) letters.append(4, host);
+  expect_ranks_pass(on_hosts(letters), [](tutti_comm* comm) {
+    uint32_t seed = 0;
+    for (const tutti_call_kind kind : kCollectives) {
+      for (const size_t count : {2, 5003}) {
+        ASSERT_TRUE(gives_right_result(comm, {.kind = kind, .count = count, .seed = ++seed}));
+      }
+    }
+    ASSERT_TRUE(gives_right_result(comm, {.count = 300'001}));
+  });
+}
+
+TEST(Hosts, AverageIntegersExactlyWhereTheirSumOverflows) {
+  expect_ranks_pass(on_hosts("aab"), [](tutti_comm* comm) {
+    const int rank = tutti_comm_rank(comm);
+    std::array<int64_t, 2> wide{INT64_MAX - rank, INT64_MIN + rank};
+    std::array<int8_t, 2> narrow{127, static_cast<int8_t>(-128 + rank)};
+    ASSERT_OK(
+        tutti_all_reduce(comm, wide.data(), wide.data(), 2, TUTTI_INT64, TUTTI_AVERAGE, nullptr));
+    ASSERT_OK(tutti_all_reduce(comm, narrow.data(), narrow.data(), 2, TUTTI_INT8, TUTTI_AVERAGE,
+                               nullptr));
+    EXPECT_EQ(wide, (std::array{INT64_MAX - 1, INT64_MIN + 1}));
+    EXPECT_EQ(narrow, (std::array<int8_t, 2>{127, -127}));
+  });
+}
+
+TEST(Hosts, SplitWithinAndAcrossThem) {
+  expect_ranks_pass(on_hosts("aabb"), [](tutti_comm* comm) {
+    const int rank = tutti_comm_rank(comm);
+    for (const bool within : {true, false}) {
+      tutti_comm* child = nullptr;
+      ASSERT_OK(tutti_comm_split(comm, within ? rank / 2 : rank % 2, -rank, &child));
+      EXPECT_EQ(tutti_comm_host(child, 1), within ? 0 : 1);
+      EXPECT_EQ(gather_all(child, rank),
+                (within ? Ints{rank | 1, rank & ~1} : Ints{rank | 2, rank & ~2}));
+      EXPECT_OK(tutti_comm_destroy(child));
+    }
+  });
+}
+
+TEST(Hosts, ShareMemoryOnlyWithinOne) {
+  expect_ranks_pass(on_hosts("aba"), [](tutti_comm* comm) {
+    void* mine = nullptr;
+    ASSERT_OK(tutti_alloc(64, &mine));
+    std::array<void*, 3> peers{};
+    ASSERT_OK(tutti_comm_share(comm, mine, 64, peers.data()));
+    for (int rank = 0; rank < 3; ++rank) {
+      EXPECT_EQ(peers[rank] != nullptr, rank % 2 == tutti_comm_rank(comm) % 2);
+    }
+  });
+}
+
+// Their algorithms differ, so that each waits for data which the other never sends.
+TEST(Hosts, RanksThatWaitForDifferentPeersStillFindTheirMismatch) {
+  for (const int odd : {0, 3, 4}) {
+    Job job = on_hosts("abcde");
+    job.limit = kPromptly;
+    expect_ranks_pass(job, [&](tutti_comm* comm) {
+      const Case usual{.kind = TUTTI_BROADCAST, .count = 1};
+      const Case other{.kind = TUTTI_GATHER, .count = 400'000};
+      EXPECT_ERROR(Trial(comm, tutti_comm_rank(comm) == odd ? other : usual).run(),
+                   TUTTI_ERROR_MISMATCH, {"rank " + std::to_string(odd) + " called gather"}, odd);
+    });
+  }
+}
+
+TEST(Hosts, AKilledRankIsNamedByThoseWhoNeverTalkToIt) {
+  const Latency latency("a death on another host");
+  constexpr int kSize = 12;
+  for (const int victim : {0, 5, 10}) {
+    const Latch joined(kSize);
+    Job job = on_hosts("aabbccddeefg");
+    job.limit = kPromptly;
+    std::vector<Exit> expected(kSize);
+    expected[victim] = KilledBy(SIGKILL);
+    const auto exits = run_ranks(job, [&](tutti_comm* comm) {
+      expect_usable(comm);
+      joined.arrive_and_wait();
+      if (tutti_comm_rank(comm) == victim) {
+        latency.cause();
+        std::raise(SIGKILL);
+      }
+      EXPECT_ERROR(tutti_barrier(comm, nullptr), TUTTI_ERROR_PEER_LOST,
+                   {"rank " + std::to_string(victim) + " died"}, victim);
+      latency.effect();
+      _exit(0);  // with no goodbye, so that the news must have left already
+    });
+    EXPECT_EQ(exits, expected);
+  }
+}
+
+TEST(Hosts, ADeathIsReportedEvenIfTheRankThatWouldWaitForItIsBusy) {
+  const Latch reported(1);
+  Job job = on_hosts("abcd");
+  job.limit = kPromptly;
+  const auto exits = run_ranks(job, [&](tutti_comm* comm) {
+    const int rank = tutti_comm_rank(comm);
+    if (rank == 3) std::raise(SIGKILL);
+    if (rank != 0) reported.wait();
+    EXPECT_ERROR(tutti_barrier(comm, nullptr), TUTTI_ERROR_PEER_LOST, {"rank 3"}, 3);
+    if (rank == 0) reported.count_down();
+  });
+  EXPECT_EQ(exits, (std::vector{Passed(), Passed(), Passed(), KilledBy(SIGKILL)}));
+}
+
+TEST(Hosts, ARankThatVanishesAfterItsLastCallFailsNobody) {
+  for (const tutti_call_kind kind : {TUTTI_ALL_REDUCE, TUTTI_GATHER, TUTTI_BROADCAST}) {
+    expect_ranks_pass(on_hosts("aabc"), [&](tutti_comm* comm) {
+      EXPECT_TRUE(gives_right_result(comm, {.kind = kind, .count = 500'000}));
+      _exit(0);
+    });
+  }
+}
+
+TEST(Hosts, ATimeoutTellsASilentRankFromALateOne) {
+  for (const bool stopped : {true, false}) {
+    const Latch timed_out(3);
+    const Shared<std::atomic<pid_t>> straggler;
+    const Latch joined(4);
+    expect_ranks_pass(on_hosts("abcd"), [&](tutti_comm* comm) {
+      expect_usable(comm);
+      const int rank = tutti_comm_rank(comm);
+      if (rank == 2) *straggler = getpid();
+      joined.arrive_and_wait();
+      if (rank == 2) return timed_out.wait();
+      if (stopped && rank == 0) kill(*straggler, SIGSTOP);
+      ASSERT_OK(tutti_comm_set_timeout(comm, 1.5));
+      EXPECT_ERROR(tutti_barrier(comm, nullptr), TUTTI_ERROR_TIMEOUT,
+                   {"waiting for rank 2 in barrier",
+                    stopped ? "no answer from rank 2" : "The last call that rank 2 began: all_"},
+                   2);
+      kill(*straggler, SIGCONT);
+      timed_out.count_down();
+    });
+  }
+}
+
+TEST(Hosts, RanksThatAskForDifferentTransportsAreTold) {
+  const tutti_unique_id id = new_id();
+  expect_all_passed(run_forked(2, [&](int rank) {
+    setenv("TUTTI_TRANSPORT", rank == 0 ? "auto" : "tcp", 1);
+    const tutti_comm_options options = options_for(id, rank, 2);
+    tutti_comm* comm = nullptr;
+    EXPECT_ERROR(tutti_comm_init_with(&options, &comm), TUTTI_ERROR_MISMATCH, {"TUTTI_TRANSPORT"},
+                 1);
+  }));
+}
+
+TEST(Hosts, ForcingSharedMemoryOnTwoIsRefused) {
+  const tutti_unique_id id = new_id();
+  expect_all_passed(run_forked(2, [&](int rank) {
+    setenv("TUTTI_TRANSPORT", "shm", 1);
+    tutti_comm_options options = options_for(id, rank, 2);
+    options.host = rank == 0 ? "a" : "b";
+    tutti_comm* comm = nullptr;
+    EXPECT_ERROR(tutti_comm_init_with(&options, &comm), TUTTI_ERROR_UNSUPPORTED,
+                 {"shares no memory"});
+  }));
+}
+
+}  // namespace
+}  // namespace tutti::test
