@@ -1,7 +1,5 @@
 #include "tasks/launch/list_run.hpp"
 
-#include <algorithm>
-
 #include "tasks/graph_launch.hpp"
 
 namespace tutti::launch {
@@ -60,8 +58,8 @@ class ListRun final : public Ensemble {
       const auto queue = [&](size_t group) {
         return queues_[role.queues.at(group)].end(role.kind == Role::Kind::server);
       };
-      teams_.emplace_back(role, ArgsBlock::Sources{list.op.operands, current_binding_of, queue},
-                          monitor_);
+      teams_[role.task].emplace_back(
+          role, ArgsBlock::Sources{list.op.operands, current_binding_of, queue}, monitor_);
     }
   }
 
@@ -69,7 +67,7 @@ class ListRun final : public Ensemble {
   void run(size_t task) override {
     monitor_.check(monitor_.lock());
     std::vector<Worker> workers;
-    for (Team& team : teams_of(task)) {
+    for (Team& team : teams_.at(task)) {
       for (uint32_t i = 0; i < team.role.workers; ++i) {
         workers.push_back({{i, team.role.workers, team.block.bytes()}, &team});
       }
@@ -100,15 +98,10 @@ class ListRun final : public Ensemble {
 
   void skip(size_t task, const Error& cause) override {
     const Error first = monitor_.fail(cause);
-    for (const Team& team : teams_of(task)) give_up(team.role, first);
+    for (const Team& team : teams_.at(task)) give_up(team.role, first);
   }
 
  private:
-  std::ranges::subrange<std::deque<Team>::iterator> teams_of(size_t task) {
-    return std::ranges::equal_range(teams_, task, {},
-                                    [](const Team& team) { return team.role.task; });
-  }
-
   void work(const Worker& worker) {
     const Role& role = worker.team->role;
     try {
@@ -160,7 +153,7 @@ class ListRun final : public Ensemble {
   const LoadedList& list_;
   Monitor monitor_;
   std::deque<CallQueue> queues_;
-  std::deque<Team> teams_;  // by role
+  std::map<size_t, std::deque<Team>> teams_;  // by task
 };
 
 }  // namespace

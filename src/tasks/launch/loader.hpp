@@ -39,7 +39,7 @@ struct Role {
 /// A list whose names have all been resolved. It never changes.
 struct LoadedList {
   Operator op;
-  std::vector<Role> roles;  ///< in the order of their tasks
+  std::vector<Role> roles;  ///< in the order of the list
   std::vector<QueuePlan> queues;
   mutable Crew crew;
 };
