@@ -7,6 +7,7 @@ add_library(tutti_cann SHARED
   src/ccu/host.cpp src/ccu/instance.cpp src/ccu/language.cpp src/ccu/recorder.cpp src/ccu/replay.cpp
   src/ge/arg_desc_info.cpp src/ge/kernel_launch_info.cpp src/ge/tasks.cpp)
 add_library(tutti::cann ALIAS tutti_cann)
+target_sources(tutti_cann PRIVATE src/quantisation.cpp)
 
 # Names such as <hccl.h> and <comm_args.h> get a folder of their own, so that they shadow nothing.
 set(cann_includedir ${CMAKE_INSTALL_INCLUDEDIR}/tutti-cann)

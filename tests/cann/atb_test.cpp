@@ -273,7 +273,7 @@ TEST(AtbErrors, BadParametersAndGapsAreRefused) {
                    "cannot read");
     EXPECT_REFUSED(
         refusal(AllReduceParam{.rankSize = 1, .quantType = AllReduceParam::QUANT_TYPE_PER_TENSOR}),
-        kBad, "not supported");
+        kBad, "outDataType");
     EXPECT_REFUSED(refusal(LinearParallelParam{.rankSize = 1}), kBad, "not supported");
   });
 }

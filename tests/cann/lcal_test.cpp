@@ -212,12 +212,6 @@ TEST(LcalErrors, BadArgumentsAndGapsAreRefusedWithAReason) {
     ASSERT_OK(comm.Init());
     EXPECT_EQ(comm.GetBufferSize(), 200);
     EXPECT_REFUSED(lccl.AllReduce(data, data, -1, kInt), kBadArgument, "-1");
-    EXPECT_REFUSED(lccl.AllReduce(data, data, 1, HCCL_DATA_TYPE_INT8, HCCL_REDUCE_SUM, nullptr,
-                                  HCCL_DATA_TYPE_FP16, data, 1, data),
-                   kBadArgument, "quantisation is not supported");
-    comm.GetCommArgs()->extraFlag |= ExtraFlag::QUANT_FP16;
-    EXPECT_REFUSED(lccl.AllReduce(data, data, 1, kInt), kBadArgument,
-                   "quantisation is not supported");
     EXPECT_REFUSED(Lcoc(comm).SetParam(LcalType::PURE_MATMUL, {}, {}), kBadArgument,
                    "Lcoc is not supported");
     EXPECT_EQ(Lcoc(comm).MatmulAllReduce({}, {}, nullptr), kBadArgument);

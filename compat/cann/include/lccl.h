@@ -10,7 +10,8 @@ class TUTTI_CANN_API Lccl {
   explicit Lccl(LcalComm* comm) : comm_(comm) {}
   explicit Lccl(LcalComm& comm) : comm_(&comm) {}
 
-  /// The last four arguments ask for quantisation, which is not supported.
+  /// With INT8 input and a float outputDataType, it sums (x + offset) * scale. Both are fp16: one
+  /// offset, and scaleCount scales, of which element i takes number i % scaleCount.
   int AllReduce(void* sendBuff, void* recvBuff, int64_t count, HcclDataType dataType,
                 HcclReduceOp op = HCCL_REDUCE_SUM, aclrtStream stream = nullptr,
                 HcclDataType outputDataType = HCCL_DATA_TYPE_RESERVED, const void* scale = nullptr,

@@ -100,6 +100,8 @@ NativeCall::NativeCall(const Communicator& comm, const Call& call) : NativeCall(
   call_.in = call.in;
   call_.out = call.out;
   call_.count = times(call.count, element.words);
+  blocks_ = call.blocks;
+  scales_ = call.scales;
 
   auto& [send_counts, send_offsets, recv_counts, recv_offsets] = arrays_;
   if (call.kind == TUTTI_ALL_TO_ALL_MATRIX) {
@@ -124,6 +126,21 @@ tutti_call NativeCall::get() const {
   call.recv_counts = arrays_[2].data();
   call.recv_offsets = arrays_[3].data();
   return call;
+}
+
+tutti_status NativeCall::submit(tutti_comm* comm, tutti_stream* stream) const {
+  const tutti_call c = get();
+  if (scales_) {
+    return tutti_dequantised_all_reduce(comm, static_cast<const int8_t*>(c.in), c.out, c.count,
+                                        c.dtype, &*scales_, stream);
+  }
+  if (!blocks_) return tutti_submit(comm, &c, 1, stream);
+  if (c.kind == TUTTI_ALL_GATHER) {
+    return tutti_quantised_all_gather(comm, c.in, c.out, c.count, c.dtype, &*blocks_, stream);
+  }
+  const auto reduce =
+      c.kind == TUTTI_ALL_REDUCE ? tutti_quantised_all_reduce : tutti_quantised_reduce_scatter;
+  return reduce(comm, c.in, c.out, c.count, c.dtype, c.op, &*blocks_, stream);
 }
 
 Call pack_rows(const Communicator& comm, const Stream& stream, const void* in, void* out,
@@ -157,10 +174,6 @@ Call pack_rows(const Communicator& comm, const Stream& stream, const void* in, v
   });
   exchange.in = out;
   return exchange;
-}
-
-void fail_quantisation() {
-  fail_unsupported("quantisation", "Reduce values of the output's own type.");
 }
 
 }  // namespace tutti::cann

@@ -1,7 +1,10 @@
 // A collective or a message in HCCL's terms, which Lccl and ATB use too, and its way into Tutti.
 #pragma once
 
+#include <tutti/quantised.h>
+
 #include <array>
+#include <optional>
 
 #include "communicator.hpp"
 #include "device.hpp"
@@ -21,6 +24,8 @@ struct Call {
   const void* send_offsets = nullptr;
   const void* recv_counts = nullptr;
   const void* recv_offsets = nullptr;
+  std::optional<tutti_quant_options> blocks;  ///< the data travels quantised
+  std::optional<tutti_quant_scales> scales;   ///< the input is int8, and `type` is the output's
 };
 
 /// A call in Tutti's terms, with its own copy of the arrays.
@@ -32,12 +37,15 @@ class NativeCall {
   static NativeCall refused(tutti_call_kind kind) { return NativeCall(kind); }
 
   tutti_call get() const;
+  tutti_status submit(tutti_comm* comm, tutti_stream* stream) const;
 
  private:
   explicit NativeCall(tutti_call_kind kind);
 
   tutti_call call_;
   std::array<std::vector<size_t>, 4> arrays_;
+  std::optional<tutti_quant_options> blocks_;
+  std::optional<tutti_quant_scales> scales_;
 };
 
 /// Returns what `prepare` does. If that throws, `on_refusal` first gets the refused call.
@@ -53,8 +61,7 @@ auto or_refuse(tutti_call_kind kind, auto prepare, auto on_refusal) {
 }
 
 inline tutti_status submit(const Communicator& comm, const NativeCall& call, const Stream& stream) {
-  const tutti_call native = call.get();
-  return tutti_submit(comm.native(), &native, 1, stream.native());
+  return call.submit(comm.native(), stream.native());
 }
 
 /// Queues the Call that `describe` returns. It may throw to refuse the caller's arguments.
@@ -75,7 +82,5 @@ struct Rows {
 /// Queues the packing of `rows` into `out`, and returns the all-to-all that must follow it.
 Call pack_rows(const Communicator& comm, const Stream& stream, const void* in, void* out,
                HcclDataType type, Rows rows);
-
-[[noreturn]] void fail_quantisation();
 
 }  // namespace tutti::cann

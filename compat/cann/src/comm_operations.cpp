@@ -6,6 +6,7 @@
 
 #include "call.hpp"
 #include "operation.hpp"
+#include "quantisation.hpp"
 #include "table.hpp"
 
 using namespace atb;
@@ -148,11 +149,14 @@ struct Launch {
   const Tensor& x;
   const Tensor& y;
   Call call;
+  const SVector<Tensor>& inputs;
 };
 
 struct DefaultRules {
   static constexpr uint32_t kOutputs = 1;
+  static uint32_t inputs(const auto& /*param*/) { return 1; }
   static void check(const auto& /*param*/, int /*ranks*/) {}
+  static void check_inputs(const auto& /*param*/, const Descs& /*in*/) {}
   static void reshape(const auto& /*param*/, int /*ranks*/, TensorDesc& /*x_to_y*/) {}
   static void complete(const auto& /*param*/, Launch& /*launch*/) {}
 };
@@ -164,16 +168,26 @@ template <>
 struct Rules<AllReduceParam> : DefaultRules {
   static constexpr auto kName = "AllReduceOperation";
   static constexpr auto kKind = TUTTI_ALL_REDUCE;
+  static bool quantised(const AllReduceParam& param) {
+    return param.quantType != AllReduceParam::QUANT_TYPE_UNQUANT;
+  }
+  static uint32_t inputs(const AllReduceParam& param) { return quantised(param) ? 3 : 1; }
   static void check(const AllReduceParam& param, int) {
     op_named(param.allReduceType, true);
-    if (param.quantType != AllReduceParam::QUANT_TYPE_UNQUANT) fail_quantisation();
+    if (quantised(param)) check_quantisation(param);
+  }
+  static void check_inputs(const AllReduceParam& param, const Descs& in) {
+    if (quantised(param)) return check_quantised_inputs(param, in);
+    if (param.outDataType != ACL_DT_UNDEFINED && param.outDataType != in[0].dtype) {
+      fail_argument("outDataType differs from the input's type, which needs a quantType.");
+    }
   }
   static void reshape(const AllReduceParam& param, int, TensorDesc& desc) {
-    if (param.outDataType != ACL_DT_UNDEFINED && param.outDataType != desc.dtype)
-      fail_quantisation();
+    if (quantised(param)) desc.dtype = param.outDataType;
   }
   static void complete(const AllReduceParam& param, Launch& launch) {
     launch.call.op = op_named(param.allReduceType, true);
+    if (quantised(param)) launch.call = quantised_for_atb(launch.call, launch.inputs);
   }
 };
 
@@ -326,19 +340,20 @@ class OperationOf final : public BuiltIn {
   }
 
   std::string GetName() const override { return Rules<P>::kName; }
-  uint32_t GetInputNum() const override { return 1; }
+  uint32_t GetInputNum() const override { return Rules<P>::inputs(param_); }
   uint32_t GetOutputNum() const override { return Rules<P>::kOutputs; }
 
  private:
   Descs infer(const Descs& in) const override {
     TensorDesc desc = in[0];
-    type_of(desc);
+    std::ranges::for_each(in, type_of);
+    Rules<P>::check_inputs(param_, in);
     Rules<P>::reshape(param_, members_.size, desc);
     return Descs(Rules<P>::kOutputs, desc);
   }
 
   void check_tensors(const VariantPack& pack) const {
-    for (const TensorDesc& expected : infer({pack.inTensors[0].desc}))
+    for (const TensorDesc& expected : infer(descs_of(pack.inTensors)))
       check_output(pack.outTensors[0].desc, expected);
   }
 
@@ -367,7 +382,8 @@ class OperationOf final : public BuiltIn {
           *stream,
           x,
           y,
-          {Rules<P>::kKind, x.deviceData, y.deviceData, Utils::GetTensorNumel(x), type_of(x.desc)}};
+          {Rules<P>::kKind, x.deviceData, y.deviceData, Utils::GetTensorNumel(x), type_of(x.desc)},
+          pack.inTensors};
       Rules<P>::complete(param_, launch);
       return launch.call;
     });

@@ -8,6 +8,7 @@
 
 #include "call.hpp"
 #include "lcal_rank.hpp"
+#include "quantisation.hpp"
 
 using namespace tutti::cann;
 
@@ -34,12 +35,11 @@ int issue(LcalComm* owner, const Call& call, aclrtStream stream) {
   return issue(owner, call.kind, stream, [&](const auto&...) { return call; });
 }
 
-int reduce(LcalComm* owner, const Call& call, aclrtStream stream, bool quantised) {
-  constexpr uint32_t kQuantBits = ExtraFlag::QUANT_FP16 | ExtraFlag::QUANT_FP32 |
-                                  ExtraFlag::QUANT_DELAY | ExtraFlag::QUANT_CURRENT;
+int quantisable(LcalComm* owner, const Call& call, aclrtStream stream,
+                const LcclScales& scales = {}) {
   return issue(owner, call.kind, stream, [&](const auto&...) {
-    if (quantised || (owner->GetCommArgs()->extraFlag & kQuantBits) != 0) fail_quantisation();
-    return call;
+    LcalRank& rank = LcalRank::of(*owner);
+    return quantised_for_lccl(call, rank.args().extraFlag, scales, rank.delayed_scales());
   });
 }
 
@@ -95,23 +95,21 @@ std::string LcalComm::PrintDFX() const {
 int Lccl::AllReduce(void* sendBuff, void* recvBuff, int64_t count, HcclDataType dataType,
                     HcclReduceOp op, aclrtStream stream, HcclDataType outputDataType,
                     const void* scale, int64_t scaleCount, const void* offset) const {
-  const bool converts = outputDataType != HCCL_DATA_TYPE_RESERVED && outputDataType != dataType;
   const Call call{TUTTI_ALL_REDUCE, sendBuff, recvBuff, static_cast<uint64_t>(count), dataType, op};
-  return reduce(comm_, call, stream,
-                converts || scale != nullptr || scaleCount != 0 || offset != nullptr);
+  return quantisable(comm_, call, stream, {outputDataType, scale, scaleCount, offset});
 }
 
 int Lccl::ReduceScatter(void* sendBuff, void* recvBuff, int64_t count, HcclDataType dataType,
                         HcclReduceOp op, aclrtStream stream) const {
   const Call call{TUTTI_REDUCE_SCATTER,         sendBuff, recvBuff,
                   static_cast<uint64_t>(count), dataType, op};
-  return reduce(comm_, call, stream, false);
+  return quantisable(comm_, call, stream);
 }
 
 int Lccl::AllGather(void* sendBuff, void* recvBuff, int64_t count, HcclDataType dataType,
                     aclrtStream stream) const {
   const Call call{TUTTI_ALL_GATHER, sendBuff, recvBuff, static_cast<uint64_t>(count), dataType};
-  return issue(comm_, call, stream);
+  return quantisable(comm_, call, stream);
 }
 
 int Lccl::All2All(void* sendBuff, void* recvBuff, int64_t count, HcclDataType dataType,

@@ -122,6 +122,9 @@ void LcalRank::join(const std::string* uid) {
   size_t none = 0;
   check(tutti_comm_history(joined->native(), nullptr, &none, &setup_calls_));
 
+  tutti_quant_state* state = nullptr;
+  check(tutti_quant_state_create(&state));
+  delayed_scales_.reset(state);
   communicator_ = std::move(joined);
   args_.rank = request_.rank;
   args_.rankSize = request_.size;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <lcal_comm.h>
+#include <tutti/quantised.h>
 
 #include <optional>
 
@@ -34,6 +35,7 @@ class LcalRank : public std::enable_shared_from_this<LcalRank> {
   const Request& request() const { return request_; }
   const Communicator& communicator() const;
   Lcal::CommArgs& args() { return args_; }
+  tutti_quant_state* delayed_scales() const { return delayed_scales_.get(); }
 
   /// Brings dfx, magics and the dump up to date with the communicator's ring of calls.
   void refresh();
@@ -50,6 +52,7 @@ class LcalRank : public std::enable_shared_from_this<LcalRank> {
   std::vector<GM_ADDR> buffers_;  // peerMems, where the caller cannot overwrite them
   unsigned generation_ = fork_generation();
   Owned<void, tutti_free> dump_;
+  Owned<tutti_quant_state, tutti_quant_state_destroy> delayed_scales_;
   uint64_t setup_calls_ = 0;  // ours, which the caller does not see
   std::mutex mutex_;          // several streams may refresh
 };

@@ -21,7 +21,8 @@ enum CommMode : int { COMM_UNDEFINED = -1, COMM_MULTI_PROCESS = 0, COMM_MULTI_TH
   std::string rankTableFile;                   \
   std::string commDomain
 
-/// x -> the same shape. Quantisation is not supported.
+/// x -> the same shape. With a quantType: int8 x [..., n], fp16 scale ([1], or per channel [n] or
+/// [1, n]), fp16 offset [1] -> the fp16 sum of (x + offset) * scale. n is a multiple of 16.
 struct TUTTI_CANN_API AllReduceParam {
   enum QuantType : int {
     QUANT_TYPE_UNQUANT = 0,
