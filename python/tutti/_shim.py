@@ -92,7 +92,7 @@ def _compile(target: Path) -> None:
             "Install a C++20 compiler (on Debian: g++), or name one in CXX."
         )
     # No run-time path is recorded: the process has loaded these libraries before the shim.
-    libraries = [f"-L{_torch_folder() / 'lib'}", "-ltorch_cpu", "-lc10"]
+    libraries = [f"-L{_torch_folder() / 'lib'}", "-ltorch_python", "-ltorch_cpu", "-lc10"]
     libraries += [f"-L{PACKAGE / 'lib'}", "-l:libtutti.so.0"]
     partial = target.with_suffix(f".{os.getpid()}.partial")
     command = [*compiler, *compile_flags(), "-O2", "-DNDEBUG", "-fPIC", "-fvisibility=hidden"]

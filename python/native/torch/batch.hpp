@@ -6,6 +6,7 @@
 #include <c10/util/SmallVector.h>
 
 #include <algorithm>
+#include <functional>
 #include <optional>
 #include <torch/csrc/distributed/c10d/Types.hpp>
 #include <vector>
@@ -151,6 +152,9 @@ class Batch {
   void add_result(const at::Tensor& tensor) { results_.push_back(tensor); }
   c10::ArrayRef<at::Tensor> results() const { return results_; }
   c10::SmallVectorImpl<tutti_call>& calls() { return calls_; }
+
+  /// If set, this makes the batch's only call, at once or on a stream.
+  std::function<tutti_status(tutti_comm*, const tutti_call&, tutti_stream*)> launch;
 
   /// Fills the tensors that had stand-ins. Call it once the calls have succeeded.
   void deliver() const {

@@ -63,8 +63,9 @@ class Group {
     const SharedComm held = comm();
     ++issued_;
     if (timeout) tutti_comm_set_timeout(held.get(), *timeout);
-    const tutti_status status =
-        tutti_submit(held.get(), batch.calls().data(), batch.calls().size(), nullptr);
+    const tutti_status status = batch.launch ? batch.launch(held.get(), batch.calls()[0], nullptr)
+                                             : tutti_submit(held.get(), batch.calls().data(),
+                                                            batch.calls().size(), nullptr);
     if (timeout) tutti_comm_set_timeout(held.get(), timeout_);
     raise_on_failure(status);
     retire();
@@ -72,7 +73,8 @@ class Group {
   }
 
   std::shared_ptr<Transfer> start(Batch batch, Span span, bool message) {
-    auto transfer = std::make_shared<Transfer>(comm().get(), std::move(batch), std::move(span),
+    const SharedStream on = batch.launch ? stream() : nullptr;
+    auto transfer = std::make_shared<Transfer>(comm(), on, std::move(batch), std::move(span),
                                                message ? 0 : ++issued_);
     if (!transfer->finish_within(0)) {
       const std::lock_guard lock(mutex_);
@@ -136,6 +138,14 @@ class Group {
     return all;
   }
 
+  SharedStream stream() {
+    const std::lock_guard lock(mutex_);
+    if (stream_) return stream_;
+    tutti_stream* made = nullptr;
+    raise_on_failure(tutti_stream_create("asynchronous calls", &made));
+    return stream_ = {made, tutti_stream_destroy};
+  }
+
   void drain() {
     for (const auto& transfer : in_flight()) {
       if (transfer->receives() || transfer->finish_within(kGrace.count())) continue;
@@ -167,6 +177,7 @@ class Group {
   const std::shared_ptr<Completer> completer_ = std::make_shared<Completer>();
   mutable std::mutex mutex_;
   SharedComm comm_;
+  SharedStream stream_;  // for the batches that have a launch
   Queue collectives_;
   Queue messages_;
   std::atomic<bool> in_flight_{false};

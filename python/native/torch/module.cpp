@@ -2,8 +2,7 @@
 // every one that includes PyTorch's headers keeps the user waiting for as long again.
 
 #include "backend.hpp"
-
-PYBIND11_DECLARE_HOLDER_TYPE(T, c10::intrusive_ptr<T>, true)
+#include "quantised.hpp"
 
 namespace tutti::python {
 namespace {
@@ -38,4 +37,5 @@ PYBIND11_MODULE(_tutti_shim, module) {
       .def("perform_nocolor_split", [](Backend&, const py::object& /*device*/) {});
   module.def("join", &join, without_gil);
   module.def("prepare_for_exit", &Group::prepare_for_exit, without_gil);
+  Quantised::bind(module);
 }

@@ -8,6 +8,7 @@
 #include <torch/csrc/distributed/c10d/Work.hpp>
 
 #include "batch.hpp"
+#include "queued.hpp"
 
 namespace tutti::python {
 
@@ -38,15 +39,23 @@ class Span {
 /// A batch that has been started. It must be kept until it has finished, for its tensors' sake.
 class Transfer {
  public:
-  /// `sequence` counts a group's collectives from 1, and is 0 for a message.
-  Transfer(tutti_comm* comm, Batch batch, Span span, uint64_t sequence)
+  /// `sequence` counts a group's collectives from 1, and is 0 for a message. `stream` is for a
+  /// batch that has a launch.
+  Transfer(const SharedComm& comm, const SharedStream& stream, Batch batch, Span span,
+           uint64_t sequence)
       : batch_(std::move(batch)), span_(std::move(span)), sequence_(sequence) {
+    if (batch_.launch) {
+      queued_.emplace(comm, stream,
+                      [&] { return batch_.launch(comm.get(), batch_.calls()[0], stream.get()); });
+      return;
+    }
     for (tutti_call& call : batch_.calls()) {
       call.envelope = &envelope_;
       receives_ |= call.kind == TUTTI_RECV;
     }
     tutti_request* request = nullptr;
-    raise_on_failure(tutti_start(comm, batch_.calls().data(), batch_.calls().size(), &request));
+    raise_on_failure(
+        tutti_start(comm.get(), batch_.calls().data(), batch_.calls().size(), &request));
     request_.reset(request);
   }
 
@@ -54,7 +63,8 @@ class Transfer {
   bool finish_within(double seconds) {
     if (finished()) return true;
     int done = 0;
-    const tutti_status status = tutti_request_test(request_.get(), seconds, &done);
+    const tutti_status status = queued_ ? queued_->test(seconds, &done)
+                                        : tutti_request_test(request_.get(), seconds, &done);
     raise_if_interrupted();
     if (done == 0 && status == TUTTI_OK) return false;
 
@@ -85,6 +95,7 @@ class Transfer {
   bool receives_ = false;
   tutti_envelope envelope_{.source = -1};
   RequestHandle request_;
+  std::optional<Queued> queued_;  // in place of the request
   std::mutex mutex_;
   std::exception_ptr error_;
   std::atomic<bool> finished_{false};
