@@ -3,7 +3,7 @@ PREFIX ?= /usr/local
 BENCH ?=
 
 .PHONY: build demo test asan tsan lint bench install packages
-.PHONY: test-python test-pytorch-suite bench-torch python-env
+.PHONY: test-python test-pytorch-suite bench-torch bench-perplexity python-env
 .NOTPARALLEL:
 
 configure = cmake --preset $(1) --log-level=WARNING
@@ -21,7 +21,7 @@ test: packages
 	$(call check,release)
 	$(MAKE) test-python
 
-test-python test-pytorch-suite bench-torch: export TUTTI_CACHE_DIR = $(CURDIR)/build/shim
+test-python test-pytorch-suite bench-torch bench-perplexity: export TUTTI_CACHE_DIR = $(CURDIR)/build/shim
 
 test-python: python-env
 	@scripts/install-packages network
@@ -42,6 +42,9 @@ lint:
 bench:
 	@scripts/install-packages build python
 	python3 bench/run.py $(BENCH)
+
+bench-perplexity: python-env
+	build/python/bin/tutti run -n 2 -- build/python/bin/python bench/perplexity.py $(BENCH)
 
 bench-torch: python-env
 	build/python/bin/python bench/torch_race.py $(BENCH)

@@ -11,6 +11,9 @@ target_link_libraries(footprint PRIVATE bench_common)
 add_executable(hccl_cost hccl_cost.cpp)
 target_link_libraries(hccl_cost PRIVATE bench_common tutti::cann)
 
+add_executable(quantised_race quantised_race.cpp)
+target_link_libraries(quantised_race PRIVATE bench_common)
+
 add_executable(task_costs task_costs.cpp)
 target_link_libraries(task_costs PRIVATE bench_common Threads::Threads)
 

@@ -55,7 +55,10 @@ class Shard:
             dist.all_reduce(partial, group=self.group)
         return partial
 
-    def next_token(self, tokens: list[int], seen: int, cache: Tensor) -> int:
+    def new_cache(self, length: int) -> Tensor:
+        return torch.empty(len(self.layers), 2, self.heads, length, self.whole.h[0].attn.head_dim)
+
+    def hidden(self, tokens: list[int], seen: int, cache: Tensor) -> Tensor:
         """`cache` holds each layer's keys and values for the first `seen` tokens."""
         end = len(tokens)
         x = self.whole.wte.weight[tokens[seen:]] + self.whole.wpe.weight[seen:end]
@@ -71,16 +74,18 @@ class Shard:
             h = torch.addmm(weights["up_bias"], block.ln_2(x), weights["up"])
             h = F.gelu(h, approximate="tanh") @ weights["down"]
             x = x + self.total(h) + block.mlp.c_proj.bias
+        last: Tensor = self.whole.ln_f(x)
+        return last
 
+    def next_token(self, tokens: list[int], seen: int, cache: Tensor) -> int:
         # Each rank proposes the best of its own words.
-        score, word = (self.words @ self.whole.ln_f(x[-1])).max(dim=0)
+        score, word = (self.words @ self.hidden(tokens, seen, cache)[-1]).max(dim=0)
         proposals = torch.zeros(self.size, 2)
         proposals[self.rank] = torch.stack([score, word + self.first_word])
         return int(self.total(proposals)[proposals[:, 0].argmax(), 1])
 
     def generate(self, prompt: list[int], count: int) -> list[int]:
-        shape = len(self.layers), 2, self.heads, len(prompt) + count, self.whole.h[0].attn.head_dim
-        tokens, seen, cache = list(prompt), 0, torch.empty(shape)
+        tokens, seen, cache = list(prompt), 0, self.new_cache(len(prompt) + count)
         for _ in range(count):
             tokens.append(self.next_token(tokens, seen, cache))
             seen = len(tokens) - 1
