@@ -1,5 +1,6 @@
 #include "bootstrap/launcher.hpp"
 
+#include <sodium.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -7,10 +8,13 @@
 #include <charconv>
 #include <filesystem>
 #include <fstream>
+#include <mutex>
 #include <optional>
 #include <sstream>
 
 #include "base/error.hpp"
+#include "base/fork.hpp"
+#include "bootstrap/noticeboard.hpp"
 #include "bootstrap/slurm.hpp"
 
 namespace tutti {
@@ -44,18 +48,17 @@ bool has_variable(const std::string& process, const std::string& name) {
   return false;
 }
 
-// The nearest ancestor that is not itself part of a rank, as its folder in /proc. There may be
-// shells and wrappers in between.
-std::string launching_process(const char* rank_variable) {
+// The nearest ancestor that is not itself part of a rank: there may be shells and wrappers between.
+pid_t launching_process(const char* rank_variable) {
   for (pid_t pid = getppid();;) {
-    std::string process = fmt::format("/proc/{}", pid);
+    const std::string process = fmt::format("/proc/{}", pid);
     std::string stat;
     std::getline(std::ifstream(process + "/stat"), stat, '\0');
     std::istringstream fields(stat.substr(stat.rfind(')') + 1));
     char state = 0;
     pid_t parent = 0;
     fields >> state >> parent;
-    if (parent <= 0 || !has_variable(process, rank_variable)) return process;
+    if (parent <= 0 || !has_variable(process, rank_variable)) return pid;
     pid = parent;
   }
 }
@@ -65,12 +68,12 @@ std::string name_by_ancestor(const char* rank_variable) {
   // Containers on the host's network share our sockets' names, but repeat each other's process ids.
   std::error_code unknown;
   const std::string id_space = std::filesystem::read_symlink("/proc/self/ns/pid", unknown);
-  return id_space + launching_process(rank_variable);
+  return id_space + std::to_string(launching_process(rank_variable));
 }
 
 // Hydra tells each host's proxy where mpiexec listens, and which of its jobs this is.
 std::string hydra_job_name() {
-  std::ifstream arguments(launching_process("PMI_RANK") + "/cmdline");
+  std::ifstream arguments(fmt::format("/proc/{}/cmdline", launching_process("PMI_RANK")));
   std::string name;
   for (std::string flag, word; std::getline(arguments, word, '\0'); flag = word) {
     if (flag == "--control-port" || flag == "--pgid") name += word + '\n';
@@ -90,6 +93,7 @@ struct Facts {
   std::string rendezvous;
   std::string name;        // equal on all hosts
   std::string local_name;  // tells more jobs apart, but may differ between hosts
+  std::string (*consult)(const Notice&) = nullptr;
 };
 
 struct Launcher {
@@ -114,13 +118,19 @@ constexpr auto kLaunchers = std::to_array<Launcher>({
      [] {
        return Facts{.local_size = number_or_zero("OMPI_COMM_WORLD_LOCAL_SIZE"),
                     .name = environment("PMIX_NAMESPACE"),
-                    .local_name = environment("PMIX_SERVER_TMPDIR")};
+                    .local_name = environment("PMIX_SERVER_TMPDIR"),
+                    .consult = [](const Notice& notice) {
+                      return consult_pmix(notice, launching_process("OMPI_COMM_WORLD_RANK"));
+                    }};
      }},
     {"PMI_RANK", "PMI_SIZE",
      [] {
        return Facts{.local_size = number_or_zero("MPI_LOCALNRANKS"),
                     .name = hydra_job_name(),
-                    .local_name = name_by_ancestor("PMI_RANK")};
+                    .local_name = name_by_ancestor("PMI_RANK"),
+                    .consult = [](const Notice& notice) {
+                      return consult_hydra(notice, launching_process("PMI_RANK"));
+                    }};
      }},
     {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS",
      [] {
@@ -133,8 +143,6 @@ struct Job : Facts {
   const char* rank_variable;
   int rank;
   int size;
-
-  bool spans_hosts() const { return local_size > 0 && local_size < size; }
 };
 
 // An outer launcher that numbers the ranks alike has started these very processes: a script has
@@ -148,6 +156,7 @@ void complete(Job& job, const Launcher& outer) {
   if (job.local_size == 0) job.local_size = facts.local_size;
   if (job.rendezvous.empty()) job.rendezvous = facts.rendezvous;
   if (job.name.empty()) job.name = facts.name;
+  if (job.consult == nullptr) job.consult = facts.consult;
 }
 
 std::optional<Job> read_job() {
@@ -170,9 +179,10 @@ std::optional<Job> read_job() {
   return std::nullopt;
 }
 
-std::string name_of(const Job& job) {
-  const std::string rendezvous =
-      is_set("TUTTI_RENDEZVOUS") ? environment("TUTTI_RENDEZVOUS") : job.rendezvous;
+std::string name_of(const Job& job, const Settings& settings) {
+  if (!settings.job_id.empty()) return settings.job_id;
+  const std::string& rendezvous =
+      settings.rendezvous.empty() ? job.rendezvous : settings.rendezvous;
   const bool one_host = job.local_size == job.size || (job.local_size == 0 && rendezvous.empty());
   if (!one_host) return job.name.empty() ? rendezvous : job.name;
   return (job.name.empty() ? name_by_ancestor(job.rank_variable) : job.name) + job.local_name;
@@ -183,9 +193,40 @@ std::string name_of(const Job& job) {
 Seat seat_from_launcher(const Settings& settings) {
   const std::optional<Job> job = read_job();
   if (!job) return {JobKey::random(), 0, 1, 1};
-  const std::string name = settings.job_id.empty() ? name_of(*job) : settings.job_id;
+  const std::string name = name_of(*job, settings);
   return {JobKey::from_name(fmt::format("{}\n{}", job->rank_variable, name)), job->rank, job->size,
           job->local_size, job->rendezvous};
+}
+
+std::optional<tutti_unique_id> id_through_launcher(const tutti_unique_id& offer,
+                                                   const std::function<void()>& watch) {
+  const std::optional<Job> job = read_job();
+  if (!job || job->consult == nullptr) return std::nullopt;
+  // Kept, since MPI_Finalize may close the way to the launcher.
+  struct Known {
+    std::mutex mutex;
+    std::string text;
+  };
+  auto& known = per_process<Known>();
+  const std::lock_guard lock(known.mutex);
+
+  Notice notice{.key = "tutti-" + JobKey::from_name(job->name).hex(), .watch = watch};
+  char digits[2 * sizeof offer + 1];
+  if (job->rank == 0)
+    notice.offer = sodium_bin2hex(digits, sizeof digits, offer.bytes, sizeof offer);
+  try {
+    if (known.text.empty()) known.text = job->consult(notice);
+  } catch (const Error& error) {
+    if (error.status() != TUTTI_ERROR_SYSTEM) throw;
+    fail(TUTTI_ERROR_SYSTEM,
+         "rank {} cannot ask the launcher where rank 0 is: {}. Set TUTTI_RENDEZVOUS to rank 0's "
+         "host on every rank.",
+         job->rank, error.what());
+  }
+  tutti_unique_id id{};  // a damaged one is refused like any other
+  sodium_hex2bin(id.bytes, sizeof id, known.text.data(), known.text.size(), nullptr, nullptr,
+                 nullptr);
+  return id;
 }
 
 LauncherHints launcher_hints() {

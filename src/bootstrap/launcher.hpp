@@ -1,5 +1,9 @@
 #pragma once
 
+#include <tutti/tutti.h>
+
+#include <functional>
+#include <optional>
 #include <string>
 
 #include "base/settings.hpp"
@@ -20,7 +24,13 @@ struct Seat {
 /// What the launcher says. Without a launcher, the only rank of a job of its own.
 Seat seat_from_launcher(const Settings& settings);
 
-/// The same for a communicator that is made from an id. Zero or empty where nothing is known.
+/// Gives every rank of the launcher's job the id that its rank 0 offered first. Empty if the
+/// launcher has no means to. `watch` is called while rank 0 is awaited, and throws to give up.
+std::optional<tutti_unique_id> id_through_launcher(const tutti_unique_id& offer,
+                                                   const std::function<void()>& watch);
+
+/// What the launcher says, for a communicator that is made from an id. Zero or empty where nothing
+/// is known.
 struct LauncherHints {
   int size = 0;
   int local_size = 0;

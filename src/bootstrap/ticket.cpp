@@ -7,6 +7,7 @@
 
 #include "base/error.hpp"
 #include "bootstrap/launcher.hpp"
+#include "bootstrap/venue.hpp"
 
 namespace tutti {
 namespace {
@@ -51,15 +52,8 @@ Venue venue_at(const std::string& host) {
   return {.addresses = {*address}, .listen_on = address->is_loopback() ? *address : IpAddress()};
 }
 
-Ticket ticket_from_launcher(const Settings& settings) {
-  const Seat seat = seat_from_launcher(settings);
-  return {
-      seat.key,
-      seat.rank,
-      seat.size,
-      machines_of(std::min(seat.local_size, seat.size), seat.size),
-      settings.rendezvous.empty() ? venue_at(seat.rendezvous) : Venue::parse(settings.rendezvous),
-      seat.secret};
+bool names_venue(const tutti_comm_options& options) {
+  return options.rendezvous != nullptr && *options.rendezvous != '\0';
 }
 
 Ticket ticket_from_id(const tutti_comm_options& options, const Settings& settings) {
@@ -85,6 +79,38 @@ Ticket ticket_from_id(const tutti_comm_options& options, const Settings& setting
     ticket.venue = venue_at(hints.rendezvous);
   }
   return ticket;
+}
+
+std::optional<tutti_unique_id> id_of_rank_zero(int rank, const tutti_comm_options& options,
+                                               const Settings& settings) {
+  const double timeout = options.setup_timeout != 0 ? options.setup_timeout
+                         : options.timeout != 0     ? options.timeout
+                                                    : settings.timeout;
+  return id_through_launcher(make_unique_id(settings), [&, deadline = after(timeout)] {
+    if (options.interrupted != nullptr && options.interrupted(options.interrupted_context) != 0) {
+      throw Error(TUTTI_ERROR_INTERRUPTED, fmt::format("rank {} was interrupted.", rank), rank);
+    }
+    if (now() > deadline) fail_absent({0}, timeout, "The launcher has not heard from it.");
+  });
+}
+
+Ticket ticket_from_launcher(tutti_comm_options options, const Settings& settings) {
+  const Seat seat = seat_from_launcher(settings);
+  const Ticket ticket{
+      seat.key,
+      seat.rank,
+      seat.size,
+      machines_of(std::min(seat.local_size, seat.size), seat.size),
+      settings.rendezvous.empty() ? venue_at(seat.rendezvous) : Venue::parse(settings.rendezvous),
+      seat.secret};
+  if (ticket.machines != Machines::several || ticket.venue.is_known() || names_venue(options))
+    return ticket;
+  const std::optional<tutti_unique_id> id = id_of_rank_zero(seat.rank, options, settings);
+  if (!id) return ticket;
+  options.id = &*id;
+  options.rank = seat.rank;
+  options.size = seat.size;
+  return ticket_from_id(options, settings);
 }
 
 }  // namespace
@@ -130,17 +156,18 @@ tutti_unique_id make_unique_id(std::string_view name) {
 }
 
 Ticket ticket_for(const tutti_comm_options& options, const Settings& settings) {
-  Ticket ticket =
-      options.id != nullptr ? ticket_from_id(options, settings) : ticket_from_launcher(settings);
+  Ticket ticket = options.id != nullptr ? ticket_from_id(options, settings)
+                                        : ticket_from_launcher(options, settings);
   if (ticket.size < 1 || ticket.rank < 0 || ticket.rank >= ticket.size) {
     fail_argument("there is no rank {} of {}. Ranks count from 0, and the size from 1.",
                   ticket.rank, ticket.size);
   }
   ticket.secret += '\n' + settings.secret;
-  const bool names_venue = options.rendezvous != nullptr && *options.rendezvous != '\0';
-  if (names_venue) {
+  if (names_venue(options)) {
     ticket.venue = Venue::parse(options.rendezvous);
-    ticket.machines = Machines::several;
+    // A bare address may only be choosing a network, for a job that turns out to need none.
+    if (ticket.venue.port != 0 || ticket.venue.listen_on.is_loopback())
+      ticket.machines = Machines::several;
   }
   if (options.local_size != 0) ticket.machines = machines_of(options.local_size, ticket.size);
   const bool out_of_reach = !ticket.venue.is_known() || ticket.venue.listen_on.is_loopback();
@@ -153,7 +180,7 @@ Ticket ticket_for(const tutti_comm_options& options, const Settings& settings) {
         "this job has ranks on several hosts, but nothing says where rank 0 is. Set "
         "TUTTI_RENDEZVOUS to its host on every rank.");
   }
-  if (names_venue && ticket.machines != Machines::one) ticket.label = settings.host;
+  if (names_venue(options) && ticket.machines != Machines::one) ticket.label = settings.host;
   return ticket;
 }
 

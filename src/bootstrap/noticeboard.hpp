@@ -1,0 +1,44 @@
+// The name service of an MPI launcher: what one rank posts, ranks on all hosts can read. Using it
+// leaves MPI undisturbed, whether the program initialises that earlier, later or never.
+#pragma once
+
+#include <sys/types.h>
+
+#include <chrono>
+#include <functional>
+#include <optional>
+#include <string>
+#include <thread>
+
+namespace tutti {
+
+/// Keys and texts are single words of at most 500 characters.
+struct Notice {
+  std::string key;
+  /// Posted unless the key has a text already, from an earlier program of the job.
+  std::optional<std::string> offer;
+  /// Called again and again while the text is awaited. It throws to give up.
+  std::function<void()> watch;
+};
+
+/// These return the key's text, or throw TUTTI_ERROR_SYSTEM if the service is out of reach.
+/// `daemon` is the launcher's process on this host. One thread at a time may call.
+std::string consult_hydra(const Notice& notice, pid_t daemon);
+std::string consult_pmix(const Notice& notice, pid_t daemon);
+
+/// What the two have in common. `board` has read(key), which does not wait, and post(key, text).
+template <class Board>
+std::string consult(const Board& board, const Notice& notice) {
+  using namespace std::chrono_literals;
+  for (auto pause = 2ms;; pause = std::min(2 * pause, 100ms)) {
+    if (const std::optional<std::string> text = board.read(notice.key)) return *text;
+    if (notice.offer) {
+      board.post(notice.key, *notice.offer);
+      return *notice.offer;
+    }
+    notice.watch();
+    std::this_thread::sleep_for(pause);
+  }
+}
+
+}  // namespace tutti
