@@ -68,7 +68,10 @@ HcclComm create_named(char* name, auto make) {
 HcclResult HcclGetRootInfo(HcclRootInfo* rootInfo) {
   return hccl([&] {
     Root root{fresh_id()};
-    chosen_address().copy(root.address, sizeof root.address - 1);
+    // Loopback leads to no other host, and naming it would open a port for nothing.
+    const std::string address = chosen_address();
+    if (!address.starts_with("127.") && address != "::1")
+      address.copy(root.address, sizeof root.address - 1);
     required(rootInfo, "rootInfo") = {};
     std::memcpy(rootInfo->internal, &root, sizeof root);
   });

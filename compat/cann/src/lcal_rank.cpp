@@ -45,6 +45,11 @@ bool deterministic() {
   fail_argument("LCCL_DETERMINISTIC is \"{}\". Set it to 0 or 1.", wish);
 }
 
+bool network_is_ucx() {
+  const std::string forced = environment("TUTTI_TRANSPORT");
+  return forced == "ucx" || (forced != "tcp" && environment("TUTTI_NETWORK") == "ucx");
+}
+
 struct Collective {
   LcalType type;
   const char* name;
@@ -130,7 +135,7 @@ void LcalRank::join(const std::string* uid) {
   args_.rankSize = request_.size;
   args_.localRank = communicator_->local_ranks_below(request_.rank);
   args_.localRankSize = communicator_->local_size();
-  if (args_.localRankSize < args_.rankSize && environment("TUTTI_TRANSPORT") == "ucx") {
+  if (args_.localRankSize < args_.rankSize && network_is_ucx()) {
     args_.extraFlag |= ExtraFlag::RDMA;
   }
   args_.extraFlag |= flags;
