@@ -8,6 +8,9 @@ target_link_libraries(bench_common INTERFACE tutti::tutti fmt::fmt tutti_warning
 add_executable(footprint footprint.cpp)
 target_link_libraries(footprint PRIVATE bench_common)
 
+add_executable(fused_race fused_race.cpp)
+target_link_libraries(fused_race PRIVATE bench_common)
+
 add_executable(hccl_cost hccl_cost.cpp)
 target_link_libraries(hccl_cost PRIVATE bench_common tutti::cann)
 

@@ -7,8 +7,16 @@
 
 #include "comm/communicator.hpp"
 
+namespace tutti {
+namespace fused {
+struct Workshop;
+}
+std::shared_ptr<fused::Workshop> make_workshop();
+}  // namespace tutti
+
 struct tutti_comm {
   std::shared_ptr<tutti::Communicator> communicator;
+  std::shared_ptr<tutti::fused::Workshop> workshop = tutti::make_workshop();
 };
 
 namespace tutti {

@@ -77,14 +77,17 @@ constexpr Variable kLog{"TUTTI_LOG", "0", "1 prints every error to standard erro
 constexpr Variable kMessageBuffer{"TUTTI_MESSAGE_BUFFER_MB", "256",
                                   "MiB of unreceived messages above which a rank takes in no more",
                                   Range{0, 1e9, false, "a number of MiB"}};
+constexpr Variable kMatmulLibrary{
+    "TUTTI_MATMUL_LIBRARY", "",
+    "the file of oneDNN or of a CBLAS, in place of the first one found"};
 constexpr Variable kDeviceCount{"TUTTI_DEVICE_COUNT", "8",
                                 "how many devices the CANN interfaces report",
                                 Range{1, kMaxHostRanks, true, "a whole number from 1 to 128"}};
 
-constexpr std::array kVariables = {kTimeout, kAlgorithm,     kPrograms,      kTransport,
-                                   kNetwork, kRendezvous,    kSecret,        kInterface,
-                                   kHost,    kDeterministic, kJobId,         kTrace,
-                                   kCheck,   kLog,           kMessageBuffer, kDeviceCount};
+constexpr std::array kVariables = {
+    kTimeout, kAlgorithm, kPrograms,      kTransport,     kNetwork,      kRendezvous,
+    kSecret,  kInterface, kHost,          kDeterministic, kJobId,        kTrace,
+    kCheck,   kLog,       kMessageBuffer, kDeviceCount,   kMatmulLibrary};
 
 Transport transport_in(const Variable& variable, std::string_view choices) {
   constexpr std::array<std::string_view, 4> kNames = {"auto", "shm", "tcp", "ucx"};

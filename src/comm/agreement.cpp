@@ -49,6 +49,18 @@ std::string contrast(const Party& odd, const Party& usual) {
     return fmt::format("{} with {} KiB slots", name_of(s.staged.algorithm),
                        s.staged.slot_bytes / kKiB);
   };
+  const auto shape = [](const Party& party) {
+    const tutti_call_kind kind = party.signature.kind;
+    return is_known(kind) && !kCollectives[kind].uneven ? party.count >> kCountBits : 0;
+  };
+  if (shape(odd) != shape(usual)) {
+    const auto call = [&](const Party& party, const char* fused) {
+      return shape(party) != 0 ? fused : "a plain call";
+    };
+    return say("made", call(odd, "a fused call"),
+               call(usual, shape(odd) != 0 ? "one of another shape" : "a fused one"),
+               "Make the same call on every rank, with the same sizes, type and tiles.");
+  }
   if (a.kind != b.kind) {
     return say("called", name_of(a.kind), name_of(b.kind),
                "Make the same calls in the same order on every rank.");
@@ -69,7 +81,8 @@ std::string contrast(const Party& odd, const Party& usual) {
     return say("passed", "one array of counts", "another", "Pass the same counts on every rank.");
   }
   if (odd.count != usual.count) {
-    return say("passed", fmt::format("{} elements", odd.count), usual.count,
+    return say("passed", fmt::format("{} elements", odd.count & kCountMask),
+               usual.count & kCountMask,
                "Pass the same count on every rank; if the counts look right, check whether a rank "
                "skipped an earlier collective.");
   }

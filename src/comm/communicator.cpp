@@ -214,6 +214,12 @@ std::shared_ptr<Request> Communicator::mark(uint64_t word, const std::string& re
   return request;
 }
 
+void Communicator::await(Turn turn) {
+  std::vector<Operation> nothing;
+  nothing.push_back({.call = Call(TUTTI_BARRIER), .role = Operation::Role::pass});
+  wait(*issue(std::move(nothing), turn));
+}
+
 void Communicator::pass(Turn turn) {
   std::vector<Operation> nothing;
   nothing.push_back({.call = Call(TUTTI_BARRIER), .role = Operation::Role::pass});

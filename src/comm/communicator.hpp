@@ -57,6 +57,8 @@ class Communicator {
 
   /// Fixes a place in the order of collectives, for calls that will be made later.
   Turn take_turn() { return driver_.take_turn(); }
+  /// Returns when all earlier turns have ended here. It tells the peers nothing.
+  void await(Turn turn);
   /// Ends a turn with no further call.
   void pass(Turn turn);
   /// Tells the peers that this rank makes no such collectives, and why, in words that follow its

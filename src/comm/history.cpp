@@ -11,7 +11,7 @@ tutti_call_record decode(const CallSlot& slot) {
       signature.offers_zero_copy ? Algorithm::zero_copy : signature.staged.algorithm;
   const char* builtin = algorithm == Algorithm::automatic ? "" : name_of(algorithm);
   return {slot.sequence.load(std::memory_order_relaxed),
-          slot.count.load(std::memory_order_relaxed),
+          slot.count.load(std::memory_order_relaxed) & kCountMask,
           signature.kind,
           signature.dtype,
           signature.op,

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <atomic>
+
+#include "fused/scratch.hpp"
+#include "fused/sequence.hpp"
+#include "fused/tiling.hpp"
+
+namespace tutti::fused {
+
+/// A value that all ranks find together, in the first call that needs it.
+template <class T>
+class Once {
+ public:
+  template <class Find>
+  const T& get(Sequence& sequence, Find find) {
+    // An earlier call, on another stream, may be about to find it. Unless that is waited for,
+    // some ranks would take part a second time and others not.
+    if (!known()) sequence.await_turn();
+    if (!known()) {
+      value_ = find();
+      known_.store(true, std::memory_order_release);
+    }
+    return value_;
+  }
+
+ private:
+  bool known() const { return known_.load(std::memory_order_acquire); }
+
+  T value_{};
+  std::atomic<bool> known_{false};
+};
+
+/// What a communicator's ranks have measured. All but cores() are the same on every rank.
+class Gauges {
+ public:
+  /// This rank's share of the cores that it may run on.
+  int cores(Sequence& sequence);
+  const Link& link(Sequence& sequence, Scratch& scratch);
+  /// The slowest rank's seconds for a multiply-add. `sample` makes some, and returns how many.
+  double pace(Sequence& sequence, tutti_dtype dtype, bool few_rows,
+              const std::function<double()>& sample);
+
+ private:
+  Once<int> cores_;
+  Once<Link> link_;
+  std::array<std::array<Once<double>, 2>, kDtypes.size()> paces_;
+};
+
+/// The greatest of the ranks' values.
+double greatest(Sequence& sequence, double mine);
+
+/// What fused calls keep for one communicator.
+struct Workshop {
+  Scratch scratch;
+  Gauges gauges;
+};
+
+}  // namespace tutti::fused

@@ -1,0 +1,57 @@
+#pragma once
+
+#include "base/digest.hpp"
+#include "comm/communicator.hpp"
+#include "comm/signature.hpp"
+
+namespace tutti::fused {
+
+/// Makes the collectives of one fused call, all in one turn. Each carries a digest of the call's
+/// shape, so ranks that differ find out in the first one, at no cost to those that agree.
+class Sequence {
+ public:
+  /// If `turn.ends`, run_last() ends it.
+  Sequence(Communicator& communicator, Turn turn, const Digest& shape)
+      : communicator_(communicator), turn_(turn), shape_(shape.value() >> kCountBits | 1) {}
+
+  Communicator& communicator() const { return communicator_; }
+  bool ended() const { return ended_; }
+
+  /// Returns when all earlier collectives have finished here.
+  void await_turn() { communicator_.await(open_turn()); }
+
+  void run(const EvenCall& given) {
+    Call call = checked(given);
+    const Turn turn = open_turn();
+    communicator_.run(call, &turn);
+  }
+
+  /// Nothing that can fail may follow it.
+  void run_last(const EvenCall& given) {
+    Call call = checked(given);
+    ended_ = turn_.ends;
+    communicator_.run(call, &turn_);
+  }
+
+  std::shared_ptr<Request> start(const EvenCall& given) {
+    std::vector<Call> batch;
+    batch.push_back(checked(given));
+    return communicator_.start(std::move(batch), open_turn());
+  }
+
+ private:
+  Turn open_turn() const { return {turn_.ticket, turn_.forced, false}; }
+
+  Call checked(const EvenCall& given) const {
+    Call call = communicator_.checker().check(given);
+    call.count |= shape_ << kCountBits;
+    return call;
+  }
+
+  Communicator& communicator_;
+  Turn turn_;
+  uint64_t shape_;
+  bool ended_ = false;
+};
+
+}  // namespace tutti::fused
