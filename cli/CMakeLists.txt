@@ -1,6 +1,6 @@
 # What the subcommands do, apart from their flags. The tests link this too.
 add_library(tutti_cli_parts STATIC
-  bench/pattern.cpp bench/report.cpp bench/sweep.cpp check/builtins.cpp
+  bench/pattern.cpp bench/report.cpp bench/sweep.cpp check/builtins.cpp check/layout.cpp
   launch/job.cpp launch/labeller.cpp launch/placement.cpp launch/process.cpp launch/topology.cpp
   show/model.cpp show/svg.cpp show/timeline.cpp table/table.cpp)
 target_include_directories(tutti_cli_parts PUBLIC .)

@@ -1,5 +1,7 @@
 #include "check/builtins.hpp"
 
+#include <fmt/format.h>
+
 #include <atomic>
 #include <future>
 #include <map>
@@ -7,9 +9,10 @@
 #include <set>
 #include <thread>
 
+#include "algorithms/blocks.hpp"
 #include "algorithms/selection.hpp"
 #include "base/error.hpp"
-#include "transport/window.hpp"
+#include "check/layout.hpp"
 
 namespace tutti::cli {
 namespace {
@@ -20,13 +23,48 @@ using Programs = std::map<Algorithm, std::shared_ptr<const program::Program>>;
 // Up to here every combination of root and type is tried. Beyond, they take turns.
 constexpr int kFewRanks = 8;
 constexpr unsigned kMostThreads = 8;
-constexpr uint64_t kWidestElement = 8;
+
+// How much of each block `direct` moves in one step.
+uint64_t direct_piece(const Collective& collective, const Hosts& hosts, uint64_t slot_bytes) {
+  const uint64_t ranks = ranks_of(hosts);
+  uint64_t fewest = ranks;
+  uint64_t most = 0;
+  for (int host = 0; host < hosts.count(); ++host) {
+    fewest = std::min<uint64_t>(fewest, hosts.ranks(host).size());
+    most = std::max<uint64_t>(most, hosts.ranks(host).size());
+  }
+  switch (collective.pattern) {
+    case Pattern::all_gather:
+      return round_down(3 * slot_bytes / ranks, kWidestElement);
+    case Pattern::reduce_scatter:
+      return round_down(slot_bytes / ranks, kWidestElement);
+    case Pattern::gather:
+      return slot_bytes;
+    case Pattern::scatter:
+    case Pattern::all_to_all:
+      return round_down(slot_bytes / most, kCacheLine);
+    default:
+      const uint64_t share = round_down(slot_bytes / (hosts.count() * fewest), kWidestElement);
+      return share * fewest * (hosts.count() - (collective.rooted() ? 1 : 0));
+  }
+}
 
 // The call's sizes at which the algorithm changes its path, and then one at which it has used each
 // of its slots again.
 std::pair<std::vector<uint64_t>, uint64_t> edges_of(const Collective& collective,
-                                                    Algorithm algorithm, uint64_t ranks,
+                                                    Algorithm algorithm, const Hosts& hosts,
                                                     uint64_t slot_bytes) {
+  const uint64_t ranks = ranks_of(hosts);
+  if (algorithm == Algorithm::doubling) {
+    const uint64_t chunk =
+        round_down(slot_bytes / doubling_cells(collective, ranks), kWidestElement);
+    return {{chunk}, 2 * chunk};
+  }
+  if (algorithm == Algorithm::direct) {
+    constexpr uint64_t kDeepestRing = 5;
+    const uint64_t piece = direct_piece(collective, hosts, slot_bytes);
+    return {{piece}, (kDeepestRing + 1) * piece};
+  }
   const uint64_t cells = collective.in.extent == Extent::block_per_rank ? ranks : 1;
   if (algorithm == Algorithm::packets) {
     const uint64_t chunk = round_down(program::kPacketBytes / cells, kWidestElement);
@@ -42,9 +80,9 @@ std::pair<std::vector<uint64_t>, uint64_t> edges_of(const Collective& collective
   return {{chunk}, wrapped};
 }
 
-// The library runs an all-to-all in place through staging.
+// The library runs an all-to-all in place through staging, or from a copy of its input.
 bool serves(tutti_call_kind kind, Algorithm algorithm, bool in_place) {
-  return !in_place || algorithm != Algorithm::zero_copy ||
+  return !in_place || (algorithm != Algorithm::zero_copy && algorithm != Algorithm::direct) ||
          kCollectives[kind].pattern != Pattern::all_to_all;
 }
 
@@ -58,13 +96,13 @@ void find_edges(uint64_t least, uint64_t most, const auto& choice, std::set<uint
 }
 
 // Both sides of each boundary of the selection table, with the slots that it really gives.
-void add_selected_calls(tutti_call_kind kind, int ranks, const Programs& programs,
+void add_selected_calls(tutti_call_kind kind, const Hosts& hosts, const Programs& programs,
                         std::vector<check::Call>& calls) {
   constexpr uint64_t kBeyondTheTable = uint64_t{1} << 32;
-  const size_t half_bytes = WindowLayout(ranks, WindowLayout::kOneHostStaging).half_bytes();
+  const size_t half_bytes = usual_half_bytes(hosts);
   std::set<std::tuple<uint64_t, Algorithm, uint32_t>> chosen;
   for (const bool crowded : {false, true}) {
-    const Selection selection(ranks, crowded, half_bytes);
+    const Selection selection(hosts, crowded, half_bytes);
     for (const bool shared : {false, true}) {
       const auto choice = [&](uint64_t bytes) {
         if (kCollectives[kind].uneven) bytes = SIZE_MAX;
@@ -88,7 +126,7 @@ void add_selected_calls(tutti_call_kind kind, int ranks, const Programs& program
       calls.push_back({programs.at(algorithm).get(),
                        {.bytes = bytes,
                         .dtype = TUTTI_UINT8,
-                        .root = ranks / 2,
+                        .root = ranks_of(hosts) / 2,
                         .in_place = in_place,
                         .slot_bytes = std::max<uint64_t>(slot_bytes, kKiB),
                         .stage_bytes = half_bytes}});
@@ -96,47 +134,54 @@ void add_selected_calls(tutti_call_kind kind, int ranks, const Programs& program
   }
 }
 
-Programs record_all(tutti_call_kind kind, int ranks) {
+Programs record_all(tutti_call_kind kind, const Hosts& hosts) {
   Programs programs;
-  for (size_t index = 0; index < kAlgorithmNames.size(); ++index) {
-    const auto algorithm = static_cast<Algorithm>(index);
-    if (has_algorithm(kind, algorithm) && !spans_hosts(algorithm))
-      programs[algorithm] = builtin_program(kind, algorithm, ranks);
+  for (const Algorithm algorithm : algorithms_of(kind, hosts.count() > 1)) {
+    programs[algorithm] = builtin_program(kind, algorithm, hosts);
   }
   return programs;
 }
 
 // One row of calls, so that each is checked against what the ones before it may still be doing.
-check::Report check_collective(tutti_call_kind kind, int ranks, const Programs& all_reduce) {
-  const Programs programs = kind == TUTTI_ALL_REDUCE ? all_reduce : record_all(kind, ranks);
+check::Report check_collective(tutti_call_kind kind, const Hosts& hosts,
+                               const Programs& all_reduce) {
+  const Programs programs = kind == TUTTI_ALL_REDUCE ? all_reduce : record_all(kind, hosts);
   std::vector<check::Call> calls;
   for (const auto& [algorithm, program] : programs) {
-    for (Scenario& scenario : builtin_scenarios(kind, algorithm, ranks)) {
+    for (Scenario& scenario : builtin_scenarios(kind, algorithm, hosts)) {
       calls.push_back({program.get(), std::move(scenario)});
     }
     // Twice, so that another collective takes over both halves.
     calls.insert(calls.end(), 2, {all_reduce.at(algorithm).get(), {.bytes = kKiB}});
   }
-  add_selected_calls(kind, ranks, programs, calls);
+  add_selected_calls(kind, hosts, programs, calls);
 
   check::Report report = check::check_calls(calls);
-  if (!report.finding && report.order.kind > check::Order::rank_order_rounded_once) {
-    report.finding = {check::Finding::wrong_result,
-                      "it is not reduced in rank order and rounded once"};
-    report.text = fmt::format("{} on {} ranks: {}: {}.", name_of(kind), ranks, report.finding->text,
-                              report.order.example);
+  if (!report.finding && report.order.kind > check::Order::as_built_in) {
+    report.finding = {check::Finding::wrong_result, "it is not reduced in the promised order"};
+    report.text = fmt::format("{} on {}: {}: {}.", name_of(kind),
+                              check::name_ranks_and_hosts(calls[0].program->spec()),
+                              report.finding->text, report.order.example);
+  }
+  if (report.finding && hosts.count() > 1) {
+    report.text += fmt::format("\nThe hosts are {}.", fmt::join(hosts.by_rank(), ","));
   }
   return report;
 }
 
 }  // namespace
 
-std::vector<Scenario> builtin_scenarios(tutti_call_kind kind, Algorithm algorithm, int ranks) {
+std::vector<Scenario> builtin_scenarios(tutti_call_kind kind, Algorithm algorithm,
+                                        const Hosts& hosts) {
+  const int ranks = ranks_of(hosts);
   const Collective& collective = kCollectives[kind];
   if (collective.pattern == Pattern::barrier) return std::vector<Scenario>(check::kRepeats);
   // The smallest slot in which each rank has a cell or a slice. The path is that of a large one.
-  const uint64_t slot_bytes = round_up(kCacheLine * ranks, kKiB);
-  const auto [edges, longest] = edges_of(collective, algorithm, ranks, slot_bytes);
+  const uint64_t least_slot = algorithm == Algorithm::doubling
+                                  ? 2 * kWidestElement * doubling_cells(collective, ranks)
+                                  : kCacheLine * ranks;
+  const uint64_t slot_bytes = round_up(least_slot, kKiB);
+  const auto [edges, longest] = edges_of(collective, algorithm, hosts, slot_bytes);
 
   std::vector<int> roots = {0};
   if (collective.rooted() && ranks > kFewRanks) roots.push_back(ranks - 1);
@@ -167,19 +212,36 @@ std::vector<Scenario> builtin_scenarios(tutti_call_kind kind, Algorithm algorith
   return scenarios;
 }
 
+std::vector<Algorithm> algorithms_of(tutti_call_kind kind, bool several_hosts) {
+  std::vector<Algorithm> algorithms;
+  for (size_t index = 0; index < kAlgorithmNames.size(); ++index) {
+    const auto algorithm = static_cast<Algorithm>(index);
+    if (has_algorithm(kind, algorithm) && spans_hosts(algorithm) == several_hosts) {
+      algorithms.push_back(algorithm);
+    }
+  }
+  return algorithms;
+}
+
+std::vector<std::string> usual_layouts() {
+  return {"1+1", "2x2",     "3+1",           "1+3",         "3x1", "5x1",   "7x1",  "1+2+5",
+          "3x2", "0,1,0,1", "0,1,2,0,1,2,0", "0,1,1,0,2,1", "2x8", "5+4+4", "13x1", "8x4"};
+}
+
 std::vector<int> usual_rank_counts() {
   return {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 31, 64, 128};
 }
 
-void check_builtins(const std::vector<int>& rank_counts,
+void check_builtins(std::vector<Hosts> layouts,
                     const std::function<void(tutti_call_kind, const check::Report&)>& done) {
   // The largest first, so that the threads end together.
-  std::map<int, Programs, std::greater<>> all_reduces;
-  for (const int ranks : rank_counts) all_reduces[ranks] = record_all(TUTTI_ALL_REDUCE, ranks);
-  std::vector<std::pair<tutti_call_kind, int>> tasks;
-  for (const auto& [ranks, programs] : all_reduces) {
+  std::ranges::sort(layouts, std::greater(), ranks_of);
+  std::vector<Programs> all_reduces;
+  std::vector<std::pair<tutti_call_kind, size_t>> tasks;
+  for (size_t layout = 0; layout < layouts.size(); ++layout) {
+    all_reduces.push_back(record_all(TUTTI_ALL_REDUCE, layouts[layout]));
     for (size_t kind = 0; kind < kCollectiveKinds; ++kind) {
-      tasks.emplace_back(static_cast<tutti_call_kind>(kind), ranks);
+      tasks.emplace_back(static_cast<tutti_call_kind>(kind), layout);
     }
   }
 
@@ -187,8 +249,8 @@ void check_builtins(const std::vector<int>& rank_counts,
   std::mutex mutex;
   const auto work = [&] {
     for (size_t index = next++; index < tasks.size(); index = next++) {
-      const auto [kind, ranks] = tasks[index];
-      const check::Report report = check_collective(kind, ranks, all_reduces.at(ranks));
+      const auto [kind, layout] = tasks[index];
+      const check::Report report = check_collective(kind, layouts[layout], all_reduces[layout]);
       const std::lock_guard lock(mutex);
       done(kind, report);
     }

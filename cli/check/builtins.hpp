@@ -10,14 +10,19 @@ namespace tutti::cli {
 
 /// Both sides of each size at which the algorithm takes another path, in place and not.
 std::vector<check::Scenario> builtin_scenarios(tutti_call_kind kind, Algorithm algorithm,
-                                               int ranks);
+                                               const Hosts& hosts);
 
-/// 1 to 16, 31, 64 and 128.
+/// Of the collective's algorithms, those for one host or those for several.
+std::vector<Algorithm> algorithms_of(tutti_call_kind kind, bool several_hosts);
+
+/// On one host: 1 to 16, 31, 64 and 128.
 std::vector<int> usual_rank_counts();
+/// On several, as parse_layout reads them.
+std::vector<std::string> usual_layouts();
 
 /// Checks all algorithms of each collective, on every core. Calls `done` with the report of each
-/// collective and number of ranks, from one thread at a time.
-void check_builtins(const std::vector<int>& rank_counts,
+/// collective and layout, from one thread at a time.
+void check_builtins(std::vector<Hosts> layouts,
                     const std::function<void(tutti_call_kind, const check::Report&)>& done);
 
 }  // namespace tutti::cli

@@ -1,7 +1,10 @@
 #include <fmt/format.h>
 
+#include <set>
+
 #include "base/clock.hpp"
 #include "check/builtins.hpp"
+#include "check/layout.hpp"
 #include "commands/commands.hpp"
 #include "program/text.hpp"
 
@@ -13,7 +16,8 @@ constexpr int kUndecided = 3;
 
 struct CheckOptions {
   bool all = false;
-  std::vector<int> ranks = usual_rank_counts();
+  std::vector<int> ranks;
+  std::vector<std::string> layouts;
   std::vector<std::string> files;
   check::Scenario base;
   std::string dtype = "float32";
@@ -41,12 +45,23 @@ int worse(int status, const check::Report& report) {
   return status == 0 && report.finding ? kUndecided : status;
 }
 
-int check_all(const std::vector<int>& rank_counts) {
+int check_all(std::vector<int> rank_counts, std::vector<std::string> layouts) {
+  if (rank_counts.empty() && layouts.empty()) {
+    rank_counts = usual_rank_counts();
+    layouts = usual_layouts();
+  }
+  std::vector<Hosts> all;
+  std::set<bool> several_hosts;
+  all.reserve(rank_counts.size() + layouts.size());
+  for (const int ranks : rank_counts) all.push_back(one_host(ranks));
+  for (const std::string& layout : layouts) all.push_back(parse_layout(layout));
+  for (const Hosts& hosts : all) several_hosts.insert(hosts.count() > 1);
+
   const Time start = now();
   std::array<size_t, kCollectiveKinds> calls{};
   std::array<int, kCollectiveKinds> statuses{};
   int status = 0;
-  check_builtins(rank_counts, [&](tutti_call_kind kind, const check::Report& report) {
+  check_builtins(all, [&](tutti_call_kind kind, const check::Report& report) {
     calls[kind] += report.calls;
     statuses[kind] = worse(statuses[kind], report);
     status = worse(status, report);
@@ -55,14 +70,18 @@ int check_all(const std::vector<int>& rank_counts) {
   for (size_t index = 0; index < kCollectiveKinds; ++index) {
     const auto kind = static_cast<tutti_call_kind>(index);
     std::vector<const char*> algorithms;
-    for (const char* name : kAlgorithmNames) {
-      if (has_algorithm(kind, parse_algorithm(name)) && !spans_hosts(parse_algorithm(name)))
-        algorithms.push_back(name);
+    for (const bool several : several_hosts) {
+      for (const Algorithm algorithm : algorithms_of(kind, several))
+        algorithms.push_back(name_of(algorithm));
     }
     fmt::print("{:<18} {} {:>5} calls  {}\n", name_of(kind), statuses[kind] == 0 ? "pass" : "FAIL",
                calls[kind], fmt::join(algorithms, ", "));
   }
-  fmt::print("Checked at {} ranks in {:.1f} s.\n", fmt::join(rank_counts, ", "),
+  std::vector<std::string> places;
+  if (!rank_counts.empty())
+    places.push_back(fmt::format("at {} ranks", fmt::join(rank_counts, ", ")));
+  if (!layouts.empty()) places.push_back(fmt::format("on hosts {}", fmt::join(layouts, " ")));
+  fmt::print("Checked {} in {:.1f} s.\n", fmt::join(places, " and "),
              seconds_between(start, now()));
   return status;
 }
@@ -114,6 +133,10 @@ void add_check(CLI::App& app, Invocation& invocation) {
       ->delimiter(',')
       ->check(CLI::Range(1, kMaxHostRanks))
       ->needs(all);
+  check->add_option("--hosts", o->layouts, "With --all: layouts such as 2x2, 3+1 or 0,1,0,1")
+      ->check(layout_mistake)
+      ->type_name("LAYOUT")
+      ->needs(all);
 
   const auto of_files = [&](const char* name, auto& value, const char* meaning) {
     return check->add_option(name, value, meaning)->needs(files);
@@ -148,7 +171,7 @@ void add_check(CLI::App& app, Invocation& invocation) {
   check->callback([=, &invocation] {
     if (!o->all && o->files.empty()) throw CLI::ValidationError("Give a program's file, or --all.");
     invocation.exit_status =
-        o->all ? check_all(o->ranks)
+        o->all ? check_all(o->ranks, o->layouts)
                : check_files(*o, {!bytes->empty(), !root->empty(), !in_place->empty()});
   });
 }

@@ -1,11 +1,13 @@
 #include "show/timeline.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <set>
 #include <tuple>
 
-#include "base/error.hpp"
+#include "base/hosts.hpp"
 #include "program/text.hpp"
 #include "show/svg.hpp"
 
@@ -13,6 +15,7 @@ namespace tutti::show {
 namespace {
 
 using check::Step;
+using check::StepId;
 using program::Opcode;
 
 constexpr double kWidth = 1100;
@@ -41,10 +44,14 @@ text {{ font-family: sans-serif; font-size: 12px; fill: #24292f }}
 .reduce {{ fill: #f6c46b }}
 .tick {{ fill: #24292f }}
 .data {{ stroke: #1f77c4; stroke-width: 1.2; marker-end: url(#data) }}
+.network {{ stroke: #b0327a; stroke-width: 1.4; marker-end: url(#network) }}
+.posting {{ fill: #e3a9cb }}
+.host {{ stroke: #8c959f; stroke-dasharray: 6 4 }}
 .signal {{ stroke: #424a53; stroke-width: 0.9; stroke-dasharray: 3 2; marker-end: url(#signal) }}
 .faint {{ opacity: {:.2f} }}
 </style>
 <marker id="data" viewBox="0 0 6 4" refX="6" refY="2" markerWidth="6" markerHeight="4" orient="auto"><path d="M0 0L6 2L0 4z" fill="#1f77c4"/></marker>
+<marker id="network" viewBox="0 0 6 4" refX="6" refY="2" markerWidth="6" markerHeight="4" orient="auto"><path d="M0 0L6 2L0 4z" fill="#b0327a"/></marker>
 <marker id="signal" viewBox="0 0 6 4" refX="6" refY="2" markerWidth="7" markerHeight="5" orient="auto"><path d="M0 0L6 2L0 4z" fill="#424a53"/></marker>
 )svg";
 
@@ -77,32 +84,34 @@ std::string shorten(const std::string& text, size_t longest) {
 }
 
 struct Message {
-  bool is_data;
+  const char* style;
   int from;
   double sent;
   int to;
   double received;
 };
 
-void add_signals(const Run& run, size_t wait, std::vector<Message>& messages) {
+void add_signals(const Run& run, StepId wait, std::vector<Message>& messages) {
   constexpr size_t kMostSendersDrawn = 3;
-  const Step& step = run.trace.steps[wait];
+  const Step& step = run.trace[wait];
   const int ranks = run.program.spec().ranks;
   // Of signals at one time, the wait's own counts before a header, and a near rank's before others.
-  const auto weight = [&](size_t signal) {
-    const Step& sent = run.trace.steps[signal];
+  const auto weight = [&](StepId signal) {
+    const Step& sent = run.trace[signal];
     return std::tuple(run.prediction.steps[signal].end, sent.opcode != Opcode::agree,
                       (sent.rank - step.rank + ranks) % ranks);
   };
-  std::vector<size_t> signals = step.after;
+  std::vector<StepId> signals;
+  std::ranges::copy_if(run.trace.after(wait), std::back_inserter(signals),
+                       [&](StepId earlier) { return run.trace[earlier].opcode != Opcode::send; });
   std::ranges::sort(signals, std::greater(), weight);
   std::set<int> seen = {step.rank};
   const size_t first = messages.size();
-  for (const size_t signal : signals) {
+  for (const StepId signal : signals) {
     // A rank's latest signal implies its earlier ones.
-    const int from = run.trace.steps[signal].rank;
+    const int from = run.trace[signal].rank;
     if (!seen.insert(from).second) continue;
-    messages.push_back({false, from, run.prediction.steps[signal].end, step.rank,
+    messages.push_back({"signal", from, run.prediction.steps[signal].end, step.rank,
                         run.prediction.steps[wait].start});
   }
   // A wait for many ranks would be a blot, so it shows only the signal that ended it.
@@ -111,18 +120,22 @@ void add_signals(const Run& run, size_t wait, std::vector<Message>& messages) {
 
 std::vector<Message> messages_of(const Run& run) {
   std::vector<Message> messages;
-  for (size_t index = 0; index < run.trace.steps.size(); ++index) {
-    const Step& step = run.trace.steps[index];
+  for (StepId index = 0; index < run.trace.size(); ++index) {
+    const Step& step = run.trace[index];
     const Interval& time = run.prediction.steps[index];
     add_signals(run, index, messages);
     if (!program::is_transfer(step.opcode)) continue;
     double start = time.start;
-    for (const auto& [peer, bytes, written] : step.remote) {
+    for (const auto& [space, written, peer, address, bytes] : run.trace.accesses(index)) {
       const double end = start + run.model.remote_time(bytes);
       messages.push_back(
-          {true, written ? step.rank : peer, start, written ? peer : step.rank, end});
+          {"data faint", written ? step.rank : peer, start, written ? peer : step.rank, end});
       start = end;
     }
+  }
+  for (const auto& [send, time] : run.prediction.flights) {
+    messages.push_back(
+        {"network faint", run.trace[send].rank, time.start, run.trace[send].peer, time.end});
   }
   return messages;
 }
@@ -139,6 +152,8 @@ class Timeline {
   explicit Timeline(const Run& run)
       : run_(run),
         ranks_(run.program.spec().ranks),
+        placed_(!run.program.spec().hosts.empty()),
+        hosts_(placed_ ? run.program.spec().hosts : std::vector<int>(ranks_)),
         row_(ranks_ <= 2    ? 84
              : ranks_ <= 4  ? 64
              : ranks_ <= 8  ? 50
@@ -152,7 +167,13 @@ class Timeline {
         unit_(unit_for(span_)),
         messages_(messages_of(run)),
         svg_(kWidth, bottom_ + kFooter, run.program.spec().name,
-             fmt::format(kStyle, opacity_for(messages_.size(), ranks_))) {}
+             fmt::format(kStyle, opacity_for(messages_.size(), ranks_))) {
+    rows_.resize(ranks_);
+    int row = 0;
+    for (int host = 0; host < hosts_.count(); ++host) {
+      for (const int rank : hosts_.ranks(host)) rows_[rank] = row++;
+    }
+  }
 
   std::string draw() && {
     svg_.box("paper", {0, 0}, kWidth, bottom_ + kFooter);
@@ -167,7 +188,7 @@ class Timeline {
 
  private:
   double x(double time) const { return kLeft + time / span_ * (kRight - kLeft); }
-  double y(int rank) const { return kTop + (rank + 0.5) * row_; }
+  double y(int rank) const { return kTop + (rows_[rank] + 0.5) * row_; }
 
   void draw_heading() {
     const Model& model = run_.model;
@@ -176,6 +197,10 @@ class Timeline {
     std::string note =
         fmt::format("Model: {:g} µs for a signal, {:g} GB/s between ranks, {:g} GB/s within one.",
                     model.latency, model.bandwidth, model.copy_bandwidth);
+    if (placed_) {
+      note += fmt::format(" Network: {:g} µs, {:g} GB/s, {:g} µs a send.", model.network_latency,
+                          model.network_bandwidth, model.network_overhead);
+    }
     if (messages_.size() > kMostMessagesDrawn)
       note += fmt::format(" Its {} messages are too many to draw.", messages_.size());
     svg_.text("note", {kMargin, 70}, note);
@@ -198,22 +223,25 @@ class Timeline {
   // A rank waits whenever no box covers its row.
   void draw_rows() {
     std::vector<double> ends(ranks_);
-    for (size_t index = 0; index < run_.trace.steps.size(); ++index) {
-      double& end = ends[run_.trace.steps[index].rank];
+    for (StepId index = 0; index < run_.trace.size(); ++index) {
+      double& end = ends[run_.trace[index].rank];
       end = std::max(end, run_.prediction.steps[index].end);
     }
     for (int rank = 0; rank < ranks_; ++rank) {
       svg_.text("end", {kLeft - 12, y(rank) + 4}, fmt::format("rank {}", rank));
       svg_.box("waiting", {kLeft, y(rank) - bar_ / 2}, x(ends[rank]) - kLeft, bar_);
     }
+    for (int host = 1; host < hosts_.count(); ++host) {
+      const double border = y(hosts_.ranks(host).front()) - row_ / 2;
+      svg_.line("host", {kMargin, border}, {kRight, border});
+    }
   }
 
   void draw_messages() {
     if (messages_.size() > kMostMessagesDrawn) return;
     for (const Message& m : messages_) {
-      const double edge = m.to > m.from ? bar_ / 2 : -bar_ / 2;
-      svg_.line(m.is_data ? "data faint" : "signal", {x(m.sent), y(m.from) + edge},
-                {x(m.received), y(m.to) - edge});
+      const double edge = y(m.to) > y(m.from) ? bar_ / 2 : -bar_ / 2;
+      svg_.line(m.style, {x(m.sent), y(m.from) + edge}, {x(m.received), y(m.to) - edge});
     }
   }
 
@@ -225,15 +253,17 @@ class Timeline {
     }
     // The ticks last, so that no box covers them.
     for (const bool transfers : {true, false}) {
-      for (size_t index = 0; index < run_.trace.steps.size(); ++index) {
-        const Step& step = run_.trace.steps[index];
+      for (StepId index = 0; index < run_.trace.size(); ++index) {
+        const Step& step = run_.trace[index];
         if (program::is_transfer(step.opcode) != transfers) continue;
-        draw_step(step, run_.prediction.steps[index], spelled[step.rank][step.instruction]);
+        draw_step(index, spelled[step.rank][step.instruction]);
       }
     }
   }
 
-  void draw_step(const Step& step, const Interval& time, const std::string& instruction) {
+  void draw_step(StepId index, const std::string& instruction) {
+    const Step& step = run_.trace[index];
+    const Interval& time = run_.prediction.steps[index];
     const std::string place =
         fmt::format("{}{}\n{}", run_.program.parts()[step.rank].source_of(step.instruction),
                     step.lane != 0 ? fmt::format(", lane {}", step.lane) : "",
@@ -242,14 +272,18 @@ class Timeline {
     if (step.opcode == Opcode::signal || step.opcode == Opcode::set_bits) {
       svg_.box("tick", {corner.x - 0.5, corner.y}, 1, bar_, place);
     }
+    if (step.opcode == Opcode::send) {
+      svg_.box("posting", corner, std::max(x(time.end) - corner.x, 0.8), bar_,
+               fmt::format("{}\n{} to rank {}", place, size_text(step.bytes), step.peer));
+    }
     if (!program::is_transfer(step.opcode)) return;
 
     const bool reduces = step.opcode == Opcode::reduce || step.opcode == Opcode::accumulate;
     const double width = x(time.end) - corner.x;
     const std::string size = size_text(step.bytes);
-    svg_.box(reduces               ? "reduce"
-             : step.remote.empty() ? "local"
-                                   : "remote",
+    svg_.box(reduces                              ? "reduce"
+             : run_.trace.accesses(index).empty() ? "local"
+                                                  : "remote",
              corner, std::max(width > 4 ? width - 1 : width, 0.8), bar_,
              fmt::format("{}\n{}, from {} to {}", place, size, time_text(time.start, unit_),
                          time_text(time.end, unit_)));
@@ -265,7 +299,7 @@ class Timeline {
     Point at{kLeft, bottom_ + 56};
     const auto caption = [&](std::string_view words) {
       svg_.text("", {at.x + 30, at.y + 4}, words);
-      at.x += 64 + static_cast<double>(words.size()) * kLetter;
+      at.x += (placed_ ? 44 : 64) + static_cast<double>(words.size()) * kLetter;
     };
     for (const auto& [style, words] : {std::pair{"local", "copy within the rank"},
                                        {"remote", "copy to or from a peer"},
@@ -278,10 +312,18 @@ class Timeline {
       svg_.line(style, at, {at.x + 24, at.y});
       caption(style);
     }
+    if (!placed_) return;
+    svg_.box("posting", {at.x, at.y - 7}, 24, 14);
+    caption("send");
+    svg_.line("network", at, {at.x + 24, at.y});
+    caption("transfer");
   }
 
   const Run& run_;
   int ranks_;
+  bool placed_;
+  Hosts hosts_;
+  std::vector<int> rows_;  // by rank: each host's lie together
   double row_;
   double bar_;
   double bottom_;
@@ -298,18 +340,13 @@ std::string summary(const Run& run) {
   std::string text = name_of(spec.kind);
   if (kCollectives[spec.kind].in.extent != Extent::none)
     text += " of " + size_text(run.scenario.bytes);
-  text += fmt::format(" on {} rank{}: ", spec.ranks, spec.ranks == 1 ? "" : "s");
-  if (!run.trace.finished) return text + "it does not finish. `tutti check` says why.";
+  text += " on " + check::name_ranks_and_hosts(spec) + ": ";
+  if (run.trace.ending != check::Trace::finished)
+    return text + "it does not finish. `tutti check` says why.";
   const double total = run.prediction.total;
   return text + fmt::format("the model predicts {}.", time_text(total, unit_for(total)));
 }
 
-std::string draw_timeline(const Run& run) {
-  if (run.trace.steps.size() > kMostStepsDrawn) {
-    fail_argument("the call has over {} steps, too many for a picture. Draw fewer bytes or ranks.",
-                  kMostStepsDrawn);
-  }
-  return Timeline(run).draw();
-}
+std::string draw_timeline(const Run& run) { return Timeline(run).draw(); }
 
 }  // namespace tutti::show

@@ -106,7 +106,7 @@ void Selection::add_host_rules(tutti_call_kind kind, bool crowded) {
       }
       rules.staged.push_back({most_bytes, fit(row.algorithm, row.slot_bytes)});
     } else if (rules.zero_copy.algorithm != Algorithm::zero_copy) {
-      rules.zero_copy_from = row.least_bytes;
+      rules.zero_copy_above = row.least_bytes - 1;
       rules.zero_copy = {row.algorithm, static_cast<uint32_t>(row.slot_bytes)};
     }
   }

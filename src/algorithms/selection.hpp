@@ -29,7 +29,7 @@ class Selection {
 
   /// Whether a rank whose buffers are shared should offer to do without staging.
   bool offers_zero_copy(tutti_call_kind kind, size_t bytes, Algorithm forced) const {
-    if (forced == Algorithm::automatic) return bytes >= rules_[kind].zero_copy_from;
+    if (forced == Algorithm::automatic) return bytes > rules_[kind].zero_copy_above;
     return forced == Algorithm::zero_copy && hosts_ == 1 && has_algorithm(kind, forced);
   }
   Choice zero_copy(tutti_call_kind kind) const { return rules_[kind].zero_copy; }
@@ -50,7 +50,7 @@ class Selection {
   };
   struct Rules {
     std::vector<Rule> staged;
-    size_t zero_copy_from = SIZE_MAX;
+    size_t zero_copy_above = SIZE_MAX;
     Choice zero_copy{};
   };
 

@@ -16,19 +16,22 @@ constexpr uint64_t kLargestLimitTried = 64 * kMiB;
 constexpr size_t kMostRepeats = 64;
 
 std::string title(const program::Spec& spec) {
-  return fmt::format("\"{}\" on {} rank{}", spec.name, spec.ranks, spec.ranks == 1 ? "" : "s");
+  return fmt::format("\"{}\" on {}", spec.name, name_ranks_and_hosts(spec));
 }
 
-std::string describe(const Order& order) {
+std::string describe(const Order& order, const program::Spec& spec) {
+  const bool placed = !spec.hosts.empty();
   std::string text = "\nOrder of reduction: ";
   switch (order.kind) {
     case Order::nothing_reduced:
       return "";
-    case Order::rank_order_rounded_once:
-      return text + "rank order, rounded once.";
+    case Order::as_built_in:
+      return text + (placed ? "rank order on each host, then the hosts' tree."
+                            : "rank order, rounded once.");
     case Order::fixed:
       text +=
-          fmt::format("fixed, but not rank order with one rounding. For one: {}.", order.example);
+          fmt::format("fixed, but not {}. For one: {}.",
+                      placed ? "the hosts' tree" : "rank order with one rounding", order.example);
       break;
     case Order::depends_on_timing:
       text += "depends on timing, so the bits may differ from run to run.";
@@ -58,7 +61,7 @@ std::string describe_pass(const program::Program& program, std::span<const Scena
       (spec.own_result || spec.kind == TUTTI_KERNEL) && !scenarios.front().computes;
   return fmt::format("{} passes, in every interleaving of {} call{}: {}.{}", title(spec),
                      report.calls, report.calls == 1 ? "" : "s", arguments,
-                     unchecked ? "\nIts result was not checked." : describe(report.order));
+                     unchecked ? "\nIts result was not checked." : describe(report.order, spec));
 }
 
 }  // namespace

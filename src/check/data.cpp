@@ -90,6 +90,7 @@ Machine::Span Machine::locate(const Operand& operand, uint64_t bytes) {
     object(Finding::out_of_bounds, text);
   };
   if (&owner != rank_) {
+    if (!is_neighbour(owner.number)) refuse("which is on another host");
     if (operand.space == Space::scratch || operand.space == Space::flags)
       refuse("which is private");
     if (operand.space <= Space::output) {
@@ -158,13 +159,12 @@ void Machine::begin_transfer(const Instruction& i, const Operand* operands, size
   }
   note_step(i.opcode, std::max(output_bytes, input_bytes));
   if (trace_ == nullptr) return;
-  Step& step = trace_->steps.back();
-  history_.work += 32 * spans_.size();
   for (size_t n = 0; n < spans_.size(); ++n) {
     const auto& [shadow, space, rank, address, bytes] = spans_[n];
-    step.accesses.push_back(
-        {space <= Space::output ? Space::memory : space, rank, address, bytes, n < outputs});
-    if (rank != rank_->number) step.remote.push_back({rank, bytes, n < outputs});
+    if (rank == rank_->number && !trace_options_.own_accesses) continue;
+    history_.work += 32;
+    trace_->add(
+        Access{space <= Space::output ? Space::memory : space, n < outputs, rank, address, bytes});
   }
 }
 
@@ -192,11 +192,15 @@ void Machine::report_race(const Span& span, EventId event, Touch touch, const Co
     text +=
         fmt::format(", {} {} them, and nothing orders the two", name(second.first), verb(second));
   }
-  const bool pending =
-      kind_of(first) == Event::asynchronous || kind_of(second) == Event::asynchronous;
-  end_with(Finding::race,
-           text + (pending ? ". A transfer is pending until its completion has been waited for."
-                           : ". Signal after the one, and wait for that before the other."));
+  const std::array kinds = {kind_of(first), kind_of(second)};
+  if (std::ranges::count(kinds, Event::network) != 0) {
+    text += ". A send or a receive uses its bytes until a flush has waited for it.";
+  } else if (std::ranges::count(kinds, Event::asynchronous) != 0) {
+    text += ". A transfer is pending until its completion has been waited for.";
+  } else {
+    text += ". Signal after the one, and wait for that before the other.";
+  }
+  end_with(Finding::race, text);
 }
 
 void Machine::demand_defined(const Span& span, size_t first_piece) {
@@ -266,7 +270,7 @@ void Machine::copy(const Instruction& i, const Operand* operands, const uint64_t
   const Span& to = spans_[0];
   const Span& from = spans_[1];
   // The engine skips a copy onto itself, which is how one program serves in place too.
-  if (to.shadow == from.shadow && to.address == from.address) return;
+  if (!follows_data_ || (to.shadow == from.shadow && to.address == from.address)) return;
   const EventId event = new_event();
   read(from, event);
   write(to, event, pieces_);
@@ -275,6 +279,7 @@ void Machine::copy(const Instruction& i, const Operand* operands, const uint64_t
 void Machine::reduce(const Instruction& i, const Operand* operands, const uint64_t* r) {
   const uint64_t bytes = r[i.c];
   begin_transfer(i, operands, i.outputs, i.b, bytes, bytes);
+  if (!follows_data_) return;
   const program::Arithmetic arithmetic = arithmetic_of(i, bytes);
   const EventId event = new_event();
   for (const Span& from : std::span(spans_).subspan(i.outputs)) read(from, event);

@@ -27,6 +27,7 @@ std::string as_lines(std::vector<std::string> lines) {
 struct Machine::Blocked {
   std::string text;
   std::optional<int> awaited;
+  std::string unmatched = {};  // what to say of a transfer, if the awaited rank has ended
 };
 
 Machine::Blocked Machine::explain(const Rank& rank, const Thread& thread) const {
@@ -34,6 +35,16 @@ Machine::Blocked Machine::explain(const Rank& rank, const Thread& thread) const 
   const uint64_t* r = thread.lane.registers;
   const std::string who =
       fmt::format("rank {} at {} waits for", rank.number, rank.part->source_of(thread.lane.pc));
+  if (i.opcode == Opcode::flush || i.opcode == Opcode::halt) {
+    const auto& [id, side, batch, shadow, address] = rank.transfers.front();
+    const int peer = network_[id].ends[Network::opposite(side)].rank;
+    const char* missing = side == Network::sender ? "receive" : "send";
+    const std::string transfer = name(network_[id], side);
+    const std::string until =
+        i.opcode == Opcode::halt ? "its end" : rank.part->source_of(thread.lane.pc);
+    return {fmt::format("{}, and waits at {} for that rank's {}", transfer, until, missing), peer,
+            fmt::format("{}, which ends without the {} that would meet it.", transfer, missing)};
+  }
   if (i.opcode == Opcode::wait_bits) {
     const Operand& word = thread.lane.operands[i.a];
     const BitMap& bits = word.space == Space::board ? rank.board_bits : rank.flag_bits;
@@ -50,17 +61,17 @@ Machine::Blocked Machine::explain(const Rank& rank, const Thread& thread) const 
     return blocked;
   }
   // Every rank that waits has posted, so agreement holds up nobody, and this is a counter.
-  const auto is_late = [&](const Rank& peer) {
-    return &peer != &rank && peer.signals[i.selector].size() < r[i.c];
+  const auto is_late = [&](int peer) {
+    return peer != rank.number && ranks_[peer].signals[i.selector].size() < r[i.c];
   };
   const Rank& late =
-      i.opcode == Opcode::wait ? ranks_[r[i.b]] : *std::ranges::find_if(ranks_, is_late);
+      ranks_[i.opcode == Opcode::wait ? r[i.b] : *std::ranges::find_if(neighbours(rank), is_late)];
   return {fmt::format("{} signal {} of rank {}'s counter {}, which has sent {}", who, r[i.c],
                       late.number, i.selector, late.signals[i.selector].size()),
           late.number};
 }
 
-std::string Machine::describe_deadlock() const {
+Finding Machine::diagnose_deadlock() const {
   std::vector<std::vector<Blocked>> waits(ranks_.size());
   for (const Rank& rank : ranks_) {
     if (rank.main.state == Thread::running && rank.lanes.empty()) {
@@ -82,13 +93,17 @@ std::string Machine::describe_deadlock() const {
       std::ranges::find_if(waits, [](const auto& some) { return !some.empty(); }) - waits.begin());
   for (; next; next = waits[*next].front().awaited) {
     if (waits[*next].empty()) {
-      return fmt::format("rank {} ends without sending what rank {} waits for.{}", *next,
-                         path.back(), as_lines({lines.back()}));
+      const std::string& unmatched = waits[path.back()].front().unmatched;
+      if (!unmatched.empty()) return {Finding::unmatched_transfer, unmatched};
+      return {Finding::deadlock,
+              fmt::format("rank {} ends without sending what rank {} waits for.{}", *next,
+                          path.back(), as_lines({lines.back()}))};
     }
     if (const auto again = std::ranges::find(path, *next); again != path.end()) {
       lines.erase(lines.begin(), lines.begin() + (again - path.begin()));
-      return fmt::format("the waits form a cycle: rank {} -> {}.{}",
-                         fmt::join(again, path.end(), " -> "), *next, as_lines(lines));
+      return {Finding::deadlock,
+              fmt::format("the waits form a cycle: rank {} -> {}.{}",
+                          fmt::join(again, path.end(), " -> "), *next, as_lines(lines))};
     }
     path.push_back(*next);
     lines.push_back(waits[*next].front().text);
@@ -98,7 +113,7 @@ std::string Machine::describe_deadlock() const {
   for (const auto& some : waits) {
     for (const Blocked& blocked : some) lines.push_back(blocked.text);
   }
-  return "nothing that can still run sets the bits." + as_lines(lines);
+  return {Finding::deadlock, "nothing that can still run sets the bits." + as_lines(lines)};
 }
 
 }  // namespace tutti::check

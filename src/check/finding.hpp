@@ -13,6 +13,8 @@ struct Finding {
     lost_signal,
     left_over_signal,
     ambiguous_wait,
+    unmatched_transfer,
+    no_agreement,
     race,
     out_of_bounds,
     uninitialised,
@@ -26,16 +28,18 @@ struct Finding {
 };
 
 constexpr const char* heading(Finding::Kind kind) {
-  constexpr std::array kNames = {
-      "deadlock",      "lost signal",        "left-over signal", "ambiguous wait", "race",
-      "out of bounds", "uninitialised read", "misuse",           "wrong result",   "undecided"};
+  constexpr std::array kNames = {"deadlock",       "lost signal",        "left-over signal",
+                                 "ambiguous wait", "unmatched transfer", "no agreement",
+                                 "race",           "out of bounds",      "uninitialised read",
+                                 "misuse",         "wrong result",       "undecided"};
   return kNames[kind];
 }
 
 /// How the values of a reduction are combined.
 struct Order {
-  /// From the strongest promise to the weakest.
-  enum Kind : uint8_t { nothing_reduced, rank_order_rounded_once, fixed, depends_on_timing };
+  /// From the strongest promise to the weakest. As built in: a host's ranks in rank order, rounded
+  /// once, and then the hosts' results by their tree.
+  enum Kind : uint8_t { nothing_reduced, as_built_in, fixed, depends_on_timing };
 
   Kind kind = nothing_reduced;
   bool ranks_differ = false;  ///< an all-reduce combines one element differently on two ranks

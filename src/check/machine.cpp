@@ -9,6 +9,10 @@ namespace {
 using program::Opcode;
 using program::Table;
 
+// Of one call: a second or two, and some hundred MiB at worst.
+constexpr uint64_t kMostWork = uint64_t{1} << 28;
+// A trace keeps less for each step, and is asked for larger jobs.
+constexpr uint64_t kMostTracedWork = uint64_t{1} << 29;
 constexpr uint64_t kWorkPerEvent = 24;
 // A loop gives way now and then, so that one which polls a word meets the write that it races with.
 constexpr uint64_t kRoundsBetweenPauses = 4096;
@@ -20,6 +24,11 @@ uint64_t longest_block(const Buffers& buffers, size_t ranks) {
     longest = std::max(longest, std::ranges::max(row));
   }
   return longest;
+}
+
+bool loads(const program::Part& part) {
+  return std::ranges::find(part.code, Opcode::load, &program::Instruction::opcode) !=
+         part.code.end();
 }
 
 }  // namespace
@@ -36,7 +45,12 @@ Machine::Rank::Rank(History& history, int rank)
   main.strand = rank;
 }
 
-Machine::Machine(int ranks, Trace* trace) : trace_(trace), strand_count_(ranks) {
+Machine::Machine(int ranks, Trace* trace, const Trace::Options& options)
+    : trace_(trace),
+      trace_options_(options),
+      most_work_(trace != nullptr ? kMostTracedWork : kMostWork),
+      network_(ranks),
+      strand_count_(ranks) {
   for (int rank = 0; rank < ranks; ++rank) ranks_.emplace_back(history_, rank);
 }
 
@@ -68,9 +82,11 @@ void Machine::begin_call(const program::Program& program, const Scenario& scenar
   calls_.push_back(&program);
   if (spec_->kind != TUTTI_KERNEL) half_ ^= 1;
   order_ = {};
-  posts_ = 0;
-  agreement_ = {};
-  everyones_signals_.clear();
+  const std::vector<int> hosts =
+      spec_->hosts.empty() ? std::vector<int>(ranks_.size()) : spec_->hosts;
+  if (hosts != hosts_.by_rank()) hosts_ = Hosts(hosts);
+  host_states_.assign(hosts_.count(), {});
+  follows_data_ = trace_ == nullptr || std::ranges::any_of(program.parts(), loads);
 
   std::vector<Buffers> buffers =
       scenario.buffers.empty() ? lay_out(spec_->kind, spec_->ranks, scenario) : scenario.buffers;
@@ -115,7 +131,9 @@ void Machine::begin_rank(Rank& rank) {
           .strand = main.strand,
           .clock = std::move(main.clock)};
   main.tick();
+  rank.start = main.now();
   rank_ = &rank;
+  own_host().longest_block = std::max(own_host().longest_block, rank.registers[program::kBytes]);
   actor_ = thread_ = &main;
   pc_ = 0;
 
@@ -166,7 +184,7 @@ void Machine::end_call() {
   const bool finished = std::ranges::all_of(
       ranks_, [](const Rank& rank) { return rank.main.state == Thread::ended; });
   if (trace_ != nullptr) {
-    trace_->finished = finished;
+    trace_->ending = finished ? Trace::finished : Trace::stuck;
     return;
   }
   const auto is_parked = [](const Thread& thread) { return thread.state == Thread::parked; };
@@ -174,13 +192,19 @@ void Machine::end_call() {
     if (is_parked(rank.main) || std::ranges::any_of(rank.lanes, is_parked)) return;
   }
   check_waits_were_unique();
-  if (!finished) end_with(Finding::deadlock, describe_deadlock());
-  check_no_bits_are_left();
-  if (spec_->own_result && !scenario_->computes) return;
-  const tutti_call_kind kind = scenario_->computes.value_or(spec_->kind);
-  if (auto wrong = check_result(*this, kind, spec_->ranks, calls_.size() - 1, *scenario_, order_)) {
-    keep(wrong->kind, std::move(wrong->text));
+  if (!finished) {
+    Finding stuck = diagnose_deadlock();
+    end_with(stuck.kind, std::move(stuck.text));
   }
+  check_no_bits_are_left();
+  if (!spec_->own_result || scenario_->computes) {
+    const tutti_call_kind kind = scenario_->computes.value_or(spec_->kind);
+    if (auto wrong =
+            check_result(*this, kind, spec_->ranks, calls_.size() - 1, *scenario_, order_)) {
+      keep(wrong->kind, std::move(wrong->text));
+    }
+  }
+  if (!spec_->hosts.empty()) check_all_were_heard();
 }
 
 uint64_t Machine::lookup(Table table, uint64_t rank) {
@@ -189,6 +213,11 @@ uint64_t Machine::lookup(Table table, uint64_t rank) {
     return owner.buffers.tables[static_cast<size_t>(row) * ranks_.size() + column];
   };
   if (table != Table::peer_send_offset) return entry(*rank_, table, peer.number);
+  if (!is_neighbour(peer.number)) {
+    object(
+        Finding::out_of_bounds,
+        fmt::format("{} looks up an offset of rank {}, which is on another host.", here(), rank));
+  }
   if (!thread_->agreed) {
     object(
         Finding::uninitialised,
@@ -237,7 +266,7 @@ void Machine::fork(uint32_t pc) {
   lane.lane = thread_->lane;
   lane.lane.pc = pc;
   lane.agreed = thread_->agreed;
-  lane.number = static_cast<uint32_t>(rank_->lanes.size());
+  lane.number = static_cast<uint16_t>(rank_->lanes.size());
   lane.signals_seen = thread_->signals_seen;
   if (thread_->last_step != kNoStep) lane.after.push_back(thread_->last_step);
   branch_off(lane);
@@ -273,14 +302,28 @@ EventId Machine::new_event(Event::Kind kind, uint8_t arithmetic) {
   return static_cast<EventId>(history_.events.size() - 1);
 }
 
-void Machine::note_step(Opcode opcode, uint64_t bytes) {
+void Machine::note_step(Opcode opcode, uint64_t bytes, int peer) {
   if (trace_ != nullptr) {
-    history_.work += 64 + 8 * thread_->after.size();
-    thread_->last_step = trace_->steps.size();
-    trace_->steps.push_back(
-        {rank_->number, thread_->number, pc_, opcode, bytes, {}, thread_->after});
+    if (trace_->size() == trace_options_.most_steps) {
+      trace_->ending = Trace::too_long;
+      throw Ended{};
+    }
+    history_.work += 8 * thread_->after.size();
+    const Step step{static_cast<uint16_t>(rank_->number),
+                    thread_->number,
+                    static_cast<uint16_t>(peer),
+                    opcode,
+                    pc_,
+                    bytes};
+    thread_->last_step = trace_->add(step, thread_->after);
   }
   thread_->after.clear();
+}
+
+Clock Machine::clock_to_pass_on() {
+  Clock clock = trace_ == nullptr ? thread_->clock : Clock();
+  charge_for(clock);
+  return clock;
 }
 
 std::string Machine::here() const {

@@ -8,7 +8,9 @@
 #include <deque>
 #include <memory>
 
+#include "base/hosts.hpp"
 #include "check/finding.hpp"
+#include "check/network.hpp"
 #include "check/scenario.hpp"
 #include "check/shadow.hpp"
 #include "check/trace.hpp"
@@ -21,13 +23,14 @@ namespace tutti::check {
 class Machine {
  public:
   /// With `trace`, it records its steps there, and goes on past all faults that it can.
-  explicit Machine(int ranks, Trace* trace = nullptr);
+  explicit Machine(int ranks, Trace* trace = nullptr, const Trace::Options& options = {});
 
   /// Runs the next call. After a finding there is no next. The program must outlive the machine.
   std::optional<Finding> run(const program::Program& program, const Scenario& scenario);
 
   // Of the last call.
   const Order& order() const { return order_; }
+  const Hosts& hosts() const { return hosts_; }
   const Buffers& buffers(int rank) const { return ranks_[rank].buffers; }
   /// What the rank's output held when it ended.
   const std::vector<Piece>& output(int rank) const { return ranks_[rank].output; }
@@ -43,7 +46,7 @@ class Machine {
   using Operand = program::Operand;
   using Space = program::Space;
 
-  static constexpr size_t kNoStep = SIZE_MAX;
+  static constexpr StepId kNoStep = UINT32_MAX;
 
   /// Thrown to stop the running thread for good. Others go on, and may reveal the cause.
   struct Parked {};
@@ -59,13 +62,13 @@ class Machine {
     program::Lane lane{};
     State state = running;
     bool agreed = false;
-    uint32_t number = 0;
+    uint16_t number = 0;
     uint32_t strand = 0;
     Clock clock;
     /// How many of its rank's first signals are known to be before it.
     std::array<uint32_t, program::kCounters> signals_seen{};
-    size_t last_step = kNoStep;
-    std::vector<size_t> after;  // for its next step
+    StepId last_step = kNoStep;
+    std::vector<StepId> after;  // for its next step
 
     Moment now() const { return {strand, clock[strand]}; }
     /// What it does next is news to those who have its clock.
@@ -76,7 +79,7 @@ class Machine {
     EventId event;
     uint32_t follows;  // so many of the first signals are ordered before it
     Clock clock;       // of this one and all earlier ones
-    size_t step;
+    StepId step;
     EventId waiter = kNoEvent;
   };
 
@@ -84,13 +87,31 @@ class Machine {
     std::shared_ptr<const Clock> clock;  // null unless it is set
     EventId set = kNoEvent;
     EventId cleared = kNoEvent;
-    size_t step = kNoStep;
+    StepId step = kNoStep;
   };
   using BitMap = std::map<uint64_t, Bit>;  // by 8 * the word's offset + the bit's number
 
   struct Strand {
     Moment last;
     bool busy;
+  };
+
+  /// This rank's end of a transfer, until a flush has waited for it.
+  struct Pending {
+    Network::Id id;
+    Network::Side side;
+    uint32_t batch;
+    Shadow* shadow;  // null if it has no bytes
+    uint64_t address;
+  };
+
+  /// What a host's ranks share in the present call. A program that is not placed has one host.
+  struct Host {
+    size_t posts = 0;
+    Clock agreement;
+    uint64_t longest_block = 0;
+    /// By counter and count: that signal of every rank, joined.
+    std::map<std::pair<unsigned, uint64_t>, Clock> everyones_signals;
   };
 
   struct Rank {
@@ -108,9 +129,11 @@ class Machine {
     BitMap flag_bits;
     Thread main;
     std::vector<Strand> strands;
+    Moment batch;  // the open one; time 0 before the first transfer
 
     // Of the present call.
     const program::Part* part = nullptr;
+    Moment start;
     Buffers buffers;
     std::vector<MemoryRange> registered;  // ascending
     std::vector<uint64_t> registers;
@@ -118,8 +141,9 @@ class Machine {
     std::vector<bool> contested;  // registers that one lane writes and another uses
     std::deque<Thread> lanes;
     std::array<std::vector<Signal>, program::kCounters> signals;
+    std::deque<Pending> transfers;
     bool posted = false;
-    size_t post_step = kNoStep;
+    StepId post_step = kNoStep;
     std::vector<Piece> output;
   };
 
@@ -151,9 +175,9 @@ class Machine {
   bool agree();
   bool wait(uint64_t rank, unsigned counter, uint64_t count);
   bool wait_all(unsigned counter, uint64_t count);
-  static void transfer(const Instruction&, const Operand&, const uint64_t*) {}
-  static bool flush(uint64_t) { return true; }
-  static bool drain() { return true; }
+  void transfer(const Instruction& i, const Operand& operand, const uint64_t* r);
+  bool flush(uint64_t lag);
+  bool drain() { return finish_batches(0); }
 
   // machine.cpp: calls, threads and findings.
   void begin_call(const program::Program& program, const Scenario& scenario);
@@ -164,8 +188,15 @@ class Machine {
   void branch_off(Thread& child);
   void retire(const Thread& thread);
   EventId new_event(Event::Kind kind = Event::plain, uint8_t arithmetic = 0);
-  void note_step(program::Opcode opcode, uint64_t bytes = 0);
+  void note_step(program::Opcode opcode, uint64_t bytes = 0, int peer = 0);
   void charge_for(const Clock& clock) { history_.work += 32 + 4 * clock.size(); }
+  /// A trace reports no races, so there is nothing to pass on.
+  Clock clock_to_pass_on();
+  bool is_neighbour(int rank) const { return hosts_.of(rank) == hosts_.of(rank_->number); }
+  const std::vector<int>& neighbours(const Rank& rank) const {
+    return hosts_.ranks(hosts_.of(rank.number));
+  }
+  Host& own_host() { return host_states_[hosts_.of(rank_->number)]; }
   std::string here() const;
   /// Each is ignored in a trace, except that park() always parks.
   void end_with(Finding::Kind kind, std::string text);
@@ -201,15 +232,23 @@ class Machine {
   void check_waits_were_unique();
   void check_no_bits_are_left();
 
+  // transfers.cpp
+  bool finish_batches(uint64_t lag);
+  std::string name(const Network::Transfer& transfer, Network::Side side) const;
+  void check_all_were_heard();
+
   // deadlock.cpp
   struct Blocked;
   Blocked explain(const Rank& rank, const Thread& thread) const;
-  std::string describe_deadlock() const;
+  Finding diagnose_deadlock() const;
 
   Trace* trace_;
+  Trace::Options trace_options_;
+  uint64_t most_work_;
   History history_;
   Terms terms_;
   std::deque<Rank> ranks_;
+  Network network_;
   uint32_t strand_count_;
   std::vector<const program::Program*> calls_;
   size_t half_ = 0;
@@ -221,10 +260,9 @@ class Machine {
   Order order_;
   uint64_t progress_ = 0;
   uint64_t rounds_ = 0;
-  size_t posts_ = 0;
-  Clock agreement_;
-  /// By counter and count: that signal of every rank, joined.
-  std::map<std::pair<unsigned, uint64_t>, Clock> everyones_signals_;
+  Hosts hosts_{std::vector<int>()};
+  std::vector<Host> host_states_;
+  bool follows_data_ = true;  // a trace need not, unless a load may steer the program
 
   // Of the present instruction.
   Rank* rank_ = nullptr;

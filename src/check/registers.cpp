@@ -11,9 +11,6 @@ using program::Instruction;
 using program::Opcode;
 using program::Register;
 
-// Of one call: a second or two, and some hundred MiB at worst.
-constexpr uint64_t kMostWork = uint64_t{1} << 28;
-
 bool is_completion(const Instruction& i) {
   return i.opcode == Opcode::set_bits && (i.selector & program::kCompletes) != 0;
 }
@@ -42,6 +39,12 @@ void for_each_input(const Instruction& i, const program::Operand* operands, Use 
   } else if (i.opcode == Opcode::set_bits || i.opcode == Opcode::wait_bits) {
     use(i.c, "a mask");
     places(1);
+  } else if (i.opcode == Opcode::send || i.opcode == Opcode::receive) {
+    use(i.b, "a rank");
+    use(i.c, "a length");
+    places(1);
+  } else if (i.opcode == Opcode::flush) {
+    use(i.c, "a lag");
   } else {
     if (i.opcode == Opcode::lookup || i.opcode == Opcode::wait) use(i.b, "a rank");
     if (i.opcode == Opcode::wait || i.opcode == Opcode::wait_all) use(i.c, "a count");
@@ -58,7 +61,8 @@ std::optional<Register> output_of(const Instruction& i) {
 
 bool Machine::enter(const Instruction& i) {
   pc_ = static_cast<uint32_t>(&i - thread_->lane.code);
-  if (++history_.work > kMostWork) [[unlikely]] {
+  if (++history_.work > most_work_) [[unlikely]] {
+    if (trace_ != nullptr) trace_->ending = Trace::too_long;
     keep(Finding::undecided,
          fmt::format("{} is still running at the checker's limit of steps. If no loop is endless, "
                      "check a smaller call.",

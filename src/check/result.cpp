@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "check/machine.hpp"
+#include "program/tree.hpp"
 
 namespace tutti::check {
 namespace {
@@ -134,10 +135,8 @@ class ResultCheck {
     if (std::string wrong = compare_sources(block, at); !wrong.empty()) return wrong;
     if (block.from != kAllRanks) return "";
 
-    const bool in_rank_order = std::ranges::is_sorted(
-        sources_, {}, [&](Content source) { return terms_[source.term].rank; });
-    const bool at_once = reductions_ <= 1;
-    Order::Kind kind = at_once && in_rank_order ? Order::rank_order_rounded_once : Order::fixed;
+    const bool as_built_in = follows_tree(content.term, {0, machine_.hosts().count()});
+    Order::Kind kind = as_built_in ? Order::as_built_in : Order::fixed;
     if (racing_) kind = Order::depends_on_timing;
     if (kind > order_.kind) {
       order_.kind = kind;
@@ -147,6 +146,20 @@ class ResultCheck {
         order_.example.replace(kLongestExample, -1, "...");
     }
     return "";
+  }
+
+  bool follows_tree(TermId id, HostRange node) const {
+    const std::vector<Content>& operands = terms_[id].operands;
+    if (node.size() > 1) {
+      return operands.size() == 2 && follows_tree(operands[0].term, node.left()) &&
+             follows_tree(operands[1].term, node.right());
+    }
+    const auto is_from = [&](Content content, int rank) {
+      return terms_[content.term].kind == Term::source && terms_[content.term].rank == rank;
+    };
+    const std::vector<int>& ranks = machine_.hosts().ranks(node.first);
+    return (ranks.size() == 1 && is_from({id}, ranks[0])) ||
+           std::ranges::equal(operands, ranks, is_from);
   }
 
   void spell(TermId id, std::string& text) const {

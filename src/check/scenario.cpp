@@ -165,6 +165,15 @@ void validate(const program::Program& program, const Scenario& scenario) {
   }
 }
 
+std::string name_ranks_and_hosts(const program::Spec& spec) {
+  const auto counted = [](int count, const char* noun) {
+    return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+  };
+  const std::string ranks = counted(spec.ranks, "rank");
+  if (spec.hosts.empty()) return ranks;
+  return ranks + " of " + counted(std::ranges::max(spec.hosts) + 1, "host");
+}
+
 std::string describe(const program::Program& program, const Scenario& scenario) {
   const tutti_call_kind kind = scenario.computes.value_or(program.spec().kind);
   const Collective& collective = kCollectives[kind];

@@ -56,6 +56,9 @@ void declare_result(Scenario& scenario, tutti_call_kind kind, std::span<const ui
 /// Throws unless `scenario` is a call that the program can be given.
 void validate(const program::Program& program, const Scenario& scenario);
 
+/// "4 ranks", or "4 ranks of 2 hosts".
+std::string name_ranks_and_hosts(const program::Spec& spec);
+
 /// "4096 bytes of float32, in place".
 std::string describe(const program::Program& program, const Scenario& scenario);
 

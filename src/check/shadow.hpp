@@ -17,7 +17,7 @@ inline constexpr EventId kNoEvent = 0;
 
 /// One execution of an instruction, or the caller's use of its memory before or after a call.
 struct Event {
-  enum Kind : uint8_t { plain, asynchronous, caller_before, caller_after };
+  enum Kind : uint8_t { plain, asynchronous, network, caller_before, caller_after };
 
   Moment moment;
   uint32_t instruction = 0;

@@ -20,9 +20,9 @@ Machine::Rank& Machine::checked_rank(uint64_t rank) {
 void Machine::post() {
   if (rank_->posted || spec_->kind == TUTTI_KERNEL) return;
   rank_->posted = true;
-  ++posts_;
+  ++own_host().posts;
   ++progress_;
-  agreement_.join(thread_->clock);
+  own_host().agreement.join(thread_->clock);
   thread_->tick();
   note_step(Opcode::agree);
   rank_->post_step = thread_->last_step;
@@ -31,13 +31,14 @@ void Machine::post() {
 bool Machine::agree() {
   if (thread_->agreed) return true;
   post();
-  if (posts_ < ranks_.size()) return false;
+  const Host& host = own_host();
+  if (host.posts < neighbours(*rank_).size()) return false;
   thread_->agreed = true;
-  thread_->clock.join(agreement_);
-  if (kCollectives[spec_->kind].uneven) rank_->registers[program::kBytes] = scenario_->bytes;
+  thread_->clock.join(host.agreement);
+  if (kCollectives[spec_->kind].uneven) rank_->registers[program::kBytes] = host.longest_block;
   if (trace_ != nullptr) {
-    for (const Rank& peer : ranks_) {
-      if (&peer != rank_) thread_->after.push_back(peer.post_step);
+    for (const int peer : neighbours(*rank_)) {
+      if (peer != rank_->number) thread_->after.push_back(ranks_[peer].post_step);
     }
     // Other instructions that agree have a step of their own.
     if (thread_->lane.code[pc_].opcode == Opcode::agree) note_step(Opcode::agree);
@@ -54,9 +55,8 @@ void Machine::signal(unsigned counter) {
          thread_->clock.follows(history_.events[signals[seen].event].moment)) {
     ++seen;
   }
-  Signal next{new_event(), seen, thread_->clock, thread_->last_step};
+  Signal next{new_event(), seen, clock_to_pass_on(), thread_->last_step};
   if (seen < signals.size()) next.clock.join(signals.back().clock);
-  charge_for(next.clock);
   signals.push_back(std::move(next));
   thread_->tick();
 }
@@ -73,6 +73,11 @@ void Machine::take_signal(Rank& from, unsigned counter, uint64_t count, EventId 
 
 bool Machine::wait(uint64_t rank, unsigned counter, uint64_t count) {
   Rank& from = checked_rank(rank);
+  if (!is_neighbour(from.number)) {
+    park(Finding::out_of_bounds,
+         fmt::format("{} waits for rank {}, which is on another host. Receive from it instead.",
+                     here(), rank));
+  }
   if (from.signals[counter].size() < count) return false;
   take_signal(from, counter, count, new_event(), true);
   note_step(Opcode::wait);
@@ -80,23 +85,24 @@ bool Machine::wait(uint64_t rank, unsigned counter, uint64_t count) {
 }
 
 bool Machine::wait_all(unsigned counter, uint64_t count) {
+  const std::vector<int>& peers = neighbours(*rank_);
   // From the last, which is run last and so is the likeliest to be missing.
-  for (auto peer = ranks_.rbegin(); peer != ranks_.rend(); ++peer) {
+  for (auto peer = peers.rbegin(); peer != peers.rend(); ++peer) {
     ++history_.work;
-    if (&*peer != rank_ && peer->signals[counter].size() < count) return false;
+    if (*peer != rank_->number && ranks_[*peer].signals[counter].size() < count) return false;
   }
   // Ranks that have sent that signal themselves all learn the same, so it is worked out once.
   const bool shared = count != 0 && thread_->number == 0 && rank_->signals[counter].size() >= count;
   if (shared) {
-    const auto [all, is_new] = everyones_signals_.try_emplace({counter, count});
+    const auto [all, is_new] = own_host().everyones_signals.try_emplace({counter, count});
     if (is_new) {
-      for (const Rank& peer : ranks_) all->second.join(peer.signals[counter][count - 1].clock);
+      for (const int peer : peers) all->second.join(ranks_[peer].signals[counter][count - 1].clock);
     }
     thread_->clock.join(all->second);
   }
   const EventId event = new_event();
-  for (Rank& peer : ranks_) {
-    if (&peer != rank_) take_signal(peer, counter, count, event, !shared);
+  for (const int peer : peers) {
+    if (peer != rank_->number) take_signal(ranks_[peer], counter, count, event, !shared);
   }
   note_step(Opcode::wait_all);
   return true;

@@ -10,7 +10,10 @@ namespace tutti::program::syntax {
 
 inline constexpr std::string_view kMagic = "tutti_program";
 /// Raise it when a file may hold something that earlier readers do not know.
-inline constexpr uint64_t kVersion = 1;
+inline constexpr uint64_t kVersion = 2;
+
+/// A file has the oldest version that can hold it, so that older readers load what they can run.
+inline uint64_t version_for(const Spec& spec) { return spec.hosts.empty() ? 1 : 2; }
 
 inline constexpr std::array<std::string_view, kSpaceCount> kSpaceNames = {
     "input", "output", "packet", "stage", "board", "scratch", "flags", "memory"};
@@ -99,6 +102,9 @@ inline constexpr auto kForms = [] {
       {"wait_all",      Opcode::wait_all,          {"counter", counter, "reaches", c}},
       {"wait_bits",     Opcode::wait_bits,         {place, "mask", c, sender, external}},
       {"join",          Opcode::join,              {}},
+      {"send",          Opcode::send,              {"rank", b, "<-", place, "length", c}},
+      {"receive",       Opcode::receive,           {place, "<-", "rank", b, "length", c}},
+      {"flush",         Opcode::flush,             {"lag", c}},
       {"agree",         Opcode::agree,             {}},
       {"halt",          Opcode::halt,              {}},
   });

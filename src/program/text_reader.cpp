@@ -7,10 +7,10 @@
 namespace tutti::program {
 namespace {
 
-void read_version(Scanner& in) {
+uint64_t read_version(Scanner& in) {
   if (!in.next_line() || !in.accept(syntax::kMagic)) {
-    in.fail("this is not a Tutti program, which begins \"{} {}\".", syntax::kMagic,
-            syntax::kVersion);
+    in.fail("this is not a Tutti program, which begins \"{} 1\" or another version.",
+            syntax::kMagic);
   }
   const uint64_t version = in.number("the format's version");
   if (version == 0) in.fail("versions count from 1.");
@@ -20,6 +20,7 @@ void read_version(Scanner& in) {
          "Upgrade Tutti.",
          in.file(), in.line(), version, syntax::kVersion);
   }
+  return version;
 }
 
 // The last line is "end", so that a file which was cut short is never taken for a whole one.
@@ -35,6 +36,12 @@ void read_field(Scanner& in, std::string_view field, Spec& spec) {
     spec.kind = static_cast<tutti_call_kind>(in.choice("a kind", names_of<tutti_call_kind>()));
   } else if (field == "ranks") {
     spec.ranks = static_cast<int>(in.number("ranks", kMostRanks));
+  } else if (field == "hosts") {
+    do {
+      if (std::ssize(spec.hosts) == kMostRanks)
+        in.fail("there are hosts for over {} ranks.", kMostRanks);
+      spec.hosts.push_back(static_cast<int>(in.number("a host", kMostRanks - 1)));
+    } while (in.accept(","));
   } else if (field == "maps_buffers") {
     spec.maps_buffers = true;
   } else if (field == "own_result") {
@@ -55,12 +62,16 @@ void read_field(Scanner& in, std::string_view field, Spec& spec) {
 
 // Stops after the first word of the first section.
 Spec read_header(Scanner& in) {
+  const uint64_t version = read_version(in);
   Spec spec;
   std::set<std::string_view> given;
   for (std::string_view field;
        (field = first_word_of_next_line(in, "a field of the header")) != "rank";) {
     if (!given.insert(field).second) in.fail("the header has {} twice.", excerpt(field));
     read_field(in, field, spec);
+    if (const uint64_t needed = syntax::version_for(spec); version < needed) {
+      in.fail("{} needs version {} of the format. Change the first line.", excerpt(field), needed);
+    }
   }
   for (const char* field : {"name", "kind", "ranks"}) {
     if (!given.contains(field)) in.fail("the header above lacks \"{}\".", field);
@@ -80,7 +91,6 @@ std::shared_ptr<const Program> from_text(std::string_view text, const std::strin
     fail_argument("{} is over the limit of {} MiB.", file, kMostFileBytes / kMiB);
   }
   Scanner in(text, file);
-  read_version(in);
   Spec spec = read_header(in);
 
   std::vector<Part> parts(spec.ranks);

@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <map>
 #include <unordered_map>
@@ -171,8 +173,9 @@ class PartWriter {
 
 std::string to_text(const Program& program) {
   const Spec& spec = program.spec();
-  std::string text = fmt::format("{} {}\nname {}\nkind {}\nranks {}\n", kMagic, kVersion,
+  std::string text = fmt::format("{} {}\nname {}\nkind {}\nranks {}\n", kMagic, version_for(spec),
                                  quote(spec.name), name_of(spec.kind), spec.ranks);
+  if (!spec.hosts.empty()) text += fmt::format("hosts {}\n", fmt::join(spec.hosts, ", "));
   if (spec.maps_buffers) text += "maps_buffers\n";
   if (spec.own_result) text += "own_result\n";
   if (spec.least_bytes != 0) text += fmt::format("least_bytes {}\n", spec.least_bytes);

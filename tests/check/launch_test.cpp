@@ -145,6 +145,8 @@ TEST(CheckCommand, GivesItsVerdictAsTheExitStatus) {
   expect_failure("tutti check", 2, "--all");
   expect_failure("tutti check nowhere", 1, "nowhere");
   expect_failure("tutti check --all -n 1,3", 0, "Checked at 1, 3 ranks");
+  expect_failure("tutti check --all --hosts 2+1 --hosts 0,1,0", 0, "Checked on hosts 2+1 0,1,0");
+  expect_failure("tutti check --all --hosts 2x", 2, "write a layout as");
 }
 
 }  // namespace

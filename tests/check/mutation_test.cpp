@@ -8,6 +8,7 @@
 #include <bitset>
 
 #include "check/builtins.hpp"
+#include "check/layout.hpp"
 #include "check/trace.hpp"
 #include "support/ranks.hpp"
 
@@ -124,15 +125,22 @@ void mutate_transfer(const Part& part, uint32_t pc, const Visit& visit) {
   }
 }
 
+struct Step : check::Step {
+  std::vector<check::Access> accesses;
+};
+
 // Which accesses a call makes, and which of them are ordered. It is worked out from the trace by
 // transitive closure, and so shares neither clocks nor memories with the checker.
 class Behaviour {
  public:
-  Behaviour(const Program& program, const check::Scenario& scenario)
-      : trace_(check::trace(program, scenario)) {
+  Behaviour(const Program& program, const check::Scenario& scenario) {
+    const check::Trace trace = check::trace(program, scenario, {.own_accesses = true});
+    finished_ = trace.ending == check::Trace::finished;
     std::array<Steps, kRanks> known;
-    for (const check::Step& step : trace_.steps) {
-      for (const size_t earlier : step.after) known[step.rank] |= follows_[earlier];
+    for (check::StepId id = 0; id < trace.size(); ++id) {
+      const auto accesses = trace.accesses(id);
+      const Step& step = steps_.emplace_back(Step{trace[id], {accesses.begin(), accesses.end()}});
+      for (const size_t earlier : trace.after(id)) known[step.rank] |= follows_[earlier];
       known[step.rank].set(follows_.size());
       follows_.push_back(known[step.rank]);
       // The engine skips a copy onto itself.
@@ -143,14 +151,14 @@ class Behaviour {
       if (step.opcode == Opcode::halt || (!step.accesses.empty() && !idle))
         acts_.push_back(follows_.size() - 1);
     }
-    std::ranges::stable_sort(acts_, {}, [&](size_t index) { return trace_.steps[index].rank; });
+    std::ranges::stable_sort(acts_, {}, [&](size_t index) { return steps_[index].rank; });
   }
 
   // Each rank makes the same accesses as in `original`, but for copying bytes that nobody reads,
   // and every two that conflict are still in the same order. Then each read gets the same bytes.
   // Built-ins use no board and leave no transfer pending, so agreement alone keeps calls apart.
   bool covers(const Behaviour& original) const {
-    if (!trace_.finished || acts_.size() != original.acts_.size()) return false;
+    if (!finished_ || acts_.size() != original.acts_.size()) return false;
     for (size_t a = 0; a < acts_.size(); ++a) {
       if (act(a).rank != original.act(a).rank) return false;
       if (act(a).accesses != original.act(a).accesses && !overshoots_in_vain(a, original.act(a)))
@@ -170,14 +178,14 @@ class Behaviour {
   }
 
  private:
-  using Access = check::Step::Access;
+  using Access = check::Access;
   using Steps = std::bitset<512>;
 
-  const check::Step& act(size_t index) const { return trace_.steps[acts_[index]]; }
+  const Step& act(size_t index) const { return steps_[acts_[index]]; }
   bool orders(size_t a, size_t b) const { return follows_[acts_[b]][acts_[a]]; }
 
   // It is `original` made longer, and what it writes beyond is overwritten before any later read.
-  bool overshoots_in_vain(size_t a, const check::Step& original) const {
+  bool overshoots_in_vain(size_t a, const Step& original) const {
     if (act(a).opcode != Opcode::copy || act(a).bytes < original.bytes) return false;
     std::vector<Access> shortened = act(a).accesses;
     for (Access& access : shortened) access.bytes = original.bytes;
@@ -213,13 +221,13 @@ class Behaviour {
   }
 
   bool follows_post(size_t a, int rank) const {
-    const auto post = std::ranges::find_if(trace_.steps, [&](const check::Step& step) {
+    const auto post = std::ranges::find_if(steps_, [&](const Step& step) {
       return step.rank == rank && step.opcode == Opcode::agree;
     });
-    return follows_[acts_[a]][post - trace_.steps.begin()];
+    return follows_[acts_[a]][post - steps_.begin()];
   }
 
-  static bool conflict(const check::Step& first, const check::Step& second) {
+  static bool conflict(const Step& first, const Step& second) {
     return std::ranges::any_of(first.accesses, [&](const auto& a) {
       if (second.opcode == Opcode::halt)
         return a.space == program::Space::memory && a.rank == second.rank;
@@ -229,7 +237,8 @@ class Behaviour {
     });
   }
 
-  check::Trace trace_;
+  std::vector<Step> steps_;
+  bool finished_;
   std::vector<Steps> follows_;  // by step
   std::vector<size_t> acts_;    // the transfers and halts, rank after rank
 };
@@ -241,7 +250,8 @@ struct Tally {
 
 void try_mutants(tutti_call_kind kind, Algorithm algorithm, Tally& tally) {
   const auto original = builtin_program(kind, algorithm, kRanks);
-  const std::vector<check::Scenario> scenarios = cli::builtin_scenarios(kind, algorithm, kRanks);
+  const std::vector<check::Scenario> scenarios =
+      cli::builtin_scenarios(kind, algorithm, cli::one_host(kRanks));
   std::vector<Behaviour> behaviours;
   std::vector<check::Call> calls;
   for (const check::Scenario& scenario : scenarios) {
@@ -277,9 +287,8 @@ TEST(Mutants, AreCaughtOrHarmless) {
   Tally tally;
   for (size_t index = 0; index < (kSanitized ? 1 : kCollectiveKinds); ++index) {
     const auto kind = static_cast<tutti_call_kind>(index);
-    for (const char* name : kAlgorithmNames) {
-      if (has_algorithm(kind, parse_algorithm(name)) && !spans_hosts(parse_algorithm(name)))
-        try_mutants(kind, parse_algorithm(name), tally);
+    for (const Algorithm algorithm : cli::algorithms_of(kind, false)) {
+      try_mutants(kind, algorithm, tally);
     }
   }
   fmt::print("{} mutants: {} caught, {} harmless\n", tally.caught + tally.harmless, tally.caught,

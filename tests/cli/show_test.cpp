@@ -37,12 +37,58 @@ TEST(Show, PredictsByLatencyAndBandwidth) {
 TEST(Show, ARanksLanesShareItsProcessor) {
   using program::Opcode;
   // Lane 1 is listed first but waits for a peer, so lane 2 goes ahead of it.
-  const check::Trace trace{{{.rank = 1, .opcode = Opcode::set_bits},
-                            {.rank = 0, .lane = 1, .opcode = Opcode::wait_bits, .after = {0}},
-                            {.rank = 0, .lane = 1, .opcode = Opcode::copy, .bytes = 2000},
-                            {.rank = 0, .lane = 2, .opcode = Opcode::copy, .bytes = 3000}},
-                           true};
-  EXPECT_DOUBLE_EQ(show::predict(trace, {.latency = 1, .copy_bandwidth = 1}).total, 5);
+  check::Trace trace;
+  const check::StepId set = trace.add({.rank = 1, .opcode = Opcode::set_bits});
+  trace.add({.rank = 0, .lane = 1, .opcode = Opcode::wait_bits}, {&set, 1});
+  trace.add({.rank = 0, .lane = 1, .opcode = Opcode::copy, .bytes = 2000});
+  trace.add({.rank = 0, .lane = 2, .opcode = Opcode::copy, .bytes = 3000});
+  EXPECT_DOUBLE_EQ(show::predict(trace, {}, {.latency = 1, .copy_bandwidth = 1}).total, 5);
+}
+
+TEST(Show, AHostsRanksShareItsLink) {
+  // A block takes 100 µs on a link, after 1 µs for the send. It arrives 7 µs later.
+  const auto predict = [](const std::string& hosts, const std::string& ranks) {
+    return shell("cat >p <<'END'\ntutti_program 2\nname t\nkind all_reduce\nranks 4\nhosts " +
+                 hosts +
+                 "\nrank 0\nsend rank 2 <- input length bytes\nhalt\n"
+                 "rank 1\nsend rank 3 <- input length bytes\nhalt\n" +
+                 ranks +
+                 "end\nEND\n"
+                 "tutti show p --svg o -b 1000 --latency 0 --network-latency 7 "
+                 "--network-overhead 1 --network-bandwidth 0.01 && grep -c 'network faint' o")
+        .output;
+  };
+  const std::string receivers =
+      "rank 2\nreceive output <- rank 0 length bytes\nhalt\n"
+      "rank 3\nreceive output <- rank 1 length bytes\nhalt\n";
+  EXPECT_EQ(predict("0, 1, 2, 3", receivers),
+            "all_reduce of 1000 B on 4 ranks of 4 hosts: the model predicts 108 µs.\n2\n");
+  EXPECT_THAT(predict("0, 0, 1, 2", receivers), HasSubstr("predicts 208 µs"));
+  EXPECT_THAT(predict("0, 1, 2, 2", receivers), HasSubstr("predicts 208 µs"));
+  EXPECT_THAT(predict("0, 0, 1, 1", receivers), HasSubstr("predicts 208 µs"));
+}
+
+TEST(Show, ModelsAThousandRanks) {
+  // Seven levels of 10 µs, if all else is free.
+  const Outcome outcome = shell(
+      "tutti show barrier --hosts 128x8 --time --latency 0 --network-latency 10 --network-overhead "
+      "0");
+  EXPECT_EQ(outcome.output, "barrier on 1024 ranks of 128 hosts: the model predicts 70 µs.\n");
+}
+
+TEST(Show, TakesALayoutInAnyForm) {
+  for (const char* layout : {"2x2+1", "2+2+1", "7,7,3,3,0", "'2 x 2 + 1'"}) {
+    EXPECT_THAT(shell(std::string("tutti show barrier --hosts ") + layout).output,
+                HasSubstr("\nhosts 0, 0, 1, 1, 2\n"));
+  }
+  for (const char* layout : {"2x", "0x2", "2x2x2", "1+", "0,,1", "two", "2+99999999999"}) {
+    expect_failure(std::string("tutti show barrier --hosts ") + layout, 2, "write a layout as");
+  }
+  expect_failure("tutti show barrier --hosts 4000000000x1", 2, "over 1024 ranks");
+  expect_failure("tutti show barrier --hosts 1+129", 2, "host 1 has over 128 ranks");
+  expect_failure("tutti show gather --hosts 2x2 -a packets", 1, "packets is for one host");
+  expect_failure("tutti show gather -a direct", 1, "direct is for several hosts");
+  expect_failure("tutti show gather --network-latency 1", 2, "requires --svg or --time");
 }
 
 TEST(Show, UsersTextStaysText) {
@@ -79,7 +125,7 @@ TEST(Show, RefusesBadInput) {
   expect_failure("tutti show allreduce", 1, "cannot read \"allreduce\"");
   expect_failure("echo hello >p; tutti show p", 1, "p:1: this is not a Tutti program");
   expect_failure("tutti show gather -a two_shot", 1, "gather has no algorithm two_shot");
-  expect_failure("tutti show gather >p; tutti show p -n 4", 2, "leave out -n and -a");
+  expect_failure("tutti show gather >p; tutti show p -n 4", 2, "leave out --hosts, -n and -a");
   expect_failure("tutti show gather --svg o -r 2", 1, "no root 2 among 2 ranks");
   expect_failure("tutti show gather --svg o --bandwidth nan", 2, "--bandwidth");
   expect_failure("tutti show gather --svg absent/o", 1, "cannot write \"absent/o\"");

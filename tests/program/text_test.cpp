@@ -66,8 +66,9 @@ void expect_alike(const Part& left, const Part& right, size_t arguments) {
         << pc;
     ASSERT_EQ(left.source_of(pc), right.source_of(pc));
     ASSERT_TRUE((l.opcode == Opcode::reduce ? l.b == r.b : same(l.b, r.b)) && same(l.c, r.c)) << pc;
-    size_t places =
-        (l.opcode >= Opcode::copy && l.opcode <= Opcode::set_bits) || l.opcode == Opcode::wait_bits;
+    size_t places = (l.opcode >= Opcode::copy && l.opcode <= Opcode::set_bits) ||
+                    l.opcode == Opcode::wait_bits || l.opcode == Opcode::send ||
+                    l.opcode == Opcode::receive;
     if (is_transfer(l.opcode)) places = l.opcode == Opcode::reduce ? l.outputs + l.b : 2;
     for (size_t n = 0; n < places; ++n) {
       const Operand& a = left.operands[l.a + n];
@@ -87,7 +88,7 @@ void expect_round_trip(const Program& program) {
   const auto loaded = from_text(text);
   const auto fields = [](const Spec& s) {
     return std::tie(s.name, s.kind, s.ranks, s.maps_buffers, s.own_result, s.least_bytes,
-                    s.most_bytes, s.arguments, s.only_rank);
+                    s.most_bytes, s.arguments, s.only_rank, s.hosts);
   };
   ASSERT_EQ(fields(loaded->spec()), fields(program.spec()));
   for (int rank = 0; rank < program.spec().ranks; ++rank) {
@@ -102,11 +103,14 @@ TEST(ProgramText, EveryBuiltInSurvivesTheRoundTrip) {
   for (size_t index = 0; index < kCollectiveKinds; ++index) {
     const auto kind = static_cast<tutti_call_kind>(index);
     for (const char* name : kAlgorithmNames) {
-      if (!has_algorithm(kind, parse_algorithm(name)) || spans_hosts(parse_algorithm(name)))
-        continue;
+      const Algorithm algorithm = parse_algorithm(name);
+      if (!has_algorithm(kind, algorithm)) continue;
       SCOPED_TRACE(fmt::format("{} {}", name, name_of(kind)));
-      for (const int ranks : {1, 2, 5})
-        expect_round_trip(*builtin_program(kind, parse_algorithm(name), ranks));
+      if (spans_hosts(algorithm)) {
+        expect_round_trip(*builtin_program(kind, algorithm, Hosts(std::vector{0, 1, 1, 2, 0})));
+        continue;
+      }
+      for (const int ranks : {1, 2, 5}) expect_round_trip(*builtin_program(kind, algorithm, ranks));
     }
   }
 }
@@ -134,6 +138,25 @@ TEST(ProgramText, AKernelWithAnyTextSurvivesTheRoundTrip) {
   }));
 }
 
+TEST(ProgramText, ReadsVersionTwoAndWritesItOnlyForPlacedPrograms) {
+  const std::string text = read_file(TUTTI_TESTS_DIR "/program/version2.tutti", kMiB);
+  const auto program = from_text(text);
+  EXPECT_THAT(program->spec().hosts, testing::ElementsAre(0, 1, 0));
+  EXPECT_EQ(to_text(*program), text);
+  EXPECT_THAT(to_text(*from_text("tutti_program 2" + one_rank("").substr(15))),
+              StartsWith("tutti_program 1\n"));
+
+  const auto with_hosts = [&](const std::string& hosts) {
+    return std::string(text).replace(text.find("0, 1, 0"), 7, hosts);
+  };
+  EXPECT_NE(from_text(with_hosts("0, 1, 1"))->digest(), program->digest());
+  EXPECT_THAT(refusal(with_hosts("0, 1")), HasSubstr("3 ranks, but hosts for 2"));
+  EXPECT_THAT(refusal(with_hosts("0, 2, 1")), HasSubstr("rank 1 is on host 2"));
+  EXPECT_THAT(refusal("tutti_program 1" + text.substr(15)),
+              HasSubstr("f:5: \"hosts\" needs version 2"));
+  EXPECT_THAT(refusal(one_rank("flush lag 0")), HasSubstr("placed on hosts"));
+}
+
 TEST(ProgramText, ReadsVersionOne) {
   const auto program = from_text(sample());
   EXPECT_EQ(program->spec().name, "every \"form\" \\ of version 1\n");
@@ -143,6 +166,7 @@ TEST(ProgramText, ReadsVersionOne) {
   for (const Part& part : program->parts()) {
     for (const Instruction& i : part.code) opcodes.insert(i.opcode);
   }
+  opcodes.insert({Opcode::send, Opcode::receive, Opcode::flush});  // those of version 2
   EXPECT_EQ(opcodes.size(), static_cast<size_t>(Opcode::halt) + 1);
 
   // The table serves both directions, so a round trip would not notice two names changing places.
@@ -244,8 +268,8 @@ TEST(ProgramText, NamesTheLineOfEachMistake) {
        "f:1048582: rank 0 has over 1048576 instructions"},
   };
   for (const auto& [text, message] : cases) EXPECT_THAT(refusal(text), StartsWith(message));
-  EXPECT_THAT(refusal("tutti_program 2 anything", TUTTI_ERROR_UNSUPPORTED),
-              HasSubstr("version 2 of the format, but this Tutti reads up to version 1"));
+  EXPECT_THAT(refusal("tutti_program 3 anything", TUTTI_ERROR_UNSUPPORTED),
+              HasSubstr("version 3 of the format, but this Tutti reads up to version 2"));
 }
 
 TEST(ProgramText, RefusesEveryTruncation) {
