@@ -60,9 +60,8 @@ Subject subject_of(const ShowOptions& options, const CLI::App& command) {
   const Selection selection =
       selection_for(spec.hosts.empty() ? one_host(spec.ranks) : Hosts(spec.hosts));
   const Choice staged = selection.staged(spec.kind, options.scenario.bytes, Algorithm::automatic);
-  return {program, selection.user_slot_bytes(spec.maps_buffers && spec.hosts.empty()
-                                                 ? selection.zero_copy(spec.kind)
-                                                 : staged)};
+  return {program,
+          selection.user_slot_bytes(spec.maps_buffers ? selection.zero_copy(spec.kind) : staged)};
 }
 
 check::Scenario scenario_for(const Subject& subject, check::Scenario scenario) {

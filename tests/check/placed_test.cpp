@@ -9,6 +9,8 @@
 #include "check/layout.hpp"
 #include "check/programs.hpp"
 #include "check/trace.hpp"
+#include "support/calls.hpp"
+#include "support/ranks.hpp"
 
 namespace tutti::test {
 namespace {
@@ -197,11 +199,32 @@ TEST(Placed, RecordingRefusesWhatCannotRun) {
   EXPECT_THAT(refusal({.ranks = 2}, flush), HasSubstr("placed on hosts"));
   EXPECT_THAT(refusal({.ranks = 2, .hosts = {0}}, flush), HasSubstr("hosts for 1"));
   EXPECT_THAT(refusal({.ranks = 2, .hosts = {1, 0}}, flush), HasSubstr("rank 0 is on host 1"));
+  EXPECT_THAT(refusal({.ranks = 2, .maps_buffers = true, .hosts = {0, 1}}, flush),
+              HasSubstr("cannot map"));
   EXPECT_THAT(refusal(placed("1+1", TUTTI_KERNEL), flush), HasSubstr("only a collective"));
   EXPECT_THAT(refusal(placed("1+1"), [](Builder& p) { p.lanes(1, [&](int) { p.flush(); }); }),
               HasSubstr("a lane cannot"));
   EXPECT_THAT(refusal(placed("1+1"), [](Builder& p) { p.receive(p.input(), 0, 0); }),
               HasSubstr("the input cannot be written"));
+}
+
+TEST(Placed, ASavedProgramRunsOnItsHosts) {
+  const auto interleave = [](tutti_comm_options& options) {
+    options.host = options.rank == 1 ? "second" : "first";
+  };
+  expect_ranks_pass({.size = 3, .prepare = interleave}, [](tutti_comm* comm) {
+    tutti_program* loaded = nullptr;
+    ASSERT_OK(tutti_program_load(TUTTI_TESTS_DIR "/program/version2.tutti", &loaded));
+    const Owned sum(loaded, tutti_program_destroy);
+    ASSERT_OK(tutti_program_check(sum.get(), nullptr, nullptr));
+    for (const size_t count : {1024, 0, 1}) {
+      Ints data = ascending(count, 10 * tutti_comm_rank(comm));
+      tutti_call call = sum_call(data);
+      call.program = sum.get();
+      ASSERT_OK(submit(comm, call));
+      for (size_t i = 0; i < count; ++i) ASSERT_EQ(data[i], 30 + 3 * static_cast<int>(i));
+    }
+  });
 }
 
 // The built-in algorithms
