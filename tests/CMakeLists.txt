@@ -12,6 +12,28 @@ function(tutti_test name)
   set_tests_properties(${name} PROPERTIES TIMEOUT 900)
 endfunction()
 
+# UCX has threads and memory hooks that the sanitizers cannot see into.
+if(TUTTI_UCX_HEADERS AND NOT TUTTI_SANITIZE)
+  set(test_ucx ON)
+endif()
+set(ucx_on_loopback UCX_TLS=tcp UCX_NET_DEVICES=lo UCX_LOG_LEVEL=fatal)
+
+# tutti_test_across_hosts(<name> [<pattern>...]) runs a program's tests again: with every rank on a
+# host of its own, over each network transport, and with two ranks on each host. The patterns name
+# the tests that are about one host.
+function(tutti_test_across_hosts name)
+  list(JOIN ARGN ":" skipped)
+  set(tcp TUTTI_TRANSPORT=tcp)
+  set(pairs TEST_RANKS_PER_HOST=2)
+  set(ucx TUTTI_TRANSPORT=ucx ${ucx_on_loopback})
+  foreach(way tcp pairs ucx)
+    if(way STREQUAL "tcp" OR way STREQUAL "pairs" OR test_ucx)
+      add_test(NAME ${name}_${way} COMMAND ${name} --gtest_brief=1 --gtest_filter=-${skipped})
+      set_tests_properties(${name}_${way} PROPERTIES TIMEOUT 900 ENVIRONMENT "${${way}}")
+    endif()
+  endforeach()
+endfunction()
+
 file(GLOB folders CONFIGURE_DEPENDS */CMakeLists.txt)
 foreach(file ${folders})
   get_filename_component(folder ${file} DIRECTORY)

@@ -2,14 +2,21 @@
 
 #include "base/error.hpp"
 #include "transport/tcp/tcp_wire.hpp"
+#ifdef TUTTI_HAS_UCX
+#include "transport/ucx/worker.hpp"
+#endif
 
 namespace tutti {
 
 std::unique_ptr<WireMaker> open_wire_maker(Transport transport) {
-  if (transport == Transport::ucx) {
-    fail(TUTTI_ERROR_UNSUPPORTED, "this Tutti was built without UCX.");
-  }
-  return std::make_unique<TcpWireMaker>();
+  if (transport != Transport::ucx) return std::make_unique<TcpWireMaker>();
+#ifdef TUTTI_HAS_UCX
+  return std::make_unique<ucx::Worker>();
+#else
+  fail(TUTTI_ERROR_UNSUPPORTED,
+       "this Tutti was built without UCX. Install its headers (Debian: libucx-dev) and build "
+       "again, or use tcp.");
+#endif
 }
 
 }  // namespace tutti

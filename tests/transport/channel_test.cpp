@@ -29,7 +29,11 @@ struct Kind {
 };
 
 constexpr std::array kTransports{Kind{"shm", Transport::shm, true},
-                                 Kind{"tcp", Transport::tcp, false}};
+                                 Kind{"tcp", Transport::tcp, false},
+#ifdef TEST_UCX
+ Kind{"ucx", Transport::ucx, false},
+#endif
+};
 
 /// One rank's window, and its channels to all ranks.
 class Endpoint {

@@ -1,0 +1,178 @@
+#include "transport/ucx/ucx_wire.hpp"
+
+#include <sys/eventfd.h>
+
+#include "base/packing.hpp"
+#include "base/types.hpp"
+
+namespace tutti::ucx {
+namespace {
+
+constexpr size_t kGatherUpTo = 8 * kKiB;
+constexpr size_t kLongestMessage = kMiB;
+constexpr ucp_tag_t kWholeTag = ~ucp_tag_t{0};
+// A process that exits closes the socket at once, perhaps ahead of its last message.
+constexpr std::chrono::milliseconds kLastMessageWithin{100};
+constexpr std::chrono::milliseconds kCancelWithin{100};
+
+constexpr ucp_request_param_t kPlain{};
+
+}  // namespace
+
+UcxWire::UcxWire(Worker& worker, StreamSocket socket)
+    : worker_(worker),
+      ucx_(worker.ucx_),
+      line_(std::move(socket)),
+      alarm_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "make an event counter") {
+  const std::lock_guard lock(worker_.mutex_);
+  own_tag_ = ++worker_.last_tag_;
+  line_.send(0, pack(own_tag_) + worker_.address_, now() + kTick);
+}
+
+UcxWire::~UcxWire() {
+  const std::lock_guard lock(worker_.mutex_);
+  worker_.sleepers_.erase(this);
+  // Only a forced close ends a send that the peer is not taking.
+  const bool force = outgoing_.request != nullptr || incoming_.request != nullptr || broken_;
+  const ucp_request_param_t how{.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
+                                .flags = force ? uint32_t{UCP_EP_CLOSE_FLAG_FORCE} : 0};
+  void* closing = endpoint_ != nullptr ? ucx_.ucp_ep_close_nbx(endpoint_, &how) : nullptr;
+  give_up(outgoing_);
+  give_up(incoming_);
+  if (!UCS_PTR_IS_PTR(closing)) return;
+  worker_.closing_.push_back({closing, std::move(line_)});
+  ucx_.ucp_worker_signal(worker_.worker_.get());
+}
+
+void UcxWire::give_up(Message& message) {
+  if (message.request == nullptr) return;
+  ucx_.ucp_request_cancel(worker_.worker_.get(), message.request);
+  if (!worker_.await(message.request, now() + kCancelWithin)) worker_.frozen_ = true;
+  ucx_.ucp_request_free(message.request);
+}
+
+void UcxWire::look_at_line() {
+  const std::optional<Line::Message> greeting = line_.receive();
+  if (line_.ended() && !closed_at_) closed_at_ = now();
+  if (!greeting || endpoint_ != nullptr) return;
+  std::string_view address = greeting->body;
+  peer_tag_ = unpack<ucp_tag_t>(address).value_or(0);
+  broken_ |= address.empty();
+  if (broken_) return;
+  // A forced close needs this mode at both ends. Errors then come as failed requests.
+  ucp_ep_params_t peer{};
+  peer.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
+                    UCP_EP_PARAM_FIELD_ERR_HANDLER;
+  peer.address = reinterpret_cast<const ucp_address_t*>(address.data());
+  peer.err_mode = UCP_ERR_HANDLING_MODE_PEER;
+  peer.err_handler.cb = [](void*, ucp_ep_h, ucs_status_t) {};
+  check(ucx_.ucp_ep_create(worker_.worker_.get(), &peer, &endpoint_), "reach another rank");
+  ucx_.ucp_worker_signal(worker_.worker_.get());
+}
+
+// A message that has failed counts as none, and breaks the wire.
+bool UcxWire::is_complete(Message& message) {
+  ucs_status_t status = UCS_PTR_STATUS(message.request);
+  if (UCS_PTR_IS_PTR(message.request)) {
+    status = ucx_.ucp_request_check_status(message.request);
+    if (status == UCS_INPROGRESS) return false;
+    ucx_.ucp_request_free(message.request);
+  }
+  message.request = nullptr;
+  if (status == UCS_OK) return message.bytes != 0;
+  message.bytes = 0;
+  broken_ = true;
+  ended_ |= &message == &incoming_;
+  return false;
+}
+
+void UcxWire::start_send(std::span<const iovec> parts) {
+  gathered_.clear();
+  for (const iovec& part : parts) {
+    if (gathered_.size() + part.iov_len > kGatherUpTo) break;
+    gathered_.append(static_cast<const char*>(part.iov_base), part.iov_len);
+  }
+  const void* data = gathered_.empty() ? parts[0].iov_base : gathered_.data();
+  outgoing_.bytes = gathered_.empty() ? std::min(parts[0].iov_len, kLongestMessage) : gathered_.size();
+  outgoing_.request = ucx_.ucp_tag_send_nbx(endpoint_, data, outgoing_.bytes, peer_tag_, &kPlain);
+}
+
+size_t UcxWire::send(std::span<const iovec> parts) {
+  const std::lock_guard lock(worker_.mutex_);
+  if (endpoint_ == nullptr || outgoing_.bytes != 0) {
+    look_at_line();
+    worker_.progress();
+  }
+  if (outgoing_.bytes == 0 && endpoint_ != nullptr && !broken_ && !worker_.frozen_) start_send(parts);
+  if (is_complete(outgoing_)) return std::exchange(outgoing_.bytes, 0);
+  broken_ |= closed_at_ && now() - *closed_at_ >= kLastMessageWithin;
+  return 0;
+}
+
+void UcxWire::start_receive(const iovec& first) {
+  ucp_tag_recv_info_t found{};
+  ucp_tag_message_h message = ucx_.ucp_tag_probe_nb(worker_.worker_.get(), own_tag_, kWholeTag, 1, &found);
+  if (message == nullptr) return;
+  // A longer one is no message of ours. Its receive fails as truncated.
+  const size_t bytes = std::min(found.length, kLongestMessage);
+  held_.resize(bytes <= first.iov_len ? 0 : bytes);
+  handed_over_ = 0;
+  incoming_ = {ucx_.ucp_tag_msg_recv_nbx(worker_.worker_.get(), held_.empty() ? first.iov_base : held_.data(),
+                                         bytes, message, &kPlain),
+               bytes};
+}
+
+size_t UcxWire::hand_over(std::span<const iovec> parts) {
+  if (held_.empty()) return std::exchange(incoming_.bytes, 0);
+  const size_t before = handed_over_;
+  for (const iovec& part : parts) {
+    const size_t bytes = std::min(part.iov_len, held_.size() - handed_over_);
+    std::memcpy(part.iov_base, held_.data() + handed_over_, bytes);
+    handed_over_ += bytes;
+  }
+  if (handed_over_ == held_.size()) incoming_.bytes = 0;
+  return handed_over_ - before;
+}
+
+size_t UcxWire::receive(std::span<const iovec> parts) {
+  const std::lock_guard lock(worker_.mutex_);
+  if (ended_) return 0;
+  worker_.progress();
+  if (incoming_.bytes == 0 && !worker_.frozen_) start_receive(parts[0]);
+  if (is_complete(incoming_)) return hand_over(parts);
+  look_at_line();
+  ended_ |= closed_at_ && now() - *closed_at_ >= kLastMessageWithin;
+  broken_ |= ended_;
+  return 0;
+}
+
+bool UcxWire::is_ready() const {
+  const auto has_finished = [&](const Message& message) {
+    return message.request == nullptr || ucx_.ucp_request_check_status(message.request) != UCS_INPROGRESS;
+  };
+  if (closed_at_ && now() - *closed_at_ >= kLastMessageWithin) return true;
+  if (worker_.frozen_) return false;
+  if ((awaited_ & POLLOUT) != 0 && endpoint_ != nullptr && has_finished(outgoing_)) return true;
+  if ((awaited_ & POLLIN) == 0) return false;
+  if (incoming_.bytes != 0) return has_finished(incoming_);
+  ucp_tag_recv_info_t found{};
+  return ucx_.ucp_tag_probe_nb(worker_.worker_.get(), own_tag_, kWholeTag, 0, &found) != nullptr;
+}
+
+bool UcxWire::wake_if_ready() { return is_ready() && eventfd_write(alarm_.get(), 1) == 0; }
+
+bool UcxWire::watch(short events, std::vector<pollfd>& lines) {
+  const std::lock_guard lock(worker_.mutex_);
+  awaited_ = events;
+  eventfd_t rings = 0;
+  eventfd_read(alarm_.get(), &rings);
+  if (is_ready()) return false;
+  worker_.sleepers_.insert(this);
+  // What we have started since the worker was armed may raise no event by itself.
+  if (outgoing_.bytes != 0 || incoming_.bytes != 0) ucx_.ucp_worker_signal(worker_.worker_.get());
+  lines.push_back({alarm_.get(), POLLIN});
+  if (!closed_at_) lines.push_back({line_.socket().fd(), POLLIN});
+  return true;
+}
+
+}  // namespace tutti::ucx

@@ -1,0 +1,60 @@
+#pragma once
+
+#include "bootstrap/line.hpp"
+#include "transport/ucx/worker.hpp"
+
+namespace tutti::ucx {
+
+/// A stream made of tagged messages. A long part is a message of its own, which UCX can move by
+/// RDMA from one user's buffer to the other's; short ones are gathered.
+///
+/// The TCP connection brings each end the other's address and tag, and by closing, the stream's end.
+class UcxWire final : public Wire {
+ public:
+  UcxWire(Worker& worker, StreamSocket socket);
+  UcxWire(const UcxWire&) = delete;
+  ~UcxWire() override;
+
+  size_t send(std::span<const iovec> parts) override;
+  size_t receive(std::span<const iovec> parts) override;
+  bool ended() const override { return ended_; }
+  bool broken() const override { return broken_; }
+  bool watch(short events, std::vector<pollfd>& lines) override;
+
+  /// For the worker, under its lock. Says whether it woke the wire's user.
+  bool wake_if_ready();
+
+ private:
+  struct Message {
+    void* request = nullptr;  // null once complete
+    size_t bytes = 0;         // 0 if there is no message
+  };
+
+  void look_at_line();
+  bool is_complete(Message& message);
+  void start_send(std::span<const iovec> parts);
+  void start_receive(const iovec& first);
+  size_t hand_over(std::span<const iovec> parts);
+  bool is_ready() const;
+  void give_up(Message& message);
+
+  Worker& worker_;
+  const Library& ucx_;
+  Line line_;
+  Descriptor alarm_;
+  ucp_tag_t own_tag_ = 0;
+  ucp_tag_t peer_tag_ = 0;
+  ucp_ep_h endpoint_ = nullptr;
+  short awaited_ = 0;
+  std::optional<Time> closed_at_;
+  bool ended_ = false;
+  bool broken_ = false;
+
+  Message outgoing_;
+  std::string gathered_;
+  Message incoming_;
+  std::vector<std::byte> held_;  // the incoming message, unless it goes straight to its place
+  size_t handed_over_ = 0;
+};
+
+}  // namespace tutti::ucx

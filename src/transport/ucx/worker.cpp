@@ -1,0 +1,89 @@
+#include "transport/ucx/worker.hpp"
+
+#include "base/thread.hpp"
+#include "transport/ucx/ucx_wire.hpp"
+
+namespace tutti::ucx {
+namespace {
+
+// UCX's timers run only while the worker is advanced.
+constexpr std::chrono::milliseconds kAdvanceEvery{100};
+constexpr std::chrono::milliseconds kFlushWithin{500};
+
+}  // namespace
+
+Worker::Worker() {
+  const ucp_params_t features{.field_mask = UCP_PARAM_FIELD_FEATURES,
+                              .features = UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP};
+  ucp_context_h context = nullptr;
+  check(ucx_.ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &features, nullptr, &context), "start");
+  context_.reset(context);
+
+  const ucp_worker_params_t threading{.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
+                                      .thread_mode = UCS_THREAD_MODE_SERIALIZED};
+  ucp_worker_h worker = nullptr;
+  check(ucx_.ucp_worker_create(context, &threading, &worker), "make a worker");
+  worker_.reset(worker);
+  check(ucx_.ucp_worker_get_efd(worker, &events_), "wait for events");
+
+  ucp_address_t* address = nullptr;
+  size_t length = 0;
+  check(ucx_.ucp_worker_get_address(worker, &address, &length), "tell its address");
+  address_.assign(reinterpret_cast<const char*>(address), length);
+  ucx_.ucp_worker_release_address(worker, address);
+  thread_ = start_background_thread("tutti-ucx", [this] { run(); });
+}
+
+Worker::~Worker() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+    ucx_.ucp_worker_signal(worker_.get());
+  }
+  thread_.join();
+  for (const Time deadline = now() + kFlushWithin; !closing_.empty() && !frozen_ && now() < deadline;
+       sched_yield()) {
+    progress();
+  }
+  for (const Closing& closing : closing_) ucx_.ucp_request_free(closing.request);
+}
+
+std::unique_ptr<Wire> Worker::make(StreamSocket socket) {
+  return std::make_unique<UcxWire>(*this, std::move(socket));
+}
+
+void Worker::progress() {
+  bool moved = false;
+  while (!frozen_ && ucx_.ucp_worker_progress(worker_.get()) != 0) moved = true;
+  if (moved) std::erase_if(sleepers_, [](UcxWire* wire) { return wire->wake_if_ready(); });
+  closing_.remove_if([&](const Closing& closing) {
+    if (ucx_.ucp_request_check_status(closing.request) == UCS_INPROGRESS) return false;
+    ucx_.ucp_request_free(closing.request);
+    return true;
+  });
+}
+
+bool Worker::await(void* request, Time deadline) {
+  for (; ucx_.ucp_request_check_status(request) == UCS_INPROGRESS; progress()) {
+    if (frozen_ || now() >= deadline) return false;
+  }
+  return true;
+}
+
+// UCX signals only what happens after the worker was drained and then armed.
+void Worker::run() {
+  for (std::unique_lock lock(mutex_); !stopping_; lock.lock()) {
+    progress();
+    std::erase_if(sleepers_, [](UcxWire* wire) { return wire->wake_if_ready(); });
+    pollfd line{frozen_ ? -1 : events_, POLLIN};
+    const bool is_busy = !frozen_ && ucx_.ucp_worker_arm(worker_.get()) == UCS_ERR_BUSY;
+    lock.unlock();
+    if (is_busy) {
+      sched_yield();
+    } else {
+      poll_until({&line, 1}, now() + kAdvanceEvery);
+    }
+  }
+}
+
+}  // namespace tutti::ucx
