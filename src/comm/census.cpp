@@ -25,12 +25,11 @@ std::vector<int> Census::ranks_where(const std::function<bool(int)>& is) const {
 }
 
 void Census::ask(int rank) const {
-  if (!fabric_.host().has(rank)) fabric_.network()->ask(rank);
+  if (rank != fabric_.rank()) fabric_.network()->ask(rank);
 }
 
 bool Census::has_answered(int rank) const {
-  return fabric_.host().has(rank) ||
-         (operation_.census_since && news_[rank].reported >= *operation_.census_since);
+  return operation_.census_since && news_[rank].reported >= *operation_.census_since;
 }
 
 bool Census::has_begun(int rank) const {
@@ -56,7 +55,9 @@ std::vector<int> Census::lost() const {
   // No rank finishes before all have begun, nor before all are through an unplaced program.
   const bool none_can_have_finished =
       engine_.reaches_everywhere() ||
-      !ranks_where([&](int rank) { return has_answered(rank) && !has_begun(rank); }).empty();
+      !ranks_where([&](int rank) {
+         return (fabric_.host().has(rank) || has_answered(rank)) && !has_begun(rank);
+       }).empty();
   return ranks_where([&](int rank) {
     if (health_.presence(rank) == Presence::present) return false;
     if (fabric_.transfers()->is_cut_off(rank)) return true;
@@ -69,11 +70,18 @@ std::vector<int> Census::awaited() const {
                                             : fabric_.transfers()->awaited();
 }
 
+// The likeliest kind that there are any of.
 std::vector<int> Census::stragglers() const {
-  std::vector<int> ranks = ranks_where([&](int rank) {
-    return health_.presence(rank) == Presence::present && !has_finished(rank) &&
-           (!has_answered(rank) || !has_begun(rank));
-  });
+  const auto unfinished = [&](const std::function<bool(int)>& is) {
+    return ranks_where([&](int rank) {
+      return health_.presence(rank) == Presence::present && !has_finished(rank) && is(rank);
+    });
+  };
+  std::vector<int> ranks =
+      unfinished([&](int rank) { return !has_answered(rank) || !has_begun(rank); });
+  if (ranks.empty()) {
+    ranks = unfinished([&](int rank) { return !news_[rank].report.value_or(Report()).attending; });
+  }
   if (ranks.empty()) ranks = awaited();
   if (ranks.empty()) ranks.push_back(fabric_.rank());
   std::ranges::sort(ranks);
@@ -84,6 +92,7 @@ std::vector<Claim> Census::claims() const {
   std::vector<Claim> claims = posted_claims(engine_, fabric_.host().ranks());
   const std::optional<Transfers::Discord>& discord = fabric_.transfers()->discord();
   for (int rank = 0; rank < fabric_.size(); ++rank) {
+    if (fabric_.host().has(rank)) continue;
     const std::optional<Report>& report = news_[rank].report;
     if (report && report->posting.sequence == engine_.sequence()) {
       const Posting& theirs = report->posting;
@@ -116,6 +125,7 @@ void Census::check_lengths() const {
 
 void Census::check() {
   check_lengths();
+  fabric_.network()->attend();
   const double stalled = health_.seconds_stalled(operation_, engine_.progress());
   if (stalled == 0) {
     operation_.census_since.reset();
@@ -123,11 +133,10 @@ void Census::check() {
   }
   news_.resize(fabric_.size());
   for (int rank = 0; rank < fabric_.size(); ++rank) {
-    if (!fabric_.host().has(rank)) news_[rank] = fabric_.network()->news(rank);
+    news_[rank] = fabric_.network()->news(rank);
   }
 
-  const std::vector<Claim> known = claims();
-  const std::optional<Error> mismatch = find_mismatch(known);
+  const std::optional<Error> mismatch = find_mismatch(claims());
   const std::vector<int> gone = lost();
   const bool is_late = stalled >= std::max(kAskAfter, health_.timeout() - kAnswerWithin) ||
                        stalled >= health_.timeout();
@@ -144,8 +153,8 @@ void Census::check() {
 
   // Those who disagree wait for the rest, so that the minority gets the blame. A rank that was
   // refused may well leave at once; its header tells the better story.
-  if (mismatch && (is_over || std::ssize(known) == fabric_.size() || !gone.empty()))
-    throw Error(*mismatch);
+  const bool all_have_begun = ranks_where([&](int rank) { return !has_begun(rank); }).empty();
+  if (mismatch && (is_over || all_have_begun || !gone.empty())) throw Error(*mismatch);
   health_.check_present(gone);
   if (stalled < health_.timeout() || mismatch) return;
   if (is_over || ranks_where([&](int rank) { return !has_answered(rank); }).empty()) {

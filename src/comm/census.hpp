@@ -37,7 +37,7 @@ class Census {
   const Fabric& fabric_;
   Operation& operation_;
   const Engine& engine_;
-  std::vector<News> news_;  // by rank; blank for this host's
+  std::vector<News> news_;  // by rank
 };
 
 }  // namespace tutti

@@ -60,22 +60,23 @@ size_t Engine::window_offset(const Operand& operand, const uint64_t* registers) 
          registers[operand.offset];
 }
 
-void Engine::fetch(const Operand& operand, const uint64_t* registers, std::byte* data,
-                   size_t bytes) {
+void Engine::carry(const Instruction& i, const Operand& operand, const uint64_t* registers,
+                   std::span<std::byte> data, bool writes) {
   Channel& channel = fabric_.channel(static_cast<int>(registers[operand.rank]));
-  if (operand.space == Space::memory)
-    return channel.read_memory(registers[operand.offset], data, bytes, timeout_);
-  channel.read(window_offset(operand, registers), data, bytes);
-  channel.finish(timeout_);
-}
-
-void Engine::put(const Operand& operand, const uint64_t* registers, const std::byte* data,
-                 size_t bytes) {
-  Channel& channel = fabric_.channel(static_cast<int>(registers[operand.rank]));
-  if (operand.space == Space::memory)
-    return channel.write_memory(registers[operand.offset], data, bytes, timeout_);
-  channel.write(window_offset(operand, registers), data, bytes);
-  channel.finish(timeout_);
+  if (operand.space != Space::memory) {
+    const size_t offset = window_offset(operand, registers);
+    writes ? channel.write(offset, data.data(), data.size())
+           : channel.read(offset, data.data(), data.size());
+    return channel.finish(timeout_);
+  }
+  try {
+    const uint64_t address = registers[operand.offset];
+    writes ? channel.write_memory(address, data.data(), data.size(), timeout_)
+           : channel.read_memory(address, data.data(), data.size(), timeout_);
+  } catch (const Error& error) {
+    if (error.status() == TUTTI_ERROR_PROGRAM) fail_at(i, error.what());
+    throw;
+  }
 }
 
 // Calls `use` with a pointer per operand, outputs first. What cannot be mapped goes through a copy.
@@ -94,12 +95,12 @@ void Engine::access(const Instruction& i, const Operand* operands, const uint64_
     auto copy = std::make_unique_for_overwrite<std::byte[]>(bytes_of(k));
     pointers_[k] = copies.emplace_back(k, std::move(copy)).second.get();
     if (k < shape.outputs && !shape.reads_outputs) continue;
-    fetch(operands[k], registers, pointers_[k], bytes_of(k));
+    carry(i, operands[k], registers, {pointers_[k], bytes_of(k)}, false);
   }
   use(pointers_.data());
   for (const auto& [k, copy] : copies) {
     if (k >= shape.outputs) break;
-    put(operands[k], registers, copy.get(), bytes_of(k));
+    carry(i, operands[k], registers, {copy.get(), bytes_of(k)}, true);
   }
   ++progress_;
 }

@@ -136,8 +136,8 @@ class Engine {
   void reduce_anywhere(const Instruction& i, const Operand* operands, const uint64_t* registers);
   ReduceKernel kernel_of(const Instruction& i, uint64_t bytes) const;
   size_t window_offset(const Operand& operand, const uint64_t* registers) const;
-  void fetch(const Operand& operand, const uint64_t* registers, std::byte* data, size_t bytes);
-  void put(const Operand& operand, const uint64_t* registers, const std::byte* data, size_t bytes);
+  void carry(const Instruction& i, const Operand& operand, const uint64_t* registers,
+             std::span<std::byte> data, bool writes);
   std::atomic<uint64_t>* word_of(const Instruction& i, const Operand& operand,
                                  const uint64_t* registers);
   [[noreturn]] void fail_at(const Instruction& at, const std::string& what) const;

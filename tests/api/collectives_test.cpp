@@ -35,6 +35,9 @@ Memory memory_for(const std::string& algorithm) {
 }
 
 bool has_algorithm(tutti_call_kind kind, const std::string& algorithm) {
+  const bool uneven = kind == TUTTI_ALL_GATHER_V || kind == TUTTI_REDUCE_SCATTER_V ||
+                      kind == TUTTI_ALL_TO_ALL_V || kind == TUTTI_ALL_TO_ALL_MATRIX;
+  if (algorithm == "doubling") return !uneven;
   return algorithm != "two_shot" || kind == TUTTI_ALL_REDUCE || kind == TUTTI_REDUCE;
 }
 

@@ -254,7 +254,9 @@ TEST(Disagreement, OnOneUnevenCountFailsEveryRank) {
 
 TEST(Disagreement, OnTheForcedAlgorithmIsAMismatch) {
   expect_ranks_pass({.size = 3, .limit = kPromptly}, [](tutti_comm* comm) {
-    ASSERT_OK(tutti_comm_set_algorithm(comm, tutti_comm_rank(comm) == 1 ? "packets" : "two_shot"));
+    const auto choices = tutti_comm_host(comm, 2) == 0 ? std::array{"two_shot", "packets"}
+                                                       : std::array{"doubling", "direct"};
+    ASSERT_OK(tutti_comm_set_algorithm(comm, choices[tutti_comm_rank(comm) % 2]));
     EXPECT_ERROR(Trial(comm, {.count = 5000}).run(), TUTTI_ERROR_MISMATCH, {"rank 1"}, 1);
   });
 }

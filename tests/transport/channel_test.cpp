@@ -28,10 +28,11 @@ struct Kind {
   bool maps_memory;
 };
 
-constexpr std::array kTransports{Kind{"shm", Transport::shm, true},
-                                 Kind{"tcp", Transport::tcp, false},
+constexpr std::array kTransports{
+    Kind{"shm", Transport::shm, true},
+    Kind{"tcp", Transport::tcp, false},
 #ifdef TEST_UCX
- Kind{"ucx", Transport::ucx, false},
+    Kind{"ucx", Transport::ucx, false},
 #endif
 };
 

@@ -111,18 +111,20 @@ std::string Bulletin::own_report() const {
   const CallSlot& last = journal.ring[(calls - 1) % journal.ring.size()];
   return pack(journal.finished.load()) +
          pack(std::array{last.sequence.load(), last.signature.load(), last.count.load()}) +
-         pack(own_.posting) + own_.refusal;
+         pack(own_.posting) + pack(now() - attended_ < 10 * kTick ? 'y' : 'n') + own_.refusal;
 }
 
 bool Bulletin::take_report(int peer, std::string_view payload) {
   const auto finished = unpack<uint64_t>(payload);
   const auto last_call = unpack<std::array<uint64_t, 3>>(payload);
   const auto posting = unpack<Posting>(payload);
-  if (!finished || !last_call || !posting || payload.size() > kMostRefusal) return false;
+  const auto attending = unpack<char>(payload);
+  if (!finished || !last_call || !posting || !attending || payload.size() > kMostRefusal)
+    return false;
   News& news = peers_[peer].news;
   // Its last words may have overtaken this, by another way.
   if (news.presence == Presence::left || news.presence == Presence::exited) return true;
-  news.report = {*finished, *last_call, *posting, std::string(payload)};
+  news.report = {*finished, *last_call, *posting, *attending == 'y', std::string(payload)};
   news.reported = now();
   return true;
 }

@@ -23,7 +23,8 @@ struct Posting {
 struct Report {
   uint64_t finished = 0;
   std::array<uint64_t, 3> last_call{};  ///< its sequence, signature and count; all 0 if none
-  Posting posting;                      ///< of the last collective that was kept waiting
+  Posting posting;                      ///< of the last collective that it began
+  bool attending = false;               ///< its driver has looked at that one just now
   std::string refusal;                  ///< that one's reason, if it was refused
 };
 
@@ -50,6 +51,7 @@ class Bulletin {
   void watch(std::vector<pollfd>& lines);
 
   void publish(const Posting& posting, std::string_view refusal);
+  void attend() { attended_ = now(); }
   /// Asks for a new report, unless one is on its way.
   void ask(int peer);
   const News& news(int peer) const { return peers_[peer].news; }
@@ -89,6 +91,7 @@ class Bulletin {
   std::vector<Peer> peers_;
   std::list<Contact> contacts_;
   Report own_;
+  Time attended_;
   std::string failure_;  // once it has been spread
   Presence own_presence_ = Presence::present;
 };

@@ -212,6 +212,11 @@ void Network::publish(const Posting& posting, std::string_view refusal) {
   bulletin_.publish(posting, refusal);
 }
 
+void Network::attend() {
+  const std::lock_guard lock(mutex_);
+  bulletin_.attend();
+}
+
 void Network::ask(int peer) {
   const std::lock_guard lock(mutex_);
   bulletin_.ask(peer);

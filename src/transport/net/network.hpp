@@ -37,6 +37,8 @@ class Network {
   std::string trouble(int peer) const;
 
   void publish(const Posting& posting, std::string_view refusal);
+  /// The driver is still at work on that collective.
+  void attend();
   void ask(int peer);
   News news(int peer) const;
 

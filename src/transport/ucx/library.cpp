@@ -35,8 +35,9 @@ const Library& library() {
 
 void check(ucs_status_t status, const char* action) {
   if (status == UCS_OK) return;
-  fail(TUTTI_ERROR_SYSTEM, "UCX cannot {}: {}. Check UCX_TLS and UCX_NET_DEVICES against `ucx_info -d`.",
-       action, library().ucs_status_string(status));
+  fail(TUTTI_ERROR_SYSTEM,
+       "UCX cannot {}: {}. Check UCX_TLS and UCX_NET_DEVICES against `ucx_info -d`.", action,
+       library().ucs_status_string(status));
 }
 
 }  // namespace tutti::ucx

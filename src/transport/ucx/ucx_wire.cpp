@@ -93,7 +93,8 @@ void UcxWire::start_send(std::span<const iovec> parts) {
     gathered_.append(static_cast<const char*>(part.iov_base), part.iov_len);
   }
   const void* data = gathered_.empty() ? parts[0].iov_base : gathered_.data();
-  outgoing_.bytes = gathered_.empty() ? std::min(parts[0].iov_len, kLongestMessage) : gathered_.size();
+  outgoing_.bytes =
+      gathered_.empty() ? std::min(parts[0].iov_len, kLongestMessage) : gathered_.size();
   outgoing_.request = ucx_.ucp_tag_send_nbx(endpoint_, data, outgoing_.bytes, peer_tag_, &kPlain);
 }
 
@@ -103,7 +104,8 @@ size_t UcxWire::send(std::span<const iovec> parts) {
     look_at_line();
     worker_.progress();
   }
-  if (outgoing_.bytes == 0 && endpoint_ != nullptr && !broken_ && !worker_.frozen_) start_send(parts);
+  if (outgoing_.bytes == 0 && endpoint_ != nullptr && !broken_ && !worker_.frozen_)
+    start_send(parts);
   if (is_complete(outgoing_)) return std::exchange(outgoing_.bytes, 0);
   broken_ |= closed_at_ && now() - *closed_at_ >= kLastMessageWithin;
   return 0;
@@ -111,14 +113,16 @@ size_t UcxWire::send(std::span<const iovec> parts) {
 
 void UcxWire::start_receive(const iovec& first) {
   ucp_tag_recv_info_t found{};
-  ucp_tag_message_h message = ucx_.ucp_tag_probe_nb(worker_.worker_.get(), own_tag_, kWholeTag, 1, &found);
+  ucp_tag_message_h message =
+      ucx_.ucp_tag_probe_nb(worker_.worker_.get(), own_tag_, kWholeTag, 1, &found);
   if (message == nullptr) return;
   // A longer one is no message of ours. Its receive fails as truncated.
   const size_t bytes = std::min(found.length, kLongestMessage);
   held_.resize(bytes <= first.iov_len ? 0 : bytes);
   handed_over_ = 0;
-  incoming_ = {ucx_.ucp_tag_msg_recv_nbx(worker_.worker_.get(), held_.empty() ? first.iov_base : held_.data(),
-                                         bytes, message, &kPlain),
+  incoming_ = {ucx_.ucp_tag_msg_recv_nbx(worker_.worker_.get(),
+                                         held_.empty() ? first.iov_base : held_.data(), bytes,
+                                         message, &kPlain),
                bytes};
 }
 
@@ -148,7 +152,8 @@ size_t UcxWire::receive(std::span<const iovec> parts) {
 
 bool UcxWire::is_ready() const {
   const auto has_finished = [&](const Message& message) {
-    return message.request == nullptr || ucx_.ucp_request_check_status(message.request) != UCS_INPROGRESS;
+    return message.request == nullptr ||
+           ucx_.ucp_request_check_status(message.request) != UCS_INPROGRESS;
   };
   if (closed_at_ && now() - *closed_at_ >= kLastMessageWithin) return true;
   if (worker_.frozen_) return false;

@@ -8,7 +8,8 @@ namespace tutti::ucx {
 /// A stream made of tagged messages. A long part is a message of its own, which UCX can move by
 /// RDMA from one user's buffer to the other's; short ones are gathered.
 ///
-/// The TCP connection brings each end the other's address and tag, and by closing, the stream's end.
+/// The TCP connection brings each end the other's address and tag, and by closing, the stream's
+/// end.
 class UcxWire final : public Wire {
  public:
   UcxWire(Worker& worker, StreamSocket socket);

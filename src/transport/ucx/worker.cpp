@@ -41,8 +41,8 @@ Worker::~Worker() {
     ucx_.ucp_worker_signal(worker_.get());
   }
   thread_.join();
-  for (const Time deadline = now() + kFlushWithin; !closing_.empty() && !frozen_ && now() < deadline;
-       sched_yield()) {
+  for (const Time deadline = now() + kFlushWithin;
+       !closing_.empty() && !frozen_ && now() < deadline; sched_yield()) {
     progress();
   }
   for (const Closing& closing : closing_) ucx_.ucp_request_free(closing.request);
