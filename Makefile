@@ -18,6 +18,7 @@ demo: build
 	build/release/bin/tutti bench all_reduce -n 2 --max-bytes 16M --factor 8
 
 test: packages
+	@scripts/install-packages network
 	$(call check,release)
 	$(MAKE) test-python
 

@@ -20,8 +20,14 @@ target_link_libraries(quantised_race PRIVATE bench_common)
 add_executable(task_costs task_costs.cpp)
 target_link_libraries(task_costs PRIVATE bench_common Threads::Threads)
 
-add_executable(copies copies.cpp contestant.cpp)
-target_link_libraries(copies PRIVATE bench_common)
+add_library(contestants OBJECT contestant.cpp tutti_contestant.cpp)
+target_link_libraries(contestants PUBLIC bench_common)
+
+add_executable(link_race link_race.cpp)
+target_link_libraries(link_race PRIVATE contestants)
+
+add_executable(copies copies.cpp)
+target_link_libraries(copies PRIVATE contestants)
 set_source_files_properties(contestant.cpp floor_contestant.cpp
                             PROPERTIES COMPILE_OPTIONS "-march=native;-fopenmp-simd")
 
@@ -29,7 +35,7 @@ if(NOT TUTTI_BENCH_MPI)
   return()
 endif()
 
-add_library(race_common OBJECT ccu_contestant.cpp contestant.cpp race_options.cpp tutti_contestant.cpp)
+add_library(race_common OBJECT ccu_contestant.cpp race_options.cpp)
 target_link_libraries(race_common PUBLIC bench_common tutti::cann PRIVATE CLI11::CLI11)
 set_source_files_properties(race_options.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
@@ -55,5 +61,5 @@ foreach(entry ${TUTTI_BENCH_MPI})
   add_executable(${race} race.cpp mpi_contestant.cpp floor_contestant.cpp)
   target_include_directories(${race} SYSTEM PRIVATE ${includes})
   target_compile_definitions(${race} PRIVATE MPICH_SKIP_MPICXX OMPI_SKIP_MPICXX)
-  target_link_libraries(${race} PRIVATE race_common "${link_flags}")
+  target_link_libraries(${race} PRIVATE race_common contestants "${link_flags}")
 endforeach()

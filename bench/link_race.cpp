@@ -43,9 +43,11 @@ int connect_hosts(tutti_comm* comm, const char* first_host) {
 
 void exchange(int fd, const std::vector<char>& from, std::vector<char>& to) {
   for (size_t sent = 0, received = 0; sent < kBytes || received < kBytes;) {
-    pollfd line{fd, static_cast<short>((sent < kBytes ? POLLOUT : 0) | (received < kBytes ? POLLIN : 0))};
+    pollfd line{
+        fd, static_cast<short>((sent < kBytes ? POLLOUT : 0) | (received < kBytes ? POLLIN : 0))};
     if (poll(&line, 1, 10'000) != 1) throw std::runtime_error("the link is silent");
-    if ((line.revents & POLLOUT) != 0) sent += require(send(fd, &from[sent], kBytes - sent, MSG_DONTWAIT), "send");
+    if ((line.revents & POLLOUT) != 0)
+      sent += require(send(fd, &from[sent], kBytes - sent, MSG_DONTWAIT), "send");
     if ((line.revents & POLLIN) == 0) continue;
     const ssize_t bytes = recv(fd, &to[received], kBytes - received, MSG_DONTWAIT);
     if (bytes == 0) throw std::runtime_error("the other host hung up");
@@ -64,12 +66,20 @@ void run(const char* first_host) {
   const int fd = connect_hosts(comm, first_host);
   std::vector<char> from(kBytes);
   std::vector<char> to(kBytes);
-  const Trial bare{.spoil = [&] { std::ranges::fill(to, 0); },
-                   .fill = [&](int round) { std::ranges::fill(from, static_cast<char>(round + 1)); },
-                   .line_up = tutti.line_up,
-                   .call = [&](int) { if (fd >= 0) exchange(fd, from, to); },
-                   .verify = [&](int, int) { if (fd >= 0 && to != from) throw std::runtime_error("the bytes differ"); }};
-  const Field field{ranks, [&](double time) {
+  const Trial bare{
+      .spoil = [&] { std::ranges::fill(to, 0); },
+      .fill = [&](int round) { std::ranges::fill(from, static_cast<char>(round + 1)); },
+      .line_up = tutti.line_up,
+      .call =
+          [&](int) {
+            if (fd >= 0) exchange(fd, from, to);
+          },
+      .verify =
+          [&](int, int) {
+            if (fd >= 0 && to != from) throw std::runtime_error("the bytes differ");
+          }};
+  const Field field{
+      ranks, [&](double time) {
         check(tutti_all_reduce(comm, &time, &time, 1, TUTTI_FLOAT64, TUTTI_MAX, nullptr));
         return time;
       }};

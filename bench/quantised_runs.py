@@ -1,16 +1,10 @@
 """Runs quantised_race on shared memory, and between network namespaces."""
 
-import os
-import secrets
 import subprocess
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-sys.path.append(str(Path(__file__).resolve().parent.parent / "scripts"))
-from hosts import can_isolate, hosts  # noqa: E402
-
-__all__ = ["can_isolate", "on_one_host", "on_two_hosts"]
+from on_hosts import Host, run_on_two_hosts
 
 # By the bytes of the float32 values, then by way.
 Table = dict[int, dict[str, float]]
@@ -31,27 +25,9 @@ def on_two_hosts(
     programs: Path, sizes: Sequence[int], rate: str | None, each: int = 1, sent: bool = False
 ) -> Table:
     """With `each` ranks on a host. `sent` counts the bytes that leave the first, not the time."""
-    with hosts(2, rate=rate, isolate=True) as pair:
-        counter = f"/sys/class/net/{pair[0].interface}/statistics/tx_bytes"
-        command = [str(programs / "quantised_race"), *["--sent", counter] * sent, *map(str, sizes)]
-        job = {
-            "WORLD_SIZE": str(2 * each),
-            "LOCAL_WORLD_SIZE": str(each),
-            "MASTER_ADDR": pair[0].ipv4,
-            "MASTER_PORT": "29500",
-            "TUTTI_SECRET": secrets.token_hex(16),
-        }
-        ranks = [
-            subprocess.Popen(
-                [*pair[rank // each].prefix, *command],
-                env={**os.environ, **job, "RANK": str(rank), "LOCAL_RANK": str(rank % each)},
-                stdout=subprocess.PIPE,
-                text=True,
-            )
-            for rank in range(2 * each)
-        ]
-        outputs = [rank.communicate()[0] for rank in ranks]
-    for rank in ranks:
-        if rank.returncode != 0:
-            raise subprocess.CalledProcessError(rank.returncode, command)
-    return _parse(outputs[0])
+
+    def command(first: Host) -> list[str]:
+        counter = f"/sys/class/net/{first.interface}/statistics/tx_bytes"
+        return [str(programs / "quantised_race"), *["--sent", counter] * sent, *map(str, sizes)]
+
+    return _parse(run_on_two_hosts(command, rate, each))

@@ -12,10 +12,11 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import quantised_runs
+from on_hosts import can_isolate, run_on_two_hosts
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build" / "release"
@@ -67,7 +68,7 @@ def build(prefixes: dict[str, Path]) -> None:
     configure = ["cmake", "--preset", "release", f"-DTUTTI_BENCH_MPI={entries}"]
     subprocess.run(configure, cwd=ROOT, check=True, stdout=subprocess.DEVNULL)
     targets = ["tutti_cli", "footprint", "hccl_cost", "task_costs", "copies"]
-    targets += ["quantised_race"]
+    targets += ["link_race", "quantised_race"]
     targets += [f"race_{mpi}" for mpi in prefixes]
     subprocess.run(["cmake", "--build", BUILD, "--target", *targets], check=True)
 
@@ -87,11 +88,12 @@ def two_cores() -> str:
 class Races:
     prefixes: dict[str, Path]
     flags: list[str]
+    launcher_flags: Sequence[str] = ()
 
     def launcher(self, mpi: str, ranks: int) -> list[str]:
         command = [str(self.prefixes[mpi] / "bin" / "mpiexec"), "-n", str(ranks)]
         if mpi == "openmpi":
-            command.append("--allow-run-as-root")
+            command += ["--allow-run-as-root", *self.launcher_flags]
         if ranks == 2:
             return [*command, "--bind-to", "core"]
         crowded = ["--oversubscribe", "--bind-to", "none", "--mca", "mpi_yield_when_idle", "1"]
@@ -176,6 +178,30 @@ def crowded(races: Races) -> Iterator[Figure]:
         run = races.run("openmpi", ranks, ["all_reduce"], ["tutti"])
         lead = mean(speedups([run], "all_reduce", "tutti"))
         yield Figure(f"{ranks} ranks on 2 cores: mean lead over Open MPI", lead, "x", ">=", 1.8)
+
+
+def tcp(races: Races) -> Iterator[Figure]:
+    # Open MPI's collectives have shared-memory paths of their own, beside its transports.
+    mca = {"pml": "ob1", "btl": "tcp,self", "btl_tcp_if_include": "lo", "coll": "^sm,han,xhc"}
+    flags = [word for name, value in mca.items() for word in ("--mca", name, value)]
+    over_tcp = replace(races, launcher_flags=[*flags, "-x", "TUTTI_TRANSPORT=tcp"])
+    run = over_tcp.run("openmpi", 2, ["all_reduce"], ["tutti"])
+    leads = speedups([run], "all_reduce", "tutti")
+    yield Figure("loopback TCP: least lead over Open MPI", min(leads.values()), "x", ">", 1)
+    yield Figure("loopback TCP: mean lead over Open MPI", mean(leads), "x", ">=", 1.4)
+
+
+def link(_: Races) -> Iterator[Figure]:
+    if not can_isolate():
+        yield Figure("link: network namespaces, which need root", 0, "", ">", 0)
+        return
+    program = str(BUILD / "bin" / "link_race")
+    output = run_on_two_hosts(lambda first: [program, first.ipv4], "1gbit", each=2)
+    bare, ours = map(float, output.split())
+    print(f"\n16 MiB, 2 hosts of 2 ranks, 1 Gbit/s: bare TCP {bare:.0f} us, Tutti {ours:.0f} us")
+    yield Figure("16 MiB on 1 Gbit/s: time over a bare TCP exchange", ours / bare, "x", "<=", 1.15)
+    nominal = 8 * (16 << 20) / 1e3
+    yield Figure("16 MiB on 1 Gbit/s: time over bits / rate", ours / nominal, "x", "<=", 1.15)
 
 
 def footprint(what: str, ranks: int) -> list[float]:
@@ -267,7 +293,7 @@ def quantised(_: Races) -> Iterator[Figure]:
     sizes = [8, 512, 4 << 10, 32 << 10, 64 << 10, 128 << 10, 256 << 10, 2 << 20]
     print("\nQuantised all_reduce on shared memory, microseconds per call", flush=True)
     tables = {"shared memory": quantised_runs.on_one_host(programs, [*sizes, large])}
-    if not quantised_runs.can_isolate():
+    if not can_isolate():
         yield Figure("quantised: network namespaces, which need root", 0, "", ">", 0)
         return
     print("\nOn a link with no limit", flush=True)
@@ -299,6 +325,8 @@ PARTS: dict[str, Callable[[Races], Iterator[Figure]]] = {
         ccu,
         collectives,
         crowded,
+        tcp,
+        link,
         memory,
         setup,
         hccl,

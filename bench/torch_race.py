@@ -129,7 +129,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ranks", type=int, default=2, choices=range(2, 129), metavar="N")
     parser.add_argument("--plot", type=Path, metavar="FILE.svg", help="also draw the result")
+    parser.add_argument("--tcp", action="store_true", help="Tutti too uses loopback TCP")
     options = parser.parse_args()
+    if options.tcp:
+        os.environ["TUTTI_TRANSPORT"] = "tcp"
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     with tempfile.TemporaryDirectory() as folder:
         start_processes(run_rank, (options, folder), options.ranks, start_method="fork")  # type: ignore[no-untyped-call]

@@ -1,3 +1,3 @@
 tutti_test(engine_test collectives_test.cpp kernels_test.cpp)
 target_link_libraries(engine_test PRIVATE tutti_test_support)
-tutti_test_across_hosts(engine_test *OneThatMapsBuffers*)
+tutti_test_across_hosts(engine_test *OneThatMapsBuffers* *ShareOneMapping)
