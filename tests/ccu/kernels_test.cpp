@@ -470,17 +470,7 @@ class CcuRanks : public ::testing::TestWithParam<std::tuple<Mode, Memory>> {
     for (size_t i = 0; i < count; ++i)
       ASSERT_EQ(out[i], expected(i)) << "at " << i << " of " << count;
   }
-  static void on(int size, const std::function<void(const Rig&)>& body) {
-    on_rigs(size, std::get<Mode>(GetParam()), Check::off, body);
-  }
-};
-
-INSTANTIATE_TEST_SUITE_P(Everywhere, CcuRanks,
-                         ::testing::Combine(::testing::Values(Mode::processes, Mode::threads),
-                                            ::testing::Values(Memory::device, Memory::heap)));
-
-TEST_P(CcuRanks, TheExamplesAreRightAtEverySize) {
-  on(3, [](const Rig& rig) {
+  static void run_examples(const Rig& rig) {
     const auto gather = rig.add("all_gather", example::all_gather);
     const auto scatter = rig.add("reduce_scatter", example::reduce_scatter);
     const auto reduce = rig.add("all_reduce", example::all_reduce);
@@ -500,6 +490,38 @@ TEST_P(CcuRanks, TheExamplesAreRightAtEverySize) {
         return i + 1 < count ? sum(rig.size, i) : input(rig.rank, i);
       });
     }
+  }
+  static void on(int size, const std::function<void(const Rig&)>& body) {
+    on_rigs(size, std::get<Mode>(GetParam()), Check::off, body);
+  }
+};
+
+INSTANTIATE_TEST_SUITE_P(Everywhere, CcuRanks,
+                         ::testing::Combine(::testing::Values(Mode::processes, Mode::threads),
+                                            ::testing::Values(Memory::device, Memory::heap)));
+
+TEST_P(CcuRanks, TheExamplesAreRightAtEverySize) { on(3, run_examples); }
+
+TEST_P(CcuRanks, TheExamplesAreRightAcrossHosts) {
+  if (std::get<Mode>(GetParam()) == Mode::threads) GTEST_SKIP() << "threads share their TUTTI_HOST";
+  HcclRootInfo root;
+  ASSERT_OK(HcclGetRootInfo(&root));
+  on_ranks(3, Mode::processes, [&](int rank) {
+    setenv("TUTTI_CHECK", "0", 1);
+    setenv("TUTTI_HOST", rank == 1 ? "west" : "east", 1);
+    HcclComm comm = nullptr;
+    ASSERT_OK(HcclCommInitRootInfo(3, &root, rank, &comm));
+    CommLink* link = nullptr;
+    uint32_t count = 0;
+    for (const uint32_t layer : {0, 1}) {
+      EXPECT_OK(HcclRankGraphGetLinks(comm, layer, 0, 2, &link, &count));
+      EXPECT_EQ(count, 1 - layer);
+      EXPECT_OK(HcclRankGraphGetLinks(comm, layer, 0, 1, &link, &count));
+      ASSERT_EQ(count, layer);
+    }
+    EXPECT_EQ(link->dstEndpointDesc.loc.host, 1);
+    run_examples(Rig(comm));
+    EXPECT_OK(HcclCommDestroy(comm));
   });
 }
 

@@ -1,4 +1,4 @@
-tutti_test(cli_test run_test.cpp bench_test.cpp show_test.cpp tutorial_test.cpp)
+tutti_test(cli_test run_test.cpp bench_test.cpp show_test.cpp table_test.cpp tutorial_test.cpp)
 target_link_libraries(cli_test PRIVATE tutti_cli_parts)
 target_compile_definitions(cli_test PRIVATE TUTTI_BIN_DIR="$<TARGET_FILE_DIR:tutti_cli>")
 add_dependencies(cli_test tutti_cli ring_all_reduce)
