@@ -69,6 +69,7 @@ check::Scenario scenario_for(const Subject& subject, check::Scenario scenario) {
   if (scenario.slot_bytes == 0) scenario.slot_bytes = subject.slot_bytes;
   // Kernels, packets and the barrier have no slots, so any size will do.
   if (scenario.slot_bytes == 0) scenario.slot_bytes = kKiB;
+  scenario.stage_bytes = SIZE_MAX;  // bounds are for `tutti check`
   if (scenario.root >= spec.ranks)
     fail_argument("there is no root {} among {} ranks.", scenario.root, spec.ranks);
   if (spec.kind != TUTTI_KERNEL &&

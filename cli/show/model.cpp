@@ -31,7 +31,7 @@ class Simulation {
   }
 
   Prediction run() && {
-    while (!events_.empty()) {
+    for (work_unrivalled(); !events_.empty(); work_unrivalled()) {
       const auto [time, id, stage] = events_.top();
       events_.pop();
       if (stage == Event::ready) work(id);
@@ -72,7 +72,7 @@ class Simulation {
         ++follower_starts_[earlier];
         ++unmet_[id];
       }
-      if (unmet_[id] == 0) events_.push({0, id, Event::ready});
+      if (unmet_[id] == 0) make_ready(id);
     }
     busy_until_.resize(last.size());
     // Each count becomes the end of its list, and then, as that fills, its start.
@@ -90,7 +90,21 @@ class Simulation {
   void release(StepId id, double time) {
     double& ready = prediction_.steps[id].start;
     ready = std::max(ready, time);
-    if (--unmet_[id] == 0) events_.push({ready, id, Event::ready});
+    if (--unmet_[id] == 0) make_ready(id);
+  }
+
+  // Outside lanes a step has its rank to itself, and so need not wait for its turn in time.
+  void make_ready(StepId id) {
+    if (trace_[id].lane == 0) return unrivalled_.push_back(id);
+    events_.push({prediction_.steps[id].start, id, Event::ready});
+  }
+
+  void work_unrivalled() {
+    while (!unrivalled_.empty()) {
+      const StepId id = unrivalled_.back();
+      unrivalled_.pop_back();
+      work(id);
+    }
   }
 
   void work(StepId id) {
@@ -145,6 +159,7 @@ class Simulation {
   std::vector<double> busy_until_;
   std::vector<Link> links_;
   std::priority_queue<Event, std::vector<Event>, std::greater<>> events_;
+  std::vector<StepId> unrivalled_;
   Prediction prediction_;
 };
 
