@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 #include <queue>
+#include <tuple>
 #include <utility>
 
 namespace tutti::show {
@@ -48,7 +49,9 @@ class Simulation {
     double time;
     StepId id;
     Stage stage;
-    auto operator<=>(const Event&) const = default;
+    bool operator>(const Event& other) const {
+      return std::tie(time, id) > std::tie(other.time, other.id);
+    }
   };
 
   // When each direction is next free.
