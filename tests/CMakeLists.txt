@@ -17,6 +17,8 @@ if(TUTTI_UCX_HEADERS AND NOT TUTTI_SANITIZE)
   set(test_ucx ON)
 endif()
 set(ucx_on_loopback UCX_TLS=tcp UCX_NET_DEVICES=lo UCX_LOG_LEVEL=fatal)
+# These make hundreds of communicators, and each starts UCX afresh.
+set(slow_with_ucx Property.*:Death.AtAnyMoment*:Disagreement.OnAnyArgument*:Resources.AreAll*)
 
 # tutti_test_across_hosts(<name> [<pattern>...]) runs a program's tests again: with every rank on a
 # host of its own, over each network transport, and with two ranks on each host. The patterns name
@@ -27,7 +29,10 @@ function(tutti_test_across_hosts name)
   set(pairs TEST_RANKS_PER_HOST=2)
   set(ucx TUTTI_TRANSPORT=ucx ${ucx_on_loopback})
   foreach(way tcp pairs ucx)
-    if(way STREQUAL "tcp" OR way STREQUAL "pairs" OR test_ucx)
+    if(way STREQUAL "ucx")
+      string(APPEND skipped ":${slow_with_ucx}")
+    endif()
+    if(NOT way STREQUAL "ucx" OR test_ucx)
       add_test(NAME ${name}_${way} COMMAND ${name} --gtest_brief=1 --gtest_filter=-${skipped})
       set_tests_properties(${name}_${way} PROPERTIES TIMEOUT 900 ENVIRONMENT "${${way}}")
     endif()

@@ -171,6 +171,7 @@ TEST(Leaving, TooEarlyIsReported) {
 
 TEST(Leaving, AfterTheLastCollectiveDisturbsNobody) {
   for (int round = 0; round < 8; ++round) {
+    const Latch exchanged(2);
     expect_ranks_pass({.size = 3}, [&](tutti_comm* comm) {
       const int rank = tutti_comm_rank(comm);
       const Ints farewell{7};
@@ -191,6 +192,7 @@ TEST(Leaving, AfterTheLastCollectiveDisturbsNobody) {
       EXPECT_OK(submit(comm, send_call({rank}, 3 - rank, 0)));
       EXPECT_OK(finish(request));
       EXPECT_EQ(message[0], 3 - rank);
+      exchanged.arrive_and_wait();  // a failure ends calls that are still under way
       if (rank == 1) {
         EXPECT_OK(submit(comm, recv_call(message, 0, 1)));
         EXPECT_EQ(message, farewell);

@@ -46,6 +46,13 @@ Worker::~Worker() {
     progress();
   }
   for (const Closing& closing : closing_) ucx_.ucp_request_free(closing.request);
+  // Last acknowledgements, which UCX would warn of. Receiving none of their bytes drops them.
+  ucp_tag_recv_info_t found{};
+  while (ucp_tag_message_h message = ucx_.ucp_tag_probe_nb(worker_.get(), 0, 0, 1, &found)) {
+    const ucp_request_param_t plain{};
+    void* request = ucx_.ucp_tag_msg_recv_nbx(worker_.get(), nullptr, 0, message, &plain);
+    if (UCS_PTR_IS_PTR(request)) ucx_.ucp_request_free(request);
+  }
 }
 
 std::unique_ptr<Wire> Worker::make(StreamSocket socket) {
