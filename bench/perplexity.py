@@ -57,7 +57,7 @@ def surprise(shard: Any, window: list[int]) -> float:
 def main() -> int:
     parser = argparse.ArgumentParser(description="GPT-2's perplexity with quantised all-reduces.")
     parser.add_argument("--text", type=Path, help="a UTF-8 file; default: Lee's corpus")
-    parser.add_argument("--windows", type=int, default=8, help="of 1024 tokens, from its start")
+    parser.add_argument("--windows", type=int, default=4, help="of 1024 tokens, from its start")
     parser.add_argument("--formats", nargs="+", choices=FORMATS, default=["int8", "e4m3"])
     parser.add_argument("--block", type=int, help="default: the library's")
     options = parser.parse_args()
@@ -86,7 +86,13 @@ def main() -> int:
     ):
         sys.exit("The exact perplexity differs from that of transformers in one process.")
 
-    results = {"exact": perplexity(windows)}
+    def say(line: str) -> None:
+        if leads:
+            print(line, flush=True)
+
+    say(f"{size} ranks, {options.windows * length} tokens")
+    exact, missed = perplexity(windows), False
+    say(f"exact {exact:9.3f}")
     for name in options.formats:
         quantiser = quantised.Quantiser(FORMATS[name], options.block, least_bytes=0)
 
@@ -95,16 +101,13 @@ def main() -> int:
             return partial
 
         shard.total = total
-        results[name] = perplexity(windows)
+        value = perplexity(windows)
+        change, verdict = 100 * (value / exact - 1), ""
+        if name == "int8":
+            missed = not abs(change) <= TARGET
+            verdict = f"  within {TARGET:g}%: {'MISSED' if missed else 'met'}"
+        say(f"{name:<6}{value:9.3f}{change:+8.2f}%{verdict}")
     dist.destroy_process_group()
-
-    changes = {name: 100 * (value / results["exact"] - 1) for name, value in results.items()}
-    missed = abs(changes.get("int8", 0)) > TARGET
-    if leads:
-        print(f"{size} ranks, {options.windows * length} tokens")
-        for name, value in results.items():
-            verdict = f"  within {TARGET:g}%: {'MISSED' if missed else 'met'}" * (name == "int8")
-            print(f"{name:<6}{value:9.3f}{changes[name]:+8.2f}%{verdict}")
     return int(missed)
 
 

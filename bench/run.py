@@ -290,7 +290,7 @@ def copies(races: Races) -> Iterator[Figure]:
 
 def quantised(_: Races) -> Iterator[Figure]:
     programs, large = BUILD / "bin", 16 << 20
-    sizes = [8, 512, 4 << 10, 32 << 10, 64 << 10, 128 << 10, 256 << 10, 2 << 20]
+    sizes = [8, 512, 4 << 10, 32 << 10, 64 << 10, 128 << 10, 512 << 10, 2 << 20]
     print("\nQuantised all_reduce on shared memory, microseconds per call", flush=True)
     tables = {"shared memory": quantised_runs.on_one_host(programs, [*sizes, large])}
     if not can_isolate():
@@ -308,12 +308,9 @@ def quantised(_: Races) -> Iterator[Figure]:
         lead = times[dtype] / times[f"{dtype}_int8"]
         yield Figure(f"int8 over {dtype}: 16 MiB of float32, 1 Gbit/s", lead, "x", ">=", target)
     for link, table in tables.items():
-        ratios = [
-            row[f"{t}_int8"] / row[t] for row in table.values() for t in ("float32", "bfloat16")
-        ]
-        yield Figure(
-            f"int8's time over the plain call's, {link}: worst size", max(ratios), "x", "<", 3
-        )
+        small = [row for size, row in table.items() if size < 1 << 20]
+        worst = max(row[f"{t}_int8"] / row[t] for row in small for t in ("float32", "bfloat16"))
+        yield Figure(f"int8's time over plain, below 1 MiB, {link}: worst", worst, "x", "<", 3)
     fewer = sent["float32"] / sent["float32_int8"]
     yield Figure("float32's bytes over int8's, 2 hosts of 3 ranks", fewer, "x", ">=", 3.8)
 

@@ -34,7 +34,8 @@ typedef struct tutti_quant_options {
   tutti_dtype format; /* TUTTI_INT8, TUTTI_FLOAT8_E4M3 or TUTTI_FLOAT8_E5M2 */
   unsigned flags;
   size_t block;       /* the values that share a float32 scale; default 128 */
-  size_t least_bytes; /* a call whose longer buffer is shorter is not quantised; default 64 KiB */
+  size_t least_bytes; /* a call whose longer buffer is shorter is not quantised; default 64 KiB, or
+                         1 MiB if all ranks are on one host */
   tutti_quant_state* state;
 } tutti_quant_options;
 

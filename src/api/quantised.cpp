@@ -39,7 +39,7 @@ tutti_status submit(tutti_comm* comm, const EvenCall& plain, const tutti_quant_o
       QuantisedCall call{plain, options.format, options.flags, options.block, options.least_bytes};
       if (options.state != nullptr) call.state = options.state->state;
       call.check_options();
-      is_plain = call.is_plain(communicator.size());
+      is_plain = call.is_plain(communicator);
       return is_plain ? std::nullopt
                       : std::optional(make_composite(comm->communicator, std::move(call)));
     });

@@ -8,8 +8,10 @@ namespace tutti {
 namespace {
 
 constexpr size_t kDefaultBlock = 128;
-// Below this, the extra round trips cost more than most links save.
-constexpr size_t kDefaultLeastBytes = 64 * kKiB;
+// Below these, the extra round trips cost more than most links save. Shared memory is faster
+// unquantised even above, but there a model's numerics can be tried without a network.
+constexpr size_t kLeastBytesBetweenHosts = 64 * kKiB;
+constexpr size_t kLeastBytesOnOneHost = 1 * kMiB;
 constexpr unsigned kKnownFlags = TUTTI_QUANT_DELAYED | TUTTI_QUANT_ERROR_FEEDBACK;
 
 const char* name_for(tutti_call_kind kind) {
@@ -80,13 +82,16 @@ void QuantisedCall::check_options() {
         "delayed scales and error feedback need a state. Make one with tutti_quant_state_create.");
   }
   if (block == 0) block = kDefaultBlock;
-  if (least_bytes == 0) least_bytes = kDefaultLeastBytes;
 }
 
-bool QuantisedCall::is_plain(int ranks) const {
+bool QuantisedCall::is_plain(const Communicator& communicator) const {
+  const size_t ranks = communicator.size();
+  const size_t usual =
+      communicator.hosts().count() == 1 ? kLeastBytesOnOneHost : kLeastBytesBetweenHosts;
   const size_t runs = plain.kind == TUTTI_ALL_REDUCE ? 1 : ranks;
   // A count so large that this wraps is refused on either path.
-  return ranks == 1 || plain.count * runs * kDtypes[plain.dtype].size < least_bytes;
+  return ranks == 1 ||
+         plain.count * runs * kDtypes[plain.dtype].size < (least_bytes != 0 ? least_bytes : usual);
 }
 
 Composite make_composite(std::shared_ptr<Communicator> communicator, QuantisedCall call) {

@@ -26,10 +26,10 @@ struct QuantisedCall {
   size_t least_bytes;
   std::shared_ptr<QuantState> state;
 
-  /// Throws if the quantisation's own arguments are bad, and fills in their defaults.
+  /// Throws if the quantisation's own arguments are bad, and fills in the default block.
   void check_options();
   /// Whether the plain call serves instead, being faster and exact.
-  bool is_plain(int ranks) const;
+  bool is_plain(const Communicator& communicator) const;
 };
 
 /// An all_reduce of the caller's own int8.

@@ -65,7 +65,7 @@ TEST(LcclQuantisation, Int8IsSummedByEachRanksScalesAndOffset) {
 
 TEST(LcclQuantisation, FlagsMakeSumsOfFloatsTravelAsInt8) {
   on_two_ranks([](int, const Lcal::Lccl& lccl, uint32_t& flags) {
-    constexpr int64_t kCount = 32768;
+    constexpr int64_t kCount = 1 << 18;  // the fewest that are quantised
     const auto pattern = [](float peak, float rest) {
       Floats values(kCount, rest);
       for (size_t i = 0; i < values.size(); i += 128) values[i] = peak;

@@ -15,6 +15,8 @@ from torch.nn.parallel import DistributedDataParallel
 from tutti import quantised
 from tutti.quantised import Quantiser
 
+ALWAYS = Quantiser(least_bytes=0)
+
 
 @pytest.fixture(scope="module")
 def job():
@@ -41,7 +43,7 @@ def assert_same_on_all_ranks(tensor):
 @on_ranks
 def test_collectives_on_strided_tensors(dtype, async_op):
     def run(function, *arguments):
-        work = function(*arguments, async_op=async_op)
+        work = function(*arguments, async_op=async_op, quantiser=ALWAYS)
         assert work.wait() if async_op else work is None
 
     inputs = [noise(rank, 301, 300).to(dtype).t() for rank in range(size())]
@@ -107,10 +109,10 @@ def test_int8_with_scales_and_offsets(rows):
 
 @on_ranks
 def test_asynchronous_calls_keep_their_order_and_their_tensors():
-    expected, plain = noise(me(), 100_000), torch.ones(5)
+    expected, plain = noise(me(), 300_000), torch.ones(5)
     works = []
     for _ in range(4):
-        works.append(quantised.all_reduce(noise(me(), 100_000), async_op=True))
+        works.append(quantised.all_reduce(noise(me(), 300_000), async_op=True))
         dist.all_reduce(plain, async_op=True)
     quantised.all_reduce(expected)
     dist.barrier()
@@ -140,12 +142,12 @@ def test_mistakes_leave_the_group_usable():
 def differ_in_block():
     quantiser = Quantiser(block=64 if me() == 1 else 32)
     with pytest.raises(dist.DistBackendError, match="rank 1 called .* blocks of 64"):
-        quantised.all_reduce(torch.ones(100_000), async_op=True, quantiser=quantiser).wait()
+        quantised.all_reduce(torch.ones(300_000), async_op=True, quantiser=quantiser).wait()
 
 
 def interrupt_a_wait():
     if me() == 0:
-        work = quantised.all_reduce(torch.ones(100_000), async_op=True)
+        work = quantised.all_reduce(torch.ones(300_000), async_op=True)
         interrupt_when_waiting()
         with pytest.raises(KeyboardInterrupt):
             work.wait()
@@ -155,7 +157,7 @@ def interrupt_a_wait():
 def outlive_a_peer():
     if me() == 2:
         os.kill(os.getpid(), signal.SIGKILL)
-    future = quantised.all_reduce(torch.ones(100_000), async_op=True).get_future()
+    future = quantised.all_reduce(torch.ones(300_000), async_op=True).get_future()
     with pytest.raises(RuntimeError, match="rank 2 died"):
         future.wait()
     dist.destroy_process_group()

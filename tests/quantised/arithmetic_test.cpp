@@ -260,6 +260,7 @@ TEST_P(EveryLayout, CallsOfManyChunksAreWithinTheBound) {
   const bool one_host = GetParam()[1] == 0;
   const size_t count = one_host ? 200'003 : kSanitized ? 600'011 : 1'600'033;
   expect_ranks_pass(on_hosts(GetParam()), [&](tutti_comm* comm) {
+    ASSERT_TRUE(one_host || tutti_comm_host(comm, 1) == 1);
     for (const tutti_call_kind kind : kKinds) {
       const size_t runs = kind == TUTTI_ALL_REDUCE ? 1 : tutti_comm_size(comm);
       expect_within_bound(comm, {.kind = kind, .count = count / runs, .in_place = true});

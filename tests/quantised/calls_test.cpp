@@ -12,19 +12,22 @@ namespace {
 constexpr size_t kLong = 200'000;  // several chunks
 
 TEST(SmallCalls, AreThePlainCollective) {
-  expect_ranks_pass({.size = 3}, [](tutti_comm* comm) {
-    for (const size_t count : {0, 100, 16 * 1024 - 1, 16 * 1024}) {
-      const Floats in = noise(count, tutti_comm_rank(comm));
-      Floats exact(count), out(count);
-      ASSERT_OK(tutti_all_reduce(comm, in.data(), exact.data(), count, TUTTI_FLOAT32, TUTTI_SUM,
-                                 nullptr));
-      const uint64_t before = history(comm).back().sequence;
-      ASSERT_OK(tutti_quantised_all_reduce(comm, in.data(), out.data(), count, TUTTI_FLOAT32,
-                                           TUTTI_SUM, nullptr, nullptr));
-      EXPECT_EQ(out == exact, count < 16 * 1024);
-      EXPECT_EQ(history(comm).back().sequence == before + 1, count < 16 * 1024);
-    }
-  });
+  for (const std::vector<int>& hosts : {std::vector{0, 0, 0}, std::vector{0, 1, 1}}) {
+    expect_ranks_pass(on_hosts(hosts), [](tutti_comm* comm) {
+      const size_t least = (tutti_comm_host(comm, 1) == 0 ? kMiB : 64 * kKiB) / sizeof(float);
+      for (const size_t count : {size_t{0}, size_t{100}, least - 1, least}) {
+        const Floats in = noise(count, tutti_comm_rank(comm));
+        Floats exact(count), out(count);
+        ASSERT_OK(tutti_all_reduce(comm, in.data(), exact.data(), count, TUTTI_FLOAT32, TUTTI_SUM,
+                                   nullptr));
+        const uint64_t before = history(comm).back().sequence;
+        ASSERT_OK(tutti_quantised_all_reduce(comm, in.data(), out.data(), count, TUTTI_FLOAT32,
+                                             TUTTI_SUM, nullptr, nullptr));
+        EXPECT_EQ(out == exact, count < least);
+        EXPECT_EQ(history(comm).back().sequence == before + 1, count < least);
+      }
+    });
+  }
 }
 
 TEST(Order, ACallKeepsThePlaceThatItTookWhenQueued) {
@@ -162,7 +165,11 @@ TEST(Mistakes, OnAllRanksTouchNothingAndLeaveTheCommunicatorUsable) {
   });
 }
 
-TEST(Mistakes, OfOneRankFailAllAndNameIt) {
+class ThreeRanks : public ::testing::TestWithParam<std::vector<int>> {};
+INSTANTIATE_TEST_SUITE_P(, ThreeRanks,
+                         ::testing::Values(std::vector{0, 0, 0}, std::vector{0, 1, 0}));
+
+TEST_P(ThreeRanks, AMistakeOfOneFailsAllAndNamesIt) {
   const std::vector<Mistake> differences{
       {"1001 float32", [](auto& a) { a.count = 1001; }},
       {"1000 bfloat16", [](auto& a) { a.dtype = TUTTI_BFLOAT16; }},
@@ -177,7 +184,7 @@ TEST(Mistakes, OfOneRankFailAllAndNameIt) {
   };
   for (const Mistake& difference : differences) {
     SCOPED_TRACE(difference.phrase);
-    expect_ranks_pass({.size = 3}, [&](tutti_comm* comm) {
+    expect_ranks_pass(on_hosts(GetParam()), [&](tutti_comm* comm) {
       Arguments arguments;
       ASSERT_OK(tutti_quant_state_create(&arguments.options.state));
       if (tutti_comm_rank(comm) == 1) difference.make(arguments);
