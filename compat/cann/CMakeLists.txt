@@ -2,7 +2,7 @@
 add_library(tutti_cann SHARED
   src/acl.cpp src/boundary.cpp src/call.cpp src/comm_operations.cpp src/communicator.cpp
   src/device.cpp src/graph_operations.cpp src/hccl_calls.cpp src/hccl_comm.cpp src/lcal.cpp
-  src/lcal_rank.cpp src/operation.cpp
+  src/lcal_rank.cpp src/lcoc.cpp src/linear_parallel.cpp src/operation.cpp src/product.cpp
   src/interface.cpp src/table.cpp
   src/ccu/host.cpp src/ccu/instance.cpp src/ccu/language.cpp src/ccu/recorder.cpp src/ccu/replay.cpp
   src/ge/arg_desc_info.cpp src/ge/kernel_launch_info.cpp src/ge/tasks.cpp)

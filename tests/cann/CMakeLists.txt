@@ -1,5 +1,6 @@
 # Linked as a user's program is: with the shared libraries, and none of Tutti's internals.
-add_executable(cann_test atb_test.cpp constants.cpp ge_test.cpp hccl_test.cpp hosts_test.cpp lcal_test.cpp)
+add_executable(cann_test atb_test.cpp constants.cpp ge_test.cpp hccl_test.cpp hosts_test.cpp
+                         lcal_test.cpp products_test.cpp)
 target_link_libraries(cann_test PRIVATE tutti::cann tutti_test_support tutti_warnings
                                         GTest::gmock_main)
 target_sources(cann_test PRIVATE quantisation_test.cpp)

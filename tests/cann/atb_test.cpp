@@ -274,7 +274,6 @@ TEST(AtbErrors, BadParametersAndGapsAreRefused) {
     EXPECT_REFUSED(
         refusal(AllReduceParam{.rankSize = 1, .quantType = AllReduceParam::QUANT_TYPE_PER_TENSOR}),
         kBad, "outDataType");
-    EXPECT_REFUSED(refusal(LinearParallelParam{.rankSize = 1}), kBad, "not supported");
   });
 }
 

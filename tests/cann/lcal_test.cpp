@@ -1,7 +1,6 @@
 // LcalComm, CommArgs, Lccl and their C calls.
 
 #include <lccl.h>
-#include <lcoc.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -212,9 +211,6 @@ TEST(LcalErrors, BadArgumentsAndGapsAreRefusedWithAReason) {
     ASSERT_OK(comm.Init());
     EXPECT_EQ(comm.GetBufferSize(), 200);
     EXPECT_REFUSED(lccl.AllReduce(data, data, -1, kInt), kBadArgument, "-1");
-    EXPECT_REFUSED(Lcoc(comm).SetParam(LcalType::PURE_MATMUL, {}, {}), kBadArgument,
-                   "Lcoc is not supported");
-    EXPECT_EQ(Lcoc(comm).MatmulAllReduce({}, {}, nullptr), kBadArgument);
   });
 }
 

@@ -1,5 +1,4 @@
-// Matrix products fused with collectives. Not supported: each call that returns an int gives
-// LCAL_ERROR_PARA_CHECK_FAIL.
+// Matrix products fused with collectives.
 #pragma once
 
 #include <lcal_comm.h>
@@ -10,7 +9,7 @@ enum CoCDataTypeDesc : int { FP16FP16_FP32_FP16 = 0, BF16BF16_FP32_BF16 = 1 };
 
 struct MatMulInfo {
   int64_t batchSize = 1;
-  int64_t m = 0;
+  int64_t m = 0;  ///< of this rank's matrixA
   int64_t k = 0;
   int64_t n = 0;
   bool transA = false;
@@ -40,10 +39,12 @@ struct CoCOutputPkg {
 
 class TUTTI_CANN_API Lcoc {
  public:
-  explicit Lcoc(LcalComm* /*comm*/) {}
-  explicit Lcoc(LcalComm& /*comm*/) {}
+  explicit Lcoc(LcalComm* comm) : comm_(comm) {}
+  explicit Lcoc(LcalComm& comm) : comm_(&comm) {}
 
+  /// `lcalType` names the one product that may then be called, any number of times.
   int SetParam(LcalType lcalType, const CoCTiling& tiling, const CoCParamDesc& paramDesc);
+  /// In bytes. Where it is 0, the workspace may be null.
   int64_t GetWorkspaceSize();
 
   int MatmulAllReduce(CoCInputPkg inputPkg, CoCOutputPkg outputPkg, void* workspace,
@@ -58,6 +59,14 @@ class TUTTI_CANN_API Lcoc {
                  aclrtStream stream = nullptr);
   int AllGatherMatmulReduceScatter(CoCInputPkg inputPkg, CoCOutputPkg outputPkg, void* workspace,
                                    aclrtStream stream = nullptr);
+
+ private:
+  int Launch(LcalType type, const CoCInputPkg& in, const CoCOutputPkg& out, void* workspace,
+             aclrtStream stream) const;
+
+  LcalComm* comm_;
+  LcalType type_{};
+  CoCParamDesc desc_;
 };
 
 }  // namespace Lcal

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "call.hpp"
+#include "membership.hpp"
 #include "operation.hpp"
 #include "quantisation.hpp"
 #include "table.hpp"
@@ -13,27 +14,6 @@ using namespace atb;
 using namespace atb::infer;
 
 namespace tutti::cann {
-namespace {
-
-/// The fields that all parameters have, which say who takes part.
-struct Membership {
-  int rank;
-  int size;
-  int root;
-  std::string backend;
-  HcclComm given;
-  CommMode mode;
-  std::string table;
-  std::string domain;
-
-  static Membership of(const auto& p) {
-    return Membership{p.rank,     p.rankSize, p.rankRoot,      p.backend,
-                      p.hcclComm, p.commMode, p.rankTableFile, p.commDomain}
-        .checked();
-  }
-  Membership checked();
-  std::shared_ptr<Communicator> communicator() const;
-};
 
 Membership Membership::checked() {
   if (backend != "hccl" && backend != "lccl") {
@@ -99,6 +79,8 @@ std::shared_ptr<Communicator> Membership::communicator() const {
   }
   return seat.comm;
 }
+
+namespace {
 
 HcclDataType type_of(const TensorDesc& desc) {
   if (desc.format != ACL_FORMAT_ND) {
@@ -316,12 +298,6 @@ struct Rules<RecvParam> : DefaultRules {
   static void complete(const RecvParam& param, Launch& launch) { launch.call.peer = param.srcRank; }
 };
 
-template <>
-struct Rules<LinearParallelParam> : DefaultRules {
-  static constexpr auto kName = "LinearParallelOperation";
-  static constexpr auto kKind = TUTTI_ALL_REDUCE;
-};
-
 }  // namespace
 
 template <class P>
@@ -329,9 +305,6 @@ class OperationOf final : public BuiltIn {
  public:
   const P& param() const { return param_; }
   void configure(const P& param) {
-    if (std::is_same_v<P, LinearParallelParam>) {
-      fail_unsupported("LinearParallel", "Compute the product, and then use a collective.");
-    }
     Membership members = Membership::of(param);
     Rules<P>::check(param, members.size);
     param_ = P(param);
@@ -404,4 +377,3 @@ TUTTI_ATB_OPERATION(AllToAllParam);
 TUTTI_ATB_OPERATION(AllToAllVParam);
 TUTTI_ATB_OPERATION(SendParam);
 TUTTI_ATB_OPERATION(RecvParam);
-TUTTI_ATB_OPERATION(LinearParallelParam);

@@ -1,7 +1,6 @@
-// The entry points of LcalComm, Lccl, Lcoc and the C calls.
+// The entry points of LcalComm, Lccl and the C calls.
 
 #include <lccl.h>
-#include <lcoc.h>
 
 #include <cstdio>
 #include <cstring>
@@ -50,10 +49,6 @@ uint64_t parts_of(int64_t count, int64_t length, const char* what) {
                   length);
   }
   return count / length;
-}
-
-int refuse_fusion() {
-  return lcal([] { fail_unsupported("Lcoc", "Compute the product, and then call Lccl."); });
 }
 
 }  // namespace
@@ -150,21 +145,6 @@ int Lccl::Broadcast(void* buff, int64_t count, HcclDataType dataType, int32_t ro
   Call call{TUTTI_BROADCAST, buff, buff, static_cast<uint64_t>(count), dataType};
   call.peer = root;
   return issue(comm_, call, stream);
-}
-
-int Lcoc::SetParam(LcalType, const CoCTiling&, const CoCParamDesc&) { return refuse_fusion(); }
-int64_t Lcoc::GetWorkspaceSize() { return 0; }
-int Lcoc::MatmulAllReduce(CoCInputPkg, CoCOutputPkg, void*, aclrtStream) { return refuse_fusion(); }
-int Lcoc::MatmulReduceScatter(CoCInputPkg, CoCOutputPkg, void*, aclrtStream) {
-  return refuse_fusion();
-}
-int Lcoc::AllGatherMatmul(CoCInputPkg, CoCOutputPkg, void*, aclrtStream) { return refuse_fusion(); }
-int Lcoc::AllGatherMatmulV2(CoCInputPkg, CoCOutputPkg, void*, aclrtStream) {
-  return refuse_fusion();
-}
-int Lcoc::PureMatmul(CoCInputPkg, CoCOutputPkg, void*, aclrtStream) { return refuse_fusion(); }
-int Lcoc::AllGatherMatmulReduceScatter(CoCInputPkg, CoCOutputPkg, void*, aclrtStream) {
-  return refuse_fusion();
 }
 
 }  // namespace Lcal

@@ -89,7 +89,8 @@ struct TUTTI_CANN_API RecvParam {
   uint8_t rsv[64] = {0};
 };
 
-/// A matrix product fused with a collective. Not supported: CreateOperation refuses it.
+/// A matrix product fused with a collective. The quantised and the mixture-of-experts types are
+/// not supported.
 struct TUTTI_CANN_API LinearParallelParam {
   enum ParallelType : int {
     UNDEFINED = -1,

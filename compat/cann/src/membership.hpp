@@ -1,0 +1,29 @@
+#pragma once
+
+#include <atb/atb_infer.h>
+
+#include "communicator.hpp"
+
+namespace tutti::cann {
+
+/// The fields that all of ATB's parameters have, which say who takes part.
+struct Membership {
+  int rank;
+  int size;
+  int root;
+  std::string backend;
+  HcclComm given;
+  atb::infer::CommMode mode;
+  std::string table;
+  std::string domain;
+
+  static Membership of(const auto& p) {
+    return Membership{p.rank,     p.rankSize, p.rankRoot,      p.backend,
+                      p.hcclComm, p.commMode, p.rankTableFile, p.commDomain}
+        .checked();
+  }
+  Membership checked();
+  std::shared_ptr<Communicator> communicator() const;
+};
+
+}  // namespace tutti::cann

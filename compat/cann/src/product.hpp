@@ -1,0 +1,25 @@
+// The fused products that Lcoc and LinearParallel share, and their way into Tutti.
+#pragma once
+
+#include <lcal_types.h>
+#include <tutti/fused.h>
+
+#include "call.hpp"
+
+namespace tutti::cann {
+
+/// The bytes of workspace that queue_product needs.
+size_t product_workspace(Lcal::LcalType type, const tutti_product& product, int ranks);
+
+/// `comm` may be null for a pure product.
+void queue_product(Lcal::LcalType type, const Communicator* comm, const Stream& stream,
+                   tutti_product product, void* workspace);
+
+/// Returns what `prepare` does. If that throws, the peers are told, unless `comm` is null.
+auto or_refuse_product(const Communicator* comm, const Stream& stream, auto prepare) {
+  return or_refuse(TUTTI_ALL_REDUCE, prepare, [&](const NativeCall& refused) {
+    if (comm != nullptr) submit(*comm, refused, stream);
+  });
+}
+
+}  // namespace tutti::cann
