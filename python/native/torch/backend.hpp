@@ -16,6 +16,7 @@ class Backend final : public c10d::Backend {
   using Tensors = std::vector<at::Tensor>;
   using Lists = std::vector<Tensors>;
   using Type = c10d::OpType;
+  friend class FusedCall;
   friend class Quantised;
 
  public:

@@ -2,6 +2,7 @@
 // every one that includes PyTorch's headers keeps the user waiting for as long again.
 
 #include "backend.hpp"
+#include "fused.hpp"
 #include "quantised.hpp"
 
 namespace tutti::python {
@@ -37,5 +38,6 @@ PYBIND11_MODULE(_tutti_shim, module) {
       .def("perform_nocolor_split", [](Backend&, const py::object& /*device*/) {});
   module.def("join", &join, without_gil);
   module.def("prepare_for_exit", &Group::prepare_for_exit, without_gil);
+  bind_fused(module);
   Quantised::bind(module);
 }
