@@ -1,5 +1,9 @@
 #include "comm/driver.hpp"
 
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include "base/thread.hpp"
 #include "comm/health.hpp"
 #include "transport/net/network.hpp"
@@ -13,6 +17,23 @@ Error destroyed(int rank) {
                       "all calls first.",
                       rank),
           rank};
+}
+
+// Lets this thread go before a computation on its core whenever it is woken. From Linux 6.12 on
+// that takes a short time slice. It is a convenience, so a refusal is ignored.
+void wake_promptly() {
+  // The kernel's sched_attr, which older C libraries do not declare.
+  const struct {
+    uint32_t size = 48;
+    uint32_t policy = SCHED_OTHER;
+    uint64_t flags = 0;
+    int32_t nice = getpriority(PRIO_PROCESS, 0);
+    uint32_t priority = 0;
+    uint64_t slice_ns = 100'000;
+    uint64_t deadline = 0;
+    uint64_t period = 0;
+  } attributes;
+  syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
 
 }  // namespace
@@ -157,6 +178,7 @@ void Driver::wait(Request& request, Time deadline, const std::function<void()>& 
 void Driver::drive_in_background() {
   const auto needed = [&] { return unfinished_ != 0 && callers_ == 0; };
   std::unique_lock lock(mutex_);
+  if (fabric_.network() != nullptr) wake_promptly();
   while (!closed_) {
     if (!needed() || !try_take()) {
       background_turn_.wait(lock);
@@ -197,6 +219,9 @@ void Driver::close() {
 // Driving
 
 void Driver::drive(Time deadline, const std::function<bool()>& should_stop) {
+  // The progress thread, which alone has no deadline, may share its core with a computation. If it
+  // yielded, the link would stand idle for a time slice; woken from sleep, it goes first.
+  const bool sleeps_at_once = deadline == Time::max() && fabric_.network() != nullptr;
   for (;;) {
     const bool moved = step();
     if (should_stop()) return;
@@ -206,7 +231,7 @@ void Driver::drive(Time deadline, const std::function<bool()>& should_stop) {
       check_health();
     }
     if (time >= deadline || closing_) return;
-    if (moved || backoff_.pause(time)) continue;
+    if (moved || (!sleeps_at_once && backoff_.pause(time))) continue;
     // Two ranks that send to each other before they receive would otherwise both sleep.
     if (matcher_.awaits_acceptance() && take_in_offers()) continue;
     const bool started = !collectives_.empty() && collectives_.front()->sequence != 0;
