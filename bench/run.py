@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import fused_runs
 import quantised_runs
 from on_hosts import can_isolate, run_on_two_hosts
 
@@ -68,7 +69,7 @@ def build(prefixes: dict[str, Path]) -> None:
     configure = ["cmake", "--preset", "release", f"-DTUTTI_BENCH_MPI={entries}"]
     subprocess.run(configure, cwd=ROOT, check=True, stdout=subprocess.DEVNULL)
     targets = ["tutti_cli", "footprint", "hccl_cost", "task_costs", "copies"]
-    targets += ["link_race", "quantised_race"]
+    targets += ["fused_race", "link_race", "quantised_race"]
     targets += [f"race_{mpi}" for mpi in prefixes]
     subprocess.run(["cmake", "--build", BUILD, "--target", *targets], check=True)
 
@@ -288,6 +289,29 @@ def copies(races: Races) -> Iterator[Figure]:
         yield Figure(f"a user's copy over the built-in, {way}: worst size", worst, "x", "<=", 1.05)
 
 
+def fused(_: Races) -> Iterator[Figure]:
+    program, cores = BUILD / "bin" / "fused_race", two_cores().split(",")
+
+    def never_slower(pair: fused_runs.Pair, link: str) -> Iterator[Figure]:
+        for kind in fused_runs.KINDS:
+            print(f"\nFused {kind} on {link}, microseconds per call", flush=True)
+            name = f"fused {kind} over separate, {link}: worst"
+            yield Figure(name, pair.worst_ratio(kind), "x", "<=", 1.05)
+
+    yield from never_slower(fused_runs.on_one_host(program, cores), "shared memory")
+    if not can_isolate():
+        yield Figure("fused: network namespaces, which need root", 0, "", ">", 0)
+        return
+    with fused_runs.on_two_hosts(program, cores, "1gbit") as pair:
+        yield from never_slower(pair, "1gbit")
+    for rate in ("200mbit", "1gbit"):
+        with fused_runs.on_two_hosts(program, cores, rate) as pair:
+            for kind in fused_runs.KINDS:
+                print(f"\nFused {kind} on {rate}, with a product as long as that", flush=True)
+                name = f"fused {kind}, {rate}: transfer hidden"
+                yield Figure(name, 100 * pair.hidden(kind), "%", ">=", 80)
+
+
 def quantised(_: Races) -> Iterator[Figure]:
     programs, large = BUILD / "bin", 16 << 20
     sizes = [8, 512, 4 << 10, 32 << 10, 64 << 10, 128 << 10, 512 << 10, 2 << 20]
@@ -328,6 +352,7 @@ PARTS: dict[str, Callable[[Races], Iterator[Figure]]] = {
         setup,
         hccl,
         tasks,
+        fused,
         copies,
         quantised,
     )

@@ -1,6 +1,7 @@
 #include "fused/gauges.hpp"
 
 #include <cmath>
+#include <thread>
 
 #include "base/cores.hpp"
 
@@ -8,28 +9,28 @@ namespace tutti::fused {
 namespace {
 
 // A byte is copied into a socket and out of one, and reduced.
-constexpr double kCoreSecondsPerByte = 0.8e-9;
+constexpr double kCoreSecondsPerByte = 1.2e-9;
 
-template <class Body>
-double least_seconds(int runs, Body body) {
-  double least = INFINITY;
-  for (int run = 0; run < runs; ++run) {
-    const Time start = now();
-    body();
-    least = std::min(least, seconds_between(start, now()));
-  }
-  return least;
+double seconds_of(const std::function<void()>& body) {
+  const Time start = now();
+  body();
+  return seconds_between(start, now());
 }
 
-// The first run meets the other ranks, and uses up whatever burst a shaped link allows.
-double time_all_reduce(Sequence& sequence, Scratch& scratch, size_t bytes) {
+// The first run meets the other ranks, and uses up whatever burst a shaped link allows. Each of
+// the others follows a rest.
+double time_all_reduce(Sequence& sequence, Scratch& scratch, size_t bytes, double rest = 0) {
   const Scratch::Lease data(scratch, bytes);
-  const auto all_reduce = [&] {
-    sequence.run({TUTTI_ALL_REDUCE, TUTTI_INT32, TUTTI_OR, 0, data.data(), data.data(),
-                  bytes / sizeof(int32_t)});
+  const auto all_reduce = [&](size_t length) {
+    sequence.run({TUTTI_ALL_REDUCE, TUTTI_UINT8, TUTTI_OR, 0, data.data(), data.data(), length});
   };
-  all_reduce();
-  return greatest(sequence, least_seconds(2, all_reduce));
+  all_reduce(rest == 0 ? bytes : 1);
+  double least = INFINITY;
+  for (int run = 0; run < 2; ++run) {
+    std::this_thread::sleep_for(std::chrono::duration<double>(rest));
+    least = std::min(least, seconds_of([&] { all_reduce(bytes); }));
+  }
+  return greatest(sequence, least);
 }
 
 }  // namespace
@@ -58,7 +59,7 @@ const Link& Gauges::link(Sequence& sequence, Scratch& scratch) {
   return link_.get(sequence, [&] {
     constexpr double kLongEnough = 5e-3;
     constexpr size_t kMostBytes = 16 * kMiB;
-    const double latency = time_all_reduce(sequence, scratch, sizeof(int32_t));
+    const double latency = time_all_reduce(sequence, scratch, 1);
     size_t bytes = kLeastTiledBytes;
     double seconds = 0;
     for (;; bytes *= 4) {
@@ -67,7 +68,8 @@ const Link& Gauges::link(Sequence& sequence, Scratch& scratch) {
     }
     const double per_byte = std::max(seconds - latency, seconds / 2) / static_cast<double>(bytes);
     const double cpu = greatest(sequence, kCoreSecondsPerByte / cores(sequence));
-    return Link{latency, per_byte, std::min(cpu, per_byte)};
+    const double rested = time_all_reduce(sequence, scratch, bytes, std::min(seconds, kLongEnough));
+    return Link{latency, per_byte, std::min(cpu, per_byte), std::max(seconds - rested, 0.0)};
   });
 }
 
@@ -75,7 +77,9 @@ double Gauges::pace(Sequence& sequence, tutti_dtype dtype, bool few_rows,
                     const std::function<double()>& sample) {
   return paces_[dtype][few_rows ? 1 : 0].get(sequence, [&] {
     double count = 0;
-    const double seconds = least_seconds(3, [&] { count = sample(); });
+    double seconds = INFINITY;
+    for (int run = 0; run < 3; ++run)
+      seconds = std::min(seconds, seconds_of([&] { count = sample(); }));
     return greatest(sequence, count != 0 ? seconds / count : 0);
   });
 }

@@ -13,12 +13,16 @@ constexpr double kHandOver = 60e-6;
 // The prediction is rough, and a wrong guess must not make the call slower than the plain ones.
 constexpr double kLeastGain = 0.05;
 
+double seconds_on(const Link& link, double bytes) {
+  return std::max(bytes * link.per_byte - link.burst, bytes * link.cpu_per_byte);
+}
+
 // Whichever side is slower runs throughout, and one tile of the other side sticks out.
 double predict(const Workload& work, const Link& link, double tiles) {
   const double compute = work.compute + work.bytes * link.cpu_per_byte +
                          (tiles - 1) * work.per_tile + tiles * kHandOver;
   const double dependent = compute - work.independent;
-  const double transfer = work.bytes * link.per_byte + tiles * link.latency;
+  const double transfer = seconds_on(link, work.bytes) + tiles * link.latency;
   return std::max({compute, transfer + dependent / tiles, dependent + transfer / tiles});
 }
 
@@ -26,7 +30,7 @@ double predict(const Workload& work, const Link& link, double tiles) {
 
 size_t tiles_across_hosts(const Workload& work, const Link& link, size_t most) {
   size_t best = 1;
-  double least = (work.compute + work.bytes * link.per_byte + link.latency) * (1 - kLeastGain);
+  double least = (work.compute + seconds_on(link, work.bytes) + link.latency) * (1 - kLeastGain);
   for (size_t tiles = 2; tiles <= std::min(most, kMostTiles); ++tiles) {
     const double time = predict(work, link, static_cast<double>(tiles));
     if (time < least) least = time, best = tiles;

@@ -11,6 +11,7 @@ struct Link {
   double latency;
   double per_byte;      ///< of an all-reduce
   double cpu_per_byte;  ///< the part of that which takes the cores from the computation
+  double burst;         ///< what a transfer saves if the link has been idle, as a shaped one allows
 };
 
 /// A fused call in one piece, in seconds.
@@ -22,7 +23,7 @@ struct Workload {
 };
 
 /// Below this no link is slow enough to pay for a second tile, or for finding out.
-inline constexpr size_t kLeastTiledBytes = size_t{64} * 1024;
+inline constexpr size_t kLeastTiledBytes = size_t{128} * 1024;
 
 /// The count, up to `most`, that is predicted to be fastest; 1 unless it clearly gains.
 size_t tiles_across_hosts(const Workload& work, const Link& link, size_t most);

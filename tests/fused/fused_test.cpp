@@ -498,10 +498,12 @@ TEST(Tiling, SplitsOnlyWhereThereIsTimeToGain) {
   const fused::Workload balanced{.compute = 0.5, .per_tile = 0.4e-3, .bytes = 64e6};
   EXPECT_GE(tiles_across_hosts(balanced, gigabit, 1000), 16U);
   EXPECT_EQ(tiles_across_hosts(balanced, gigabit, 3), 3U);
-  // The cores themselves are the link; the product dwarfs the transfer; latency dwarfs both.
+  // The cores themselves are the link; the product dwarfs the transfer; a burst takes it all;
+  // latency dwarfs both.
   EXPECT_EQ(tiles_across_hosts(balanced, {10e-6, 0.7e-9, 0.7e-9}, 1000), 1U);
   EXPECT_EQ(tiles_across_hosts({.compute = 50, .per_tile = 0.04, .bytes = 64e6}, gigabit, 1000),
             1U);
+  EXPECT_EQ(tiles_across_hosts(balanced, {30e-6, 8e-9, 0.8e-9, /*burst=*/0.5}, 1000), 1U);
   EXPECT_EQ(tiles_across_hosts(balanced, {1, 8e-9, 0.8e-9}, 1000), 1U);
 }
 
