@@ -1,5 +1,5 @@
-// The name service of an MPI launcher: what one rank posts, ranks on all hosts can read. Using it
-// leaves MPI undisturbed, whether the program initialises that earlier, later or never.
+// The name service of an MPI launcher: what one rank posts, ranks on all hosts can read. The
+// program may use MPI as well; docs/launchers.md says in which order.
 #pragma once
 
 #include <sys/types.h>

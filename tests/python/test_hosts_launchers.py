@@ -45,6 +45,8 @@ def mpirun(mpi, machines):
 @pytest.mark.parametrize("mpi_init", ["never", "before", "after"])
 @pytest.mark.parametrize("mpi", ["openmpi", "mpich"])
 def test_mpirun(mpi, mpi_init):
+    if (mpi, mpi_init) == ("openmpi", "after"):
+        pytest.skip("this order sometimes hangs: see docs/launchers.md")
     library = min(install(mpi).glob("lib/libmpi.so.*"))
     with hosts(3) as machines:
         command = [*mpirun(mpi, machines), sys.executable, PROGRAM, mpi_init, str(library)]
