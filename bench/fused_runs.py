@@ -56,9 +56,15 @@ class Pair:
             k, n = (width, extent) if kind == "all_gather" else (extent, width)
             return self.race(kind, 0, [(m, k, n)])[0]
 
-        trial = run(rows // 4, 1024)
-        balanced = max(round(1024 * trial["transfer"] / trial["product"] / 16), 1) * 16
-        return run(rows, balanced)["hidden"]
+        # A product that is shorter cannot hide all of the transfer, and a longer one flatters.
+        extent = 1024
+        for m in (rows // 4, rows, rows, rows, rows):
+            row = run(m, extent)
+            balance = row["separate"] / row["transfer"] - 1  # from more rounds than "product"
+            if m == rows and abs(balance - 1) <= 0.1:
+                return row["hidden"]
+            extent = max(round(extent / balance / 16), 1) * 16
+        sys.exit("The product's time varies too much. Run this on an idle machine.")
 
 
 def on_one_host(program: Path, cores: Sequence[str]) -> Pair:
