@@ -16,8 +16,12 @@ import sysconfig
 import threading
 from pathlib import Path
 from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 from tutti import _core
+
+if TYPE_CHECKING:
+    from torch.distributed import ProcessGroup
 
 PACKAGE = Path(_core.__file__).parent
 OLDEST_TORCH = "2.13"
@@ -156,3 +160,15 @@ def load() -> ModuleType:
     """Return the shim, compiling it first if the cache lacks it."""
     with _loading:
         return _import()
+
+
+def call_on(group: ProcessGroup, name: str, *arguments: object) -> Any:
+    """Call one of the shim's own operations with the group's backend."""
+    import torch
+
+    shim = load()
+    backend = group._get_backend(torch.device("cpu"))
+    backend = getattr(backend, "wrapped_pg", backend)  # under TORCH_DISTRIBUTED_DEBUG=DETAIL
+    if not isinstance(backend, shim.ProcessGroupTutti):
+        raise ValueError(f'{name} needs a group whose CPU backend is "tutti".')
+    return getattr(shim, name)(backend, *arguments)

@@ -10,7 +10,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Literal, overload
 
-import torch
 import torch.distributed as dist
 from torch import Tensor
 
@@ -30,7 +29,7 @@ Group = dist.ProcessGroup | None
 TileFunction = Callable[[slice, Tensor], object]
 
 _ALL_REDUCE, _ALL_GATHER, _REDUCE_SCATTER = 0, 3, 5  # as tutti_call_kind has them
-_CPU = torch.device("cpu")
+
 _SUM = dist.ReduceOp.SUM
 
 
@@ -38,12 +37,7 @@ def _call(name: str, group: Group, *arguments: object) -> Any:
     group = dist.group.WORLD if group is None else group
     if not isinstance(group, dist.ProcessGroup):
         raise ValueError("there is no process group, or this rank is not a member of it.")
-    backend = group._get_backend(_CPU)
-    backend = getattr(backend, "wrapped_pg", backend)  # under TORCH_DISTRIBUTED_DEBUG=DETAIL
-    shim = _shim.load()
-    if not isinstance(backend, shim.ProcessGroupTutti):
-        raise ValueError('fused calls need a group whose CPU backend is "tutti".')
-    return getattr(shim, name)(backend, *arguments)
+    return _shim.call_on(group, name, *arguments)
 
 
 def matmul_all_reduce(

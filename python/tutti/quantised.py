@@ -75,12 +75,7 @@ def _call(name: str, group: dist.ProcessGroup | None, *arguments: object) -> dis
         raise ValueError("there is no process group. Call init_process_group first.")
     if not isinstance(group, dist.ProcessGroup):
         return None  # as in torch.distributed, on a rank outside the group
-    shim = _shim.load()
-    backend = group._get_backend(torch.device("cpu"))
-    backend = getattr(backend, "wrapped_pg", backend)  # under TORCH_DISTRIBUTED_DEBUG=DETAIL
-    if not isinstance(backend, shim.ProcessGroupTutti):
-        raise ValueError('quantised collectives need a group whose CPU backend is "tutti"')
-    work: dist.Work | None = getattr(shim, name)(backend, *arguments)
+    work: dist.Work | None = _shim.call_on(group, name, *arguments)
     return work
 
 

@@ -1,6 +1,7 @@
 #include "check/check.hpp"
 
 #include "api/boundary.hpp"
+#include "base/thread.hpp"
 
 namespace tutti {
 namespace {
@@ -61,7 +62,10 @@ check::Report check_with(const program::Program& program, const tutti_check_opti
 tutti_status tutti_program_check(const tutti_program* program, const tutti_check_options* options,
                                  const char** report) {
   using namespace tutti;
-  thread_local std::string text;
+  struct LastReport {
+    std::string text;
+  };
+  std::string& text = per_thread<LastReport>().text;
   if (report != nullptr) *report = "";
   return guarded([&] {
     constexpr size_t kFirstSize = offsetof(tutti_check_options, outputs) + sizeof(void*);

@@ -36,20 +36,6 @@ Product product_of(const tutti_product& given, const std::shared_ptr<void>& cont
   return {given, throwing("the product's function", given.multiply, context)};
 }
 
-/// Returns what `check` does. If that throws, the peers hear of it, unless it was only captured.
-auto or_refuse(const tutti_comm* comm, const tutti_stream* stream, const char* name, auto check) {
-  Communicator& communicator = open(comm);
-  try {
-    return check();
-  } catch (const Error& error) {
-    if (stream == nullptr || !open(stream).capturing()) {
-      communicator.decline({TUTTI_BARRIER},
-                           fmt::format("had its {} refused: {}", name, error.what()), {});
-    }
-    throw communicator.explain(error, name);
-  }
-}
-
 void run_described(const auto& call, Sequence& sequence, Workshop& workshop) {
   try {
     call.run(sequence, workshop);

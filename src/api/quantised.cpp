@@ -15,25 +15,12 @@ namespace {
 constexpr size_t kFirstOptionsSize = offsetof(tutti_quant_options, state) + sizeof(void*);
 constexpr size_t kFirstScalesSize = offsetof(tutti_quant_scales, offset_count) + sizeof(size_t);
 
-/// Returns what `check` does. If that throws, the peers are told, unless nothing was to run.
-auto or_refuse(Communicator& communicator, tutti_stream* stream, tutti_call_kind kind,
-               const char* prefix, auto check) {
-  try {
-    return check();
-  } catch (const Error& error) {
-    if (stream == nullptr || !open(stream).capturing()) {
-      communicator.decline({kind}, fmt::format("had its call refused: {}", error.what()), {});
-    }
-    throw communicator.explain(error, fmt::format("{} {}", prefix, name_of(kind)));
-  }
-}
-
 tutti_status submit(tutti_comm* comm, const EvenCall& plain, const tutti_quant_options* given,
                     tutti_stream* stream) {
   bool is_plain = false;
   const tutti_status status = guarded([&] {
     Communicator& communicator = open(comm);
-    std::optional<Composite> work = or_refuse(communicator, stream, plain.kind, "quantised", [&] {
+    std::optional<Composite> work = or_refuse(comm, stream, quantised_name(plain.kind), [&] {
       tutti_quant_options options{};
       if (given != nullptr) options = read_sized(given, kFirstOptionsSize, "the options struct");
       QuantisedCall call{plain, options.format, options.flags, options.block, options.least_bytes};
@@ -90,7 +77,7 @@ tutti_status tutti_dequantised_all_reduce(tutti_comm* comm, const int8_t* in, vo
                                           size_t count, tutti_dtype out_dtype,
                                           const tutti_quant_scales* scales, tutti_stream* stream) {
   return guarded([&] {
-    submit_work(stream, or_refuse(open(comm), stream, TUTTI_ALL_REDUCE, "dequantised", [&] {
+    submit_work(stream, or_refuse(comm, stream, "dequantised all_reduce", [&] {
                   const DequantisedCall call{
                       in, out, count, out_dtype,
                       read_sized(scales, kFirstScalesSize, "the scales struct")};

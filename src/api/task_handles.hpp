@@ -47,6 +47,21 @@ void pass_context(void* context, tutti_release_function release, Take take) {
   owner->release = release;
 }
 
+/// For a call that is made of collectives: returns what `check` does. If that throws, the peers
+/// hear of it, unless the call was only being captured.
+auto or_refuse(const tutti_comm* comm, const tutti_stream* stream, const char* name, auto check) {
+  Communicator& communicator = open(comm);
+  try {
+    return check();
+  } catch (const Error& error) {
+    if (stream == nullptr || !open(stream).capturing()) {
+      communicator.decline({TUTTI_BARRIER},
+                           fmt::format("had its {} refused: {}", name, error.what()), {});
+    }
+    throw communicator.explain(error, name);
+  }
+}
+
 HostFunction checked_function(tutti_host_function function, std::shared_ptr<void> context);
 
 /// The user's name, or one made from `kind` and a number.

@@ -75,13 +75,16 @@ const Link& Gauges::link(Sequence& sequence, Scratch& scratch) {
 
 double Gauges::pace(Sequence& sequence, tutti_dtype dtype, bool few_rows,
                     const std::function<double()>& sample) {
-  return paces_[dtype][few_rows ? 1 : 0].get(sequence, [&] {
+  const auto measure = [&] {
     double count = 0;
     double seconds = INFINITY;
     for (int run = 0; run < 3; ++run)
       seconds = std::min(seconds, seconds_of([&] { count = sample(); }));
-    return greatest(sequence, count != 0 ? seconds / count : 0);
-  });
+    return Pace{greatest(sequence, count != 0 ? seconds / count : 0), greatest(sequence, count)};
+  };
+  // A tiny product times the library's overhead, which says nothing of later ones.
+  const auto is_telling = [](const Pace& pace) { return pace.multiply_adds >= 1e6; };
+  return paces_[dtype][few_rows ? 1 : 0].get(sequence, measure, is_telling).seconds;
 }
 
 }  // namespace tutti::fused

@@ -14,12 +14,18 @@ class Once {
  public:
   template <class Find>
   const T& get(Sequence& sequence, Find find) {
+    return get(sequence, find, [](const T&) { return true; });
+  }
+
+  /// A value that is not `worth_keeping` serves only the call that found it.
+  template <class Find, class Judge>
+  const T& get(Sequence& sequence, Find find, Judge worth_keeping) {
     // An earlier call, on another stream, may be about to find it. Unless that is waited for,
     // some ranks would take part a second time and others not.
     if (!known()) sequence.await_turn();
     if (!known()) {
       value_ = find();
-      known_.store(true, std::memory_order_release);
+      known_.store(worth_keeping(value_), std::memory_order_release);
     }
     return value_;
   }
@@ -42,9 +48,14 @@ class Gauges {
               const std::function<double()>& sample);
 
  private:
+  struct Pace {
+    double seconds;
+    double multiply_adds;  // of the largest sample
+  };
+
   Once<int> cores_;
   Once<Link> link_;
-  std::array<std::array<Once<double>, 2>, kDtypes.size()> paces_;
+  std::array<std::array<Once<Pace>, 2>, kDtypes.size()> paces_;
 };
 
 /// The greatest of the ranks' values.

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/error.hpp"
+#include "base/thread.hpp"
 #include "fused/matrix_library.hpp"
 #include "kernels/quantise.hpp"
 
@@ -76,7 +77,8 @@ void multiply_halves(const tutti_product& p, int cores) {
   const size_t most_k = std::min(p.k, transposed ? kBlock : weight_rows);
   const size_t most_n = std::min(p.n, transposed ? weight_rows : kBlock);
   const auto store = find_converter(p.dtype).store;
-  thread_local std::vector<float> room;
+  struct Room : std::vector<float> {};
+  auto& room = per_thread<Room>();
   room.resize(std::max(room.size(), most_m * most_k + most_k * most_n + most_m * most_n));
   float* const a = room.data();
   float* const b = a + most_m * most_k;

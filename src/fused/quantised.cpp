@@ -14,15 +14,10 @@ constexpr size_t kLeastBytesBetweenHosts = 64 * kKiB;
 constexpr size_t kLeastBytesOnOneHost = 1 * kMiB;
 constexpr unsigned kKnownFlags = TUTTI_QUANT_DELAYED | TUTTI_QUANT_ERROR_FEEDBACK;
 
-const char* name_for(tutti_call_kind kind) {
-  if (kind == TUTTI_ALL_REDUCE) return "quantised all_reduce";
-  return kind == TUTTI_ALL_GATHER ? "quantised all_gather" : "quantised reduce_scatter";
-}
-
 std::string describe(const QuantisedCall& call) {
   const EvenCall& plain = call.plain;
   const bool reduces = plain.kind != TUTTI_ALL_GATHER;
-  return fmt::format("{} ({} {}{}{}, {} in blocks of {}, {} scales{})", name_for(plain.kind),
+  return fmt::format("{} ({} {}{}{}, {} in blocks of {}, {} scales{})", quantised_name(plain.kind),
                      plain.count, name_of(plain.dtype), reduces ? ", " : "",
                      reduces ? name_of(plain.op) : "", name_of(call.format), call.block,
                      (call.flags & TUTTI_QUANT_DELAYED) != 0 ? "delayed" : "current",
@@ -49,14 +44,19 @@ void run(Communicator& communicator, const Turn& turn, const QuantisedCall& call
   Digest terms;
   terms.add(call.plain.kind, call.plain.dtype, call.plain.op, call.plain.count, call.format,
             call.block, call.flags);
-  quantised::Pipeline pipeline(communicator, turn);
-  pipeline.agree(terms.value(), describe(call));
+  quantised::Pipeline pipeline(communicator, turn, terms);
+  pipeline.agree(describe(call));
   std::unique_lock<std::mutex> lock;
   if (call.flags != 0) lock = take_state(*call.state, terms, communicator);
   if (call.plain.count != 0) quantised::send_blocks(pipeline, call);
 }
 
 }  // namespace
+
+const char* quantised_name(tutti_call_kind kind) {
+  if (kind == TUTTI_ALL_REDUCE) return "quantised all_reduce";
+  return kind == TUTTI_ALL_GATHER ? "quantised all_gather" : "quantised reduce_scatter";
+}
 
 void QuantisedCall::check_options() {
   if (!is_known(plain.dtype)) fail_argument("{} is not a tutti_dtype.", int{plain.dtype});
@@ -96,7 +96,7 @@ bool QuantisedCall::is_plain(const Communicator& communicator) const {
 
 Composite make_composite(std::shared_ptr<Communicator> communicator, QuantisedCall call) {
   const Engine::Launch buffers = communicator->checker().check(call.plain).launch;
-  const char* name = name_for(call.plain.kind);
+  const char* name = quantised_name(call.plain.kind);
   Communicator& on = *communicator;
   return {std::move(communicator), name,
           [&on, call = std::move(call), in_bytes = buffers.input.size(),

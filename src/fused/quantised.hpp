@@ -49,4 +49,7 @@ constexpr bool is_quantisable(tutti_dtype dtype) {
   return dtype == TUTTI_FLOAT32 || dtype == TUTTI_BFLOAT16 || dtype == TUTTI_FLOAT16;
 }
 
+/// "quantised all_reduce", and so on.
+const char* quantised_name(tutti_call_kind kind);
+
 }  // namespace tutti

@@ -235,14 +235,13 @@ void check(const DequantisedCall& call) {
 }
 
 void run(Communicator& communicator, const Turn& turn, const DequantisedCall& call) {
-  Pipeline pipeline(communicator, turn);
-  // Few elements make a single all_reduce, which compares the ranks' counts by itself.
+  Digest terms;
+  terms.add(call.count, call.dtype, call.scales.channels);
+  Pipeline pipeline(communicator, turn, terms);
+  // Few elements make a single all_reduce, which is left to compare the ranks' terms.
   if (call.count == 0) return pipeline.exchange({0, TUTTI_ALL_REDUCE, TUTTI_FLOAT32});
   if (call.count > kFewElements) {
-    Digest terms;
-    terms.add(call.count, call.dtype, call.scales.channels);
-    pipeline.agree(terms.value(),
-                   fmt::format("dequantised all_reduce ({} int8 in {} channels, to {})", call.count,
+    pipeline.agree(fmt::format("dequantised all_reduce ({} int8 in {} channels, to {})", call.count,
                                call.scales.channels, name_of(call.dtype)));
   }
   Dequantiser dequantiser(pipeline, call);

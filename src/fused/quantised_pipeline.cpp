@@ -1,5 +1,6 @@
 #include "fused/quantised_pipeline.hpp"
 
+#include "base/thread.hpp"
 #include "kernels/float_environment.hpp"
 
 namespace tutti::quantised {
@@ -13,7 +14,7 @@ constexpr size_t kLeastPiece = kTile;
 
 // Fresh pages cost more than quantising them, so a thread keeps its last call's, up to this much.
 constexpr size_t kMostKeptBytes = 32 * kMiB;
-thread_local std::vector<std::vector<std::byte>> kept;
+struct KeptBuffers : std::vector<std::vector<std::byte>> {};
 
 constexpr size_t divide_up(size_t value, size_t by) { return (value + by - 1) / by; }
 
@@ -47,9 +48,11 @@ Cut::Piece Cut::piece(size_t chunk, size_t index) const {
   return {start, std::min(length, count_ - start)};
 }
 
-Pipeline::Pipeline(Communicator& communicator, const Turn& turn)
+Pipeline::Pipeline(Communicator& communicator, const Turn& turn, const Digest& terms)
     : communicator_(communicator),
       turn_(turn),
+      terms_(terms),
+      sequence_(communicator, turn, terms),
       callers_modes_(float_environment::read() & float_environment::kModes) {
   if (callers_modes_ != 0) float_environment::write(float_environment::read() & ~callers_modes_);
 }
@@ -63,29 +66,26 @@ Pipeline::~Pipeline() {
       continue;
     }
   }
+  auto& kept = per_thread<KeptBuffers>();
   size_t bytes = 0;
   for (const auto& buffer : kept) bytes += buffer.size();
   if (bytes > kMostKeptBytes) kept.clear();
   if (callers_modes_ != 0) float_environment::write(float_environment::read() | callers_modes_);
 }
 
-void Pipeline::agree(uint64_t word, const std::string& call) {
+void Pipeline::agree(const std::string& call) {
   const std::string reason =
       "called " + call + ", unlike its peers. Make the same call on every rank.";
   try {
-    communicator_.wait(*communicator_.mark(word | 1, reason, turn_));
+    communicator_.wait(*communicator_.mark(terms_.value() | 1, reason, turn_));
   } catch (const Error& error) {
     throw Error(error.status(), fmt::format("{} This call: {}.", error.what(), call),
                 error.culprit());
   }
 }
 
-void Pipeline::exchange(const tutti_call& call) {
-  Call checked = communicator_.checker().check(call);
-  communicator_.run(checked, &turn_);
-}
-
 std::byte* Pipeline::memory(size_t bytes) {
+  auto& kept = per_thread<KeptBuffers>();
   if (lent_ == kept.size()) kept.emplace_back();
   std::vector<std::byte>& buffer = kept[lent_++];
   if (buffer.size() < bytes + kCacheLine) buffer = std::vector<std::byte>(bytes + kCacheLine);
@@ -122,9 +122,7 @@ void Pipeline::run_overlapped(size_t chunks, const std::vector<Phase>& phases,
         last(chunk);
         continue;
       }
-      std::vector<Call> batch;
-      batch.push_back(communicator_.checker().check(phases[phase](chunk)));
-      request(phase, chunk) = communicator_.start(std::move(batch), turn_);
+      request(phase, chunk) = sequence_.start(phases[phase](chunk));
     }
   }
   under_way_.clear();

@@ -5,7 +5,7 @@
 #include <functional>
 #include <string>
 
-#include "comm/communicator.hpp"
+#include "fused/sequence.hpp"
 
 namespace tutti::quantised {
 
@@ -57,16 +57,18 @@ class Pipeline {
   using Phase = std::function<tutti_call(size_t chunk)>;
   using LastPhase = std::function<void(size_t chunk)>;
 
-  Pipeline(Communicator& communicator, const Turn& turn);
+  /// `terms` are what the ranks must pass alike.
+  Pipeline(Communicator& communicator, const Turn& turn, const Digest& terms);
   Pipeline(const Pipeline&) = delete;
   ~Pipeline();
 
   Communicator& communicator() const { return communicator_; }
 
-  /// Returns once all ranks have given the same `word`. `call` describes this rank's to the others.
-  void agree(uint64_t word, const std::string& call);
+  /// Compares all of the terms, at the cost of a round trip; the collectives compare only a few
+  /// bits of them. `call` describes this rank's to the others.
+  void agree(const std::string& call);
   /// Runs one collective to its end.
-  void exchange(const tutti_call& call);
+  void exchange(const tutti_call& call) { sequence_.run(call); }
 
   /// Memory that lasts for this call, aligned for floats.
   std::byte* memory(size_t bytes);
@@ -81,6 +83,8 @@ class Pipeline {
 
   Communicator& communicator_;
   Turn turn_;
+  Digest terms_;
+  fused::Sequence sequence_;
   uint64_t callers_modes_;
   size_t lent_ = 0;
   std::vector<std::shared_ptr<Request>> under_way_;

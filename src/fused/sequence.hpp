@@ -20,7 +20,8 @@ class Sequence {
   /// Returns when all earlier collectives have finished here.
   void await_turn() { communicator_.await(open_turn()); }
 
-  void run(const EvenCall& given) {
+  template <class Given = EvenCall>
+  void run(const Given& given) {
     Call call = checked(given);
     const Turn turn = open_turn();
     communicator_.run(call, &turn);
@@ -33,7 +34,8 @@ class Sequence {
     communicator_.run(call, &turn_);
   }
 
-  std::shared_ptr<Request> start(const EvenCall& given) {
+  template <class Given>
+  std::shared_ptr<Request> start(const Given& given) {
     std::vector<Call> batch;
     batch.push_back(checked(given));
     return communicator_.start(std::move(batch), open_turn());
@@ -42,9 +44,10 @@ class Sequence {
  private:
   Turn open_turn() const { return {turn_.ticket, turn_.forced, false}; }
 
-  Call checked(const EvenCall& given) const {
+  template <class Given>
+  Call checked(const Given& given) const {
     Call call = communicator_.checker().check(given);
-    call.count |= shape_ << kCountBits;
+    if (!call.collective().uneven) call.count |= shape_ << kCountBits;
     return call;
   }
 

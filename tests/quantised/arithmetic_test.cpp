@@ -251,6 +251,69 @@ TEST(Property, AnyCallIsWithinTheBoundAndAllRanksHoldTheSameBits) {
   }));
 }
 
+// Each call of the series has its own power of ten.
+void expect_series_within_bound(tutti_comm* comm, size_t format_index, unsigned flags,
+                                const std::vector<int>& exponents) {
+  const Format& format = kFormats[format_index];
+  const int size = tutti_comm_size(comm);
+  const bool feeds_back = (flags & TUTTI_QUANT_ERROR_FEEDBACK) != 0;
+  tutti_quant_options options = always();
+  options.format = format.dtype;
+  options.flags = flags;
+  ASSERT_OK(tutti_quant_state_create(&options.state));
+  std::vector<double> drift(300);
+  double last_bound = 0;
+  double last_peak = 0;
+  double rounding = 0;
+  for (size_t call = 0; call < exponents.size(); ++call) {
+    const auto scale = static_cast<float>(std::pow(10.0, exponents[call]));
+    Floats in = noise(drift.size(), call * size + tutti_comm_rank(comm)), exact = in, out = in;
+    for (float& value : in) value *= scale;
+    ASSERT_OK(tutti_all_reduce(comm, in.data(), exact.data(), in.size(), TUTTI_FLOAT32, TUTTI_SUM,
+                               nullptr));
+    ASSERT_OK(sum(comm, in, out, options));
+
+    const double peak = size * double{scale} + (feeds_back ? last_bound : 0);
+    const double coarsest = (flags & TUTTI_QUANT_DELAYED) != 0 ? std::max(peak, last_peak) : peak;
+    const double bound = format.all_reduce_factor * (format.of_value + format.of_peak) * coarsest;
+    rounding += 2 * (size + 4) * 0x1p-23 * peak;
+    for (size_t i = 0; i < drift.size(); ++i) {
+      drift[i] = (feeds_back ? drift[i] : 0) + out[i] - exact[i];
+      ASSERT_LE(std::abs(drift[i]), bound + rounding) << "call " << call << ", element " << i;
+    }
+    last_bound = bound;
+    last_peak = peak;
+  }
+  EXPECT_OK(tutti_quant_state_destroy(options.state));
+}
+
+TEST(Property, AnySeriesWithDelayedScalesOrErrorFeedbackIsWithinTheBound) {
+  setenv("RC_PARAMS", kSanitized ? "seed=1 max_success=6" : "seed=1 max_success=30", 0);
+  EXPECT_TRUE(rc::check([] {
+    std::vector<int> hosts(2 + below(3));
+    for (int& host : hosts) host = static_cast<int>(below(2));
+    std::vector<int> exponents(12);
+    for (int& exponent : exponents) exponent = static_cast<int>(below(7)) - 3;
+    const size_t format = below(3);
+    const unsigned flags = 1 + below(3);
+    const auto exits = run_ranks(on_hosts(hosts), [&](tutti_comm* comm) {
+      expect_series_within_bound(comm, format, flags, exponents);
+    });
+    RC_ASSERT(exits == std::vector<Exit>(hosts.size(), Passed()));
+  }));
+}
+
+TEST(ExitHandler, MayStillMakeAQuantisedCall) {
+  expect_all_passed(run_forked(2, [id = new_id()](int rank) {
+    static tutti_comm* comm = nullptr;
+    const tutti_comm_options options = options_for(id, rank, 2);
+    ASSERT_OK(tutti_comm_init_with(&options, &comm));
+    const auto call = [] { expect_within_bound(comm, {.kind = TUTTI_ALL_REDUCE, .count = 5000}); };
+    call();
+    std::atexit(call);
+  }));
+}
+
 class EveryLayout : public ::testing::TestWithParam<std::vector<int>> {};
 INSTANTIATE_TEST_SUITE_P(, EveryLayout,
                          ::testing::Values(std::vector{0, 0, 0}, std::vector{0, 1},
