@@ -1,7 +1,9 @@
 #include "base/stream_socket.hpp"
 
+#include <linux/sockios.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -17,6 +19,16 @@ constexpr int kFlags = SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK;
 // Each is a refinement that some kernels lack, so a refusal is ignored.
 void set_option(int fd, int level, int option, int value) {
   setsockopt(fd, level, option, &value, sizeof value);
+}
+
+// A firewall forgets a connection that is idle for long. The probes give up no sooner than TCP
+// does.
+void tune(int fd) {
+  set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+  set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+  set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, 60);
+  set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, 60);
+  set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, 15);
 }
 
 bool is_temporary(int error) { return error == EAGAIN || error == EINTR; }
@@ -51,7 +63,7 @@ StreamSocket StreamSocket::dial(const SocketAddress& to, const IpAddress& from) 
     return stream;
   }
   stream.socket_ = {fd, "open a socket"};
-  set_option(stream.fd(), IPPROTO_TCP, TCP_NODELAY, 1);
+  tune(stream.fd());
   if (!from.is_any() && from.is_v4() == to.ip.is_v4() &&
       from.is_loopback() == to.ip.is_loopback()) {
     sockaddr_storage source{};
@@ -98,6 +110,12 @@ size_t StreamSocket::receive(std::span<std::byte> bytes) {
   return receive(std::array{iovec{bytes.data(), bytes.size()}});
 }
 
+size_t StreamSocket::unconfirmed() const {
+  pollfd reset{fd(), 0};
+  int bytes = 0;
+  return poll(&reset, 1, 0) == 0 && ioctl(fd(), SIOCOUTQ, &bytes) == 0 ? bytes : 0;
+}
+
 IpAddress StreamSocket::local_address() const { return address_by(getsockname, fd()).ip; }
 IpAddress StreamSocket::remote_address() const { return address_by(getpeername, fd()).ip; }
 
@@ -131,7 +149,7 @@ StreamListener StreamListener::at(const SocketAddress& address) {
   Descriptor socket(fd, "open a socket");
   set_option(socket.get(), SOL_SOCKET, SO_REUSEADDR, 1);
   set_option(socket.get(), IPPROTO_IPV6, IPV6_V6ONLY, 0);
-  set_option(socket.get(), IPPROTO_TCP, TCP_NODELAY, 1);  // accepted sockets inherit it
+  tune(socket.get());  // accepted sockets inherit it
   return listen(std::move(socket), generic(storage), length, address.text());
 }
 

@@ -34,6 +34,9 @@ class StreamSocket {
   /// The errno that broke it; 0 if it was closed in good order.
   int error() const { return error_; }
 
+  /// Bytes that were sent, but that the other machine has yet to confirm. Any thread may ask.
+  size_t unconfirmed() const;
+
   /// All zeros for a Unix socket.
   IpAddress local_address() const;
   IpAddress remote_address() const;

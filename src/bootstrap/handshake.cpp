@@ -18,7 +18,9 @@ constexpr std::array<char, 8> kMark{'t', 'u', 't', 't', 'i', '\0', '\0', '\1'};
 
 // A caller has this long to answer, or the shorter time if others are waiting for its place.
 constexpr std::chrono::seconds kAnswerWithin{10};
-constexpr std::chrono::milliseconds kAnswerWhenFull{200};
+constexpr std::chrono::milliseconds kAnswerWhenFull{100};
+
+constexpr Proof kRejection{};
 
 enum class Side : uint32_t { caller, listener };
 
@@ -88,8 +90,9 @@ Dial::State Dial::advance() {
     received_ = 0;
   }
   if (!receive_whole(socket_, proof_, received_)) {
-    return socket_.ended() ? State::rejected : State::pending;
+    return socket_.ended() ? State::unanswered : State::pending;
   }
+  if (proof_ == kRejection) return State::rejected;
   return is_same(proof_, prove(credentials_, Side::listener, challenge_, answer_))
              ? State::accepted
              : State::stranger;
@@ -131,6 +134,7 @@ bool Door::hear(Caller& caller, std::vector<Arrival>& arrivals) {
   }
   if (!is_same(answer.proof, prove(credentials_, Side::caller, caller.challenge, answer))) {
     ++rejections_;
+    send_whole(caller.socket, kRejection);
   } else if (answer.introduction.to == rank_ &&
              send_whole(caller.socket,
                         prove(credentials_, Side::listener, caller.challenge, answer))) {

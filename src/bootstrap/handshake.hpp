@@ -55,8 +55,12 @@ class Dial {
     accepted,
     unanswered,  ///< no connection, or one that ended; the socket's error may say why
     stranger,    ///< another job's port, or another program's
-    rejected,    ///< this job's, but it hung up on our answer: the secrets may differ
+    rejected,    ///< this job's, but it has another secret
   };
+
+  /// When to give up a silent call and make another. Double it each time: the call may only be far
+  /// back in the listener's queue.
+  static constexpr std::chrono::seconds kFirstPatience{5};
 
   Dial(StreamSocket socket, const Credentials& credentials, const Introduction& introduction)
       : socket_(std::move(socket)), credentials_(credentials), introduction_(introduction) {}
@@ -81,7 +85,7 @@ class Door {
  public:
   /// The most callers that may be part-way through, and so the most descriptors that strangers
   /// hold.
-  static constexpr size_t kMostCallers = 64;
+  static constexpr size_t kMostCallers = 128;
 
   struct Arrival {
     StreamSocket socket;

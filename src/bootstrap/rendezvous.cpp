@@ -27,8 +27,9 @@ struct Hello {
               fmt::format("rank {} ended during set-up. Look at its output.", rank), rank);
 }
 
-IpAddress unless_loopback(const IpAddress& address) {
-  return address.is_loopback() ? IpAddress() : address;
+// A rank on rank 0's machine may have got through by any of its addresses, even a useless one.
+bool crosses_machines(const StreamSocket& socket) {
+  return !socket.local_address().is_loopback() && socket.local_address() != socket.remote_address();
 }
 
 }  // namespace
@@ -43,7 +44,7 @@ Rendezvous::Rendezvous(const Ticket& ticket, const std::string& interface, doubl
       lines_(rank_ == 0 ? size_ : 1),
       heard_(lines_.size()) {
   if (rank_ != 0) {
-    Line& line = lines_[0].emplace(reach_rank_zero(ticket, interface, timeout, watch_));
+    Line& line = lines_[0].emplace(reach_rank_zero(ticket, timeout, watch_));
     const double left = std::clamp(1e3 * seconds_between(now(), deadline_), 0.0, 1.0 * UINT32_MAX);
     line.send(kHello, pack(Hello{kProtocol, rank_, size_, static_cast<uint32_t>(left)}), deadline_);
     return;
@@ -193,11 +194,13 @@ void Rendezvous::tell(const Error& error) {
 }
 
 IpAddress Rendezvous::own_address() const {
-  return lines_[0] ? unless_loopback(lines_[0]->socket().local_address()) : IpAddress();
+  return lines_[0] && crosses_machines(lines_[0]->socket()) ? lines_[0]->socket().local_address()
+                                                            : IpAddress();
 }
 
 IpAddress Rendezvous::rank_zero_address() const {
-  return lines_[0] ? unless_loopback(lines_[0]->socket().remote_address()) : IpAddress();
+  return lines_[0] && crosses_machines(lines_[0]->socket()) ? lines_[0]->socket().remote_address()
+                                                            : IpAddress();
 }
 
 }  // namespace tutti

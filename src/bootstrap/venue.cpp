@@ -14,10 +14,8 @@ namespace {
 using std::chrono::milliseconds;
 
 constexpr std::chrono::seconds kNearbyOnlyFor{1};
-constexpr std::chrono::seconds kRedialAfter{3};
+
 constexpr std::chrono::seconds kResolveEvery{1};
-// Rank 0 also hangs up on a slow caller, when many are waiting.
-constexpr int kMostRejections = 3;
 
 std::string nearby_name(const Ticket& ticket) {
   return fmt::format("tutti/{}/{}", geteuid(),
@@ -38,10 +36,10 @@ std::vector<uint16_t> ports_of(const Ticket& ticket) {
 
 class Search {
  public:
-  Search(const Ticket& ticket, const std::string& interface)
+  explicit Search(const Ticket& ticket)
       : ticket_(ticket),
         credentials_(ticket.key, ticket.secret),
-        source_(interface.empty() ? IpAddress() : interface_addresses(interface).front()),
+
         resolve_at_(network_from(ticket, now())),
         ways_(1) {}
 
@@ -82,7 +80,7 @@ class Search {
     std::unique_ptr<Dial> dial;
     Time next_try;
     std::chrono::microseconds pause{100};
-    int rejections = 0;
+    std::chrono::seconds patience = Dial::kFirstPatience;
     std::string outcome = "no answer";
   };
 
@@ -98,10 +96,11 @@ class Search {
   }
 
   void start(Way& way) {
-    way.dial = std::make_unique<Dial>(way.address ? StreamSocket::dial(*way.address, source_)
-                                                  : StreamSocket::dial(nearby_name(ticket_)),
-                                      credentials_, Introduction{ticket_.rank, 0, 0});
-    way.next_try = way.address ? now() + kRedialAfter : Time::max();
+    if (way.dial) way.patience *= 2;
+    way.dial = std::make_unique<Dial>(
+        way.address ? StreamSocket::dial(*way.address) : StreamSocket::dial(nearby_name(ticket_)),
+        credentials_, Introduction{ticket_.rank, 0, 0});
+    way.next_try = way.address ? now() + way.patience : Time::max();
   }
 
   static void retire(Way& way, Dial::State state) {
@@ -110,8 +109,7 @@ class Search {
       fail(TUTTI_ERROR_MISMATCH,
            "a process of another user claims to be rank 0. Run all ranks as one user.");
     }
-    way.rejections = state == Dial::State::rejected ? way.rejections + 1 : 0;
-    if (way.rejections == kMostRejections) {
+    if (state == Dial::State::rejected) {
       throw Error(
           TUTTI_ERROR_MISMATCH,
           "rank 0 does not accept this rank's secret. Set the same TUTTI_SECRET on every rank.", 0);
@@ -127,7 +125,7 @@ class Search {
 
   const Ticket& ticket_;
   Credentials credentials_;
-  IpAddress source_;
+
   Time resolve_at_;
   bool searches_network_ = false;
   std::vector<Way> ways_;
@@ -175,10 +173,10 @@ StreamListener listen_on_network(const Ticket& ticket, const std::string& interf
        fmt::join(ports, ", "));
 }
 
-StreamSocket reach_rank_zero(const Ticket& ticket, const std::string& interface, double timeout,
+StreamSocket reach_rank_zero(const Ticket& ticket, double timeout,
                              const std::function<void()>& watch) {
   const Time deadline = after(timeout);
-  for (Search search(ticket, interface);; search.sleep(std::min(deadline, now() + kTick))) {
+  for (Search search(ticket);; search.sleep(std::min(deadline, now() + kTick))) {
     if (std::optional<StreamSocket> socket = search.advance()) return std::move(*socket);
     if (now() >= deadline) fail_absent({0}, timeout, search.hint());
     watch();

@@ -17,7 +17,7 @@ StreamListener listen_nearby(const Ticket& ticket, Time deadline,
 StreamListener listen_on_network(const Ticket& ticket, const std::string& interface);
 
 /// Tries all ways at once, again and again, and returns the first that passes the handshake.
-StreamSocket reach_rank_zero(const Ticket& ticket, const std::string& interface, double timeout,
+StreamSocket reach_rank_zero(const Ticket& ticket, double timeout,
                              const std::function<void()>& watch);
 
 [[noreturn]] void fail_absent(const std::vector<int>& ranks, double timeout,

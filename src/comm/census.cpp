@@ -38,6 +38,11 @@ bool Census::has_begun(int rank) const {
   return report && report->posting.sequence >= engine_.sequence();
 }
 
+// It is known not to have begun the call.
+bool Census::is_behind(int rank) const {
+  return (fabric_.host().has(rank) || has_answered(rank)) && !has_begun(rank);
+}
+
 bool Census::has_finished(int rank) const {
   if (fabric_.host().has(rank))
     return fabric_.host().window(rank).journal.finished >= engine_.sequence();
@@ -53,11 +58,9 @@ bool Census::vanished(int rank) const {
 
 std::vector<int> Census::lost() const {
   // No rank finishes before all have begun, nor before all are through an unplaced program.
-  const bool none_can_have_finished =
-      engine_.reaches_everywhere() ||
-      !ranks_where([&](int rank) {
-         return (fabric_.host().has(rank) || has_answered(rank)) && !has_begun(rank);
-       }).empty();
+  const bool none_can_have_finished = engine_.reaches_everywhere() || !ranks_where([&](int rank) {
+                                                                         return is_behind(rank);
+                                                                       }).empty();
   return ranks_where([&](int rank) {
     if (health_.presence(rank) == Presence::present) return false;
     if (fabric_.transfers()->is_cut_off(rank)) return true;
@@ -77,8 +80,8 @@ std::vector<int> Census::stragglers() const {
       return health_.presence(rank) == Presence::present && !has_finished(rank) && is(rank);
     });
   };
-  std::vector<int> ranks =
-      unfinished([&](int rank) { return !has_answered(rank) || !has_begun(rank); });
+  std::vector<int> ranks = unfinished([&](int rank) { return is_behind(rank); });
+  if (ranks.empty()) ranks = unfinished([&](int rank) { return !has_answered(rank); });
   if (ranks.empty()) {
     ranks = unfinished([&](int rank) { return !news_[rank].report.value_or(Report()).attending; });
   }

@@ -26,6 +26,7 @@ class Census {
   void ask(int rank) const;
   bool has_answered(int rank) const;
   bool has_begun(int rank) const;
+  bool is_behind(int rank) const;
   bool has_finished(int rank) const;
   bool vanished(int rank) const;
   std::vector<int> lost() const;

@@ -1,9 +1,9 @@
 #include "comm/plain_call.hpp"
 
-#include <bit>
 #include <cstring>
 
 #include "kernels/float_environment.hpp"
+#include "kernels/quantise.hpp"
 
 namespace tutti {
 namespace {
@@ -22,19 +22,27 @@ void set_element(std::byte* data, size_t index, T value) {
   std::memcpy(data + index * sizeof(T), &value, sizeof value);
 }
 
-void scale(tutti_dtype dtype, std::byte* to, std::span<const std::byte> from, double factor) {
-  const std::byte* input = from.data();
-  run_kernel(find_reduce_kernel(dtype, TUTTI_SCALED_SUM),
-             {&to, 1, &input, 1, from.size(), &factor});
+// Their sum would overflow where their average does not.
+bool has_short_range(tutti_dtype dtype) {
+  return dtype == TUTTI_FLOAT16 || dtype == TUTTI_FLOAT8_E4M3 || dtype == TUTTI_FLOAT8_E5M2;
 }
 
-// A kernel, so that it runs in the same floating-point environment as the others.
-template <class T>
-[[gnu::noinline]] void divide(const ReduceJob& job) {
-  std::byte* data = job.outputs[0];
-  const auto divisor = static_cast<T>(job.scales[0]);
-  for (size_t i = 0, count = job.bytes / sizeof(T); i < count; ++i) {
-    set_element(data, i, element<T>(data, i) / divisor);
+void divide_doubles(std::span<std::byte> data, double divisor) {
+  for (size_t i = 0; i < data.size() / sizeof(double); ++i) {
+    set_element(data.data(), i, element<double>(data.data(), i) / divisor);
+  }
+}
+
+void divide_floats(std::span<std::byte> to, tutti_dtype to_type, const std::byte* from,
+                   tutti_dtype from_type, float divisor) {
+  const auto load = find_converter(from_type).load;
+  const auto store = find_converter(to_type).store;
+  std::array<float, 2048> tile;
+  for (size_t at = 0, total = to.size() / kDtypes[to_type].size; at < total; at += tile.size()) {
+    const size_t count = std::min(tile.size(), total - at);
+    load(tile.data(), from + at * kDtypes[from_type].size, count, Into::replace);
+    divide(tile.data(), count, divisor);
+    store(&to[at * kDtypes[to_type].size], tile.data(), count);
   }
 }
 
@@ -90,58 +98,57 @@ PlainCall::PlainCall(const Call& call, int ranks) : ranks_(ranks), launch_(call.
     std::ranges::copy(launch_.input, input_.get());
     launch_.input = {input_.get(), launch_.input.size()};
   }
-  if (call.op != TUTTI_AVERAGE && call.op != TUTTI_SCALED_SUM) return;
-  if (!is_float(call.dtype)) {
-    widen_integers(call);
-    return;
+  if (call.op == TUTTI_AVERAGE || call.op == TUTTI_SCALED_SUM) make_sum(call);
+}
+
+void PlainCall::make_sum(const Call& call) {
+  const DefaultFloatModes modes;
+  const std::byte* input = launch_.input.data();
+  const size_t count = launch_.input.size() / kDtypes[call.dtype].size;
+  if (call.op == TUTTI_SCALED_SUM) {
+    input_ = std::make_unique_for_overwrite<std::byte[]>(launch_.input.size());
+    std::byte* scaled = input_.get();
+    launch_.kernel({&scaled, 1, &input, 1, launch_.input.size(), &call.scale});
+    launch_.input = {scaled, launch_.input.size()};
+  } else if (!is_float(call.dtype)) {
+    widen(TUTTI_INT64, kIntegerAverages.at(call.dtype).growth);
+    return kIntegerAverages.at(call.dtype).split(input_.get(), input, count);
+  } else if (has_short_range(call.dtype)) {
+    widen(TUTTI_FLOAT32, sizeof(float) / kDtypes[call.dtype].size);
+    return find_converter(call.dtype)
+        .load(reinterpret_cast<float*>(input_.get()), input, count, Into::replace);
   }
   launch_.kernel = find_reduce_kernel(call.dtype, TUTTI_SUM);
-  if (call.op == TUTTI_SCALED_SUM) {
-    scale_input(call, call.scale);
-  } else if (call.dtype == TUTTI_FLOAT16 || kDtypes[call.dtype].size == 1) {
-    // Their sum would overflow where their average does not. A power of two changes no digit.
-    scale_input(call, 1.0 / std::bit_ceil(static_cast<unsigned>(ranks)));
-  }
 }
 
-void PlainCall::scale_input(const Call& call, double factor) {
-  scaled_by_ = factor;
-  input_ = std::make_unique_for_overwrite<std::byte[]>(launch_.input.size());
-  scale(call.dtype, input_.get(), launch_.input, factor);
-  launch_.input = {input_.get(), launch_.input.size()};
-}
-
-void PlainCall::widen_integers(const Call& call) {
-  const IntegerAverage& integer = kIntegerAverages.at(call.dtype);
-  const size_t input_bytes = launch_.input.size() * integer.growth;
-  const size_t output_bytes = launch_.output.size() * integer.growth;
+void PlainCall::widen(tutti_dtype dtype, size_t growth) {
+  const size_t input_bytes = launch_.input.size() * growth;
+  const size_t output_bytes = launch_.output.size() * growth;
   input_ = std::make_unique_for_overwrite<std::byte[]>(input_bytes);
   output_ = std::make_unique_for_overwrite<std::byte[]>(output_bytes);
-  integer.split(input_.get(), launch_.input.data(),
-                launch_.input.size() / kDtypes[call.dtype].size);
   launch_.input = {input_.get(), input_bytes};
   launch_.output = {output_.get(), output_bytes};
-  launch_.bytes *= integer.growth;
-  launch_.kernel = find_reduce_kernel(TUTTI_INT64, TUTTI_SUM);
+  launch_.bytes *= growth;
+  launch_.kernel = find_reduce_kernel(dtype, TUTTI_SUM);
   if (launch_.tables == nullptr) return;
   tables_.assign(launch_.tables, launch_.tables + size_t{program::kTableCount} * ranks_);
-  for (uint64_t& entry : tables_) entry *= integer.growth;
+  for (uint64_t& entry : tables_) entry *= growth;
   launch_.tables = tables_.data();
 }
 
 void PlainCall::finish(const Call& call) const {
   if (call.op != TUTTI_AVERAGE) return;
+  const DefaultFloatModes modes;
   const std::span<std::byte> output = call.launch.output;
-  std::byte* data = output.data();
-  const double divisor = ranks_ * scaled_by_;
+  const std::byte* sums = launch_.output.data();
   if (!is_float(call.dtype)) {
     kIntegerAverages.at(call.dtype)
-        .average(data, output_.get(), output.size() / kDtypes[call.dtype].size, ranks_);
-  } else if (call.dtype == TUTTI_FLOAT32 || call.dtype == TUTTI_FLOAT64) {
-    run_kernel(call.dtype == TUTTI_FLOAT32 ? divide<float> : divide<double>,
-               {&data, 1, nullptr, 0, output.size(), &divisor});
-  } else if (divisor != 1) {
-    scale(call.dtype, data, output, 1 / divisor);
+        .average(output.data(), sums, output.size() / kDtypes[call.dtype].size, ranks_);
+  } else if (call.dtype == TUTTI_FLOAT64) {
+    divide_doubles(output, ranks_);
+  } else {
+    divide_floats(output, call.dtype, sums, output_ ? TUTTI_FLOAT32 : call.dtype,
+                  static_cast<float>(ranks_));
   }
 }
 

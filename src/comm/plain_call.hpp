@@ -18,12 +18,13 @@ class PlainCall {
   void finish(const Call& call) const;
 
  private:
-  void scale_input(const Call& call, double factor);
-  void widen_integers(const Call& call);
+  void make_sum(const Call& call);
+  /// Gives the launch buffers of its own, with `growth` times the bytes.
+  void widen(tutti_dtype dtype, size_t growth);
 
   int ranks_;
   Engine::Launch launch_;
-  double scaled_by_ = 1;
+
   std::unique_ptr<std::byte[]> input_;
   std::unique_ptr<std::byte[]> output_;
   std::vector<uint64_t> tables_;

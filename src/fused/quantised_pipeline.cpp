@@ -1,7 +1,6 @@
 #include "fused/quantised_pipeline.hpp"
 
 #include "base/thread.hpp"
-#include "kernels/float_environment.hpp"
 
 namespace tutti::quantised {
 namespace {
@@ -52,10 +51,7 @@ Pipeline::Pipeline(Communicator& communicator, const Turn& turn, const Digest& t
     : communicator_(communicator),
       turn_(turn),
       terms_(terms),
-      sequence_(communicator, turn, terms),
-      callers_modes_(float_environment::read() & float_environment::kModes) {
-  if (callers_modes_ != 0) float_environment::write(float_environment::read() & ~callers_modes_);
-}
+      sequence_(communicator, turn, terms) {}
 
 Pipeline::~Pipeline() {
   // After a failure, collectives may still be using our memory. They fail too, or finish.
@@ -70,7 +66,6 @@ Pipeline::~Pipeline() {
   size_t bytes = 0;
   for (const auto& buffer : kept) bytes += buffer.size();
   if (bytes > kMostKeptBytes) kept.clear();
-  if (callers_modes_ != 0) float_environment::write(float_environment::read() | callers_modes_);
 }
 
 void Pipeline::agree(const std::string& call) {

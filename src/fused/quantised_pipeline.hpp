@@ -6,6 +6,7 @@
 #include <string>
 
 #include "fused/sequence.hpp"
+#include "kernels/float_environment.hpp"
 
 namespace tutti::quantised {
 
@@ -85,7 +86,7 @@ class Pipeline {
   Turn turn_;
   Digest terms_;
   fused::Sequence sequence_;
-  uint64_t callers_modes_;
+  DefaultFloatModes modes_;
   size_t lent_ = 0;
   std::vector<std::shared_ptr<Request>> under_way_;
 };

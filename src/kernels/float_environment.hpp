@@ -28,6 +28,21 @@ inline void write(uint64_t /*bits*/) {}
 
 }  // namespace float_environment
 
+/// While it lives, this thread rounds to nearest and has subnormals.
+class DefaultFloatModes {
+ public:
+  DefaultFloatModes() {
+    if (callers_ != 0) float_environment::write(float_environment::read() & ~callers_);
+  }
+  DefaultFloatModes(const DefaultFloatModes&) = delete;
+  ~DefaultFloatModes() {
+    if (callers_ != 0) float_environment::write(float_environment::read() | callers_);
+  }
+
+ private:
+  uint64_t callers_ = float_environment::read() & float_environment::kModes;
+};
+
 /// Runs a kernel with the default rounding and with subnormals, whatever this thread has set:
 /// otherwise a result's bits would depend on which rank, or which thread, reduced it.
 inline void run_kernel(ReduceKernel kernel, const ReduceJob& job) {

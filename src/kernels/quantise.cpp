@@ -210,6 +210,8 @@ Converter converter_for(tutti_dtype dtype) {
   if (dtype == TUTTI_FLOAT32) return {load<Native<float>>, store<Native<float>>};
   if (dtype == TUTTI_BFLOAT16) return {load<BFloat16>, store<BFloat16>};
   if (dtype == TUTTI_FLOAT16) return {load<Float16>, store<Float16>};
+  if (dtype == TUTTI_FLOAT8_E4M3) return {load<Float8E4M3>, store<Float8E4M3>};
+  if (dtype == TUTTI_FLOAT8_E5M2) return {load<Float8E5M2>, store<Float8E5M2>};
   if (dtype == TUTTI_INT8) return {load<Int8>, nullptr};
   return {};
 }

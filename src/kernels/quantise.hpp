@@ -33,7 +33,7 @@ constexpr size_t encoded_bytes(size_t count, size_t block) {
 }
 
 /// These are null-filled for a type that has none. Every SIMD target gives the same bits.
-/// Float32, bfloat16 and float16; int8 has a `load`.
+/// Floats of up to 32 bits; int8 has a `load`.
 Converter find_converter(tutti_dtype dtype);
 /// Int8 and the two 8-bit floats.
 BlockCodec find_block_codec(tutti_dtype format);

@@ -1,5 +1,7 @@
 #include "transport/fabric.hpp"
 
+#include <sys/resource.h>
+
 #include "transport/net/transfers.hpp"
 #include "transport/shm/shm_channel.hpp"
 #include "transport/wire_makers.hpp"
@@ -18,6 +20,16 @@ void check_size(const Ticket& ticket, const Settings& settings) {
     fail(TUTTI_ERROR_UNSUPPORTED, "{} ranks are too many: a host can have {}.", ticket.size,
          kMaxHostRanks);
   }
+}
+
+// A rank of a large job may come to hold a connection of each kind with every other.
+void allow_descriptors_for(int ranks) {
+  const rlim_t wanted = 5 * ranks + 256;
+  rlimit limit{};
+  if (ranks <= kMaxHostRanks || getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= wanted)
+    return;
+  limit.rlim_cur = std::min(wanted, limit.rlim_max);
+  setrlimit(RLIMIT_NOFILE, &limit);
 }
 
 WindowLayout agree_on_layout(Rendezvous& rendezvous, const Roster& roster, size_t most_bytes) {
@@ -61,6 +73,7 @@ void connect_neighbours(Network& network, Rendezvous& rendezvous, int rank) {
 
 Fabric::Fabric(const Ticket& ticket, const Options& options) {
   check_size(ticket, options.settings);
+  allow_descriptors_for(ticket.size);
   Rendezvous rendezvous(ticket, options.settings.interface, options.timeout, options.watch);
   try {
     set_up(rendezvous, ticket, options);

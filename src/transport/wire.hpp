@@ -27,6 +27,10 @@ class Wire {
   virtual bool ended() const = 0;
   /// Nothing can be sent any more.
   virtual bool broken() const = 0;
+  /// It ended because the network failed, and not because the other end closed.
+  virtual bool lost() const { return false; }
+  /// Bytes that would be lost if this machine went off the network now. Any thread may ask.
+  virtual size_t unconfirmed() const { return 0; }
 
   /// Adds what to poll until receive() (POLLIN) or send() (POLLOUT) may get further. Returns false
   /// if it may already.

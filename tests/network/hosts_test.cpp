@@ -86,6 +86,18 @@ TEST(Hosts, AverageIntegersExactlyWhereTheirSumOverflows) {
   });
 }
 
+TEST(Hosts, AverageTheSmallestAndTheLargestShortFloatsExactly) {
+  expect_ranks_pass(on_hosts("aabcd"), [](tutti_comm* comm) {
+    const std::array<uint8_t, 4> values{0x01, 0x00, 0x7b, 0x7b};
+    for (const tutti_dtype dtype : {TUTTI_FLOAT16, TUTTI_FLOAT8_E4M3, TUTTI_FLOAT8_E5M2}) {
+      std::array<uint8_t, 4> average{};
+      ASSERT_OK(tutti_all_reduce(comm, values.data(), average.data(), 4 / tutti_dtype_size(dtype),
+                                 dtype, TUTTI_AVERAGE, nullptr));
+      EXPECT_EQ(average, values);
+    }
+  });
+}
+
 TEST(Hosts, SplitWithinAndAcrossThem) {
   expect_ranks_pass(on_hosts("aabb"), [](tutti_comm* comm) {
     const int rank = tutti_comm_rank(comm);

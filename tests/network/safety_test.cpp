@@ -61,7 +61,7 @@ std::vector<StreamSocket> pester(const SocketAddress& address) {
   for (const Bytes& noise : {random_values(TUTTI_UINT8, 3000, 1), Bytes(100, std::byte{0xff})}) {
     StreamSocket stranger = StreamSocket::dial(address);
     while (stranger.send(noise) == 0 && !stranger.broken()) await_input(stranger);
-    EXPECT_LE(await_end(stranger).size(), sizeof(handshake::Challenge));
+    EXPECT_LE(await_end(stranger).size(), sizeof(handshake::Challenge) + sizeof(handshake::Proof));
   }
   std::vector<StreamSocket> silent(2 * Door::kMostCallers);
   for (StreamSocket& stranger : silent) stranger = StreamSocket::dial(address);

@@ -44,6 +44,12 @@ def collectives(comm):
     report(rank=rank, hosts=comm.hosts)
 
 
+def broadcast_and_leave(comm):
+    data = comm.broadcast(np.full(1 << 20, 7 - comm.rank, np.uint8), root=0)
+    assert (data == 7).all()
+    report(rank=comm.rank, hosts=comm.hosts)
+
+
 def until_failure(comm):
     data = np.zeros(1000, np.float32)
     comm.barrier()

@@ -173,3 +173,13 @@ def test_a_cut_link_ends_in_a_timeout_that_names_far_ranks():
     for report in failures:
         far = "[23]" if report["rank"] < 2 else "[01]"
         assert re.search(rf"waiting for ranks? {far}\b", report["message"]), report
+
+
+@isolated
+def test_a_rank_delivers_over_a_slow_link_before_its_host_goes():
+    with hosts(2, rate="10mbit") as machines:
+        seat_of = like_torchrun(machines[0].ipv4, [0, 1], timeout=10)
+        with start(machines, [0, 1], seat_of, "broadcast_and_leave") as job:
+            job[0].wait(LIMIT)
+            machines[0].cut()
+            expect_hosts(job, [0, 1])

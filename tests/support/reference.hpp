@@ -198,14 +198,20 @@ inline Bytes reference_reduce_across(const std::vector<int>& hosts, tutti_dtype 
   const int host_count = *std::ranges::max_element(hosts) + 1;
   if (host_count == 1 || !is_float(dtype)) return reference_reduce(dtype, op, inputs, scales);
 
-  const auto scaled = [&](const Bytes& values, double factor) {
-    return reference_reduce(dtype, TUTTI_SCALED_SUM, {values}, {factor});
+  const auto converted = [](const Bytes& values, tutti_dtype from, tutti_dtype to) {
+    Bytes result(values.size() / kDtypes[from].size * kDtypes[to].size);
+    for (size_t k = 0; k < values.size() / kDtypes[from].size; ++k) {
+      set_bits(to, result, k, encode(to, decode(from, get_bits(from, values, k))));
+    }
+    return result;
   };
-  const bool short_range = dtype == TUTTI_FLOAT16 || kDtypes[dtype].size == 1;
-  const double shrink = short_range ? 1.0 / static_cast<double>(std::bit_ceil(inputs.size())) : 1;
-  for (size_t rank = 0; rank < inputs.size(); ++rank) {
-    if (op == TUTTI_SCALED_SUM) inputs[rank] = scaled(inputs[rank], scales[rank]);
-    if (op == TUTTI_AVERAGE) inputs[rank] = scaled(inputs[rank], shrink);
+  if (op == TUTTI_AVERAGE && (dtype == TUTTI_FLOAT16 || kDtypes[dtype].size == 1)) {
+    for (Bytes& input : inputs) input = converted(input, dtype, TUTTI_FLOAT32);
+    return converted(reference_reduce_across(hosts, TUTTI_FLOAT32, op, inputs, scales),
+                     TUTTI_FLOAT32, dtype);
+  }
+  for (size_t rank = 0; op == TUTTI_SCALED_SUM && rank < inputs.size(); ++rank) {
+    inputs[rank] = reference_reduce(dtype, op, {inputs[rank]}, {scales[rank]});
   }
   const tutti_op step = op == TUTTI_AVERAGE || op == TUTTI_SCALED_SUM ? TUTTI_SUM : op;
   const std::function<Bytes(int, int)> combine = [&](int first, int end) {
@@ -220,8 +226,6 @@ inline Bytes reference_reduce_across(const std::vector<int>& hosts, tutti_dtype 
   };
   Bytes total = combine(0, host_count);
   if (op != TUTTI_AVERAGE) return total;
-  if (kDtypes[dtype].size < 4)
-    return scaled(total, 1 / (shrink * static_cast<double>(inputs.size())));
   std::vector<Bytes> padded(inputs.size(), Bytes(total.size()));
   padded[0] = total;
   return reference_reduce(dtype, TUTTI_AVERAGE, padded);

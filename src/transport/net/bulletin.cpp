@@ -62,7 +62,10 @@ bool Bulletin::advance(std::span<const pollfd> lines) {
     if (!contact.link.attached() || !contact.link.stirred(lines)) continue;
     moved |= contact.link.receive(contact);
     contact.link.send();
-    if (contact.link.closed() && contact.binding && note(contact.peer, Presence::died)) {
+    if (!contact.link.closed() || !contact.binding) continue;
+    if (contact.link.lost()) {
+      note_unreachable(contact.peer);
+    } else if (note(contact.peer, Presence::died)) {
       spread(departure(contact.peer, Presence::died), "");
     }
   }
@@ -175,11 +178,18 @@ void Bulletin::fail(const Error& error) {
   host_.fail(error);
 }
 
-void Bulletin::say_goodbye(Presence way) {
-  if (own_presence_ != Presence::present) return;
+size_t Bulletin::unconfirmed() const {
+  size_t bytes = 0;
+  for (const Contact& contact : contacts_) bytes += contact.link.unconfirmed();
+  return bytes;
+}
+
+bool Bulletin::say_goodbye(Presence way) {
+  if (own_presence_ != Presence::present) return false;
   if (const std::optional<Error> failure = host_.failure()) fail(*failure);
   own_presence_ = way;
   spread(departure(host_.rank(), way), own_report());
+  return true;
 }
 
 }  // namespace tutti

@@ -60,7 +60,9 @@ class Bulletin {
   /// Ends the communicator on all hosts, unless it has failed already. Then it spreads that
   /// failure.
   void fail(const Error& error);
-  void say_goodbye(Presence way);
+  /// False if it has already.
+  bool say_goodbye(Presence way);
+  size_t unconfirmed() const;
 
  private:
   struct Contact final : Link::Receiver {

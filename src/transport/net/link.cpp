@@ -25,6 +25,7 @@ void Link::attach(std::unique_ptr<Wire> wire) {
 }
 
 void Link::close() {
+  lost_ |= wire_ && wire_->lost();
   wire_.reset();
   closed_ = true;
   outbox_.clear();

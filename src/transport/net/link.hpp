@@ -39,6 +39,9 @@ class Link {
   void close();
   bool attached() const { return wire_ != nullptr; }
   bool closed() const { return closed_; }
+  /// As Wire's.
+  bool lost() const { return lost_; }
+  size_t unconfirmed() const { return wire_ ? wire_->unconfirmed() : 0; }
   bool has_unsent() const { return wire_ && !outbox_.empty() && !wire_->broken(); }
 
   /// Queues a frame. A payload longer than a cache line must stay as it is until it has been sent.
@@ -68,6 +71,7 @@ class Link {
 
   std::unique_ptr<Wire> wire_;
   bool closed_ = false;
+  bool lost_ = false;
 
   std::deque<Outgoing> outbox_;
   size_t sent_ = 0;         // of the first

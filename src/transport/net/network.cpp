@@ -12,6 +12,7 @@ namespace tutti {
 namespace {
 
 constexpr std::chrono::milliseconds kNewsSettles{100};
+constexpr std::chrono::milliseconds kDeliveryStalls{2000};
 
 // Those that must say goodbye if the process exits without destroying them.
 struct OpenNetworks {
@@ -173,11 +174,13 @@ bool Network::pump() {
   return moved;
 }
 
-std::unique_ptr<Wire> Network::take_transfer_wire(int peer) {
+std::shared_ptr<Wire> Network::take_transfer_wire(int peer) {
   const std::lock_guard lock(mutex_);
   const auto [entry, is_new] = transfer_wires_.try_emplace(peer);
   if (is_new && host_.rank() < peer) dial(peer, Purpose::transfers);
-  return std::move(entry->second);
+  std::shared_ptr<Wire> wire = std::move(entry->second);
+  if (wire) taken_wires_.push_back(wire);
+  return wire;
 }
 
 void Network::close_channels() {
@@ -233,8 +236,22 @@ void Network::fail(const Error& error) {
 }
 
 void Network::say_goodbye(Presence way) {
-  const std::lock_guard lock(mutex_);
-  bulletin_.say_goodbye(way);
+  std::unique_lock lock(mutex_);
+  if (!bulletin_.say_goodbye(way)) return;
+  const bool failed = host_.failed();
+  const Clock::duration patience = failed ? kNewsSettles : kDeliveryStalls;
+  size_t least = SIZE_MAX;
+  for (Time deadline = Time::max(); now() < deadline;
+       moved_.wait_for(lock, std::chrono::milliseconds(1))) {
+    size_t bytes = bulletin_.unconfirmed();
+    for (const std::weak_ptr<Wire>& taken : taken_wires_) {
+      if (const std::shared_ptr<Wire> wire = failed ? nullptr : taken.lock())
+        bytes += wire->unconfirmed();
+    }
+    if (bytes == 0) return;
+    if (bytes < least) deadline = now() + patience;
+    least = std::min(least, bytes);
+  }
 }
 
 }  // namespace tutti

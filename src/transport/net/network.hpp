@@ -25,7 +25,7 @@ class Network {
   /// Serves the channels on this thread, which is quicker than waiting for the network's own.
   bool pump();
   /// Both ranks must ask for it. Null until it is connected; this rank's doorbell then rings.
-  std::unique_ptr<Wire> take_transfer_wire(int peer);
+  std::shared_ptr<Wire> take_transfer_wire(int peer);
   /// Closes all channels, in both directions. Afterwards they touch no user's buffer.
   void close_channels();
 
@@ -43,6 +43,8 @@ class Network {
   News news(int peer) const;
 
   void fail(const Error& error);
+  /// Then waits for the other machines to have what this rank has sent, as long as that advances:
+  /// a container takes its network with it when it ends.
   void say_goodbye(Presence way);
 
  private:
@@ -71,6 +73,7 @@ class Network {
   std::list<ChannelServer> servers_;
   std::map<int, std::unique_ptr<Wire>>
       transfer_wires_;  // null once asked for, and again once taken
+  std::vector<std::weak_ptr<Wire>> taken_wires_;
   bool roused_ = false;
   bool channels_closed_ = false;
   bool stopping_ = false;

@@ -20,13 +20,19 @@ Switchboard::Switchboard(const Roster& roster, StreamListener listener)
 bool Switchboard::advance(Call& call, std::vector<Connection>& made) {
   if (!call.dial) {
     if (now() < call.next_try) return false;
+    call.next_try = now() + call.patience;
     troubles_.try_emplace(call.peer, "no answer");
     call.dial.emplace(StreamSocket::dial(roster_.addresses[call.peer], roster_.dial_from),
                       credentials_,
                       Introduction{roster_.rank, call.peer, static_cast<uint32_t>(call.purpose)});
   }
   const Dial::State state = call.dial->advance();
-  if (state == Dial::State::pending) return false;
+  if (state == Dial::State::pending) {
+    if (now() < call.next_try) return false;
+    call.patience *= 2;
+    call.dial.reset();
+    return false;
+  }
   if (state == Dial::State::accepted) {
     troubles_.erase(call.peer);
     made.push_back({call.peer, call.purpose, true, std::move(call.dial->socket())});
@@ -36,7 +42,7 @@ bool Switchboard::advance(Call& call, std::vector<Connection>& made) {
   troubles_[call.peer] = state == Dial::State::stranger ? "another program answers"
                          : error != 0                   ? std::generic_category().message(error)
                                                         : "it hung up";
-  if (error == ECONNREFUSED || state == Dial::State::stranger) {
+  if (error == ECONNREFUSED || state != Dial::State::unanswered) {
     made.push_back({call.peer, call.purpose, true, std::nullopt});
     return true;
   }
@@ -63,11 +69,8 @@ Time Switchboard::watch(std::vector<pollfd>& lines) {
   door_.watch(lines);
   Time until = door_.has_callers() ? now() + kTick : Time::max();
   for (Call& call : calls_) {
-    if (call.dial) {
-      lines.push_back({call.dial->socket().fd(), POLLIN});
-    } else {
-      until = std::min(until, call.next_try);
-    }
+    if (call.dial) lines.push_back({call.dial->socket().fd(), POLLIN});
+    until = std::min(until, call.next_try);
   }
   return until;
 }

@@ -41,6 +41,7 @@ class Switchboard {
     Purpose purpose;
     std::optional<Dial> dial = {};
     Time next_try = {};
+    std::chrono::seconds patience = Dial::kFirstPatience;
   };
 
   bool advance(Call& call, std::vector<Connection>& made);

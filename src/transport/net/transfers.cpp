@@ -139,9 +139,9 @@ bool Transfers::is_cut_off(int peer) const {
 }
 
 void Transfers::abandon() {
-  for (std::unique_ptr<Peer>& peer : peers_) {
-    if (peer) peer->wire.reset();  // before the stamps that it may be using
-    peer.reset();
+  for (const int rank : active_) {
+    peers_[rank]->wire.reset();  // before the stamps that it may be using
+    peers_[rank].reset();
   }
   active_.clear();
 }

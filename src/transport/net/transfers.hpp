@@ -50,7 +50,7 @@ class Transfers {
   /// A transfer waits for a wire that is not there, or has ended.
   bool is_cut_off(int peer) const;
   const std::optional<Discord>& discord() const { return discord_; }
-  /// Closes all wires, and so lets go of all buffers.
+  /// Closes the wires that have unfinished transfers, and so lets go of all buffers.
   void abandon();
 
  private:
@@ -63,7 +63,7 @@ class Transfers {
   };
 
   struct Peer {
-    std::unique_ptr<Wire> wire;
+    std::shared_ptr<Wire> wire;
     std::deque<Transfer> sends;
     std::deque<Transfer> receives;
     bool lost = false;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cerrno>
+
 #include "transport/wire.hpp"
 
 namespace tutti {
@@ -13,6 +15,10 @@ class TcpWire final : public Wire {
   size_t receive(std::span<const iovec> parts) override { return socket_.receive(parts); }
   bool ended() const override { return socket_.ended(); }
   bool broken() const override { return socket_.broken(); }
+  bool lost() const override {
+    return socket_.error() != 0 && socket_.error() != ECONNRESET && socket_.error() != EPIPE;
+  }
+  size_t unconfirmed() const override { return socket_.unconfirmed(); }
   bool watch(short events, std::vector<pollfd>& lines) override {
     lines.push_back({socket_.fd(), events});
     return true;

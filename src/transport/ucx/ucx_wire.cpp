@@ -12,10 +12,12 @@ constexpr size_t kGatherUpTo = 8 * kKiB;
 constexpr size_t kLongestMessage = kMiB;
 constexpr ucp_tag_t kWholeTag = ~ucp_tag_t{0};
 // A process that exits closes the socket at once, perhaps ahead of its last message.
-constexpr std::chrono::milliseconds kLastMessageWithin{100};
+constexpr std::chrono::milliseconds kLastMessageWithin{300};
 constexpr std::chrono::milliseconds kCancelWithin{100};
 
 constexpr ucp_request_param_t kPlain{};
+
+enum Kind : uint32_t { kGreeting, kTotal };
 
 }  // namespace
 
@@ -26,7 +28,7 @@ UcxWire::UcxWire(Worker& worker, StreamSocket socket)
       alarm_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "make an event counter") {
   const std::lock_guard lock(worker_.mutex_);
   own_tag_ = ++worker_.last_tag_;
-  line_.send(0, pack(own_tag_) + worker_.address_, now() + kTick);
+  line_.send(kGreeting, pack(own_tag_) + worker_.address_, now() + kTick);
 }
 
 UcxWire::~UcxWire() {
@@ -34,6 +36,7 @@ UcxWire::~UcxWire() {
   worker_.sleepers_.erase(this);
   // Only a forced close ends a send that the peer is not taking.
   const bool force = outgoing_.request != nullptr || incoming_.request != nullptr || broken_;
+  if (!force) line_.send(kTotal, pack(sent_), now());
   const ucp_request_param_t how{.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
                                 .flags = force ? uint32_t{UCP_EP_CLOSE_FLAG_FORCE} : 0};
   void* closing = endpoint_ != nullptr ? ucx_.ucp_ep_close_nbx(endpoint_, &how) : nullptr;
@@ -52,10 +55,12 @@ void UcxWire::give_up(Message& message) {
 }
 
 void UcxWire::look_at_line() {
-  const std::optional<Line::Message> greeting = line_.receive();
+  const std::optional<Line::Message> message = line_.receive();
   if (line_.ended() && !closed_at_) closed_at_ = now();
-  if (!greeting || endpoint_ != nullptr) return;
-  std::string_view address = greeting->body;
+  if (!message) return;
+  std::string_view address = message->body;
+  if (message->kind == kTotal) total_ = unpack<uint64_t>(address);
+  if (message->kind != kGreeting || endpoint_ != nullptr) return;
   peer_tag_ = unpack<ucp_tag_t>(address).value_or(0);
   broken_ |= address.empty();
   if (broken_) return;
@@ -106,7 +111,10 @@ size_t UcxWire::send(std::span<const iovec> parts) {
   }
   if (outgoing_.bytes == 0 && endpoint_ != nullptr && !broken_ && !worker_.frozen_)
     start_send(parts);
-  if (is_complete(outgoing_)) return std::exchange(outgoing_.bytes, 0);
+  if (is_complete(outgoing_)) {
+    sent_ += outgoing_.bytes;
+    return std::exchange(outgoing_.bytes, 0);
+  }
   broken_ |= closed_at_ && now() - *closed_at_ >= kLastMessageWithin;
   return 0;
 }
@@ -143,11 +151,20 @@ size_t UcxWire::receive(std::span<const iovec> parts) {
   if (ended_) return 0;
   worker_.progress();
   if (incoming_.bytes == 0 && !worker_.frozen_) start_receive(parts[0]);
-  if (is_complete(incoming_)) return hand_over(parts);
+  if (is_complete(incoming_)) {
+    const size_t bytes = hand_over(parts);
+    received_ += bytes;
+    return bytes;
+  }
   look_at_line();
-  ended_ |= closed_at_ && now() - *closed_at_ >= kLastMessageWithin;
+  ended_ |= is_over();
   broken_ |= ended_;
   return 0;
+}
+
+bool UcxWire::is_over() const {
+  if (total_) return received_ >= *total_;
+  return closed_at_ && now() - *closed_at_ >= kLastMessageWithin;
 }
 
 bool UcxWire::is_ready() const {
@@ -155,7 +172,9 @@ bool UcxWire::is_ready() const {
     return message.request == nullptr ||
            ucx_.ucp_request_check_status(message.request) != UCS_INPROGRESS;
   };
-  if (closed_at_ && now() - *closed_at_ >= kLastMessageWithin) return true;
+  if ((awaited_ & POLLIN) != 0 && is_over()) return true;
+  if ((awaited_ & POLLOUT) != 0 && closed_at_ && now() - *closed_at_ >= kLastMessageWithin)
+    return true;
   if (worker_.frozen_) return false;
   if ((awaited_ & POLLOUT) != 0 && endpoint_ != nullptr && has_finished(outgoing_)) return true;
   if ((awaited_ & POLLIN) == 0) return false;

@@ -36,6 +36,7 @@ class UcxWire final : public Wire {
   void start_send(std::span<const iovec> parts);
   void start_receive(const iovec& first);
   size_t hand_over(std::span<const iovec> parts);
+  bool is_over() const;
   bool is_ready() const;
   void give_up(Message& message);
 
@@ -48,6 +49,9 @@ class UcxWire final : public Wire {
   ucp_ep_h endpoint_ = nullptr;
   short awaited_ = 0;
   std::optional<Time> closed_at_;
+  uint64_t sent_ = 0;
+  uint64_t received_ = 0;
+  std::optional<uint64_t> total_;  // that the other end had sent when it closed in good order
   bool ended_ = false;
   bool broken_ = false;
 
