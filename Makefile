@@ -34,6 +34,9 @@ test-pytorch-suite: python-env
 	WORLD_SIZE=4 build/python/bin/python tests/python/pytorch_suite.py \
 	  -k test_gather_object -k test_new_subgroups_with_group_param
 
+# By default every process that ends under ThreadSanitizer first sleeps for a second.
+tsan: export TSAN_OPTIONS = atexit_sleep_ms=0
+
 asan tsan: packages
 	$(call check,$@)
 

@@ -104,6 +104,7 @@ TEST(Kernel, OneThatWaitsHoldsUpNoOtherCall) {
     EXPECT_EQ(done, 0);
     EXPECT_OK(run(comm, {}, [&](Builder& p) { p.set_bits({Builder::board(me), 2}); }));
     EXPECT_OK(finish(request));
+    expect_usable(comm);  // the waiter names no sender, so it fails if the other rank has left
   });
 }
 
