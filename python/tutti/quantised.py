@@ -14,6 +14,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch._C._distributed_c10d import GradBucket
 
 from tutti import _shim
 
@@ -147,7 +148,7 @@ class HookState:
         self.quantiser = quantiser or Quantiser(error_feedback=True)
         self._buckets: dict[int, tuple[list[int], Quantiser]] = {}
 
-    def _quantiser_for(self, bucket: dist.GradBucket) -> Quantiser:
+    def _quantiser_for(self, bucket: GradBucket) -> Quantiser:
         # DDP regroups its buckets after the first step, and errors belong to their parameters.
         members = [parameter.data_ptr() for parameter in bucket.parameters()]
         known = self._buckets.get(bucket.index())
@@ -156,9 +157,10 @@ class HookState:
         return known[1]
 
 
-def ddp_hook(state: HookState, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:
+def ddp_hook(state: HookState, bucket: GradBucket) -> torch.futures.Future[Tensor]:
     """For `DistributedDataParallel.register_comm_hook`: averages the gradients, quantised."""
     gradients, average = bucket.buffer(), dist.ReduceOp.AVG
+    work: dist.Work | None
     if gradients.is_sparse:
         work = dist.all_reduce(gradients, average, state.group, async_op=True)
     else:
