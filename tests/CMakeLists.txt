@@ -18,7 +18,7 @@ if(TUTTI_UCX_HEADERS AND NOT TUTTI_SANITIZE)
 endif()
 set(ucx_on_loopback UCX_TLS=tcp UCX_NET_DEVICES=lo UCX_LOG_LEVEL=fatal)
 # These make hundreds of communicators, and each starts UCX afresh.
-set(slow_with_ucx Property.*:Death.AtAnyMoment*:Disagreement.OnAnyArgument*:Resources.AreAll*)
+set(slow_with_ucx Property.*:Death.AtAnyMoment*:Disagreement.OnAnyArgument*)
 
 # tutti_test_across_hosts(<name> [<pattern>...]) runs a program's tests again: with every rank on a
 # host of its own, over each network transport, and with two ranks on each host. The patterns name

@@ -2,4 +2,4 @@ file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)
 tutti_test(api_test ${sources})
 target_link_libraries(api_test PRIVATE tutti_test_support rapidcheck)
 tutti_test_across_hosts(api_test *Launcher* SetUp.* Settings.* Container.* Spawning.* Alloc.*
-                        Resources.AWindow* *MostRanks* *ThirtyTwoBits*)
+                        Resources.AWindow* Resources.AreAll* *MostRanks* *ThirtyTwoBits*)

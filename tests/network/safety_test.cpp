@@ -151,6 +151,20 @@ TEST(Ports, DataConnectionsAreMadeOnFirstUse) {
   }));
 }
 
+TEST(Ports, AreAllClosedByDestroy) {
+  const Pair pair;
+  expect_all_passed(run_forked(2, [&](int rank) {
+    const auto descriptors = [] {
+      return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
+    };
+    join_and_work(pair.options(rank));
+    const auto at_first = descriptors();
+    for (int round = 0; round < 5; ++round) join_and_work(pair.options(rank));
+    EXPECT_EQ(descriptors(), at_first);
+    EXPECT_EQ(network_sockets().listening.size() + network_sockets().connected, 0U);
+  }));
+}
+
 TEST(Rendezvous, WorksOverIPv4AndIPv6) {
   for (const char* host : {"127.0.0.1", "::1"}) {
     if (StreamSocket::dial(SocketAddress{*IpAddress::parse(host), 0}).error() == EADDRNOTAVAIL)
