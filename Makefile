@@ -36,6 +36,8 @@ test-pytorch-suite: python-env
 
 # By default every process that ends under ThreadSanitizer first sleeps for a second.
 tsan: export TSAN_OPTIONS = atexit_sleep_ms=0
+# It cannot see how the matrix library's threads synchronise.
+tsan: export OMP_NUM_THREADS = 1
 
 asan tsan: packages
 	$(call check,$@)
