@@ -36,7 +36,8 @@ std::vector<Interface> interfaces() {
     const bool link_local = address.bytes[0] == 0xfe && (address.bytes[1] & 0xc0) == 0x80;
     if (!address.is_any() && !link_local) found.push_back({entry->ifa_name, address});
   }
-  std::ranges::stable_partition(found, [](const Interface& i) { return i.address.is_v4(); });
+  std::stable_partition(found.begin(), found.end(),
+                        [](const Interface& i) { return i.address.is_v4(); });
   return found;
 }
 

@@ -96,7 +96,7 @@ std::optional<tutti_unique_id> id_of_rank_zero(int rank, const tutti_comm_option
 
 Ticket ticket_from_launcher(tutti_comm_options options, const Settings& settings) {
   const Seat seat = seat_from_launcher(settings);
-  const Ticket ticket{
+  Ticket ticket{
       seat.key,
       seat.rank,
       seat.size,
