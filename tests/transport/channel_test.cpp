@@ -158,17 +158,16 @@ TEST_P(EveryChannel, TakesACacheLineAtOnceAndKeepsWritesInOrder) {
 }
 
 TEST_P(EveryChannel, ReadsAndWritesInOrderWithoutThePeersHelp) {
-  const Latch filled(1);
   const Latch done(1);
   run(2, [&](Endpoint& end, int rank) {
     const Bytes old_data = pattern(100'001, 1);
     const Bytes new_data = pattern(old_data.size(), 2);
     if (rank == 1) {
       std::ranges::copy(old_data, end.window() + kData);
-      filled.count_down();
+      signal(end.to(0), 1, 1);
       return done.wait();
     }
-    filled.wait();
+    await(end, 1, 1);
     Bytes before(old_data.size());
     Bytes later(old_data.size());
     end.to(1).read(kData, before.data(), before.size());
