@@ -169,7 +169,7 @@ std::string name_ranks_and_hosts(const program::Spec& spec) {
   const auto counted = [](int count, const char* noun) {
     return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
   };
-  const std::string ranks = counted(spec.ranks, "rank");
+  std::string ranks = counted(spec.ranks, "rank");
   if (spec.hosts.empty()) return ranks;
   return ranks + " of " + counted(std::ranges::max(spec.hosts) + 1, "host");
 }
