@@ -129,6 +129,7 @@ TEST(Ports, AJobOnOneHostOpensNoneHoweverLateARankIs) {
     ASSERT_OK(tutti_comm_init_with(&options, &comm));
     expect_usable(comm);
     EXPECT_EQ(network_sockets().listening.size() + network_sockets().connected, 0U);
+    EXPECT_OK(tutti_comm_destroy(comm));
   }));
 }
 
@@ -148,6 +149,7 @@ TEST(Ports, DataConnectionsAreMadeOnFirstUse) {
     expect_usable(comm);
     EXPECT_EQ(network_sockets().connected, 3U);
     recounted.arrive_and_wait();
+    EXPECT_OK(tutti_comm_destroy(comm));
   }));
 }
 
