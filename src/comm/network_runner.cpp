@@ -22,15 +22,19 @@ bool counts_by_pair(const Call& call) {
   return call.collective().uneven && call.collective().pattern == Pattern::all_to_all;
 }
 
+Executable record(const Fabric& fabric, tutti_call_kind kind, Algorithm algorithm,
+                  const std::function<void(program::Builder&)>& write) {
+  const program::Spec spec = builtin_spec(kind, algorithm, fabric.roster().hosts);
+  return {spec.name, program::record_part(spec, fabric.rank(), write)};
+}
+
 }  // namespace
 
 Executable& NetworkRunner::builtin(tutti_call_kind kind, Algorithm algorithm) {
   Executable& known = programs_[kind][static_cast<size_t>(algorithm)];
   if (known.part.code.empty()) {
-    const program::Spec spec = builtin_spec(kind, algorithm, fabric_.roster().hosts);
-    known = {spec.name, program::record_part(spec, fabric_.rank(), [&](program::Builder& p) {
-               write_builtin(p, kind, algorithm);
-             })};
+    known = record(fabric_, kind, algorithm,
+                   [&](program::Builder& p) { write_builtin(p, kind, algorithm); });
   }
   return known;
 }
@@ -38,11 +42,8 @@ Executable& NetworkRunner::builtin(tutti_call_kind kind, Algorithm algorithm) {
 void NetworkRunner::load_barrier(unsigned counter) {
   Executable& barrier = barriers_[counter];
   if (barrier.part.code.empty()) {
-    const program::Spec spec =
-        builtin_spec(TUTTI_BARRIER, Algorithm::doubling, fabric_.roster().hosts);
-    barrier = {spec.name, program::record_part(spec, fabric_.rank(), [&](program::Builder& p) {
-                 write_network_barrier(p, counter);
-               })};
+    barrier = record(fabric_, TUTTI_BARRIER, Algorithm::doubling,
+                     [&](program::Builder& p) { write_network_barrier(p, counter); });
   }
   engine_.load(barrier, {}, 0);
 }

@@ -7,6 +7,13 @@ constexpr size_t kStampBytes = sizeof(Transfers::Stamp);
 // In one system call: a longer one would keep the other direction, and the other peers, waiting.
 constexpr size_t kMostAtOnce = kMiB;
 
+// Returns how many. The last batch is still open, so it stays.
+size_t drop_finished(std::deque<size_t>& batches) {
+  const size_t before = batches.size();
+  while (batches.size() > 1 && batches.front() == 0) batches.pop_front();
+  return before - batches.size();
+}
+
 class Rest {
  public:
   Rest(Transfers::Stamp& stamp, std::byte* data, size_t bytes, size_t moved) {
@@ -55,13 +62,13 @@ void Transfers::receive(int peer, std::byte* data, size_t bytes) {
 
 void Transfers::end_batch() {
   batches_.push_back(0);
-  for (; batches_.size() > 1 && batches_.front() == 0; ++first_batch_) batches_.pop_front();
+  first_batch_ += drop_finished(batches_);
 }
 
 void Transfers::retire(std::deque<Transfer>& queue) {
   --batches_[queue.front().batch - first_batch_];
   queue.pop_front();
-  for (; batches_.size() > 1 && batches_.front() == 0; ++first_batch_) batches_.pop_front();
+  first_batch_ += drop_finished(batches_);
 }
 
 bool Transfers::push(Peer& peer) {
