@@ -148,14 +148,18 @@ void fail_pair(const Call& call, int sender, uint64_t sent, int receiver, uint64
               culprit);
 }
 
-void check_pairs(const Engine& engine, const Call& call, int rank, const std::vector<int>& peers) {
+uint64_t settle_pairs(const Engine& engine, const Call& call, int rank,
+                      const std::vector<int>& peers) {
+  uint64_t longest = 0;
   for (const int peer : peers) {
     for (const auto& [sender, receiver] : {std::pair(peer, rank), std::pair(rank, peer)}) {
       const uint64_t sent = engine.terms(sender).with[receiver].sends;
       const uint64_t expected = engine.terms(receiver).with[sender].receives;
       if (sent != expected) fail_pair(call, sender, sent, receiver, expected, peer);
     }
+    longest = std::max(longest, engine.terms(peer).longest_block);
   }
+  return longest;
 }
 
 }  // namespace tutti

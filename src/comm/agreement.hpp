@@ -24,8 +24,9 @@ void check_headers(const Engine& engine, const std::vector<int>& ranks);
 /// Writes an uneven call's counts where the host's other ranks can compare them.
 void state_pairs(Terms& terms, const Call& call, int size);
 /// Throws if one of `peers` sends this rank other than it expects, or expects other than it sends.
-/// Their headers are in.
-void check_pairs(const Engine& engine, const Call& call, int rank, const std::vector<int>& peers);
+/// Their headers are in. Returns the longest block that any of them has.
+uint64_t settle_pairs(const Engine& engine, const Call& call, int rank,
+                      const std::vector<int>& peers);
 [[noreturn]] void fail_pair(const Call& call, int sender, uint64_t sent, int receiver,
                             uint64_t expected, int culprit);
 

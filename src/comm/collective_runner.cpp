@@ -31,19 +31,12 @@ CollectiveRunner::CollectiveRunner(Fabric& fabric, History& history,
       history_(history),
       finished_(host_.window(host_.rank()).journal.finished),
       engine_(fabric, timeout),
-      selection_(fabric.roster().hosts, host_.crowded(), host_.layout().half_bytes()) {
+      selection_(fabric.roster().hosts, host_.crowded(), host_.layout().half_bytes()),
+      programs_(fabric.roster().hosts, fabric.rank()) {
   if (fabric.network() != nullptr)
-    network_ = std::make_unique<NetworkRunner>(fabric, engine_, selection_, history);
+    network_ = std::make_unique<NetworkRunner>(fabric, engine_, selection_, programs_, history);
   // The first to touch a page decides its NUMA node.
   for (Header& header : host_.window(host_.rank()).headers) header.signature = 0;
-}
-
-void CollectiveRunner::record(tutti_call_kind kind, Algorithm algorithm) {
-  const program::Spec spec = builtin_spec(kind, algorithm, fabric_.size());
-  programs_[kind][static_cast<size_t>(algorithm)] = {
-      spec.name, program::record_part(spec, host_.rank(), [&](program::Builder& p) {
-        write_builtin(p, kind, algorithm);
-      })};
 }
 
 // One that maps buffers is an offer of zero-copy, with the built-in program to fall back on.
@@ -128,12 +121,9 @@ void CollectiveRunner::read_headers(Call& call) {
     for (int rank = 0; rank < size; ++rank) engine_.set_scale(rank, engine_.terms(rank).scale);
   }
   if (call.collective().uneven) {
-    check_pairs(engine_, call, me, host_.ranks());
-    uint64_t longest = 0;
+    const uint64_t longest = settle_pairs(engine_, call, me, host_.ranks());
     for (int rank = 0; rank < size; ++rank) {
-      const Terms& theirs = engine_.terms(rank);
-      longest = std::max(longest, theirs.longest_block);
-      call.entry(Table::peer_send_offset, rank, size) = theirs.with[me].send_offset;
+      call.entry(Table::peer_send_offset, rank, size) = engine_.terms(rank).with[me].send_offset;
     }
     // Now all ranks know the size, and a small call can travel in the header after all.
     const Choice fitting = selection_.staged(call.kind, longest, forced_);

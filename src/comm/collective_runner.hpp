@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "base/arena.hpp"
+#include "comm/builtin_programs.hpp"
 #include "comm/call.hpp"
 #include "comm/network_runner.hpp"
 
@@ -67,11 +68,7 @@ class CollectiveRunner {
 
  private:
   [[gnu::always_inline]] void load(const Call& call, Choice choice) {
-    Executable& builtin = programs_[call.kind][static_cast<size_t>(choice.algorithm)];
-    if (builtin.part.code.empty()) [[unlikely]] {
-      record(call.kind, choice.algorithm);
-    }
-    engine_.load(builtin, call.launch, choice.slot_bytes);
+    engine_.load(programs_.get(call.kind, choice.algorithm), call.launch, choice.slot_bytes);
   }
 
   bool finish() {
@@ -80,7 +77,6 @@ class CollectiveRunner {
     return true;
   }
 
-  void record(tutti_call_kind kind, Algorithm algorithm);
   void start_user_program(const Call& call, Choice staged);
   void state_terms(const Call& call);
   bool advance_with_terms(Call& call, bool patient);
@@ -98,7 +94,7 @@ class CollectiveRunner {
   Choice staged_{};
   Algorithm forced_{};    // of a call that has terms
   bool offered_ = false;  // peers may reach this rank's buffers
-  std::array<std::array<Executable, kAlgorithmNames.size()>, kCollectiveKinds> programs_;
+  BuiltinPrograms programs_;
 };
 
 }  // namespace tutti

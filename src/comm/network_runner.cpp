@@ -22,31 +22,7 @@ bool counts_by_pair(const Call& call) {
   return call.collective().uneven && call.collective().pattern == Pattern::all_to_all;
 }
 
-Executable record(const Fabric& fabric, tutti_call_kind kind, Algorithm algorithm,
-                  const std::function<void(program::Builder&)>& write) {
-  const program::Spec spec = builtin_spec(kind, algorithm, fabric.roster().hosts);
-  return {spec.name, program::record_part(spec, fabric.rank(), write)};
-}
-
 }  // namespace
-
-Executable& NetworkRunner::builtin(tutti_call_kind kind, Algorithm algorithm) {
-  Executable& known = programs_[kind][static_cast<size_t>(algorithm)];
-  if (known.part.code.empty()) {
-    known = record(fabric_, kind, algorithm,
-                   [&](program::Builder& p) { write_builtin(p, kind, algorithm); });
-  }
-  return known;
-}
-
-void NetworkRunner::load_barrier(unsigned counter) {
-  Executable& barrier = barriers_[counter];
-  if (barrier.part.code.empty()) {
-    barrier = record(fabric_, TUTTI_BARRIER, Algorithm::doubling,
-                     [&](program::Builder& p) { write_network_barrier(p, counter); });
-  }
-  engine_.load(barrier, {}, 0);
-}
 
 void NetworkRunner::load_user_program(const Call& call) {
   engine_.load(call.program->executable, plain_ ? plain_->launch() : call.launch,
@@ -82,7 +58,7 @@ void NetworkRunner::start(const Call& call, Algorithm forced) {
 
   phase_ = Phase::only;
   if (user == nullptr)
-    return engine_.load(builtin(call.kind, choice_.algorithm), launch, choice_.slot_bytes);
+    return engine_.load(programs_.get(call.kind, choice_.algorithm), launch, choice_.slot_bytes);
   engine_.terms(fabric_.rank()).program_digest = digest;
   if (!user->program->spec().hosts.empty()) return load_user_program(call);
   phase_ = Phase::opening;
@@ -94,16 +70,6 @@ void NetworkRunner::start_refusal(std::string_view reason) {
   announce(0, reason);
   phase_ = Phase::only;
   load_barrier(0);
-}
-
-// Pairs on different hosts are compared by their transfers.
-void NetworkRunner::settle_pairs(const Call& call) {
-  const std::vector<int>& locals = fabric_.host().ranks();
-  check_pairs(engine_, call, fabric_.rank(), locals);
-  uint64_t longest = 0;
-  for (const int rank : locals) longest = std::max(longest, engine_.terms(rank).longest_block);
-  engine_.set_bytes(longest);
-  engine_.accept_headers();
 }
 
 bool NetworkRunner::next_phase(const Call& call) {
@@ -120,7 +86,9 @@ bool NetworkRunner::advance(const Call& call, bool patient) {
     // Headers that differ are left to the health check, which hears the other hosts before it
     // blames.
     if (state == Engine::State::headers_arrived && engine_.headers_alike()) {
-      settle_pairs(call);
+      // Pairs on different hosts are compared by their transfers.
+      engine_.set_bytes(settle_pairs(engine_, call, fabric_.rank(), fabric_.host().ranks()));
+      engine_.accept_headers();
     } else if (state != Engine::State::finished) {
       return false;
     } else if (!next_phase(call)) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "comm/builtin_programs.hpp"
 #include "comm/history.hpp"
 #include "comm/plain_call.hpp"
 
@@ -12,8 +13,13 @@ namespace tutti {
 /// there for as long as another may reach for it.
 class NetworkRunner {
  public:
-  NetworkRunner(Fabric& fabric, Engine& engine, const Selection& selection, History& history)
-      : fabric_(fabric), engine_(engine), selection_(selection), history_(history) {}
+  NetworkRunner(Fabric& fabric, Engine& engine, const Selection& selection,
+                BuiltinPrograms& programs, History& history)
+      : fabric_(fabric),
+        engine_(engine),
+        selection_(selection),
+        programs_(programs),
+        history_(history) {}
 
   void start(const Call& call, Algorithm forced);
   /// For the header that the engine has just begun.
@@ -25,21 +31,18 @@ class NetworkRunner {
   enum class Phase { only, opening, body, closing };
 
   void announce(uint64_t program_digest, std::string_view refusal);
-  Executable& builtin(tutti_call_kind kind, Algorithm algorithm);
-  void load_barrier(unsigned counter);
+  void load_barrier(unsigned counter) { engine_.load(programs_.network_barrier(counter), {}, 0); }
   void load_user_program(const Call& call);
   bool next_phase(const Call& call);
-  void settle_pairs(const Call& call);
 
   Fabric& fabric_;
   Engine& engine_;
   const Selection& selection_;
+  BuiltinPrograms& programs_;
   History& history_;
   Phase phase_ = Phase::only;
   Choice choice_{};
   std::optional<PlainCall> plain_;
-  std::array<std::array<Executable, kAlgorithmNames.size()>, kCollectiveKinds> programs_;
-  std::array<Executable, 2> barriers_;  // by counter
 };
 
 }  // namespace tutti
