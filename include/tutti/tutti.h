@@ -37,6 +37,7 @@ typedef TUTTI_ENUM(tutti_status){
     TUTTI_ERROR_INTERNAL = 10,
     TUTTI_ERROR_PROGRAM = 11,   /* a user's program is faulty */
     TUTTI_ERROR_UNDECIDED = 12, /* the checker can neither pass nor fault it */
+    TUTTI_ERROR_EXCLUDED = 13,  /* the job goes on without this rank, if at all */
 } tutti_status;
 
 /* The message of this thread's last failure, valid until its next one. Never null. */

@@ -61,7 +61,7 @@ const char* tutti_status_name(tutti_status status) {
                                  "mismatch",     "peer lost",        "timeout",
                                  "aborted",      "interrupted",      "out of resources",
                                  "system error", "internal error",   "faulty program",
-                                 "undecided"};
+                                 "undecided",    "excluded"};
   return static_cast<size_t>(status) < kNames.size() ? kNames[status] : "unknown";
 }
 
