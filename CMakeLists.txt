@@ -30,3 +30,5 @@ if(TUTTI_BUILD_TESTS)
     add_subdirectory(bench)
   endif()
 endif()
+
+include(cmake/Unity.cmake)

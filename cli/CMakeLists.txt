@@ -14,6 +14,5 @@ add_executable(tutti_cli ${commands})
 set_target_properties(tutti_cli PROPERTIES OUTPUT_NAME tutti)
 target_link_libraries(tutti_cli PRIVATE tutti_cli_parts tutti_objects CLI11::CLI11 tutti_warnings)
 
-# Flags and JSON are slow to optimise, and run once.
-set_source_files_properties(${commands} bench/report.cpp show/svg.cpp table/table.cpp
-  PROPERTIES COMPILE_OPTIONS -O0)
+# Flags are slow to optimise, and run once.
+target_compile_options(tutti_cli PRIVATE -O0)

@@ -21,4 +21,6 @@ target_compile_options(tutti_warnings INTERFACE
   $<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>
   # GCC 12 reports impossible overlaps inside std::string.
   $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>
+  # It takes the files of a unity build for headers.
+  $<$<AND:$<CXX_COMPILER_ID:GNU>,$<COMPILE_LANGUAGE:CXX>>:-Wno-subobject-linkage>
   $<$<BOOL:${TUTTI_WERROR}>:-Werror>)

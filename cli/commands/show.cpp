@@ -90,12 +90,6 @@ check::Scenario scenario_for(const Subject& subject, check::Scenario scenario) {
   return scenario;
 }
 
-void print(std::string_view text) {
-  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
-    fail(TUTTI_ERROR_SYSTEM, "cannot write to the standard output: {}.", std::strerror(errno));
-  }
-}
-
 bool model(const Subject& subject, const ShowOptions& options) {
   show::Run run{*subject.program, scenario_for(subject, options.scenario), options.model};
   const bool draws = !options.svg.empty();
@@ -112,7 +106,7 @@ bool model(const Subject& subject, const ShowOptions& options) {
   run.prediction = show::predict(run.trace, run.program.spec().hosts, run.model);
   const std::string picture = draws ? show::draw_timeline(run) : "";
   if (draws && options.svg != "-") replace_file(options.svg, picture);
-  print(options.svg == "-" ? picture : show::summary(run) + "\n");
+  print_all(options.svg == "-" ? picture : show::summary(run) + "\n");
   return run.trace.ending == check::Trace::finished;
 }
 
@@ -215,7 +209,7 @@ void add_show(CLI::App& app, Invocation& invocation) {
       }
     }
     const Subject subject = subject_of(*options, *command);
-    if (!models) return print(to_text(*subject.program));
+    if (!models) return print_all(to_text(*subject.program));
     invocation.exit_status = model(subject, *options) ? 0 : 1;
   });
 }

@@ -17,10 +17,6 @@ struct TableOptions {
   std::string output;
 };
 
-void print(const std::string& text) {
-  if (std::fputs(text.c_str(), stdout) < 0 || std::fflush(stdout) != 0) fail_errno("print");
-}
-
 }  // namespace
 
 void add_table(CLI::App& app, Invocation& /*invocation*/) {
@@ -45,10 +41,10 @@ void add_table(CLI::App& app, Invocation& /*invocation*/) {
     if (!*file && !*hosts) throw CLI::ValidationError("Give a file to explain, or --hosts.");
     if (*file) {
       const RankTable content = read_rank_table(options->file);
-      return print(options->json ? explain_as_json(content) : explain(content));
+      return print_all(options->json ? explain_as_json(content) : explain(content));
     }
     const std::string text = table_of_hosts(options->hosts, options->port);
-    options->output.empty() ? print(text) : replace_file(options->output, text);
+    options->output.empty() ? print_all(text) : replace_file(options->output, text);
   });
 }
 

@@ -16,7 +16,7 @@ struct tutti_graph {
 
 namespace {
 
-Graph& open(tutti_graph* graph) {
+Graph& open_graph(tutti_graph* graph) {
   check_own(required(graph, "the graph").graph.inherited(), "graph");
   return graph->graph;
 }
@@ -30,7 +30,7 @@ bool ask(int (*condition)(void*), void* context) {
 }
 
 std::shared_ptr<const Plan> plan_or_nothing(tutti_graph* graph) {
-  return graph != nullptr ? open(graph).plan() : std::make_shared<Plan>(Sketch{});
+  return graph != nullptr ? open_graph(graph).plan() : std::make_shared<Plan>(Sketch{});
 }
 
 std::vector<tutti_binding> checked_bindings(const tutti_binding* given, size_t count) {
@@ -54,7 +54,7 @@ std::vector<tutti_binding> checked_bindings(const tutti_binding* given, size_t c
 }  // namespace
 
 void tutti::add_to_graph(tutti_graph* graph, Work work, tutti_node* node) {
-  const tutti_node added = ::open(graph).add(std::move(work));
+  const tutti_node added = ::open_graph(graph).add(std::move(work));
   if (node != nullptr) *node = added;
 }
 
@@ -118,7 +118,7 @@ tutti_status tutti_graph_add_conditional(tutti_graph* graph, int (*condition)(vo
 }
 
 tutti_status tutti_graph_add_edge(tutti_graph* graph, tutti_node before, tutti_node after) {
-  return guarded([&] { open(graph).add_edge(before, after); });
+  return guarded([&] { open_graph(graph).add_edge(before, after); });
 }
 
 tutti_status tutti_graph_begin_capture(tutti_graph* graph, tutti_stream* const* streams,
@@ -130,22 +130,22 @@ tutti_status tutti_graph_begin_capture(tutti_graph* graph, tutti_stream* const* 
       tutti::open(stream);
       captured.push_back(stream->stream);
     }
-    open(graph).begin_capture(captured);
+    open_graph(graph).begin_capture(captured);
   });
 }
 
 tutti_status tutti_graph_end_capture(tutti_graph* graph) {
-  return guarded([&] { open(graph).end_capture(); });
+  return guarded([&] { open_graph(graph).end_capture(); });
 }
 
 tutti_status tutti_graph_validate(tutti_graph* graph) {
-  return guarded([&] { open(graph).plan(); });
+  return guarded([&] { open_graph(graph).plan(); });
 }
 
 tutti_status tutti_graph_launch(tutti_graph* graph, const tutti_binding* bindings, size_t count,
                                 tutti_stream* stream) {
   return guarded([&] {
-    Subgraph launch{.if_true = open(graph).plan()};
+    Subgraph launch{.if_true = open_graph(graph).plan()};
     launch.bindings = checked_bindings(bindings, count);
     submit_work(stream, std::move(launch));
   });
@@ -156,7 +156,7 @@ void* tutti_graph_buffer(const void* address) { return current_binding_of(addres
 tutti_status tutti_graph_to_dot(tutti_graph* graph, const char** text) {
   return guarded([&] {
     required(text, "text") = nullptr;
-    std::string dot = to_dot(open(graph).sketch());
+    std::string dot = to_dot(open_graph(graph).sketch());
     graph->dot = std::move(dot);
     *text = graph->dot.c_str();
   });

@@ -12,17 +12,18 @@ struct tutti_quant_state {
 
 namespace {
 
-constexpr size_t kFirstOptionsSize = offsetof(tutti_quant_options, state) + sizeof(void*);
+constexpr size_t kFirstQuantOptionsSize = offsetof(tutti_quant_options, state) + sizeof(void*);
 constexpr size_t kFirstScalesSize = offsetof(tutti_quant_scales, offset_count) + sizeof(size_t);
 
-tutti_status submit(tutti_comm* comm, const EvenCall& plain, const tutti_quant_options* given,
-                    tutti_stream* stream) {
+tutti_status submit_quantised(tutti_comm* comm, const EvenCall& plain,
+                              const tutti_quant_options* given, tutti_stream* stream) {
   bool is_plain = false;
   const tutti_status status = guarded([&] {
     Communicator& communicator = open(comm);
     std::optional<Composite> work = or_refuse(comm, stream, quantised_name(plain.kind), [&] {
       tutti_quant_options options{};
-      if (given != nullptr) options = read_sized(given, kFirstOptionsSize, "the options struct");
+      if (given != nullptr)
+        options = read_sized(given, kFirstQuantOptionsSize, "the options struct");
       QuantisedCall call{plain, options.format, options.flags, options.block, options.least_bytes};
       if (options.state != nullptr) call.state = options.state->state;
       call.check_options();
@@ -56,21 +57,22 @@ tutti_status tutti_quant_state_destroy(tutti_quant_state* state) {
 tutti_status tutti_quantised_all_reduce(tutti_comm* comm, const void* in, void* out, size_t count,
                                         tutti_dtype dtype, tutti_op op,
                                         const tutti_quant_options* options, tutti_stream* stream) {
-  return submit(comm, {TUTTI_ALL_REDUCE, dtype, op, 0, in, out, count}, options, stream);
+  return submit_quantised(comm, {TUTTI_ALL_REDUCE, dtype, op, 0, in, out, count}, options, stream);
 }
 
 tutti_status tutti_quantised_reduce_scatter(tutti_comm* comm, const void* in, void* out,
                                             size_t count_per_rank, tutti_dtype dtype, tutti_op op,
                                             const tutti_quant_options* options,
                                             tutti_stream* stream) {
-  return submit(comm, {TUTTI_REDUCE_SCATTER, dtype, op, 0, in, out, count_per_rank}, options,
-                stream);
+  return submit_quantised(comm, {TUTTI_REDUCE_SCATTER, dtype, op, 0, in, out, count_per_rank},
+                          options, stream);
 }
 
 tutti_status tutti_quantised_all_gather(tutti_comm* comm, const void* in, void* out,
                                         size_t count_per_rank, tutti_dtype dtype,
                                         const tutti_quant_options* options, tutti_stream* stream) {
-  return submit(comm, {TUTTI_ALL_GATHER, dtype, {}, 0, in, out, count_per_rank}, options, stream);
+  return submit_quantised(comm, {TUTTI_ALL_GATHER, dtype, {}, 0, in, out, count_per_rank}, options,
+                          stream);
 }
 
 tutti_status tutti_dequantised_all_reduce(tutti_comm* comm, const int8_t* in, void* out,

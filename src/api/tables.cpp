@@ -18,7 +18,7 @@ struct tutti_table {
 
 namespace {
 
-constexpr size_t kFirstOptionsSize =
+constexpr size_t kFirstTableOptionsSize =
     offsetof(tutti_comm_options, interrupted_context) + sizeof(void*);
 
 const RankTable::Rank* entry(const tutti_table* table, int rank) {
@@ -133,7 +133,8 @@ tutti_status tutti_comm_init_from_table(const tutti_table* table, const int* ran
   const tutti_status prepared = guarded([&] {
     required(comm, "the place for the new communicator") = nullptr;
     const std::vector<int> members = members_of(required(table, "the table"), ranks, count);
-    joined = join(*table, members, read_sized(options, kFirstOptionsSize, "the options"), comm);
+    joined =
+        join(*table, members, read_sized(options, kFirstTableOptionsSize, "the options"), comm);
   });
   return prepared != TUTTI_OK ? prepared : joined;
 }

@@ -13,7 +13,7 @@ constexpr uint32_t kProtocol = 2;
 // Rank 0 speaks for everyone at the deadline; the others give it this much longer to do so.
 constexpr std::chrono::seconds kRankZerosGrace{1};
 
-enum Kind : uint32_t { kHello, kPart, kFailure };
+enum Word : uint32_t { kHello, kPart, kFailure };
 
 struct Hello {
   uint32_t protocol;

@@ -10,9 +10,9 @@ namespace {
 constexpr size_t kProducedAhead = 4;
 constexpr size_t kGivenAhead = 64;
 
-class Run {
+class PipelineRun {
  public:
-  Run(const Pipeline& pipeline, Sequence& sequence, Scratch& scratch)
+  PipelineRun(const Pipeline& pipeline, Sequence& sequence, Scratch& scratch)
       : p_(pipeline),
         sequence_(sequence),
         communicator_(sequence.communicator()),
@@ -131,7 +131,7 @@ class Run {
 }  // namespace
 
 void Pipeline::run(Sequence& sequence, Scratch& scratch) const {
-  Run run(*this, sequence, scratch);
+  PipelineRun run(*this, sequence, scratch);
   tiles() == 1 && !meanwhile ? run.in_one_piece() : run.in_tiles();
 }
 

@@ -4,8 +4,12 @@ target_sources(tutti_objects PRIVATE quantise.cpp reduce.cpp reduce_scalar.cpp w
 set_source_files_properties(quantise.cpp reduce.cpp TARGET_DIRECTORY tutti_objects
                             PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 
-# Instrumenting every target, and the scope of every vector temporary, takes minutes.
+# Highway includes each of these again for every target. Unoptimised, they are too slow to test with.
+set_property(SOURCE quantise.cpp reduce.cpp widen.cpp TARGET_DIRECTORY tutti_objects APPEND PROPERTY
+             COMPILE_OPTIONS $<$<CONFIG:Debug>:-O1> $<$<CONFIG:Debug>:-DTUTTI_FEW_SIMD_TARGETS>)
+
+# Instrumenting the scope of every vector temporary takes minutes.
 if(TUTTI_SANITIZE)
   set_property(SOURCE quantise.cpp reduce.cpp TARGET_DIRECTORY tutti_objects APPEND PROPERTY
-               COMPILE_OPTIONS -DTUTTI_FEW_SIMD_TARGETS -fno-sanitize-address-use-after-scope)
+               COMPILE_OPTIONS -fno-sanitize-address-use-after-scope)
 endif()

@@ -5,7 +5,7 @@ target_link_libraries(cann_test PRIVATE tutti::cann tutti_test_support tutti_war
                                         GTest::gmock_main)
 target_sources(cann_test PRIVATE quantisation_test.cpp)
 # The reference for float16 reads the table of types.
-set_source_files_properties(quantisation_test.cpp PROPERTIES INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(cann_test PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(cann_test PRIVATE -O0)
 add_test(NAME cann_test COMMAND cann_test --gtest_brief=1)
 

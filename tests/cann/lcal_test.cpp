@@ -12,7 +12,7 @@ namespace {
 
 using namespace Lcal;
 
-constexpr auto kInt = HCCL_DATA_TYPE_INT32;
+constexpr auto kLcalInt = HCCL_DATA_TYPE_INT32;
 constexpr int kBadArgument = LCAL_ERROR_PARA_CHECK_FAIL;
 constexpr int64_t kPeerBytes = IPC_DATA_OFFSET + IPC_BUFF_MAX_SIZE;
 
@@ -26,7 +26,7 @@ void on_lcal_ranks(int size, Mode mode, const std::function<void(int, LcalComm&)
 
 void barrier(LcalComm& comm) {
   const OnDevice one(Ints{1});
-  EXPECT_OK(Lccl(comm).AllReduce(one, one, 1, kInt));
+  EXPECT_OK(Lccl(comm).AllReduce(one, one, 1, kLcalInt));
   EXPECT_EQ(one.read(), Ints{comm.GetRankSize()});
 }
 
@@ -43,21 +43,21 @@ TEST_P(LcalRanks, Collectives) {
   on_lcal_ranks(2, GetParam(), [](int rank, LcalComm& comm) {
     const Lccl lccl(&comm);
     const OnDevice in(ramp(rank, 4)), out(blank(4)), half(blank(2));
-    EXPECT_OK(lccl.AllReduce(in, out, 4, kInt, HCCL_REDUCE_MAX));
+    EXPECT_OK(lccl.AllReduce(in, out, 4, kLcalInt, HCCL_REDUCE_MAX));
     EXPECT_EQ(out.read(), ramp(1, 4));
-    EXPECT_OK(lccl.ReduceScatter(in, half, 2, kInt));
+    EXPECT_OK(lccl.ReduceScatter(in, half, 2, kLcalInt));
     EXPECT_EQ(half.read(), (Ints{100 + 4 * rank, 102 + 4 * rank}));
-    EXPECT_OK(lccl.AllGather(in, out, 2, kInt, nullptr));
+    EXPECT_OK(lccl.AllGather(in, out, 2, kLcalInt, nullptr));
     EXPECT_EQ(out.read(), (Ints{0, 1, 100, 101}));
-    EXPECT_OK(lccl.All2All(in, out, 4, kInt, nullptr));
+    EXPECT_OK(lccl.All2All(in, out, 4, kLcalInt, nullptr));
     EXPECT_EQ(out.read(), (rank == 0 ? Ints{0, 1, 100, 101} : Ints{2, 3, 102, 103}));
 
     std::ranges::copy(std::initializer_list<int64_t>{1, 3, 2, 1},
                       comm.GetCommArgs()->sendCountMatrix);
     EXPECT_OK(aclrtMemset(out, 16, 0xff, 16));
-    EXPECT_OK(lccl.All2AllVC(in, out, 4, kInt, nullptr));
+    EXPECT_OK(lccl.All2AllVC(in, out, 4, kLcalInt, nullptr));
     EXPECT_EQ(out.read(), (rank == 0 ? Ints{0, 100, 101, -1} : Ints{1, 2, 3, 102}));
-    EXPECT_OK(lccl.Broadcast(in, 4, kInt, 1, nullptr));
+    EXPECT_OK(lccl.Broadcast(in, 4, kLcalInt, 1, nullptr));
     EXPECT_EQ(in.read(), ramp(1, 4));
   });
 }
@@ -67,11 +67,11 @@ TEST_P(LcalRanks, StridedAll2AllSendsEachRankItsRunOfEveryRow) {
     const OnDevice in(ramp(rank, 10)), out(blank(8));
     const Ints expected =
         rank == 0 ? Ints{0, 1, 5, 6, 100, 101, 105, 106} : Ints{2, 3, 7, 8, 102, 103, 107, 108};
-    EXPECT_EQ(Lccl(comm).All2All(in, out, 10, 3, 5, kInt, nullptr), kBadArgument);
-    EXPECT_EQ(Lccl(comm).All2All(in, out, 9, 2, 5, kInt, nullptr), kBadArgument);
-    EXPECT_OK(Lccl(comm).All2All(in, out, 10, 2, 5, kInt, nullptr));
+    EXPECT_EQ(Lccl(comm).All2All(in, out, 10, 3, 5, kLcalInt, nullptr), kBadArgument);
+    EXPECT_EQ(Lccl(comm).All2All(in, out, 9, 2, 5, kLcalInt, nullptr), kBadArgument);
+    EXPECT_OK(Lccl(comm).All2All(in, out, 10, 2, 5, kLcalInt, nullptr));
     EXPECT_EQ(out.read(), expected);
-    EXPECT_OK(Lccl(comm).All2All(in, in, 10, 2, 5, kInt, nullptr));
+    EXPECT_OK(Lccl(comm).All2All(in, in, 10, 2, 5, kLcalInt, nullptr));
     const Ints in_place = in.read();
     EXPECT_EQ(Ints(in_place.begin(), in_place.begin() + 8), expected);
   });
@@ -124,10 +124,10 @@ TEST_P(LcalRanks, EveryCFormOfSetUpGivesAWorkingCommunicator) {
       EXPECT_OK(LcalGetCommArgsDev(comm, device));
       EXPECT_EQ(static_cast<void*>(host), device);
       const OnDevice data(ramp(rank, 2)), one(blank(1));
-      EXPECT_OK(LcclAllReduce(data, data, 2, kInt, HCCL_REDUCE_SUM, comm, nullptr));
-      EXPECT_OK(LcclReduceScatter(data, one, 1, kInt, HCCL_REDUCE_SUM, comm, nullptr));
-      EXPECT_OK(LcclAllGather(one, data, 1, kInt, comm, nullptr));
-      EXPECT_OK(LcclBroadcast(one, 1, kInt, 1, comm, nullptr));
+      EXPECT_OK(LcclAllReduce(data, data, 2, kLcalInt, HCCL_REDUCE_SUM, comm, nullptr));
+      EXPECT_OK(LcclReduceScatter(data, one, 1, kLcalInt, HCCL_REDUCE_SUM, comm, nullptr));
+      EXPECT_OK(LcclAllGather(one, data, 1, kLcalInt, comm, nullptr));
+      EXPECT_OK(LcclBroadcast(one, 1, kLcalInt, 1, comm, nullptr));
       EXPECT_EQ(data.read(), (Ints{200, 204}));
       EXPECT_EQ(one.read(), Ints{204});
       EXPECT_OK(LcclCommDestroy(comm));
@@ -142,8 +142,8 @@ TEST(LcalSetUp, OneThreadMakesAllRanks) {
     ASSERT_OK(LcalCommInitAll(2, devices, comms));
     const OnDevice first(Ints{3}), second(Ints{4});
     aclrtStream other = new_stream();
-    EXPECT_OK(LcclAllReduce(first, first, 1, kInt, HCCL_REDUCE_PROD, comms[0], nullptr));
-    EXPECT_OK(LcclAllReduce(second, second, 1, kInt, HCCL_REDUCE_PROD, comms[1], other));
+    EXPECT_OK(LcclAllReduce(first, first, 1, kLcalInt, HCCL_REDUCE_PROD, comms[0], nullptr));
+    EXPECT_OK(LcclAllReduce(second, second, 1, kLcalInt, HCCL_REDUCE_PROD, comms[1], other));
     EXPECT_EQ(first.read(), Ints{12});
     EXPECT_EQ(second.read(other), Ints{12});
     for (LcalCommPtr comm : comms) EXPECT_OK(LcclCommDestroy(comm));
@@ -159,7 +159,7 @@ TEST(LcalArgs, CountersAndTheDumpShowTheRanksCalls) {
     EXPECT_EQ(args.dfx[0], 0);
     barrier(comm);
     const OnDevice data(ramp(rank, 3));
-    EXPECT_OK(Lccl(comm).Broadcast(data, 3, kInt, 0, nullptr));
+    EXPECT_OK(Lccl(comm).Broadcast(data, 3, kLcalInt, 0, nullptr));
     EXPECT_EQ(data.read(), ramp(0, 3));
     EXPECT_THAT(std::vector(args.magics, args.magics + 3), ::testing::ElementsAre(2, 2, 0));
     EXPECT_THAT(std::vector(args.dfx, args.dfx + 4), ::testing::ElementsAre(2, 4, 3, 4));
@@ -207,10 +207,10 @@ TEST(LcalErrors, BadArgumentsAndGapsAreRefusedWithAReason) {
     LcalComm comm(0, 1);
     const Lccl lccl(comm);
     const OnDevice data(Ints{1});
-    EXPECT_EQ(lccl.AllReduce(data, data, 1, kInt), LCAL_ERROR_NOT_INITIALIZED);
+    EXPECT_EQ(lccl.AllReduce(data, data, 1, kLcalInt), LCAL_ERROR_NOT_INITIALIZED);
     ASSERT_OK(comm.Init());
     EXPECT_EQ(comm.GetBufferSize(), 200);
-    EXPECT_REFUSED(lccl.AllReduce(data, data, -1, kInt), kBadArgument, "-1");
+    EXPECT_REFUSED(lccl.AllReduce(data, data, -1, kLcalInt), kBadArgument, "-1");
   });
 }
 

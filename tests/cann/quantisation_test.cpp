@@ -14,11 +14,11 @@ using Lcal::ExtraFlag;
 using Floats = std::vector<float>;
 using Halves = std::vector<uint16_t>;
 
-constexpr int kBadArgument = Lcal::LCAL_ERROR_PARA_CHECK_FAIL;
+constexpr int kBadQuantArgument = Lcal::LCAL_ERROR_PARA_CHECK_FAIL;
 constexpr auto kInt8 = HCCL_DATA_TYPE_INT8;
 constexpr auto kFp16 = HCCL_DATA_TYPE_FP16;
 constexpr auto kFp32 = HCCL_DATA_TYPE_FP32;
-constexpr auto kSum = HCCL_REDUCE_SUM;
+constexpr auto kQuantSum = HCCL_REDUCE_SUM;
 
 Halves halves(const Floats& values) {
   Halves bits;
@@ -41,22 +41,23 @@ TEST(LcclQuantisation, Int8IsSummedByEachRanksScalesAndOffset) {
     const OnDevice offset(halves({rank == 0 ? 2.0F : 0.0F}));
     const OnDevice half{Halves(4)};
     const OnDevice single{Floats(4)};
-    ASSERT_OK(lccl.AllReduce(x, half, 4, kInt8, kSum, nullptr, kFp16, scale, 2, offset));
+    ASSERT_OK(lccl.AllReduce(x, half, 4, kInt8, kQuantSum, nullptr, kFp16, scale, 2, offset));
     EXPECT_EQ(half.read(), halves({-191, 131, 1, 14}));
-    ASSERT_OK(lccl.AllReduce(x, single, 4, kInt8, kSum, nullptr, kFp32, scale, 1));
+    ASSERT_OK(lccl.AllReduce(x, single, 4, kInt8, kQuantSum, nullptr, kFp32, scale, 1));
     EXPECT_EQ(single.read(), (Floats{-192, 190.5, 0, 15}));
 
     flags |= ExtraFlag::QUANT_FP32;
     ASSERT_OK(lccl.AllReduce(x, single, 4, kInt8));
     EXPECT_EQ(single.read(), (Floats{-256, 254, 0, 20}));
-    EXPECT_REFUSED(lccl.AllReduce(x, half, 4, kInt8, kSum, nullptr, kFp16), kBadArgument,
+    EXPECT_REFUSED(lccl.AllReduce(x, half, 4, kInt8, kQuantSum, nullptr, kFp16), kBadQuantArgument,
                    "contradicts");
-    EXPECT_REFUSED(lccl.ReduceScatter(x, single, 2, kInt8), kBadArgument, "not supported");
-    EXPECT_REFUSED(lccl.AllReduce(x, single, 4, kInt8, HCCL_REDUCE_MAX), kBadArgument, "a sum");
-    EXPECT_REFUSED(lccl.AllReduce(x, single, 4, kInt8, kSum, nullptr, kFp32, scale, 0),
-                   kBadArgument, "scaleCount");
-    EXPECT_REFUSED(lccl.AllReduce(x, single, 3, kInt8, kSum, nullptr, kFp32, scale, 2),
-                   kBadArgument, "whole rows");
+    EXPECT_REFUSED(lccl.ReduceScatter(x, single, 2, kInt8), kBadQuantArgument, "not supported");
+    EXPECT_REFUSED(lccl.AllReduce(x, single, 4, kInt8, HCCL_REDUCE_MAX), kBadQuantArgument,
+                   "a sum");
+    EXPECT_REFUSED(lccl.AllReduce(x, single, 4, kInt8, kQuantSum, nullptr, kFp32, scale, 0),
+                   kBadQuantArgument, "scaleCount");
+    EXPECT_REFUSED(lccl.AllReduce(x, single, 3, kInt8, kQuantSum, nullptr, kFp32, scale, 2),
+                   kBadQuantArgument, "whole rows");
     flags ^= ExtraFlag::QUANT_FP32 | ExtraFlag::QUANT_FP16;
     ASSERT_OK(lccl.AllReduce(x, half, 4, kInt8));
     EXPECT_EQ(half.read(), halves({-256, 254, 0, 20}));
@@ -84,7 +85,7 @@ TEST(LcclQuantisation, FlagsMakeSumsOfFloatsTravelAsInt8) {
     EXPECT_TRUE(y.read() == x.read());
 
     flags |= ExtraFlag::QUANT_DELAY;
-    EXPECT_REFUSED(lccl.AllReduce(x, y, kCount, kFp32), kBadArgument, "both");
+    EXPECT_REFUSED(lccl.AllReduce(x, y, kCount, kFp32), kBadQuantArgument, "both");
     flags &= ~ExtraFlag::QUANT_CURRENT;
     ASSERT_OK(lccl.AllGather(x, y, kCount / 2, kFp32, nullptr));
     ASSERT_OK(lccl.AllGather(smaller, y, kCount / 2, kFp32, nullptr));

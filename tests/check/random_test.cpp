@@ -16,7 +16,7 @@ using program::Space;
 using Write = std::function<void(Builder&)>;
 using Sketch = std::vector<std::vector<Write>>;  // each rank's statements
 
-constexpr int kRanks = 3;
+constexpr int kRandomRanks = 3;
 constexpr int kPrograms = kSanitized ? 6 : 60;
 constexpr int kChanges = 300;
 constexpr uint32_t kCalls = 6;
@@ -27,12 +27,13 @@ const check::Scenario kScenario{.bytes = kBytes, .dtype = TUTTI_UINT32};
 class Grower {
  public:
   explicit Grower(unsigned seed)
-      : random_(seed), spec_{.ranks = kRanks, .maps_buffers = seed % 2 == 0, .own_result = true} {}
+      : random_(seed),
+        spec_{.ranks = kRandomRanks, .maps_buffers = seed % 2 == 0, .own_result = true} {}
 
   std::shared_ptr<const program::Program> grow() {
     // With something to read, more changes pass.
-    Sketch sketch(kRanks);
-    for (int rank = 0; rank < kRanks; ++rank) {
+    Sketch sketch(kRandomRanks);
+    for (int rank = 0; rank < kRandomRanks; ++rank) {
       for (const Space space : {Space::output, Space::scratch, Space::stage}) {
         sketch[rank].emplace_back([=](Builder& p) { p.copy({space, rank}, p.input(), kBytes); });
       }
@@ -45,7 +46,7 @@ class Grower {
     // Whatever the checker does not insist on may go.
     for (int change = 0; change < kChanges / 10; ++change) {
       Sketch next = sketch;
-      auto& statements = next[pick(kRanks)];
+      auto& statements = next[pick(kRandomRanks)];
       if (!statements.empty()) statements.erase(statements.begin() + pick(statements.size()));
       if (passes(next)) sketch = std::move(next);
     }
@@ -75,7 +76,7 @@ class Grower {
                                Space::input,   Space::input};
     const Space space = spaces[pick(spaces.size() - (written ? 2 : 0))];
     const bool own = space == Space::scratch || (space <= Space::output && !spec_.maps_buffers);
-    return {space, own ? rank : pick(kRanks), 4 * pick((kBytes - bytes) / 4 + 1)};
+    return {space, own ? rank : pick(kRandomRanks), 4 * pick((kBytes - bytes) / 4 + 1)};
   }
 
   Write transfer(int rank) {
@@ -98,8 +99,8 @@ class Grower {
       sketch[rank].insert(sketch[rank].begin() + pick(sketch[rank].size() + 1),
                           std::move(statement));
     };
-    const int rank = static_cast<int>(pick(kRanks));
-    const int peer = static_cast<int>(pick(kRanks));
+    const int rank = static_cast<int>(pick(kRandomRanks));
+    const int peer = static_cast<int>(pick(kRandomRanks));
     const auto counter = static_cast<unsigned>(pick(program::kCounters));
     const uint64_t number = random_();
     const Bits bits{Builder::board(peer) + (kBytes + 8 * pick(4)), 1 + pick(7)};
@@ -152,7 +153,7 @@ class Prediction {
   explicit Prediction(const program::Program& program) {
     for (uint32_t call = 0; call < kCalls; ++call) {
       EXPECT_FALSE(machine_.run(program, kScenario));
-      for (int rank = 0; rank < kRanks; ++rank) {
+      for (int rank = 0; rank < kRandomRanks; ++rank) {
         std::vector<std::optional<uint8_t>>& bytes = outputs[call][rank];
         for (const check::Piece& piece : machine_.output(rank)) {
           while (bytes.size() < piece.end)
@@ -162,7 +163,7 @@ class Prediction {
     }
   }
 
-  std::array<std::array<std::vector<std::optional<uint8_t>>, kRanks>, kCalls> outputs;
+  std::array<std::array<std::vector<std::optional<uint8_t>>, kRandomRanks>, kCalls> outputs;
 
  private:
   std::optional<uint8_t> byte(check::Content content) {
@@ -192,7 +193,7 @@ class Prediction {
     return sums_[{id, at}] = total;
   }
 
-  check::Machine machine_{kRanks};
+  check::Machine machine_{kRandomRanks};
   std::map<std::pair<check::TermId, uint64_t>, uint32_t> sums_;
 };
 
@@ -203,17 +204,17 @@ TEST(RandomPrograms, GiveThePredictedResultOnTheEngine) {
   for (unsigned seed = 0; seed < kPrograms; ++seed) {
     programs.push_back({Grower(seed).grow()});
     const auto& outputs = predictions.emplace_back(*programs.back().program).outputs.back();
-    for (int rank = 0; rank < kRanks; ++rank) {
+    for (int rank = 0; rank < kRandomRanks; ++rank) {
       for (uint64_t at = 0; at < kBytes; ++at) {
         const std::optional<uint8_t> byte = outputs[rank][at];
         computed += byte != kUntouched && byte != input_byte(rank, kCalls - 1, at) ? 1 : 0;
       }
     }
   }
-  EXPECT_GT(computed, kPrograms * kRanks * kBytes / 4) << "the programs do too little";
+  EXPECT_GT(computed, kPrograms * kRandomRanks * kBytes / 4) << "the programs do too little";
 
   // As threads, so that ThreadSanitizer gives a second opinion on races.
-  expect_ranks_pass({.size = kRanks, .mode = Mode::threads}, [&](tutti_comm* world) {
+  expect_ranks_pass({.size = kRandomRanks, .mode = Mode::threads}, [&](tutti_comm* world) {
     const int rank = tutti_comm_rank(world);
     void* memory = nullptr;
     ASSERT_EQ(tutti_alloc(2 * kBytes, &memory), TUTTI_OK);
