@@ -13,9 +13,10 @@
  * that of its host collectives. They run in that order even on different CUDA streams, but the
  * caller must order a graph's replay with the communicator's other device calls.
  *
- * Messages. The n-th send to a rank meets that rank's n-th receive from here, so their tags must be
- * equal. There is no TUTTI_ANY_SOURCE and no envelope. A long send holds its stream until it is
- * received: submit sends and receives that depend on each other as one batch.
+ * Messages. The n-th send to a rank meets that rank's n-th receive from here, and their counts,
+ * types and tags must be equal, but for TUTTI_ANY_TAG. There is no TUTTI_ANY_SOURCE and no
+ * envelope. A long send holds its stream until it is received: submit sends and receives that
+ * depend on each other as one batch.
  *
  * Errors. A bad argument is returned at once. A mismatch, a timeout, a lost peer or an abort ends
  * the communicator: its device work then stops waiting and leaves `out` unspecified, so the CUDA
@@ -35,8 +36,8 @@ extern "C" {
  * missing: Tutti's CUDA module, the driver or a device. */
 TUTTI_API tutti_status tutti_cuda_check(void);
 
-/* Wraps a cudaStream_t, which stays the caller's. Null is the legacy default stream. It makes one
- * small allocation and no CUDA call, so a handle may be made and destroyed for each call.
+/* Wraps a cudaStream_t, which stays the caller's. Null is the legacy default stream. It makes no
+ * CUDA call, so a handle may be made and destroyed for each call.
  *
  * tutti_stream_destroy only frees such a handle. tutti_stream_query and tutti_stream_copy act on
  * the CUDA stream. tutti_stream_synchronize waits for it, and returns the failure of any

@@ -4,8 +4,14 @@
 #include "api/boundary.hpp"
 #include "tasks/stream.hpp"
 
+namespace tutti {
+class CudaStream;
+}
+
+/// It holds one of the two.
 struct tutti_stream {
   std::shared_ptr<tutti::Stream> stream;
+  std::shared_ptr<tutti::CudaStream> cuda = {};
 };
 
 struct tutti_event {

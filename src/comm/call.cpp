@@ -69,7 +69,7 @@ void CallChecker::check_program(const tutti_call& given, Call& call) const {
   } else if (spec.maps_buffers && programs_.hosts().count() > 1) {
     fail(TUTTI_ERROR_UNSUPPORTED, "program \"{}\" maps buffers, so it needs all ranks on one host.",
          spec.name);
-  } else if (spec.maps_buffers && !call.can_be_mapped(Arena::mine())) {
+  } else if (spec.maps_buffers && !on_device_ && !call.can_be_mapped(Arena::mine())) {
     fail_argument(
         "program \"{}\" maps buffers, so they must come from tutti_alloc, and an all_to_all cannot "
         "be in place.",

@@ -86,6 +86,13 @@ class CallChecker {
     return call;
   }
 
+  /// The same, for buffers on a GPU. Whether peers can reach those is for its caller to check.
+  CallChecker for_device() const {
+    CallChecker copy = *this;
+    copy.on_device_ = true;
+    return copy;
+  }
+
   /// Gives the call the user's program that is registered for such calls now, if there is one.
   void find_registered(Call& call) const {
     if (can_be_split(call.op)) call.program = programs_.registered(call.kind, call.launch.bytes);
@@ -186,6 +193,7 @@ class CallChecker {
   int size_;
   ProgramShelf& programs_;
   FirstLaunch* first_launch_;
+  bool on_device_ = false;
   std::array<std::array<ReduceKernel, kOpNames.size()>, kDtypes.size()> kernels_{};
 };
 

@@ -154,7 +154,13 @@ std::shared_ptr<Communicator> Communicator::subgroup(std::span<const int> ranks)
   options.settings.timeout = driver_.timeout();
   options.settings.algorithm = name_of(driver_.forced());
   options.crowded = host_.crowded();
+  options.ranks_in_process = ranks_in_process();
   return join(fabric_.roster().ticket_for(ranks, "subgroup"), options, watch);
+}
+
+int Communicator::ranks_in_process() const {
+  const auto is_here = [&](int other) { return host_.process(other).is_self(); };
+  return std::max<int>(options_.ranks_in_process, std::ranges::count_if(host_.ranks(), is_here));
 }
 
 std::vector<void*> Communicator::share(void* mine, size_t bytes) {

@@ -6,6 +6,8 @@
 
 namespace tutti {
 
+class DeviceCalls;
+
 struct CommOptions {
   std::string name;
   Settings settings;
@@ -13,7 +15,8 @@ struct CommOptions {
   size_t most_staging_bytes;
   std::function<bool()> interrupted;                              ///< may be empty
   std::vector<std::shared_ptr<const program::Program>> programs;  ///< for any number of ranks
-  bool crowded;  ///< known from a parent, whose other ranks share the cores too
+  bool crowded;              ///< known from a parent, whose other ranks share the cores too
+  int ranks_in_process = 0;  ///< likewise: they may share a GPU
 
   /// Checks what the caller gave, and fills in the rest from the environment.
   static CommOptions from(const tutti_comm_options& given);
@@ -90,6 +93,14 @@ class Communicator {
 
   void set_timeout(double seconds) { driver_.set_timeout(seconds); }
   void force(Algorithm algorithm) { driver_.force(algorithm); }
+  double timeout() const { return driver_.timeout(); }
+  Algorithm forced() const { return driver_.forced(); }
+  const CommOptions& options() const { return options_; }
+  const Fabric& fabric() const { return fabric_; }
+  /// The ranks that are threads of this process, here or in an ancestor.
+  int ranks_in_process() const;
+  /// Its calls on CUDA streams.
+  const std::shared_ptr<DeviceCalls>& device_calls() const { return device_calls_; }
   const std::string& name() const { return options_.name; }
   const Journal& journal() const { return host_.window(rank()).journal; }
 
@@ -112,6 +123,7 @@ class Communicator {
   std::unique_ptr<FirstLaunch> first_launch_;  // null unless TUTTI_CHECK is set
   CallChecker checker_;
   Driver driver_;
+  std::shared_ptr<DeviceCalls> device_calls_;
 };
 
 }  // namespace tutti

@@ -75,7 +75,7 @@ bool Engine::drain_network() {
 
 // No rank's word is overwritten too early: such a call begins and ends with a barrier.
 void Engine::signal_everywhere(unsigned counter) {
-  const uint64_t word = sequence_ << 32 | ++far_signals_[counter];
+  const uint64_t word = program::stamped(sequence_, ++far_signals_[counter]);
   for (int rank = 0; rank < size_; ++rank) {
     fabric_.channel(rank).signal(counter_offset(rank_, counter), word);
   }
@@ -86,9 +86,7 @@ bool Engine::reached_anywhere(int rank, unsigned counter, uint64_t count) {
   awaited_ = rank;
   return spin_until([&] {
     // Acquire, paired with the channel's signal.
-    const uint64_t word = theirs.load(std::memory_order_acquire);
-    const uint64_t signals = word >> 32 == static_cast<uint32_t>(sequence_) ? word : 0;
-    return static_cast<int32_t>(signals - count) >= 0;
+    return program::has_reached(theirs.load(std::memory_order_acquire), sequence_, count);
   });
 }
 

@@ -188,10 +188,8 @@ inline bool Engine::agree() {
 inline bool Engine::reached(int rank, unsigned counter, uint64_t count) {
   const std::atomic<uint32_t>& theirs = header(rank).counters[counter];
   awaited_ = rank;
-  return spin_until([&] {
-    // The signed difference stays right when a counter wraps.
-    return static_cast<int32_t>(theirs.load(std::memory_order_acquire) - count) >= 0;
-  });
+  return spin_until(
+      [&] { return program::has_reached(theirs.load(std::memory_order_acquire), count); });
 }
 
 inline bool Engine::wait(uint64_t rank, unsigned counter, uint64_t count) {

@@ -4,6 +4,12 @@
 
 #include "program/instruction.hpp"
 
+#ifdef __CUDACC__
+#define TUTTI_INTERPRETER __device__ __forceinline__
+#else
+#define TUTTI_INTERPRETER [[gnu::always_inline]] inline
+#endif
+
 namespace tutti::program {
 
 /// A thread of a program. One that cannot advance is no more than this.
@@ -20,11 +26,26 @@ enum class Stop : uint8_t {
   paused,    ///< the machine asked for a break between two rounds of a loop
 };
 
+/// Whether a counter that shows `signals` has reached `count`. The signed difference stays right
+/// when it wraps.
+constexpr bool has_reached(uint64_t signals, uint64_t count) {
+  return static_cast<int32_t>(signals - count) >= 0;
+}
+
+/// A counter that no header resets carries the low half of its call's number above its signals.
+constexpr uint64_t stamped(uint64_t call, uint32_t signals) { return call << 32 | signals; }
+constexpr bool is_stamped(uint64_t word, uint64_t call) {
+  return word >> 32 == static_cast<uint32_t>(call);
+}
+constexpr bool has_reached(uint64_t word, uint64_t call, uint64_t count) {
+  return has_reached(is_stamped(word, call) ? word : 0, count);
+}
+
 /// Runs `lane` as far as it goes. Those of the machine's methods that return a bool block with
 /// false. Lanes start after agreement. They share the program's registers, and the machine decides
 /// which runs when.
 template <class Machine>
-[[gnu::always_inline]] inline Stop interpret(Lane& lane, Machine& machine) {
+TUTTI_INTERPRETER Stop interpret(Lane& lane, Machine& machine) {
   uint64_t* const r = lane.registers;
   const Instruction* const code = lane.code;
   const Instruction* next = code + lane.pc;

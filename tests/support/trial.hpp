@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <iosfwd>
 #include <memory>
+#include <span>
 #include <vector>
 
 namespace tutti::test {
@@ -51,6 +52,9 @@ class GuardedBuffer {
   GuardedBuffer(size_t bytes, bool shared, size_t offset);
 
   [[nodiscard]] std::byte* data() const { return memory_.get() + start_; }
+  [[nodiscard]] std::span<std::byte> with_guards() const {
+    return {memory_.get(), expected_.size()};
+  }
   [[nodiscard]] std::byte* expected() { return expected_.data() + start_; }
   [[nodiscard]] ::testing::AssertionResult is_as_expected() const;
 
@@ -67,6 +71,9 @@ class Trial {
   Trial& operator=(const Trial&) = delete;
 
   [[nodiscard]] const tutti_call& call() const { return call_; }
+  /// Where `in` and `out` lie. They are the same if the call is in place.
+  [[nodiscard]] const GuardedBuffer& input() const { return *in_; }
+  [[nodiscard]] const GuardedBuffer& output() const { return *out_; }
   /// Through the collective's own function, where that can express the call.
   [[nodiscard]] tutti_status run() const;
   /// The result matches the reference bit for bit, and no other byte has changed.
