@@ -1,8 +1,10 @@
 #include "algorithms/selection.hpp"
 
 #include <algorithm>
+#include <bit>
 
 #include "algorithms/blocks.hpp"
+#include "algorithms/tuning.hpp"
 
 namespace tutti {
 namespace {
@@ -15,8 +17,6 @@ constexpr Patterns kReductions = only(Pattern::all_reduce) | only(Pattern::reduc
 // All ranks copy both in and out, so there is nothing for small chunks to overlap.
 constexpr Patterns kExchanges = only(Pattern::all_gather) | only(Pattern::all_to_all);
 constexpr size_t kAny = SIZE_MAX;
-
-enum class Cores { any, enough, too_few };
 
 struct Row {
   Patterns patterns;
@@ -75,26 +75,34 @@ constexpr auto kNetworkTable = std::to_array<NetworkRow>({
 
 }  // namespace
 
-Selection::Selection(int ranks, bool crowded, size_t half_bytes)
-    : Selection(ranks, 1, crowded, half_bytes) {}
-
-Selection::Selection(const Hosts& hosts, bool crowded, size_t half_bytes)
-    : Selection(static_cast<int>(hosts.by_rank().size()), hosts.count(), crowded, half_bytes) {}
-
-Selection::Selection(int ranks, int hosts, bool crowded, size_t half_bytes)
-    : ranks_(ranks), hosts_(hosts), half_bytes_(half_bytes) {
-  for (size_t index = 0; index < kCollectiveKinds; ++index) {
-    const auto kind = static_cast<tutti_call_kind>(index);
-    hosts == 1 ? add_host_rules(kind, crowded) : add_network_rules(kind);
-  }
+GroupShape GroupShape::of(const Hosts& hosts, bool crowded) {
+  const Cores on_one_host = crowded ? Cores::too_few : Cores::enough;
+  return {hosts.count(), static_cast<int>(hosts.by_rank().size()),
+          hosts.count() == 1 ? on_one_host : Cores::any};
 }
 
-void Selection::add_host_rules(tutti_call_kind kind, bool crowded) {
+bool serves(const GroupShape& group, tutti_call_kind kind, Choice choice) {
+  return has_algorithm(kind, choice.algorithm) &&
+         spans_hosts(choice.algorithm) == (group.hosts > 1) &&
+         (choice.algorithm != Algorithm::doubling ||
+          doubling_cells(kCollectives[kind], group.ranks) * kWidestElement <= choice.slot_bytes);
+}
+
+Selection::Selection(const Hosts& hosts, bool crowded, size_t half_bytes)
+    : group_(GroupShape::of(hosts, crowded)), half_bytes_(half_bytes) {
+  for (size_t index = 0; index < kCollectiveKinds; ++index) {
+    const auto kind = static_cast<tutti_call_kind>(index);
+    group_.hosts == 1 ? add_host_rules(kind) : add_network_rules(kind);
+  }
+  tune(Tuning(), 1);
+}
+
+void Selection::add_host_rules(tutti_call_kind kind) {
   const Collective& collective = kCollectives[kind];
   Rules& rules = rules_[kind];
   for (const Row& row : kTable) {
-    if ((row.patterns & only(collective.pattern)) == 0 || ranks_ > row.most_ranks ||
-        row.cores == (crowded ? Cores::enough : Cores::too_few) ||
+    if ((row.patterns & only(collective.pattern)) == 0 || group_.ranks > row.most_ranks ||
+        (row.cores != Cores::any && row.cores != group_.cores) ||
         !has_algorithm(kind, row.algorithm)) {
       continue;
     }
@@ -102,12 +110,12 @@ void Selection::add_host_rules(tutti_call_kind kind, bool crowded) {
       size_t most_bytes = row.most_bytes;
       // A packet holds the blocks for all peers.
       if (row.algorithm == Algorithm::packets && collective.in.extent == Extent::block_per_rank) {
-        most_bytes /= ranks_;
+        most_bytes /= group_.ranks;
       }
-      rules.staged.push_back({most_bytes, fit(row.algorithm, row.slot_bytes)});
-    } else if (rules.zero_copy.algorithm != Algorithm::zero_copy) {
-      rules.zero_copy_above = row.least_bytes - 1;
-      rules.zero_copy = {row.algorithm, static_cast<uint32_t>(row.slot_bytes)};
+      rules.built_in_staged.push_back({most_bytes, fit(row.algorithm, row.slot_bytes)});
+    } else if (zero_copy(kind) == kStaged) {
+      rules.built_in_shared = {{row.least_bytes - 1, kStaged},
+                               {kAny, {row.algorithm, static_cast<uint32_t>(row.slot_bytes)}}};
     }
   }
 }
@@ -116,19 +124,48 @@ void Selection::add_network_rules(tutti_call_kind kind) {
   const Collective& collective = kCollectives[kind];
   for (const NetworkRow& row : kNetworkTable) {
     const Choice choice = fit(row.algorithm, row.slot_bytes);
-    if ((row.patterns & only(collective.pattern)) == 0 || hosts_ > row.most_hosts ||
-        ranks_ > row.most_ranks || !serves(kind, choice)) {
+    if ((row.patterns & only(collective.pattern)) == 0 || group_.hosts > row.most_hosts ||
+        group_.ranks > row.most_ranks || !serves(group_, kind, choice)) {
       continue;
     }
-    const size_t cells = row.most_bytes == kAny ? 1 : doubling_cells(collective, ranks_);
-    rules_[kind].staged.push_back({row.most_bytes / cells, choice});
+    const size_t cells = row.most_bytes == kAny ? 1 : doubling_cells(collective, group_.ranks);
+    rules_[kind].built_in_staged.push_back({row.most_bytes / cells, choice});
   }
 }
 
-bool Selection::serves(tutti_call_kind kind, Choice choice) const {
-  return has_algorithm(kind, choice.algorithm) && spans_hosts(choice.algorithm) == (hosts_ > 1) &&
-         (choice.algorithm != Algorithm::doubling ||
-          doubling_cells(kCollectives[kind], ranks_) * kWidestElement <= choice.slot_bytes);
+Selection::RuleList Selection::overlay(const RuleList& rules, size_t above, Rule added) {
+  RuleList result;
+  const auto append = [&](Rule rule) {
+    if (!result.empty() && rule.most_bytes <= result.back().most_bytes) return;
+    if (!result.empty() && rule.choice == result.back().choice) result.pop_back();
+    result.push_back(rule);
+  };
+  for (const Rule& rule : rules) append({std::min(rule.most_bytes, above), rule.choice});
+  append(added);
+  for (const Rule& rule : rules) append(rule);
+  return result;
+}
+
+void Selection::tune(const Tuning& tuning, int threads) {
+  for (Rules& rules : rules_) {
+    rules.staged = rules.built_in_staged;
+    rules.shared = rules.built_in_shared;
+    // So that each thread's lane is as long as one thread's chunk would be.
+    uint32_t& slot_bytes = rules.shared.back().choice.slot_bytes;
+    slot_bytes = std::min(slot_bytes * std::bit_floor<uint32_t>(threads), kMostZeroCopySlotBytes);
+  }
+  for (const TuningRow& row : tuning.rows()) {
+    if (row.calls.group != group_ || !fits(row.choice)) continue;
+    Rules& rules = rules_[row.calls.kind];
+    RuleList& list = row.calls.buffers == Buffers::shared ? rules.shared : rules.staged;
+    list = overlay(list, row.above, {row.up_to, row.choice});
+  }
+  for (Rules& rules : rules_) rules.zero_copy_above = rules.shared.front().most_bytes;
+}
+
+bool Selection::fits(Choice choice) const {
+  return choice.algorithm == Algorithm::zero_copy ||
+         fit(choice.algorithm, choice.slot_bytes) == choice;
 }
 
 Choice Selection::fit(Algorithm algorithm, size_t slot_bytes) const {
@@ -136,9 +173,10 @@ Choice Selection::fit(Algorithm algorithm, size_t slot_bytes) const {
   return {algorithm, static_cast<uint32_t>(std::min(slot_bytes, room))};
 }
 
-Choice Selection::force(tutti_call_kind kind, Choice usual, Algorithm forced) const {
+Choice Selection::untuned(tutti_call_kind kind, size_t bytes, Algorithm forced) const {
+  const Choice usual = find(rules_[kind].built_in_staged, bytes);
   const Choice choice = fit(forced, usual.slot_bytes != 0 ? usual.slot_bytes : kDefaultSlotBytes);
-  return forced != Algorithm::zero_copy && serves(kind, choice) ? choice : usual;
+  return forced != Algorithm::zero_copy && serves(group_, kind, choice) ? choice : usual;
 }
 
 }  // namespace tutti

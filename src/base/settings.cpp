@@ -56,6 +56,10 @@ constexpr Variable kAlgorithm{
     "auto, or force packets, one_shot, two_shot, zero_copy, doubling or direct"};
 constexpr Variable kPrograms{"TUTTI_PROGRAMS", "",
                              "files of programs to register, with colons between"};
+constexpr Variable kTuning{"TUTTI_TUNING", "", "the table of algorithms that `tutti tune` wrote"};
+constexpr Variable kThreads{"TUTTI_THREADS", "1",
+                            "threads that share a rank's work in a large collective",
+                            Range{1, 64, true, "a whole number from 1 to 64"}};
 constexpr Variable kTransport{"TUTTI_TRANSPORT", "auto",
                               "auto, or force shm, tcp or ucx between all ranks"};
 constexpr Variable kNetwork{"TUTTI_NETWORK", "tcp", "tcp or ucx: the transport between hosts"};
@@ -85,9 +89,9 @@ constexpr Variable kDeviceCount{"TUTTI_DEVICE_COUNT", "8",
                                 Range{1, kMaxHostRanks, true, "a whole number from 1 to 128"}};
 
 constexpr std::array kVariables = {
-    kTimeout, kAlgorithm, kPrograms,      kTransport,     kNetwork,      kRendezvous,
-    kSecret,  kInterface, kHost,          kDeterministic, kJobId,        kTrace,
-    kCheck,   kLog,       kMessageBuffer, kDeviceCount,   kMatmulLibrary};
+    kTimeout,    kAlgorithm, kPrograms,      kTuning,      kThreads,       kTransport, kNetwork,
+    kRendezvous, kSecret,    kInterface,     kHost,        kDeterministic, kJobId,     kTrace,
+    kCheck,      kLog,       kMessageBuffer, kDeviceCount, kMatmulLibrary};
 
 Transport transport_in(const Variable& variable, std::string_view choices) {
   constexpr std::array<std::string_view, 4> kNames = {"auto", "shm", "tcp", "ucx"};
@@ -127,6 +131,8 @@ Settings Settings::from_environment() {
       .timeout = timeout == 0 ? INFINITY : timeout,
       .algorithm = kAlgorithm.text(),
       .program_files = split_paths(kPrograms.text()),
+      .tuning_file = kTuning.text(),
+      .threads = static_cast<int>(kThreads.number()),
       .job_id = kJobId.text(),
       .trace = kTrace.number() != 0,
       .check = kCheck.number() != 0,

@@ -12,6 +12,8 @@ struct Settings {
   double timeout;  ///< seconds; infinite for never
   std::string algorithm;
   std::vector<std::string> program_files;
+  std::string tuning_file;
+  int threads;
 
   std::string job_id;
   bool trace;

@@ -2,3 +2,4 @@ target_sources(tutti_objects PRIVATE
   agreement.cpp builtin_programs.cpp call.cpp census.cpp collective_runner.cpp communicator.cpp driver.cpp
   first_launch.cpp health.cpp history.cpp kernel_runner.cpp matcher.cpp network_runner.cpp
   plain_call.cpp program_shelf.cpp)
+target_sources(tutti_objects PRIVATE tuning_agreement.cpp)

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "comm/agreement.hpp"
+#include "engine/lane_pool.hpp"
 
 namespace tutti {
 namespace {
@@ -37,6 +38,11 @@ CollectiveRunner::CollectiveRunner(Fabric& fabric, History& history,
     network_ = std::make_unique<NetworkRunner>(fabric, engine_, selection_, programs_, history);
   // The first to touch a page decides its NUMA node.
   for (Header& header : host_.window(host_.rank()).headers) header.signature = 0;
+}
+
+void CollectiveRunner::tune(const Tuning& tuning, LanePool* pool) {
+  selection_.tune(tuning, pool != nullptr ? pool->threads() : 1);
+  engine_.spread_over(pool);
 }
 
 // One that maps buffers is an offer of zero-copy, with the built-in program to fall back on.

@@ -16,6 +16,9 @@ class CollectiveRunner {
  public:
   CollectiveRunner(Fabric& fabric, History& history, const std::atomic<double>& timeout);
 
+  /// Between calls. `pool` may be null.
+  void tune(const Tuning& tuning, LanePool* pool);
+
   /// Records the program if this is its first use; after that it allocates nothing.
   [[gnu::always_inline]] void start(const Call& call, Algorithm forced) {
     if (network_) [[unlikely]] {
@@ -24,10 +27,10 @@ class CollectiveRunner {
     // Ranks differ in their longest block, so an uneven call starts as a large one.
     const bool uneven = call.launch.tables != nullptr;
     const size_t bytes = uneven ? SIZE_MAX : call.launch.bytes;
-    const Choice staged = selection_.staged(call.kind, bytes, forced);
     if (call.program != nullptr && (call.names_program || forced == Algorithm::automatic)) {
-      return start_user_program(call, staged);
+      return start_user_program(call, selection_.untuned(call.kind, bytes, forced));
     }
+    const Choice staged = selection_.staged(call.kind, bytes, forced);
     const bool offered =
         selection_.offers_zero_copy(call.kind, bytes, forced) && call.can_be_mapped(arena_);
     const uint64_t signature =
@@ -42,7 +45,7 @@ class CollectiveRunner {
       forced_ = forced;
       state_terms(call);
     }
-    load(call, offered ? selection_.zero_copy(call.kind) : staged);
+    load(call, offered ? selection_.zero_copy(call.kind, bytes, forced) : staged);
   }
 
   /// Starts a call that does nothing but tell the peers why this rank's was refused.
@@ -65,6 +68,7 @@ class CollectiveRunner {
   void abandon(const Call& call);
 
   const Engine& engine() const { return engine_; }
+  const Selection& selection() const { return selection_; }
 
  private:
   [[gnu::always_inline]] void load(const Call& call, Choice choice) {

@@ -4,6 +4,8 @@
 
 #include "comm/first_launch.hpp"
 #include "comm/health.hpp"
+#include "comm/tuning_agreement.hpp"
+#include "engine/lane_pool.hpp"
 #include "program/text.hpp"
 
 namespace tutti {
@@ -83,7 +85,7 @@ Communicator::Communicator(const Ticket& ticket, CommOptions options,
                            const std::function<void()>& watch)
     : options_(std::move(options)),
       fabric_(ticket, {options_.settings, options_.setup_timeout, options_.most_staging_bytes,
-                       options_.crowded, watch}),
+                       options_.crowded, watch, [this](Rendezvous& all) { prepare(all); }}),
       programs_(rank(), hosts()),
       first_launch_(options_.settings.check ? std::make_unique<FirstLaunch>(fabric_, options_)
                                             : nullptr),
@@ -91,6 +93,7 @@ Communicator::Communicator(const Ticket& ticket, CommOptions options,
       driver_(fabric_, options_.settings, [this](const Error& error, const Operation& operation) {
         return explain(error, name_of(operation));
       }) {
+  tune(tuning());
   try {
     for (const auto& program : options_.programs) {
       if (programs_.suits(program->spec())) programs_.register_for(program, 0, SIZE_MAX);
@@ -101,6 +104,20 @@ Communicator::Communicator(const Ticket& ticket, CommOptions options,
 }
 
 Communicator::~Communicator() = default;
+
+// A rank that failed at these before it met the others would leave them waiting, with no word why.
+void Communicator::prepare(Rendezvous& rendezvous) {
+  const Settings& settings = options_.settings;
+  try {
+    if (!options_.tuning)
+      options_.tuning = std::make_shared<Tuning>(load_tuning_setting(settings.tuning_file));
+    if (settings.threads > 1) pool_ = std::make_unique<LanePool>(settings.threads);
+  } catch (...) {
+    rendezvous.gather(Tuning().digest());  // so that the last to arrive hears of it too
+    throw;
+  }
+  agree_on_tuning(rendezvous, tuning(), settings.tuning_file);
+}
 
 void Communicator::close() {
   if (first_launch_) first_launch_->give_up();

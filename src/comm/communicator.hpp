@@ -17,6 +17,8 @@ struct CommOptions {
   std::vector<std::shared_ptr<const program::Program>> programs;  ///< for any number of ranks
   bool crowded;              ///< known from a parent, whose other ranks share the cores too
   int ranks_in_process = 0;  ///< likewise: they may share a GPU
+  /// Null until set-up has read it. A child keeps its parent's, whatever has become of the file.
+  std::shared_ptr<const Tuning> tuning;
 
   /// Checks what the caller gave, and fills in the rest from the environment.
   static CommOptions from(const tutti_comm_options& given);
@@ -101,6 +103,10 @@ class Communicator {
   int ranks_in_process() const;
   /// Its calls on CUDA streams.
   const std::shared_ptr<DeviceCalls>& device_calls() const { return device_calls_; }
+  const Selection& selection() const { return driver_.selection(); }
+  const Tuning& tuning() const { return *options_.tuning; }
+  /// Tries another table. All ranks give the same, while no call is under way.
+  void tune(const Tuning& tuning) { driver_.tune(tuning, pool_.get()); }
   const std::string& name() const { return options_.name; }
   const Journal& journal() const { return host_.window(rank()).journal; }
 
@@ -110,6 +116,7 @@ class Communicator {
   std::shared_ptr<Request> issue(std::vector<Operation> operations, std::optional<Turn> turn);
 
   void check_kernels(Request& request);
+  void prepare(Rendezvous& rendezvous);
 
   using Pair = std::array<uint64_t, 2>;
   std::vector<Pair> exchange(Pair mine);
@@ -117,6 +124,7 @@ class Communicator {
   Birth birth_;
 
   CommOptions options_;
+  std::unique_ptr<LanePool> pool_;  // null unless TUTTI_THREADS is above 1
   Fabric fabric_;
   Host& host_ = fabric_.host();
   ProgramShelf programs_;

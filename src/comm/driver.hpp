@@ -28,6 +28,9 @@ class Driver {
   Turn take_turn() { return turn_at(state_.fetch_add(kTicket, std::memory_order_relaxed)); }
   void force(Algorithm algorithm) { forced_.store(algorithm, std::memory_order_relaxed); }
   Algorithm forced() const { return forced_.load(std::memory_order_relaxed); }
+  /// Only while no call is under way.
+  void tune(const Tuning& tuning, LanePool* pool) { runner_.tune(tuning, pool); }
+  const Selection& selection() const { return runner_.selection(); }
 
   /// Runs a collective on this thread, if that takes no waiting to speak of. Otherwise the call is
   /// queued, perhaps half done, and its request returned. It takes a turn if `given` is null.

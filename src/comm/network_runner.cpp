@@ -45,7 +45,9 @@ void NetworkRunner::start(const Call& call, Algorithm forced) {
   }
   const bool uneven = call.collective().uneven;
   const Engine::Launch& launch = plain_.emplace(call, fabric_.size()).launch();
-  choice_ = selection_.staged(call.kind, uneven ? SIZE_MAX : launch.bytes, forced);
+  const size_t bytes = uneven ? SIZE_MAX : launch.bytes;
+  choice_ = user != nullptr ? selection_.untuned(call.kind, bytes, forced)
+                            : selection_.staged(call.kind, bytes, forced);
   const uint64_t digest = user != nullptr ? user->digest : 0;
   const uint64_t signature =
       Signature{call.kind, call.dtype, call.op, call.peer, choice_, false, user != nullptr}.word();

@@ -1,9 +1,10 @@
 // The engine's instructions beyond plain copies and reductions between mapped memories: words,
-// bits, own arithmetic, and memory that is named by its address.
+// bits, own arithmetic, memory that is named by its address, and work that is spread over threads.
 
 #include <cstring>
 
 #include "engine/engine.hpp"
+#include "engine/lane_pool.hpp"
 #include "kernels/float_environment.hpp"
 #include "kernels/widen.hpp"
 
@@ -24,7 +25,7 @@ std::byte* Engine::locate(const Instruction& i, const Operand& operand, const ui
                           uint64_t bytes) {
   constexpr uint64_t kLowestAddress = 4096;
   constexpr std::array kNames = {"input", "output", "packet", "stage", "board", "scratch", "flags"};
-  if (std::byte* pointer = resolve(operand, registers, bytes)) return pointer;
+  if (std::byte* pointer = resolve(operand, registers, bytes, size_)) return pointer;
   const uint64_t rank = registers[operand.rank];
   const uint64_t offset = registers[operand.offset];
   if (rank >= static_cast<uint64_t>(size_)) {
@@ -108,8 +109,10 @@ void Engine::access(const Instruction& i, const Operand* operands, const uint64_
 void Engine::copy_anywhere(const Instruction& i, const Operand* operands,
                            const uint64_t* registers) {
   const uint64_t bytes = registers[i.c];
-  access(i, operands, registers, {1, 1, bytes, bytes},
-         [&](std::byte* const* at) { std::memmove(at[0], at[1], bytes); });
+  access(i, operands, registers, {1, 1, bytes, bytes}, [&](std::byte* const* at) {
+    if (spreads()) return pool_->copy(at[0], at[1], bytes);
+    std::memmove(at[0], at[1], bytes);
+  });
 }
 
 ReduceKernel Engine::kernel_of(const Instruction& i, uint64_t bytes) const {
@@ -125,7 +128,8 @@ void Engine::reduce_anywhere(const Instruction& i, const Operand* operands,
   const uint64_t bytes = registers[i.c];
   const ReduceKernel kernel = kernel_of(i, bytes);
   access(i, operands, registers, {i.outputs, i.b, bytes, bytes}, [&](std::byte* const* at) {
-    run_kernel(kernel, {at, i.outputs, at + i.outputs, i.b, bytes, scales_.data()});
+    const ReduceJob job{at, i.outputs, at + i.outputs, i.b, bytes, scales_.data()};
+    spreads() ? pool_->reduce(kernel, job) : run_kernel(kernel, job);
   });
 }
 

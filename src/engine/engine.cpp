@@ -4,6 +4,7 @@
 #include <map>
 #include <utility>
 
+#include "engine/lane_pool.hpp"
 #include "kernels/float_environment.hpp"
 
 namespace tutti {
@@ -68,6 +69,12 @@ Engine::Engine(Fabric& fabric, const std::atomic<double>& timeout)
   }
 }
 
+void Engine::spread_over(LanePool* pool) {
+  pool_ = pool;
+  has_extras_ = spans_hosts_ || pool != nullptr;
+  inline_ranks_ = size_;
+}
+
 void Engine::map_buffers(int rank, Region input, Region output) {
   region(Space::input, rank) = input;
   region(Space::output, rank) = output;
@@ -99,8 +106,8 @@ inline uint64_t Engine::lookup(program::Table table, uint64_t rank) const {
 
 inline void Engine::copy(const Instruction& i, const Operand* operands, const uint64_t* registers) {
   const uint64_t bytes = registers[i.c];
-  std::byte* to = resolve(operands[0], registers, bytes);
-  const std::byte* from = resolve(operands[1], registers, bytes);
+  std::byte* to = resolve(operands[0], registers, bytes, inline_ranks_);
+  const std::byte* from = resolve(operands[1], registers, bytes, inline_ranks_);
   if (to == nullptr || from == nullptr) [[unlikely]] {
     return copy_anywhere(i, operands, registers);
   }
@@ -115,7 +122,7 @@ inline void Engine::reduce(const Instruction& i, const Operand* operands,
   const size_t count = outputs + i.b;
   std::byte** pointers = pointers_.data();
   for (size_t k = 0; k < count; ++k) {
-    pointers[k] = resolve(operands[k], registers, bytes);
+    pointers[k] = resolve(operands[k], registers, bytes, inline_ranks_);
     if (pointers[k] == nullptr || i.selector != 0) [[unlikely]] {
       return reduce_anywhere(i, operands, registers);
     }
@@ -247,13 +254,23 @@ program::Stop Engine::run_lanes() {
   return can_go_on || progress_ != before ? program::Stop::paused : program::Stop::blocked;
 }
 
+void Engine::prepare_extras(bool patient) {
+  if (pool_ != nullptr) {
+    const size_t bytes =
+        std::max(region(Space::input, rank_).size(), region(Space::output, rank_).size());
+    inline_ranks_ = bytes >= LanePool::kLeastCallBytes ? 0 : size_;
+  }
+  if (!spans_hosts_) return;
+  polls_left_ = patient ? kPolls : 0;
+  // A program that waits for its own host must keep the network busy all the same.
+  if (!flushing_) advance_transfers();
+}
+
 Engine::State Engine::run(bool patient) {
   spins_ = patient && !crowded_ ? kSpins : 0;
   yields_left_ = patient ? kYields : 0;
-  if (spans_hosts_) [[unlikely]] {
-    polls_left_ = patient ? kPolls : 0;
-    // A program that waits for its own host must keep the network busy all the same.
-    if (!flushing_) advance_transfers();
+  if (has_extras_) [[unlikely]] {
+    prepare_extras(patient);
   }
   program::Stop stop = program::interpret(lane_, *this);
   if (patient && stop == program::Stop::finished) return State::finished;

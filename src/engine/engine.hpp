@@ -12,6 +12,8 @@
 
 namespace tutti {
 
+class LanePool;
+
 /// Runs one rank's programs on a CPU, one call at a time. It never waits for long: a call that
 /// cannot advance stops, and says whom it waits for.
 class Engine {
@@ -38,6 +40,9 @@ class Engine {
   };
 
   Engine(Fabric& fabric, const std::atomic<double>& timeout);
+
+  /// Lets `pool`, which may be null, share the copies and reductions of large calls.
+  void spread_over(LanePool* pool);
 
   /// Starts the next call by filling in this rank's header, which the program posts.
   void begin(uint64_t signature, uint64_t count, bool inspect_headers);
@@ -106,6 +111,8 @@ class Engine {
   template <class Ready>
   bool spin_until(Ready ready);
   program::Stop run_lanes();
+  void prepare_extras(bool patient);
+  bool spreads() const { return inline_ranks_ == 0; }
 
   using Instruction = program::Instruction;
   using Operand = program::Operand;
@@ -118,11 +125,12 @@ class Engine {
     bool reads_outputs = false;
   };
 
-  /// Null unless the bytes lie in a region.
-  std::byte* resolve(const Operand& operand, const uint64_t* registers, uint64_t bytes) const {
+  /// Null unless the bytes lie in a region of one of the first `ranks`.
+  std::byte* resolve(const Operand& operand, const uint64_t* registers, uint64_t bytes,
+                     int ranks) const {
     const uint64_t rank = registers[operand.rank];
     const uint64_t offset = registers[operand.offset];
-    if (rank >= static_cast<uint64_t>(size_)) return nullptr;
+    if (rank >= static_cast<uint64_t>(ranks)) return nullptr;
     const Region& memory = region(operand.space, rank);
     return offset < memory.size() && bytes <= memory.size() - offset ? memory.data() + offset
                                                                      : nullptr;
@@ -182,6 +190,11 @@ class Engine {
   int size_;
   bool crowded_;
   bool spans_hosts_;
+  bool has_extras_ = spans_hosts_;  // a network or a pool
+  // Copies and reductions take their short way for operands of so many ranks. A call that is spread
+  // has 0 here, so that one which is not need never ask.
+  int inline_ranks_ = size_;
+  LanePool* pool_ = nullptr;
   bool everywhere_ = false;
   std::vector<int> neighbours_;  // the host's other ranks
 

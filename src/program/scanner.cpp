@@ -53,7 +53,7 @@ Scanner::Scanner(std::string_view text, std::string file) : file_(std::move(file
   later_lines_ = text.substr(text.starts_with("\xef\xbb\xbf") ? 3 : 0);
 }
 
-bool Scanner::next_line() {
+bool Scanner::next_line(std::vector<std::string>* skipped) {
   if (!peek().empty()) fail_expected("the end of the line");
   while (!later_lines_.empty()) {
     const size_t length = std::find_if(later_lines_.begin(), later_lines_.end(),
@@ -64,6 +64,7 @@ bool Scanner::next_line() {
     later_lines_.remove_prefix(later_lines_.starts_with("\r\n") ? 2 : !later_lines_.empty());
     ++line_number_;
     if (!peek().empty()) return true;
+    if (skipped != nullptr && !comment().empty()) skipped->emplace_back(comment());
   }
   return false;
 }
@@ -74,6 +75,10 @@ std::string_view Scanner::peek() {
   if (line_.starts_with("<-")) return line_.substr(0, 2);
   const auto* end = std::find_if_not(line_.begin(), line_.end(), syntax::is_word_character);
   return line_.substr(0, std::max<size_t>(1, end - line_.begin()));
+}
+
+std::string_view Scanner::comment() {
+  return peek().empty() ? line_.substr(0, line_.find_last_not_of(" \t") + 1) : "";
 }
 
 bool Scanner::accept(std::string_view token) {

@@ -21,13 +21,15 @@ class Scanner {
   Scanner(const Scanner&) = delete;
 
   /// Moves to the next line that holds more than a comment, if there is one. The line before must
-  /// have been read to its end.
-  bool next_line();
+  /// have been read to its end. The comments of the lines between are added to `skipped`.
+  bool next_line(std::vector<std::string>* skipped = nullptr);
   const std::string& file() const { return file_; }
   uint32_t line() const { return line_number_; }
 
   /// The next word or sign; empty at the end of the line.
   std::string_view peek();
+  /// From its "#" on, if nothing else is left of the line.
+  std::string_view comment();
   /// Reads `token` if it comes next.
   bool accept(std::string_view token);
   void expect(std::string_view token);

@@ -76,6 +76,7 @@ Fabric::Fabric(const Ticket& ticket, const Options& options) {
   allow_descriptors_for(ticket.size);
   Rendezvous rendezvous(ticket, options.settings.interface, options.timeout, options.watch);
   try {
+    if (options.prepare) options.prepare(rendezvous);
     set_up(rendezvous, ticket, options);
     rendezvous.finish();
   } catch (...) {

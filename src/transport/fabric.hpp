@@ -19,6 +19,8 @@ class Fabric {
     bool crowded;  ///< known from a parent, whose other ranks share the cores too
     /// Called every tick while others are awaited. It throws to give up.
     std::function<void()> watch;
+    /// If set, every rank calls it first. What it throws fails those that have arrived.
+    std::function<void(Rendezvous&)> prepare = {};
   };
 
   /// Returns once all ranks have got this far.
