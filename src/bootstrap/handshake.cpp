@@ -120,11 +120,15 @@ void Door::greet(const StreamListener& listener) {
       if (now() - callers_.front().since >= kAnswerWhenFull) callers_.pop_front();
     }
     if (!socket) return;
-    const Challenge challenge{kMark, credentials_.job_tag, new_nonce()};
-    if (socket->is_other_user() || !send_whole(*socket, challenge)) continue;
-    if (callers_.size() == kMostCallers) callers_.pop_front();
-    callers_.push_back({std::move(*socket), now(), challenge});
+    greet(std::move(*socket));
   }
+}
+
+void Door::greet(StreamSocket socket) {
+  const Challenge challenge{kMark, credentials_.job_tag, new_nonce()};
+  if (socket.is_other_user() || !send_whole(socket, challenge)) return;
+  if (callers_.size() == kMostCallers) callers_.pop_front();
+  callers_.push_back({std::move(socket), now(), challenge});
 }
 
 bool Door::hear(Caller& caller, std::vector<Arrival>& arrivals) {

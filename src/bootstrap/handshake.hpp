@@ -96,6 +96,8 @@ class Door {
   Door(const Credentials& credentials, int rank) : credentials_(credentials), rank_(rank) {}
 
   void add(StreamListener listener) { listeners_.push_back(std::move(listener)); }
+  /// Challenges a caller that is connected already.
+  void greet(StreamSocket socket);
   void watch(std::vector<pollfd>& lines) const;
   /// It needs a look now and then, even if nothing that it watches stirs.
   bool has_callers() const { return !callers_.empty(); }

@@ -6,7 +6,7 @@
 namespace tutti {
 
 void NetChannel::issue(const Frame& frame, std::span<const std::byte> payload) {
-  if (issued_++ == 0) network_.dial(peer_, Purpose::channel);
+  if (issued_++ == 0 && !link_.attached()) network_.dial(peer_, Purpose::channel);
   link_.post(frame, payload);
 }
 

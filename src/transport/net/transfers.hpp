@@ -27,7 +27,17 @@ class Transfers {
     Stamp ours;
   };
 
-  Transfers(Network& network, int size) : network_(network), peers_(size) {}
+  /// As Network's methods of these names.
+  struct Connections {
+    std::function<std::shared_ptr<Wire>(int peer)> take_transfer_wire;
+    std::function<void(int peer)> note_unreachable;
+  };
+
+  Transfers(Connections network, int size) : network_(std::move(network)), peers_(size) {}
+  Transfers(Network& network, int size)
+      : Transfers({std::bind_front(&Network::take_transfer_wire, &network),
+                   std::bind_front(&Network::note_unreachable, &network)},
+                  size) {}
 
   void begin(uint64_t sequence, uint64_t signature, uint64_t count) {
     stamp_ = {sequence, signature, count, 0};
@@ -75,7 +85,7 @@ class Transfers {
   bool pull(int rank, Peer& peer);
   void retire(std::deque<Transfer>& queue);
 
-  Network& network_;
+  Connections network_;
   std::vector<std::unique_ptr<Peer>> peers_;
   std::vector<int> active_;
   Stamp stamp_{};
