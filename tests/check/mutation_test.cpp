@@ -21,7 +21,7 @@ using program::Part;
 using program::Program;
 using program::Register;
 
-constexpr int kRanks = 3;
+constexpr int kMutantRanks = 3;
 
 // Puts any code in place of an instruction, by a jump to the end of the part and one back.
 class Patch {
@@ -83,7 +83,7 @@ void mutate_order(const Part& part, uint32_t pc, const Visit& visit) {
     const Instruction recount = patch.alter(changed.c, how, 1);
     visit("miscount", patch.replace(pc, {recount, changed}));
   }
-  for (int rank = 0; rank < kRanks; ++rank) {
+  for (int rank = 0; rank < kMutantRanks; ++rank) {
     Patch patch(part);
     changed = {.opcode = Opcode::wait,
                .selector = original.selector,
@@ -120,7 +120,7 @@ void mutate_transfer(const Part& part, uint32_t pc, const Visit& visit) {
     Patch patch(part);
     Register& rank = patch.part().operands[index].rank;
     const Instruction next = patch.alter(rank, Opcode::add, 1);
-    const Instruction wrap = patch.alter(rank, Opcode::remainder, kRanks);
+    const Instruction wrap = patch.alter(rank, Opcode::remainder, kMutantRanks);
     visit("name another rank", patch.replace(pc, {next, wrap, original}));
   }
 }
@@ -136,7 +136,7 @@ class Behaviour {
   Behaviour(const Program& program, const check::Scenario& scenario) {
     const check::Trace trace = check::trace(program, scenario, {.own_accesses = true});
     finished_ = trace.ending == check::Trace::finished;
-    std::array<Steps, kRanks> known;
+    std::array<Steps, kMutantRanks> known;
     for (check::StepId id = 0; id < trace.size(); ++id) {
       const auto accesses = trace.accesses(id);
       const Step& step = steps_.emplace_back(Step{trace[id], {accesses.begin(), accesses.end()}});
@@ -249,9 +249,9 @@ struct Tally {
 };
 
 void try_mutants(tutti_call_kind kind, Algorithm algorithm, Tally& tally) {
-  const auto original = builtin_program(kind, algorithm, kRanks);
+  const auto original = builtin_program(kind, algorithm, kMutantRanks);
   const std::vector<check::Scenario> scenarios =
-      cli::builtin_scenarios(kind, algorithm, cli::one_host(kRanks));
+      cli::builtin_scenarios(kind, algorithm, cli::one_host(kMutantRanks));
   std::vector<Behaviour> behaviours;
   std::vector<check::Call> calls;
   for (const check::Scenario& scenario : scenarios) {
@@ -260,7 +260,7 @@ void try_mutants(tutti_call_kind kind, Algorithm algorithm, Tally& tally) {
   }
   ASSERT_EQ(check::check_calls(calls).status(), TUTTI_OK);
 
-  for (int rank = kSanitized ? kRanks - 1 : 0; rank < kRanks; ++rank) {
+  for (int rank = kSanitized ? kMutantRanks - 1 : 0; rank < kMutantRanks; ++rank) {
     const Part& part = original->parts()[rank];
     for (uint32_t pc = 0; pc < part.code.size(); ++pc) {
       const Visit judge = [&](const char* mutation, Patch& patch) {
