@@ -24,3 +24,12 @@ target_compile_options(tutti_warnings INTERFACE
   # It takes the files of a unity build for headers.
   $<$<AND:$<CXX_COMPILER_ID:GNU>,$<COMPILE_LANGUAGE:CXX>>:-Wno-subobject-linkage>
   $<$<BOOL:${TUTTI_WERROR}>:-Werror>)
+
+# tutti_public_library(<target> <version script>)
+function(tutti_public_library target script)
+  cmake_path(ABSOLUTE_PATH script)
+  # Fork and exit handlers and queued tasks point into the library, so it must stay loaded.
+  target_link_options(${target} PRIVATE LINKER:-z,nodelete LINKER:--version-script=${script})
+  set_target_properties(${target} PROPERTIES VERSION ${PROJECT_VERSION}
+                        SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${script})
+endfunction()

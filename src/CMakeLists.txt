@@ -12,6 +12,4 @@ add_library(tutti::tutti ALIAS tutti)
 target_link_libraries(tutti PRIVATE tutti_objects)
 target_include_directories(tutti INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                            $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-# Fork and exit handlers point into the library, so it must stay loaded.
-target_link_options(tutti PRIVATE LINKER:-z,nodelete)
-set_target_properties(tutti PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+tutti_public_library(tutti api/exports.map)

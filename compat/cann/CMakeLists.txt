@@ -14,11 +14,9 @@ set(cann_includedir ${CMAKE_INSTALL_INCLUDEDIR}/tutti-cann)
 target_include_directories(tutti_cann PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
                                              $<INSTALL_INTERFACE:${cann_includedir}>)
 target_link_libraries(tutti_cann PUBLIC tutti PRIVATE fmt::fmt Threads::Threads tutti_warnings)
-# Queued tasks and a fork handler point into the library, so it must stay loaded.
-target_link_options(tutti_cann PRIVATE LINKER:-z,nodelete)
-set_target_properties(tutti_cann PROPERTIES
-  OUTPUT_NAME tutti-cann EXPORT_NAME cann VERSION ${PROJECT_VERSION} SOVERSION 0
-  INSTALL_RPATH $ORIGIN)
+tutti_public_library(tutti_cann exports.map)
+set_target_properties(tutti_cann PROPERTIES OUTPUT_NAME tutti-cann EXPORT_NAME cann
+                                            INSTALL_RPATH $ORIGIN)
 
 install(TARGETS tutti_cann EXPORT tutti-targets)
 install(DIRECTORY include/ DESTINATION ${cann_includedir})

@@ -6,3 +6,11 @@ if(TUTTI_SANITIZE)
   list(APPEND environment CFLAGS=-fsanitize=${TUTTI_SANITIZE} CXXFLAGS=-fsanitize=${TUTTI_SANITIZE})
 endif()
 set_tests_properties(install_test PROPERTIES TIMEOUT 300 ENVIRONMENT "${environment}")
+
+if(NOT TUTTI_SANITIZE)
+  foreach(library tutti tutti_cann)
+    add_test(NAME ${library}_exports
+             COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/exports_test.sh ${CMAKE_NM} $<TARGET_FILE:${library}>
+                     ${CMAKE_CURRENT_SOURCE_DIR}/${library}.symbols)
+  endforeach()
+endif()
