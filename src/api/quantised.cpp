@@ -29,7 +29,8 @@ tutti_status submit_quantised(tutti_comm* comm, const EvenCall& plain,
       call.check_options();
       is_plain = call.is_plain(communicator);
       return is_plain ? std::nullopt
-                      : std::optional(make_composite(comm->communicator, std::move(call)));
+                      : std::optional(
+                            make_composite(comm->communicator, comm->workshop, std::move(call)));
     });
     if (work) submit_work(stream, std::move(*work));
   });
@@ -83,7 +84,7 @@ tutti_status tutti_dequantised_all_reduce(tutti_comm* comm, const int8_t* in, vo
                   const DequantisedCall call{
                       in, out, count, out_dtype,
                       read_sized(scales, kFirstScalesSize, "the scales struct")};
-                  return make_composite(comm->communicator, call);
+                  return make_composite(comm->communicator, comm->workshop, call);
                 }));
   });
 }

@@ -66,6 +66,9 @@ struct EvenCall {
 /// Checks the calls of one rank. It throws on a bad one, and never touches a buffer.
 class CallChecker {
  public:
+  /// Far beyond any memory, and small enough that no sum over ranks overflows.
+  static constexpr uint64_t kMostElements = uint64_t{1} << 48;
+
   /// `first_launch` is null unless users' programs are to be checked.
   CallChecker(int rank, int size, ProgramShelf& programs, FirstLaunch* first_launch);
 
@@ -99,9 +102,6 @@ class CallChecker {
   }
 
  private:
-  // Far beyond any memory, and small enough that no sum over ranks overflows.
-  static constexpr uint64_t kMostElements = uint64_t{1} << 48;
-
   // A user's program may reduce in steps, and the mean of means is not the mean.
   static bool can_be_split(tutti_op op) { return op != TUTTI_AVERAGE && op != TUTTI_SCALED_SUM; }
 

@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "fused/overlap.hpp"
+
 namespace tutti::fused {
 namespace {
 
@@ -32,26 +34,14 @@ class PipelineRun {
     empty(0);
   }
 
-  // Callbacks and collectives come in an order that no timing changes. So ranks whose callbacks
-  // fail alike have made the same collectives, and their communicator lives on.
   void in_tiles() {
-    std::vector<std::shared_ptr<Request>> under_way(slots_);
-    try {
-      for (size_t next = 0; next < tiles_ + slots_; ++next) {
-        std::shared_ptr<Request>& request = under_way[next % slots_];
-        if (next == slots_ && p_.meanwhile) p_.meanwhile();
-        if (next >= slots_) {
-          communicator_.wait(*request);
-          empty(next - slots_);
-        }
-        if (next < tiles_) request = sequence_.start(fill(next));
-      }
-    } catch (...) {
-      for (const auto& request : under_way) {
-        if (request) outwait(*request);
-      }
-      throw;
-    }
+    Overlap{.chunks = tiles_,
+            .lag = slots_ - 1,
+            .phases = 1,
+            .start = [&](size_t /*phase*/, size_t index) { return sequence_.start(fill(index)); },
+            .finish = [&](size_t index) { empty(index); },
+            .meanwhile = p_.meanwhile}
+        .run(communicator_);
   }
 
  private:
@@ -105,14 +95,6 @@ class PipelineRun {
                 output(index), bytes, blocks_out_, bytes);
     }
     if (p_.consume) p_.consume({first, rows}, output(index));
-  }
-
-  void outwait(Request& request) const {
-    try {
-      communicator_.wait(request);
-    } catch (const Error&) {
-      return;  // it has ended, and the first failure is the one to report
-    }
   }
 
   const Pipeline& p_;

@@ -40,11 +40,12 @@ std::unique_lock<std::mutex> take_state(QuantState& state, Digest terms,
   return lock;
 }
 
-void run(Communicator& communicator, const Turn& turn, const QuantisedCall& call) {
+void run(Communicator& communicator, const Turn& turn, fused::Scratch& scratch,
+         const QuantisedCall& call) {
   Digest terms;
   terms.add(call.plain.kind, call.plain.dtype, call.plain.op, call.plain.count, call.format,
             call.block, call.flags);
-  quantised::Pipeline pipeline(communicator, turn, terms);
+  quantised::Pipeline pipeline(communicator, turn, terms, scratch);
   pipeline.agree(describe(call));
   std::unique_lock<std::mutex> lock;
   if (call.flags != 0) lock = take_state(*call.state, terms, communicator);
@@ -94,19 +95,21 @@ bool QuantisedCall::is_plain(const Communicator& communicator) const {
          plain.count * runs * kDtypes[plain.dtype].size < (least_bytes != 0 ? least_bytes : usual);
 }
 
-Composite make_composite(std::shared_ptr<Communicator> communicator, QuantisedCall call) {
+Composite make_composite(std::shared_ptr<Communicator> communicator,
+                         std::shared_ptr<fused::Workshop> workshop, QuantisedCall call) {
   const Engine::Launch buffers = communicator->checker().check(call.plain).launch;
   const char* name = quantised_name(call.plain.kind);
   Communicator& on = *communicator;
-  return {std::move(communicator), name,
-          [&on, call = std::move(call), in_bytes = buffers.input.size(),
-           out_bytes = buffers.output.size()](const Turn& turn, const Composite::Locate& locate) {
-            QuantisedCall bound = call;
-            bound.plain.in = locate(call.plain.in, in_bytes);
-            bound.plain.out = locate(call.plain.out, out_bytes);
-            on.checker().check(bound.plain);  // bindings may have made the buffers overlap
-            run(on, turn, bound);
-          }};
+  return {
+      std::move(communicator), name,
+      [&on, workshop = std::move(workshop), call = std::move(call), in_bytes = buffers.input.size(),
+       out_bytes = buffers.output.size()](const Turn& turn, const Composite::Locate& locate) {
+        QuantisedCall bound = call;
+        bound.plain.in = locate(call.plain.in, in_bytes);
+        bound.plain.out = locate(call.plain.out, out_bytes);
+        on.checker().check(bound.plain);  // bindings may have made the buffers overlap
+        run(on, turn, workshop->scratch, bound);
+      }};
 }
 
 }  // namespace tutti

@@ -5,6 +5,7 @@
 
 #include <mutex>
 
+#include "fused/gauges.hpp"
 #include "tasks/work.hpp"
 
 namespace tutti {
@@ -42,8 +43,10 @@ struct DequantisedCall {
 };
 
 /// These throw on a bad call, without telling the peers.
-Composite make_composite(std::shared_ptr<Communicator> communicator, QuantisedCall call);
-Composite make_composite(std::shared_ptr<Communicator> communicator, DequantisedCall call);
+Composite make_composite(std::shared_ptr<Communicator> communicator,
+                         std::shared_ptr<fused::Workshop> workshop, QuantisedCall call);
+Composite make_composite(std::shared_ptr<Communicator> communicator,
+                         std::shared_ptr<fused::Workshop> workshop, DequantisedCall call);
 
 constexpr bool is_quantisable(tutti_dtype dtype) {
   return dtype == TUTTI_FLOAT32 || dtype == TUTTI_BFLOAT16 || dtype == TUTTI_FLOAT16;

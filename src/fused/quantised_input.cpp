@@ -12,7 +12,6 @@ namespace {
 
 using namespace quantised;
 
-constexpr size_t kMostElements = size_t{1} << 48;
 // Up to this many, a single collective on float32 beats any that must exchange scales first.
 constexpr size_t kFewElements = 8 * kKiB;
 // Few channels are repeated to make at least this many, so that vectors fit between the seams.
@@ -206,7 +205,7 @@ void check(const DequantisedCall& call) {
          "the type of the {} is {}, but must be float32, bfloat16 or float16.", what,
          name_of(dtype));
   }
-  if (std::max(call.count, scales.channels) > kMostElements) {
+  if (std::max(call.count, scales.channels) > CallChecker::kMostElements) {
     fail_argument("{} elements are more than any memory holds. Was the number negative?",
                   std::max(call.count, scales.channels));
   }
@@ -234,10 +233,11 @@ void check(const DequantisedCall& call) {
   check_source(scales.offset, scales.offset_count * kDtypes[scales.dtype].size, "offset");
 }
 
-void run(Communicator& communicator, const Turn& turn, const DequantisedCall& call) {
+void run(Communicator& communicator, const Turn& turn, fused::Scratch& scratch,
+         const DequantisedCall& call) {
   Digest terms;
   terms.add(call.count, call.dtype, call.scales.channels);
-  Pipeline pipeline(communicator, turn, terms);
+  Pipeline pipeline(communicator, turn, terms, scratch);
   // Few elements make a single all_reduce, which is left to compare the ranks' terms.
   if (call.count == 0) return pipeline.exchange({0, TUTTI_ALL_REDUCE, TUTTI_FLOAT32});
   if (call.count > kFewElements) {
@@ -257,11 +257,13 @@ void run(Communicator& communicator, const Turn& turn, const DequantisedCall& ca
 
 }  // namespace
 
-Composite make_composite(std::shared_ptr<Communicator> communicator, DequantisedCall call) {
+Composite make_composite(std::shared_ptr<Communicator> communicator,
+                         std::shared_ptr<fused::Workshop> workshop, DequantisedCall call) {
   check(call);
   Communicator& on = *communicator;
   return {std::move(communicator), "dequantised all_reduce",
-          [&on, call](const Turn& turn, const Composite::Locate& locate) {
+          [&on, workshop = std::move(workshop), call](const Turn& turn,
+                                                      const Composite::Locate& locate) {
             DequantisedCall bound = call;
             tutti_quant_scales& scales = bound.scales;
             bound.in = locate(call.in, call.count);
@@ -269,7 +271,7 @@ Composite make_composite(std::shared_ptr<Communicator> communicator, Dequantised
             scales.scale = locate(scales.scale, scales.channels * kDtypes[scales.dtype].size);
             scales.offset = locate(scales.offset, scales.offset_count * kDtypes[scales.dtype].size);
             check(bound);
-            run(on, turn, bound);
+            run(on, turn, workshop->scratch, bound);
           }};
 }
 

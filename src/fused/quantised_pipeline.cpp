@@ -1,6 +1,6 @@
 #include "fused/quantised_pipeline.hpp"
 
-#include "base/thread.hpp"
+#include "fused/overlap.hpp"
 
 namespace tutti::quantised {
 namespace {
@@ -10,10 +10,6 @@ namespace {
 constexpr size_t kChunkOnOneHost = 64 * kKiB;
 constexpr size_t kChunkBetweenHosts = 512 * kKiB;
 constexpr size_t kLeastPiece = kTile;
-
-// Fresh pages cost more than quantising them, so a thread keeps its last call's, up to this much.
-constexpr size_t kMostKeptBytes = 32 * kMiB;
-struct KeptBuffers : std::vector<std::vector<std::byte>> {};
 
 constexpr size_t divide_up(size_t value, size_t by) { return (value + by - 1) / by; }
 
@@ -47,26 +43,13 @@ Cut::Piece Cut::piece(size_t chunk, size_t index) const {
   return {start, std::min(length, count_ - start)};
 }
 
-Pipeline::Pipeline(Communicator& communicator, const Turn& turn, const Digest& terms)
+Pipeline::Pipeline(Communicator& communicator, const Turn& turn, const Digest& terms,
+                   fused::Scratch& scratch)
     : communicator_(communicator),
       turn_(turn),
       terms_(terms),
-      sequence_(communicator, turn, terms) {}
-
-Pipeline::~Pipeline() {
-  // After a failure, collectives may still be using our memory. They fail too, or finish.
-  for (const std::shared_ptr<Request>& request : under_way_) {
-    try {
-      if (request) communicator_.wait(*request);
-    } catch (const std::exception&) {
-      continue;
-    }
-  }
-  auto& kept = per_thread<KeptBuffers>();
-  size_t bytes = 0;
-  for (const auto& buffer : kept) bytes += buffer.size();
-  if (bytes > kMostKeptBytes) kept.clear();
-}
+      sequence_(communicator, turn, terms),
+      scratch_(scratch) {}
 
 void Pipeline::agree(const std::string& call) {
   const std::string reason =
@@ -79,13 +62,7 @@ void Pipeline::agree(const std::string& call) {
   }
 }
 
-std::byte* Pipeline::memory(size_t bytes) {
-  auto& kept = per_thread<KeptBuffers>();
-  if (lent_ == kept.size()) kept.emplace_back();
-  std::vector<std::byte>& buffer = kept[lent_++];
-  if (buffer.size() < bytes + kCacheLine) buffer = std::vector<std::byte>(bytes + kCacheLine);
-  return buffer.data() + -reinterpret_cast<uintptr_t>(buffer.data()) % kCacheLine;
-}
+std::byte* Pipeline::memory(size_t bytes) { return leases_.emplace_front(scratch_, bytes).data(); }
 
 Ring Pipeline::ring(size_t bytes, size_t phases_later) {
   const size_t slots = communicator_.hosts().count() == 1 ? 1 : 1 + phases_later;
@@ -94,33 +71,17 @@ Ring Pipeline::ring(size_t bytes, size_t phases_later) {
 }
 
 void Pipeline::run(size_t chunks, const std::vector<Phase>& phases, const LastPhase& last) {
+  if (chunks > 1 && communicator_.hosts().count() > 1) {
+    const auto start = [&](size_t phase, size_t chunk) {
+      return sequence_.start(phases[phase](chunk));
+    };
+    return fused::Overlap{chunks, 1, phases.size(), start, last}.run(communicator_);
+  }
   // On one host the ranks' own cores do the moving, so there is nothing to overlap.
-  if (chunks > 1 && communicator_.hosts().count() > 1) return run_overlapped(chunks, phases, last);
   for (size_t chunk = 0; chunk < chunks; ++chunk) {
     for (const Phase& phase : phases) exchange(phase(chunk));
     last(chunk);
   }
-}
-
-void Pipeline::run_overlapped(size_t chunks, const std::vector<Phase>& phases,
-                              const LastPhase& last) {
-  under_way_.resize(2 * phases.size());
-  const auto request = [&](size_t phase, size_t chunk) -> auto& {
-    return under_way_[2 * phase + chunk % 2];
-  };
-  for (size_t step = 0; step < chunks + phases.size(); ++step) {
-    for (size_t phase = 0; phase <= std::min(step, phases.size()); ++phase) {
-      const size_t chunk = step - phase;
-      if (chunk >= chunks) continue;
-      if (phase != 0) communicator_.wait(*request(phase - 1, chunk));
-      if (phase == phases.size()) {
-        last(chunk);
-        continue;
-      }
-      request(phase, chunk) = sequence_.start(phases[phase](chunk));
-    }
-  }
-  under_way_.clear();
 }
 
 }  // namespace tutti::quantised

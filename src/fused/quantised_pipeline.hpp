@@ -2,9 +2,11 @@
 // phases of computing with an ordinary collective after each.
 #pragma once
 
+#include <forward_list>
 #include <functional>
 #include <string>
 
+#include "fused/scratch.hpp"
 #include "fused/sequence.hpp"
 #include "kernels/float_environment.hpp"
 
@@ -59,9 +61,9 @@ class Pipeline {
   using LastPhase = std::function<void(size_t chunk)>;
 
   /// `terms` are what the ranks must pass alike.
-  Pipeline(Communicator& communicator, const Turn& turn, const Digest& terms);
+  Pipeline(Communicator& communicator, const Turn& turn, const Digest& terms,
+           fused::Scratch& scratch);
   Pipeline(const Pipeline&) = delete;
-  ~Pipeline();
 
   Communicator& communicator() const { return communicator_; }
 
@@ -80,15 +82,14 @@ class Pipeline {
   void run(size_t chunks, const std::vector<Phase>& phases, const LastPhase& last);
 
  private:
-  void run_overlapped(size_t chunks, const std::vector<Phase>& phases, const LastPhase& last);
-
   Communicator& communicator_;
   Turn turn_;
   Digest terms_;
   fused::Sequence sequence_;
   DefaultFloatModes modes_;
-  size_t lent_ = 0;
-  std::vector<std::shared_ptr<Request>> under_way_;
+  fused::Scratch& scratch_;
+  // The last goes back first, so that the next call gets the same blocks in the same order.
+  std::forward_list<fused::Scratch::Lease> leases_;
 };
 
 /// A collective on bytes, with `bytes` for each rank.

@@ -1,2 +1,2 @@
-tutti_test(fused_test fused_test.cpp)
+tutti_test(fused_test calls_test.cpp products_test.cpp)
 target_link_libraries(fused_test PRIVATE tutti_test_support)
