@@ -2,7 +2,7 @@ PREFIX ?= /usr/local
 # Flags for bench/run.py, such as: make bench BENCH="--only all_reduce"
 BENCH ?=
 
-.PHONY: build demo test asan tsan lint bench install packages
+.PHONY: build demo test asan tsan clang aarch64 lint bench install packages
 .PHONY: test-python test-pytorch-suite bench-torch bench-perplexity python-env
 .NOTPARALLEL:
 
@@ -41,6 +41,20 @@ tsan: export OMP_NUM_THREADS = 1
 
 asan tsan: packages
 	$(call check,$@)
+
+clang:
+	@scripts/install-packages build clang
+	$(call configure,clang)
+	cmake --build build/clang
+
+# Under emulation, which has this machine's memory order and not Arm's.
+aarch64:
+	@scripts/install-packages build aarch64
+	scripts/arm-sysroot
+	$(call configure,aarch64)
+	cmake --build build/aarch64 --target kernels_test engine_test api_test
+	ctest --test-dir build/aarch64 --output-on-failure --no-tests=error \
+	  -R '^(kernels|engine|collectives)_test$$'
 
 lint:
 	scripts/lint

@@ -1,5 +1,8 @@
+#include <fmt/format.h>
+
 #include <filesystem>
 
+#include "algorithms/catalog.hpp"
 #include "bench/sweep.hpp"
 #include "commands/commands.hpp"
 #include "launch/job.hpp"
@@ -47,7 +50,7 @@ void add_bench(CLI::App& app, Invocation& invocation) {
   command->add_option("-r,--root", sweep.root, "A fixed root; without it, the root rotates")
       ->check(CLI::Range(0, std::numeric_limits<int>::max()));
   command->add_option("-a,--algorithm", sweep.algorithm,
-                      "auto, packets, one_shot, two_shot or zero_copy");
+                      fmt::format("One of: {}", fmt::join(kAlgorithmNames, ", ")));
   command->add_flag("--shared", sweep.shared, "Take the buffers from tutti_alloc");
   const auto add_size = [command](const char* flags, size_t& bytes, const char* meaning) {
     command->add_option(flags, bytes, meaning)

@@ -7,6 +7,46 @@
 #include "base/error.hpp"
 
 namespace tutti {
+namespace {
+
+enum class Needs { one_host, mapped_buffers, several_hosts };
+
+struct CatalogEntry {
+  Needs needs;
+  bool (*serves)(const Collective&);
+  size_t slots;
+  void (*record)(Builder&, const Collective&);
+};
+
+bool any_collective(const Collective& /*collective*/) { return true; }
+bool moves_data(const Collective& collective) { return collective.pattern != Pattern::barrier; }
+bool is_even(const Collective& collective) { return !collective.uneven; }
+bool reduces_whole(const Collective& collective) {
+  return collective.pattern == Pattern::all_reduce || collective.pattern == Pattern::reduce;
+}
+
+template <program::Space kStaging>
+void record_staged_in(Builder& p, const Collective& collective) {
+  // On one host agreement is a barrier already, and every program ends with it at the latest.
+  if (moves_data(collective)) record_one_shot(p, collective, kStaging);
+}
+
+// In the order of Algorithm, after `automatic`.
+constexpr auto kCatalog = std::to_array<CatalogEntry>({
+    {Needs::one_host, any_collective, pipeline_slots(2), record_staged_in<program::Space::packet>},
+    {Needs::one_host, moves_data, pipeline_slots(2), record_staged_in<program::Space::stage>},
+    {Needs::one_host, reduces_whole, pipeline_slots(3), record_two_shot},
+    {Needs::mapped_buffers, moves_data, pipeline_slots(2), record_zero_copy},
+    {Needs::several_hosts, is_even, kDoublingSlots, record_doubling},
+    {Needs::several_hosts, moves_data, kDirectSlots, record_direct},
+});
+static_assert(kCatalog.size() + 1 == kAlgorithmNames.size());
+
+const CatalogEntry& entry_of(Algorithm algorithm) {
+  return kCatalog.at(static_cast<size_t>(algorithm) - 1);
+}
+
+}  // namespace
 
 Algorithm parse_algorithm(std::string_view name) {
   for (size_t i = 0; i < kAlgorithmNames.size(); ++i) {
@@ -16,21 +56,16 @@ Algorithm parse_algorithm(std::string_view name) {
                 fmt::join(kAlgorithmNames, ", "));
 }
 
-bool has_algorithm(tutti_call_kind kind, Algorithm algorithm) {
-  const Pattern pattern = kCollectives[kind].pattern;
-  if (algorithm == Algorithm::automatic || is_unordered(kind)) return false;
-  if (pattern == Pattern::barrier)
-    return algorithm == Algorithm::packets || algorithm == Algorithm::doubling;
-  if (algorithm == Algorithm::doubling) return !kCollectives[kind].uneven;
-  return algorithm != Algorithm::two_shot || pattern == Pattern::all_reduce ||
-         pattern == Pattern::reduce;
+bool spans_hosts(Algorithm algorithm) {
+  return algorithm != Algorithm::automatic && entry_of(algorithm).needs == Needs::several_hosts;
 }
 
-size_t staging_slots(Algorithm algorithm) {
-  if (algorithm == Algorithm::doubling) return kDoublingSlots;
-  if (algorithm == Algorithm::direct) return kDirectSlots;
-  return pipeline_slots(algorithm == Algorithm::two_shot ? 3 : 2);
+bool has_algorithm(tutti_call_kind kind, Algorithm algorithm) {
+  return algorithm != Algorithm::automatic && !is_unordered(kind) &&
+         entry_of(algorithm).serves(kCollectives[kind]);
 }
+
+size_t staging_slots(Algorithm algorithm) { return entry_of(algorithm).slots; }
 
 program::Spec builtin_spec(tutti_call_kind kind, Algorithm algorithm, int ranks) {
   program::validate({.ranks = ranks});
@@ -47,7 +82,7 @@ program::Spec builtin_spec(tutti_call_kind kind, Algorithm algorithm, const Host
   return {.name = fmt::format("{} {}", name_of(algorithm), name_of(kind)),
           .kind = kind,
           .ranks = static_cast<int>(hosts.by_rank().size()),
-          .maps_buffers = algorithm == Algorithm::zero_copy,
+          .maps_buffers = entry_of(algorithm).needs == Needs::mapped_buffers,
           .hosts = spans_hosts(algorithm) ? hosts.by_rank() : std::vector<int>()};
 }
 
@@ -67,24 +102,10 @@ void write_network_barrier(Builder& p, unsigned counter) { Placement(p).barrier(
 
 void write_builtin(Builder& p, tutti_call_kind kind, Algorithm algorithm) {
   const Collective& collective = kCollectives[kind];
-  if (algorithm == Algorithm::doubling) return record_doubling(p, collective);
-  // On one host agreement is a barrier already, and every program ends with it at the latest.
-  if (collective.pattern == Pattern::barrier) return;
-
   // Each pair compares its counts on agreeing, and only then is the longest block known. No rank
   // finishes before all have signalled, so all fail if any pair disagrees.
   if (collective.uneven) p.agree();
-
-  if (algorithm == Algorithm::direct) {
-    record_direct(p, collective);
-  } else if (algorithm == Algorithm::zero_copy) {
-    record_zero_copy(p, collective);
-  } else if (algorithm == Algorithm::two_shot) {
-    record_two_shot(p, collective);
-  } else {
-    using program::Space;
-    record_one_shot(p, collective, algorithm == Algorithm::packets ? Space::packet : Space::stage);
-  }
+  entry_of(algorithm).record(p, collective);
 }
 
 }  // namespace tutti

@@ -29,7 +29,7 @@ constexpr const char* name_of(Algorithm algorithm) {
 Algorithm parse_algorithm(std::string_view name);
 
 /// It serves several hosts, and only those. The others serve only one.
-constexpr bool spans_hosts(Algorithm algorithm) { return algorithm >= Algorithm::doubling; }
+bool spans_hosts(Algorithm algorithm);
 bool has_algorithm(tutti_call_kind kind, Algorithm algorithm);
 /// How many slots of staging memory it cycles through.
 size_t staging_slots(Algorithm algorithm);

@@ -198,6 +198,8 @@ bool Engine::wait_bits(const Instruction& i, const Operand& operand, const uint6
   }
   std::atomic<uint64_t>& word = *word_of(i, operand, registers);
   const uint64_t mask = registers[i.c];
+  // Acquire, paired with the release of whoever sets the bits: its earlier writes are there to
+  // read.
   if (!spin_until([&] { return (word.load(std::memory_order_acquire) & mask) == mask; })) {
     const uint64_t sender = operand.space == Space::flags ? rank_ : registers[i.b];
     awaited_ = sender < static_cast<uint64_t>(size_) ? static_cast<int>(sender) : Host::kAnyone;

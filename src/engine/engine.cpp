@@ -158,7 +158,7 @@ inline void Engine::signal(unsigned counter) {
   if (stage_ == Stage::unposted) {
     post();
   } else {
-    // Release, paired with the acquire in wait(): what we wrote is there to read, and what we
+    // Release, paired with the acquire in reached(): what we wrote is there to read, and what we
     // read may now be overwritten.
     header(rank_).counters[counter].store(signals_[counter], std::memory_order_release);
   }
@@ -195,6 +195,8 @@ inline bool Engine::agree() {
 inline bool Engine::reached(int rank, unsigned counter, uint64_t count) {
   const std::atomic<uint32_t>& theirs = header(rank).counters[counter];
   awaited_ = rank;
+  // Acquire, paired with signal(). If relaxed, we could read a slot before it is filled, or refill
+  // one that the peer is still reading.
   return spin_until(
       [&] { return program::has_reached(theirs.load(std::memory_order_acquire), count); });
 }

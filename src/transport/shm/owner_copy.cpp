@@ -157,11 +157,13 @@ bool copy_by_owner(ArenaHead& head, uint64_t address, std::byte* data, size_t by
     request.address = address + at;
     request.bytes = piece;
     if (writes) std::memcpy(request.data.data(), data + at, piece);
+    // Release, paired with serve(): it sees the whole request.
     request.state.store(CopyRequest::asked, std::memory_order_release);
     head.requests_made.fetch_add(1);
     wake(head.requests_made);
     const bool done = await(request, each_tick);
     if (done && !writes) std::memcpy(data + at, request.data.data(), piece);
+    // Release, paired with the next asker's claim: we have read the data that it overwrites.
     request.state.store(CopyRequest::idle, std::memory_order_release);
     if (!done) return false;
     at += piece;
