@@ -73,8 +73,13 @@ constexpr Variable kDeterministic{
     "TUTTI_DETERMINISTIC", "1",
     "0 admits algorithms with another order of reduction; none is built in", kFlag};
 constexpr Variable kJobId{"TUTTI_JOB_ID", "", "names the job, in place of the launcher's own name"};
-constexpr Variable kTrace{"TUTTI_TRACE", "0", "1 records the time of each call in the history",
+constexpr Variable kTrace{"TUTTI_TRACE", "0", "1 records the times, phases and waits of calls",
                           kFlag};
+constexpr Variable kTraceDir{"TUTTI_TRACE_DIR", "",
+                             "a folder in which to record them for `tutti trace`"};
+constexpr Variable kTraceSize{
+    "TUTTI_TRACE_MB", "8", "MiB of a rank's trace of one communicator; the oldest events make room",
+    Range{0.01, 1024, false, "a number of MiB from 0.01 to 1024"}};
 constexpr Variable kCheck{"TUTTI_CHECK", "0",
                           "1 checks each user's program and kernel at its first launch", kFlag};
 constexpr Variable kLog{"TUTTI_LOG", "0", "1 prints every error to standard error as well", kFlag};
@@ -89,9 +94,9 @@ constexpr Variable kDeviceCount{"TUTTI_DEVICE_COUNT", "8",
                                 Range{1, kMaxHostRanks, true, "a whole number from 1 to 128"}};
 
 constexpr std::array kVariables = {
-    kTimeout,    kAlgorithm, kPrograms,      kTuning,      kThreads,       kTransport, kNetwork,
-    kRendezvous, kSecret,    kInterface,     kHost,        kDeterministic, kJobId,     kTrace,
-    kCheck,      kLog,       kMessageBuffer, kDeviceCount, kMatmulLibrary};
+    kTimeout,    kAlgorithm, kPrograms,  kTuning, kThreads,       kTransport,   kNetwork,
+    kRendezvous, kSecret,    kInterface, kHost,   kDeterministic, kJobId,       kTrace,
+    kTraceDir,   kTraceSize, kCheck,     kLog,    kMessageBuffer, kDeviceCount, kMatmulLibrary};
 
 Transport transport_in(const Variable& variable, std::string_view choices) {
   constexpr std::array<std::string_view, 4> kNames = {"auto", "shm", "tcp", "ucx"};
@@ -134,7 +139,9 @@ Settings Settings::from_environment() {
       .tuning_file = kTuning.text(),
       .threads = static_cast<int>(kThreads.number()),
       .job_id = kJobId.text(),
-      .trace = kTrace.number() != 0,
+      .trace = kTrace.number() != 0 || !kTraceDir.text().empty(),
+      .trace_folder = kTraceDir.text(),
+      .trace_bytes = static_cast<size_t>(kTraceSize.number() * kMiB),
       .check = kCheck.number() != 0,
       .message_buffer_bytes = static_cast<size_t>(kMessageBuffer.number() * kMiB),
       .transport = transport,

@@ -17,6 +17,8 @@ struct Settings {
 
   std::string job_id;
   bool trace;
+  std::string trace_folder;  ///< empty: a trace stays in memory
+  size_t trace_bytes;
   bool check;
   size_t message_buffer_bytes;
 

@@ -1,5 +1,6 @@
 #include "bootstrap/meeting.hpp"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -47,8 +48,18 @@ Message await_message(const Connection& from, int rank, const Doorstep::Watch& w
   }
 }
 
+// A descriptor stays open with the mapping: that is how `tutti inspect` finds the segment.
 std::shared_ptr<Mapping> map_segment(const Descriptor& file, size_t bytes) {
-  return share_by_file<Mapping>(file, [&] { return std::make_shared<Mapping>(file, bytes); });
+  struct Segment {
+    Segment(const Descriptor& original, size_t length)
+        : kept(fcntl(original.get(), F_DUPFD_CLOEXEC, 0), "copy a descriptor"),
+          mapping(kept, length) {}
+    Descriptor kept;
+    Mapping mapping;
+  };
+  const auto segment =
+      share_by_file<Segment>(file, [&] { return std::make_shared<Segment>(file, bytes); });
+  return {segment, &segment->mapping};
 }
 
 class Leader {

@@ -3,3 +3,4 @@ target_sources(tutti_objects PRIVATE
   first_launch.cpp health.cpp history.cpp kernel_runner.cpp matcher.cpp network_runner.cpp
   plain_call.cpp program_shelf.cpp)
 target_sources(tutti_objects PRIVATE tuning_agreement.cpp)
+target_sources(tutti_objects PRIVATE recorder.cpp trace_file.cpp trace_format.cpp tracer.cpp)

@@ -13,7 +13,6 @@ namespace {
 
 // A request up to this size is tried on the thread that starts it: that costs less than a wake-up.
 constexpr size_t kTryFirstBytes = 32 * kKiB;
-constexpr size_t kCallsQuoted = 4;
 
 std::vector<Operation> operations_of(std::vector<Call> batch) {
   std::vector<Operation> operations;
@@ -90,9 +89,10 @@ Communicator::Communicator(const Ticket& ticket, CommOptions options,
       first_launch_(options_.settings.check ? std::make_unique<FirstLaunch>(fabric_, options_)
                                             : nullptr),
       checker_(rank(), size(), programs_, first_launch_.get()),
-      driver_(fabric_, options_.settings, [this](const Error& error, const Operation& operation) {
-        return explain(error, name_of(operation));
-      }) {
+      driver_(fabric_, options_.settings, options_.name,
+              [this](const Error& error, const Operation& operation) {
+                return explain(error, name_of(operation));
+              }) {
   tune(tuning());
   try {
     for (const auto& program : options_.programs) {
@@ -324,13 +324,8 @@ void Communicator::check_alive() const {
 Error Communicator::explain(const Error& error, const std::string& call) const {
   std::string text = fmt::format("rank {} of {}: {}", rank(), size(), call);
   if (!options_.name.empty()) text += fmt::format(" on \"{}\"", options_.name);
-  text += fmt::format(": {}", error.what());
-  const tutti_status status = error.status();
-  if (status == TUTTI_ERROR_MISMATCH || status == TUTTI_ERROR_TIMEOUT ||
-      status == TUTTI_ERROR_PEER_LOST) {
-    text += fmt::format(" Last calls here: {}.", quote_history(journal(), kCallsQuoted));
-  }
-  return {status, text, error.culprit()};
+  text += fmt::format(": {}{}", error.what(), quote_calls_behind(error, fabric_));
+  return {error.status(), text, error.culprit()};
 }
 
 }  // namespace tutti

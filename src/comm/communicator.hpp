@@ -109,6 +109,7 @@ class Communicator {
   void tune(const Tuning& tuning) { driver_.tune(tuning, pool_.get()); }
   const std::string& name() const { return options_.name; }
   const Journal& journal() const { return host_.window(rank()).journal; }
+  const Recorder& recorder() const { return driver_.recorder(); }
 
  private:
   [[noreturn]] void refuse(const std::vector<tutti_call_kind>& kinds, tutti_call_kind kind,

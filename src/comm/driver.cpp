@@ -6,6 +6,7 @@
 
 #include "base/thread.hpp"
 #include "comm/health.hpp"
+#include "comm/tracer.hpp"
 #include "transport/net/network.hpp"
 
 namespace tutti {
@@ -38,15 +39,14 @@ void wake_promptly() {
 
 }  // namespace
 
-Driver::Driver(Fabric& fabric, const Settings& settings, Explain explain)
+Driver::Driver(Fabric& fabric, const Settings& settings, std::string_view name, Explain explain)
     : fabric_(fabric),
       host_(fabric.host()),
       forced_(parse_algorithm(settings.algorithm)),
       timeout_(settings.timeout),
       explain_(std::move(explain)),
-
-      history_(host_.window(host_.rank()).journal, settings.trace),
-      runner_(fabric, history_, timeout_),
+      recorder_(fabric, settings, name),
+      runner_(fabric, recorder_.history(), timeout_),
       matcher_(fabric, settings.message_buffer_bytes,
                [this](Operation& operation) { finish(operation); }),
       kernels_([this] { return std::make_unique<Engine>(fabric_, timeout_); },
@@ -213,6 +213,7 @@ void Driver::close() {
     fabric_.fail(destroyed(host_.rank()));
   }
   fail_all(destroyed(host_.rank()));
+  recorder_.close();
   fabric_.leave();
 }
 
@@ -301,8 +302,7 @@ void Driver::admit() {
   while (!admitted_.empty() && !host_.failed()) {
     Operation& message = *admitted_.front();
     admitted_.pop_front();
-    const Call& call = message.call;
-    history_.record(0, Signature{call.kind, call.dtype, {}, call.peer}.word(), call.count);
+    recorder_.begin(message);
     message.call.kind == TUTTI_KERNEL ? kernels_.post(message) : matcher_.post(message);
   }
 }
@@ -324,9 +324,13 @@ bool Driver::advance_collectives() {
       } else {
         runner_.start(operation.call, operation.turn.forced);
       }
+      recorder_.begin(operation);
     }
-    if (!runner_.advance(operation.call, false))
-      return starts || engine.paused() || engine.progress() != before;
+    Tracer* tracer = recorder_.tracer();
+    if (tracer != nullptr) tracer->before_step();
+    const bool finished = runner_.advance(operation.call, false);
+    if (tracer != nullptr) tracer->after_step(engine, finished);
+    if (!finished) return starts || engine.paused() || engine.progress() != before;
   }
   served_ += operation.turn.ends ? 1 : 0;
   collectives_.pop_front();
@@ -350,12 +354,15 @@ void Driver::check_health() {
     }
     for (Operation* message : matcher_.pending()) health.check_message(*message);
     for (Operation* kernel : kernels_.pending()) health.check_message(*kernel);
+    recorder_.show_waits(collectives_.empty() ? nullptr : collectives_.front(), runner_.engine(),
+                         matcher_.pending(), kernels_.pending());
   } catch (...) {
     fabric_.fail(current_error());
   }
 }
 
-void Driver::finish(Operation& operation) {
+void Driver::finish(Operation& operation, tutti_status status) {
+  recorder_.end(operation, status);
   Request& request = *operation.request;
   if (--request.unfinished != 0) return;
   const std::shared_ptr<Request> last_hold = std::move(request.self);
@@ -367,6 +374,7 @@ void Driver::finish(Operation& operation) {
 
 void Driver::fail_all(const Error& error) {
   fabric_.let_go();
+  recorder_.fail(error);
   if (!collectives_.empty() && collectives_.front()->sequence != 0 && host_.failed()) {
     runner_.abandon(collectives_.front()->call);
   }
@@ -381,7 +389,7 @@ void Driver::fail_all(const Error& error) {
   for (Operation* operation : all) {
     std::optional<Error>& first = operation->request->error;
     if (!first) first = explain_(error, *operation);
-    finish(*operation);
+    finish(*operation, error.status());
   }
 }
 

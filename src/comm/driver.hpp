@@ -9,6 +9,7 @@
 #include "comm/collective_runner.hpp"
 #include "comm/kernel_runner.hpp"
 #include "comm/matcher.hpp"
+#include "comm/recorder.hpp"
 
 namespace tutti {
 
@@ -21,7 +22,7 @@ class Driver {
   /// Adds this rank's context to a failure, for the operation that it ended.
   using Explain = std::function<Error(const Error&, const Operation&)>;
 
-  Driver(Fabric& fabric, const Settings& settings, Explain explain);
+  Driver(Fabric& fabric, const Settings& settings, std::string_view name, Explain explain);
   ~Driver() { close(); }
 
   /// Fixes a place in the order of collectives.
@@ -41,9 +42,10 @@ class Driver {
       return queue(call, given != nullptr ? *given : take_turn(), Attempt::not_driving);
     }
     const Turn turn = given != nullptr ? *given : turn_at(state);
-    if (turn.ticket != served_ || host_.failed()) [[unlikely]] {
+    if (turn.ticket != served_ || host_.failed() || recorder_.tracer() != nullptr) [[unlikely]] {
       return queue(call, turn, Attempt::not_started);
     }
+    recorder_.count(call);
     bool finished = false;
     try {
       runner_.start(call, turn.forced);
@@ -77,6 +79,8 @@ class Driver {
   void set_timeout(double seconds) { timeout_.store(seconds, std::memory_order_relaxed); }
   double timeout() const { return timeout_.load(std::memory_order_relaxed); }
 
+  const Recorder& recorder() const { return recorder_; }
+
   /// Fails all unfinished and later requests, and ends the progress thread.
   void close();
 
@@ -109,7 +113,7 @@ class Driver {
   bool advance_collectives();
   bool take_in_offers();
   void check_health();
-  void finish(Operation& operation);
+  void finish(Operation& operation, tutti_status status = TUTTI_OK);
   void fail_all(const Error& error);
 
   Fabric& fabric_;
@@ -122,7 +126,7 @@ class Driver {
   // The driver's own.
   uint64_t served_ = 0;
 
-  History history_;
+  Recorder recorder_;
   CollectiveRunner runner_;
   Matcher matcher_;
   KernelRunner kernels_;

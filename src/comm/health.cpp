@@ -44,15 +44,14 @@ void HealthCheck::check_present(const std::vector<int>& needed) const {
 }
 
 std::string HealthCheck::whereabouts(int rank) const {
-  const auto last_call = [&](const std::string& call) {
-    return fmt::format("The last call that rank {} began: {}. Find where it is stuck", rank, call);
+  const auto last_call = [&](std::span<const CallWords> calls) {
+    return fmt::format("The last call that rank {} began: {}. Find where it is stuck", rank,
+                       quote_calls(calls.last(calls.empty() ? 0 : 1)));
   };
-  if (host_.has(rank)) return last_call(quote_history(host_.window(rank).journal, 1));
+  if (host_.has(rank)) return last_call(notable_calls(host_.window(rank).journal));
   const News news = fabric_.network()->news(rank);
   if (news.report && seconds_between(news.reported, time_) < kSilentAfter) {
-    const auto [sequence, signature, count] = news.report->last_call;
-    return last_call(signature == 0 && sequence == 0 ? "none"
-                                                     : quote_call(sequence, signature, count));
+    return last_call(news.report->last_calls);
   }
   const std::string trouble = fabric_.network()->trouble(rank);
   return fmt::format(

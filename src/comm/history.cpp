@@ -3,55 +3,22 @@
 #include <fmt/format.h>
 
 namespace tutti {
-namespace {
 
-tutti_call_record decode(const CallSlot& slot) {
-  const Signature signature = Signature::from(slot.signature.load(std::memory_order_relaxed));
-  const Algorithm algorithm =
-      signature.offers_zero_copy ? Algorithm::zero_copy : signature.staged.algorithm;
-  const char* builtin = algorithm == Algorithm::automatic ? "" : name_of(algorithm);
-  return {slot.sequence.load(std::memory_order_relaxed),
-          slot.count.load(std::memory_order_relaxed) & kCountMask,
-          signature.kind,
-          signature.dtype,
-          signature.op,
-          signature.peer,
-          signature.user_program ? "user" : builtin,
-          slot.start_ns.load(std::memory_order_relaxed)};
-}
-
-// Peers appear as "to 3", not "to rank 3": in a message, "rank" marks those who matter to it.
-std::string quote(const tutti_call_record& call) {
-  const char* name = name_of(call.kind);
-  if (call.kind == TUTTI_KERNEL) return name;
-  if (call.sequence == 0) {
-    return fmt::format("{} ({} {}, {} {})", name, call.count, name_of(call.dtype),
-                       call.kind == TUTTI_SEND ? "to" : "from",
-                       call.peer < 0 ? "any" : std::to_string(call.peer));
-  }
-  std::string text = fmt::format("{} #{}", name, call.sequence);
-  if (*call.algorithm == '\0') return text + " (refused)";
-  const Collective& collective = kCollectives[call.kind];
-  if (collective.pattern == Pattern::barrier) return text;
-  text +=
-      fmt::format(" ({}{} {}", collective.uneven ? "up to " : "", call.count, name_of(call.dtype));
-  if (collective.reduces()) text += fmt::format(", {}", name_of(call.op));
-  if (collective.rooted()) text += fmt::format(", root {}", call.peer);
-  return text + ")";
-}
-
-}  // namespace
-
-void History::amend(uint64_t sequence, Choice staged) {
+CallSlot* History::find(uint64_t sequence) const {
   for (size_t back = 1; back <= std::min<uint64_t>(calls_, journal_.ring.size()); ++back) {
     CallSlot& slot = journal_.ring[(calls_ - back) % journal_.ring.size()];
-    if (slot.sequence.load(std::memory_order_relaxed) != sequence) continue;
-    Signature signature = Signature::from(slot.signature.load(std::memory_order_relaxed));
-    signature.offers_zero_copy = signature.user_program = false;
-    signature.staged = staged;
-    slot.signature.store(signature.word(), std::memory_order_relaxed);
-    return;
+    if (slot.sequence.load(std::memory_order_relaxed) == sequence) return &slot;
   }
+  return nullptr;
+}
+
+void History::amend(uint64_t sequence, Choice staged) {
+  CallSlot* slot = find(sequence);
+  if (slot == nullptr) return;
+  Signature signature = Signature::from(slot->signature.load(std::memory_order_relaxed));
+  signature.offers_zero_copy = signature.user_program = false;
+  signature.staged = staged;
+  slot->signature.store(signature.word(), std::memory_order_relaxed);
 }
 
 std::vector<tutti_call_record> read_history(const Journal& journal, size_t most, uint64_t& total) {
@@ -61,7 +28,9 @@ std::vector<tutti_call_record> read_history(const Journal& journal, size_t most,
     const uint64_t first = total - std::min<uint64_t>({total, most, TUTTI_HISTORY_LENGTH});
     records.clear();
     for (uint64_t at = first; at < total; ++at) {
-      records.push_back(decode(journal.ring[at % journal.ring.size()]));
+      const CallSlot& slot = journal.ring[at % journal.ring.size()];
+      records.push_back(decode_call(slot.words()));
+      records.back().start_ns = slot.start_ns.load(std::memory_order_relaxed);
     }
     std::atomic_thread_fence(std::memory_order_acquire);
     const bool overtaken =
@@ -70,16 +39,47 @@ std::vector<tutti_call_record> read_history(const Journal& journal, size_t most,
   }
 }
 
-std::string quote_call(uint64_t sequence, uint64_t signature, uint64_t count) {
-  const CallSlot slot{sequence, signature, count, 0};
-  const tutti_call_record call = decode(slot);
-  return is_known(call.kind) ? quote(call) : "unknown";
+tutti_call_record decode_call(const CallWords& call) {
+  const Signature signature = Signature::from(call.signature);
+  const Algorithm algorithm = algorithm_of(signature);
+  const char* builtin = algorithm == Algorithm::automatic ? "" : name_of(algorithm);
+  return {call.sequence,
+          call.count & kCountMask,
+          signature.kind,
+          signature.dtype,
+          signature.op,
+          signature.peer,
+          signature.user_program ? "user" : builtin};
 }
 
-std::string quote_history(const Journal& journal, size_t most) {
-  uint64_t total = 0;
+std::string name_call(const CallWords& call) {
+  const char* kind = name_of(Signature::from(call.signature).kind);
+  return call.sequence == 0 ? kind : fmt::format("{} #{}", kind, call.sequence);
+}
+
+// Peers appear as "to 3", not "to rank 3": in a message, "rank" marks those who matter to it.
+std::string quote_call(const CallWords& words) {
+  const tutti_call_record call = decode_call(words);
+  std::string text = name_call(words);
+  if (!is_known(call.kind) || call.kind == TUTTI_KERNEL) return text;
+  if (is_unordered(call.kind)) {
+    return fmt::format("{} ({} {}, {} {})", text, call.count, name_of(call.dtype),
+                       call.kind == TUTTI_SEND ? "to" : "from",
+                       call.peer < 0 ? "any" : std::to_string(call.peer));
+  }
+  if (Signature::from(words.signature).refused) return text + " (refused)";
+  const Collective& collective = kCollectives[call.kind];
+  if (collective.pattern == Pattern::barrier) return text;
+  text +=
+      fmt::format(" ({}{} {}", collective.uneven ? "up to " : "", call.count, name_of(call.dtype));
+  if (collective.reduces()) text += fmt::format(", {}", name_of(call.op));
+  if (collective.rooted()) text += fmt::format(", root {}", call.peer);
+  return text + ")";
+}
+
+std::string quote_calls(std::span<const CallWords> calls) {
   std::vector<std::string> quotes;
-  for (const auto& call : read_history(journal, most, total)) quotes.push_back(quote(call));
+  for (const CallWords& call : calls) quotes.push_back(quote_call(call));
   return quotes.empty() ? "none" : fmt::format("{}", fmt::join(quotes, ", "));
 }
 

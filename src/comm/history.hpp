@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
@@ -9,20 +10,37 @@
 
 namespace tutti {
 
+/// False only in the benchmark that measures what recording costs.
+#ifdef TUTTI_BENCH_WITHOUT_RECORDER
+constexpr bool kRecordsCalls = false;
+#else
+constexpr bool kRecordsCalls = true;
+#endif
+
 /// Writes a rank's ring of last calls. Only the driver does.
 class History {
  public:
   History(Journal& journal, bool timed) : journal_(journal), timed_(timed) {}
 
-  void record(uint64_t sequence, uint64_t signature, uint64_t count) {
+  [[gnu::always_inline]] void record(uint64_t sequence, uint64_t signature, uint64_t count) {
+    if constexpr (!kRecordsCalls) return;
     CallSlot& slot = journal_.ring[calls_ % journal_.ring.size()];
     slot.sequence.store(sequence, std::memory_order_relaxed);
     slot.signature.store(signature, std::memory_order_relaxed);
     slot.count.store(count, std::memory_order_relaxed);
-    if (timed_) slot.start_ns.store(now().time_since_epoch().count(), std::memory_order_relaxed);
+    if (timed_) slot.start_ns.store(nanoseconds_of(now()), std::memory_order_relaxed);
     // Release, paired with the acquire in read_history(): the slot is whole.
     journal_.calls.store(++calls_, std::memory_order_release);
   }
+
+  [[gnu::always_inline]] void add_bytes(uint64_t bytes) {
+    if constexpr (kRecordsCalls) journal_.bytes.store(bytes_ += bytes, std::memory_order_relaxed);
+  }
+
+  uint64_t calls() const { return calls_; }
+  const CallSlot& last() const { return journal_.ring[(calls_ - 1) % journal_.ring.size()]; }
+  /// Null if messages have pushed that collective out of the ring.
+  CallSlot* find(uint64_t sequence) const;
 
   /// For a collective whose headers led to another built-in algorithm than it began with.
   void amend(uint64_t sequence, Choice staged);
@@ -31,15 +49,24 @@ class History {
   Journal& journal_;
   bool timed_;
   uint64_t calls_ = 0;
+  uint64_t bytes_ = 0;
 };
 
 /// The last calls of any rank, oldest first, from any thread. `total` gets the calls so far.
 std::vector<tutti_call_record> read_history(const Journal& journal, size_t most, uint64_t& total);
 
-/// From the fields of a slot, which may have come from another host.
-std::string quote_call(uint64_t sequence, uint64_t signature, uint64_t count);
+inline Algorithm algorithm_of(const Signature& signature) {
+  return signature.offers_zero_copy ? Algorithm::zero_copy : signature.staged.algorithm;
+}
 
-/// "all_reduce #17 (4096 float32, sum), send (8 int32, to 1)".
-std::string quote_history(const Journal& journal, size_t most);
+// These take any words: they may have come from another host, or another process.
+
+tutti_call_record decode_call(const CallWords& call);
+/// "all_reduce #17", or "recv".
+std::string name_call(const CallWords& call);
+/// "all_reduce #17 (4096 float32, sum)".
+std::string quote_call(const CallWords& call);
+/// The same with commas between, or "none".
+std::string quote_calls(std::span<const CallWords> calls);
 
 }  // namespace tutti

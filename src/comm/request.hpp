@@ -30,6 +30,8 @@ class StallClock {
     return seconds_;
   }
   void stop() { last_look_.reset(); }
+  /// At the last look.
+  double seconds() const { return last_look_ ? seconds_ : 0; }
 
  private:
   // A longer one means that we were suspended, most likely with the peers: no fault of theirs.
@@ -62,6 +64,8 @@ struct Operation {
   int source = -1;        ///< of a matched receive; the rank that a kernel waits for
   StallClock stall;
   std::optional<Time> census_since;  ///< when the other hosts were all asked about it
+  std::optional<Time> first_seen;    ///< by Recorder::show_waits()
+  uint64_t traced_as = 0;            ///< its number in the trace, until it ends
 };
 
 /// A batch of calls in flight.

@@ -13,6 +13,7 @@
 #include <tutti/program.hpp>
 
 #include "base/types.hpp"
+#include "transport/journal.hpp"
 
 namespace tutti {
 
@@ -45,21 +46,6 @@ struct alignas(2 * kCacheLine) Terms {
   std::array<Pair, kMaxRanks> with;
 };
 
-/// One entry in the ring of last calls. Atomic, because anyone may read it at any time.
-struct CallSlot {
-  std::atomic<uint64_t> sequence;
-  std::atomic<uint64_t> signature;
-  std::atomic<uint64_t> count;
-  std::atomic<uint64_t> start_ns;
-};
-
-struct alignas(2 * kCacheLine) Journal {
-  std::atomic<uint64_t> finished;  ///< the last collective that this rank has left for good
-  std::atomic<uint64_t> calls;
-  /// Twice what is shown, so that a reader is seldom overtaken.
-  std::array<CallSlot, 2 * TUTTI_HISTORY_LENGTH> ring;
-};
-
 /// The words that one peer signals.
 struct alignas(kCacheLine) Mailbox {
   std::atomic<uint64_t> written;   ///< bytes that it has put into its ring here
@@ -84,6 +70,8 @@ struct Window {
   /// 1 + the rank that is accumulating into this one's memory, or 0.
   alignas(kCacheLine) std::atomic<uint64_t> accumulator;
   alignas(kCacheLine) std::array<std::byte, program::kBoardBytes> board;
+  /// By rank. On one host nobody touches these pages.
+  std::array<Published<Rumour>, kMaxRanks> rumours;
 };
 
 constexpr size_t mailbox_offset(int rank) {

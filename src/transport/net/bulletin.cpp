@@ -11,9 +11,13 @@ enum Kind : uint32_t {
   kDeparture,  // of the rank `target`, in the way `value`, with its last report unless it died
   kQuestion,
   kReport,
+  kGossip,
 };
 
 constexpr size_t kMostRefusal = kKiB;
+constexpr int kMostUnanswered = 2;
+
+using ReportedCalls = std::array<CallWords, kMostNotableCalls>;  // zeros after the last
 
 Frame departure(int rank, Presence way) {
   return {.kind = kDeparture,
@@ -24,10 +28,9 @@ Frame departure(int rank, Presence way) {
 }  // namespace
 
 Bulletin::Bulletin(Host& host, int size, std::function<void(int)> dial)
-    : host_(host), dial_(std::move(dial)), peers_(size) {}
+    : host_(host), dial_(std::move(dial)), peers_(size), gossip_(host, size) {}
 
-std::vector<int> Bulletin::neighbours() const {
-  const int rank = host_.rank();
+std::vector<int> Bulletin::neighbours_of(int rank) const {
   const int next = (rank + 1) % static_cast<int>(peers_.size());
   const int parent = rank / 2;
   if (rank < 3 || parent == next) return {next};  // the ring links these to their parents already
@@ -47,6 +50,9 @@ bool Bulletin::is_connected(int peer) const {
 void Bulletin::attach(int peer, bool dialled, std::unique_ptr<Wire> wire) {
   Contact& contact = dialled ? *peers_[peer].called : contacts_.emplace_back(*this, peer);
   contact.binding = dialled;
+  const int me = host_.rank();
+  contact.gossips =
+      std::ranges::count(neighbours_of(dialled ? me : peer), dialled ? peer : me) != 0;
   contact.link.attach(std::move(wire));
   contact.link.post({kGreeting});
   if (!failure_.empty()) contact.link.post_copy({kFailure}, failure_);
@@ -72,11 +78,27 @@ bool Bulletin::advance(std::span<const pollfd> lines) {
   contacts_.remove_if([&](const Contact& contact) {
     return contact.link.closed() && &contact != peers_[contact.peer].called;
   });
+  if (now() >= gossip_.next_beat()) gossip();
   return moved;
 }
 
-void Bulletin::watch(std::vector<pollfd>& lines) {
+Time Bulletin::watch(std::vector<pollfd>& lines) {
   for (Contact& contact : contacts_) contact.link.watch(lines);
+  return gossip_.next_beat();
+}
+
+void Bulletin::gossip() {
+  gossip_.beat();
+  if (own_presence_ != Presence::present) return;
+  for (Contact& contact : contacts_) {
+    if (!contact.gossips || !contact.link.attached() || contact.unanswered == kMostUnanswered ||
+        peers_[contact.peer].news.presence != Presence::present) {
+      continue;
+    }
+    ++contact.unanswered;
+    contact.link.post_copy({kGossip}, gossip_.news_since(contact.told));
+    contact.link.send();
+  }
 }
 
 bool Bulletin::Contact::take(const Frame& frame, std::span<std::byte> payload) {
@@ -97,6 +119,9 @@ bool Bulletin::Contact::take(const Frame& frame, std::span<std::byte> payload) {
     case kReport:
       bulletin.peers_[peer].asked = false;
       return bulletin.take_report(peer, text);
+    case kGossip:
+      unanswered = 0;
+      return bulletin.gossip_.hear(text);
     default:
       return false;
   }
@@ -109,25 +134,26 @@ void Bulletin::publish(const Posting& posting, std::string_view refusal) {
 
 std::string Bulletin::own_report() const {
   const Journal& journal = host_.window(host_.rank()).journal;
-  // Acquire, paired with History::record(): the slot is whole, and far from being reused.
-  const uint64_t calls = journal.calls.load(std::memory_order_acquire);
-  const CallSlot& last = journal.ring[(calls - 1) % journal.ring.size()];
-  return pack(journal.finished.load()) +
-         pack(std::array{last.sequence.load(), last.signature.load(), last.count.load()}) +
-         pack(own_.posting) + pack(now() - attended_ < 10 * kTick ? 'y' : 'n') + own_.refusal;
+  ReportedCalls calls{};
+  std::ranges::copy(notable_calls(journal), calls.begin());
+  return pack(journal.finished.load()) + pack(calls) + pack(own_.posting) +
+         pack(now() - attended_ < 10 * kTick ? 'y' : 'n') + own_.refusal;
 }
 
 bool Bulletin::take_report(int peer, std::string_view payload) {
   const auto finished = unpack<uint64_t>(payload);
-  const auto last_call = unpack<std::array<uint64_t, 3>>(payload);
+  const auto calls = unpack<ReportedCalls>(payload);
   const auto posting = unpack<Posting>(payload);
   const auto attending = unpack<char>(payload);
-  if (!finished || !last_call || !posting || !attending || payload.size() > kMostRefusal)
-    return false;
+  if (!finished || !calls || !posting || !attending || payload.size() > kMostRefusal) return false;
   News& news = peers_[peer].news;
   // Its last words may have overtaken this, by another way.
   if (news.presence == Presence::left || news.presence == Presence::exited) return true;
-  news.report = {*finished, *last_call, *posting, *attending == 'y', std::string(payload)};
+  news.report = {*finished,
+                 {calls->begin(), std::ranges::find(*calls, CallWords{})},
+                 *posting,
+                 *attending == 'y',
+                 std::string(payload)};
   news.reported = now();
   return true;
 }
@@ -151,6 +177,7 @@ bool Bulletin::note(int peer, Presence way) {
   }
   if (first) news.since = now();
   news.presence = way;
+  gossip_.note(peer, way);
   return true;
 }
 

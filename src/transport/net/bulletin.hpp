@@ -7,8 +7,8 @@
 
 #include <list>
 
+#include "transport/net/gossip.hpp"
 #include "transport/net/link.hpp"
-#include "transport/shm/host.hpp"
 
 namespace tutti {
 
@@ -22,10 +22,10 @@ struct Posting {
 
 struct Report {
   uint64_t finished = 0;
-  std::array<uint64_t, 3> last_call{};  ///< its sequence, signature and count; all 0 if none
-  Posting posting;                      ///< of the last collective that it began
-  bool attending = false;               ///< its driver has looked at that one just now
-  std::string refusal;                  ///< that one's reason, if it was refused
+  std::vector<CallWords> last_calls;  ///< the notable ones
+  Posting posting;                    ///< of the last collective that it began
+  bool attending = false;             ///< its driver has looked at that one just now
+  std::string refusal;                ///< that one's reason, if it was refused
 };
 
 /// What is known of a rank on another host.
@@ -42,13 +42,14 @@ class Bulletin {
   Bulletin(Host& host, int size, std::function<void(int peer)> dial);
 
   /// Those that this rank calls at set-up.
-  std::vector<int> neighbours() const;
+  std::vector<int> neighbours() const { return neighbours_of(host_.rank()); }
   void connect(int peer);
   bool is_connected(int peer) const;
   void attach(int peer, bool dialled, std::unique_ptr<Wire> wire);
 
   bool advance(std::span<const pollfd> lines);
-  void watch(std::vector<pollfd>& lines);
+  /// Returns when to advance again, at the latest.
+  Time watch(std::vector<pollfd>& lines);
 
   void publish(const Posting& posting, std::string_view refusal);
   void attend() { attended_ = now(); }
@@ -74,6 +75,10 @@ class Bulletin {
     Link link;
     /// The peer would say goodbye on it. Its caller may leave before it knows that it got through.
     bool binding = false;
+    bool gossips = false;
+    uint64_t told = 0;
+    /// Gossip sent since the peer's last. A stopped peer's socket must not fill up.
+    int unanswered = 0;
   };
 
   struct Peer {
@@ -82,6 +87,8 @@ class Bulletin {
     bool asked = false;
   };
 
+  std::vector<int> neighbours_of(int rank) const;
+  void gossip();
   std::string own_report() const;
   bool take_report(int peer, std::string_view payload);
   bool take_departure(const Frame& frame, std::string_view payload);
@@ -92,6 +99,7 @@ class Bulletin {
   std::function<void(int)> dial_;
   std::vector<Peer> peers_;
   std::list<Contact> contacts_;
+  Gossip gossip_;
   Report own_;
   Time attended_;
   std::string failure_;  // once it has been spread

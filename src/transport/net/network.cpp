@@ -73,7 +73,7 @@ void Network::serve() {
       lines.assign({{alarm_.get(), POLLIN}});
       until = switchboard_.watch(lines);
       switchboard_lines = lines.size();
-      bulletin_.watch(lines);
+      until = std::min(until, bulletin_.watch(lines));
       bool sleeps = true;
       for (NetChannel* channel : connected_) sleeps &= channel->link().watch(lines);
       for (ChannelServer& server : servers_) sleeps &= server.link().watch(lines);

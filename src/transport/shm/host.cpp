@@ -27,11 +27,30 @@ Host::Host(Meeting meeting, const Roster& roster, const WindowLayout& layout)
       windows_(meeting_.segment->data() + WindowLayout::kAlignment),
       doorbell_(doorbell_name(rank_)) {
   for (int index = 0; const int rank : ranks_) index_of_[rank] = index++;
+  write_nameplate(roster);
   watched_.push_back({.fd = doorbell_.fd(), .events = POLLIN});
   for (const auto& process : meeting_.processes) {
     const auto is_its = [&](const pollfd& line) { return line.fd == process->lifeline(); };
     if (std::ranges::none_of(watched_, is_its)) watched_.push_back({.fd = process->lifeline()});
   }
+}
+
+uint64_t Host::communicator_tag() const { return JobKey::from_name(session_.hex()).words[0]; }
+
+void Host::write_nameplate(const Roster& roster) {
+  static_assert(offsetof(Common, nameplate) == 0 && sizeof(Common) <= WindowLayout::kAlignment);
+  Nameplate::Facts facts{.version = Nameplate::kVersion,
+                         .communicator = communicator_tag(),
+                         .size = static_cast<uint32_t>(roster.size()),
+                         .host = static_cast<uint32_t>(roster.hosts.of(rank_)),
+                         .first_to_fail_at = offsetof(Common, first_to_fail),
+                         .journal_at = WindowLayout::kAlignment + offsetof(Window, journal),
+                         .rumours_at = WindowLayout::kAlignment + offsetof(Window, rumours),
+                         .failure_at = WindowLayout::kAlignment + offsetof(Window, failure),
+                         .window_bytes = layout_.bytes()};
+  std::ranges::copy(roster.hosts.by_rank(), facts.host_of.begin());
+  common_->nameplate.facts.store(facts);
+  common_->nameplate.magic.store(Nameplate::kMagic, std::memory_order_release);
 }
 
 std::string Host::doorbell_name(int rank) const {

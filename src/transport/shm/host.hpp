@@ -12,14 +12,11 @@
 
 namespace tutti {
 
-/// `unreachable`: a rank on another host whose connections fail, with no word of why.
-enum class Presence : uint32_t { present, left, exited, died, unreachable };
-
 /// One rank's view of the ranks that it shares memory with: their windows, their doorbells,
 /// whether they are still there, and the first failure among them.
 ///
-/// One segment holds a common page and every window, so a communicator costs one mapping and one
-/// descriptor however many ranks it has. Ranks go by their numbers in the communicator.
+/// One segment holds a common page and every window, so a communicator costs one mapping and two
+/// descriptors however many ranks it has. Ranks go by their numbers in the communicator.
 class Host {
  public:
   static constexpr int kAnyone = -1;
@@ -33,6 +30,8 @@ class Host {
   const std::vector<int>& ranks() const { return ranks_; }
   bool has(int rank) const { return index_of_[rank] >= 0; }
   bool crowded() const { return meeting_.crowded; }
+  /// Tells the communicator from all others, and gives none of its keys away.
+  uint64_t communicator_tag() const;
 
   const WindowLayout& layout() const { return layout_; }
   Process& process(int rank) const { return *meeting_.processes[index_of_[rank]]; }
@@ -68,6 +67,7 @@ class Host {
 
  private:
   struct Common {
+    Nameplate nameplate;
     // Read on every call, and written only on slow paths.
     alignas(2 * kCacheLine) std::atomic<uint32_t> first_to_fail;  // its rank + 1
     std::atomic<uint32_t> sleepers;
@@ -76,6 +76,7 @@ class Host {
     std::array<std::atomic<bool>, kMaxHostRanks> has_left;
   };
 
+  void write_nameplate(const Roster& roster);
   void ring_awaiting();
   void wake_all();
   std::string doorbell_name(int rank) const;

@@ -1,0 +1,46 @@
+#include "transport/journal.hpp"
+
+#include <algorithm>
+
+namespace tutti {
+namespace {
+
+// Goes back through the ring while `visit` returns true. A rank that is busy may overwrite slots
+// meanwhile, but it is a stuck one whose calls matter.
+void visit_newest_first(const Journal& journal, const auto& visit) {
+  // Acquire, paired with History::record(): the slots are whole.
+  const uint64_t calls = journal.calls.load(std::memory_order_acquire);
+  for (uint64_t back = 1; back <= std::min<uint64_t>(calls, journal.ring.size() - 1); ++back) {
+    if (!visit(journal.ring[(calls - back) % journal.ring.size()].words())) return;
+  }
+}
+
+}  // namespace
+
+RankStatus status_of(const Journal& journal, Time time) {
+  RankStatus status{.time = nanoseconds_of(time), .calls = journal.calls, .bytes = journal.bytes};
+  visit_newest_first(journal, [&](const CallWords& call) {
+    if (status.last == CallWords{}) status.last = call;
+    if (call.sequence != 0) status.last_collective = call;
+    return call.sequence == 0;
+  });
+  status.waits = journal.waits.load();
+  status.finished = journal.finished;
+  return status;
+}
+
+std::vector<CallWords> notable_calls(const Journal& journal) {
+  constexpr size_t kLast = 4;
+  constexpr size_t kCollectives = kMostNotableCalls - kLast;
+  std::vector<CallWords> calls;
+  size_t collectives = 0;
+  visit_newest_first(journal, [&](const CallWords& call) {
+    if (calls.size() < kLast || call.sequence != 0) calls.push_back(call);
+    collectives += call.sequence != 0 ? 1 : 0;
+    return calls.size() < kLast || collectives < kCollectives;
+  });
+  std::ranges::reverse(calls);
+  return calls;
+}
+
+}  // namespace tutti
