@@ -3,6 +3,9 @@ add_library(tutti_cli_parts STATIC
   bench/pattern.cpp bench/report.cpp bench/sweep.cpp check/builtins.cpp check/layout.cpp
   launch/job.cpp launch/labeller.cpp launch/placement.cpp launch/process.cpp launch/topology.cpp
   show/model.cpp show/svg.cpp show/timeline.cpp table/table.cpp)
+target_sources(tutti_cli_parts PRIVATE
+  inspect/print.cpp inspect/processes.cpp inspect/segment.cpp inspect/survey.cpp inspect/verdict.cpp
+  text/text.cpp trace/clocks.cpp trace/merge.cpp trace/perfetto.cpp trace/straggler.cpp)
 target_include_directories(tutti_cli_parts PUBLIC .)
 target_link_libraries(tutti_cli_parts
   PUBLIC nlohmann_json::nlohmann_json
@@ -10,7 +13,7 @@ target_link_libraries(tutti_cli_parts
 
 set(commands commands/main.cpp commands/bench.cpp commands/build_torch.cpp
              commands/check.cpp commands/info.cpp commands/run.cpp commands/show.cpp commands/table.cpp)
-add_executable(tutti_cli ${commands})
+add_executable(tutti_cli ${commands} commands/inspect.cpp commands/trace.cpp)
 set_target_properties(tutti_cli PROPERTIES OUTPUT_NAME tutti)
 target_link_libraries(tutti_cli PRIVATE tutti_cli_parts tutti_objects CLI11::CLI11 tutti_warnings)
 

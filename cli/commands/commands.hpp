@@ -19,6 +19,8 @@ struct Invocation {
 void print_all(std::string_view text);
 
 void add_run(CLI::App& app, Invocation& invocation);
+void add_inspect(CLI::App& app, Invocation& invocation);
+void add_trace(CLI::App& app, Invocation& invocation);
 void add_bench(CLI::App& app, Invocation& invocation);
 void add_check(CLI::App& app, Invocation& invocation);
 void add_show(CLI::App& app, Invocation& invocation);

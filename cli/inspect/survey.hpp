@@ -1,0 +1,72 @@
+// What this user's jobs are doing, as far as this host can tell. Texts in it are users' own.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "transport/journal.hpp"
+
+namespace tutti::cli {
+
+enum class RankState {
+  running,
+  unknown,  ///< its process cannot be seen, or no news of it can reach this host
+  stopped,
+  silent,  ///< on another host, and its news is overdue
+  gone,    ///< its process has ended
+  left,    ///< it has destroyed the communicator
+  unreachable,
+};
+
+struct OpenCall {
+  CallWords call;
+  PendingCall::Kind kind;
+  int tag;
+  std::optional<double> seconds;  ///< unknown while it is on the fast path, which reads no clock
+  double stalled;
+  std::vector<int> awaited;  ///< ascending; empty for any rank, or none
+};
+
+struct RankView {
+  int host;
+  bool remote = true;
+  int pid = 0;  ///< 0 if unknown
+  RankState state = RankState::unknown;
+  std::optional<RankStatus> status;
+  double news_age = 0;  ///< of a remote rank's status, or of the communicator if there is none
+  std::vector<CallWords> last_calls;
+  std::vector<OpenCall> open_calls;
+};
+
+struct CommunicatorView {
+  uint64_t id;
+  std::string name;
+  uint64_t created = 0;
+  std::vector<RankView> ranks;
+  std::string failure;
+  std::string verdict;  ///< one line, and safe for a terminal
+
+  /// Its name in quotes, or else the start of its id. Safe for a terminal.
+  std::string label() const;
+};
+
+struct JobView {
+  std::string command;
+  std::vector<int> pids;
+  std::vector<CommunicatorView> communicators;  ///< oldest first
+};
+
+struct Survey {
+  std::vector<JobView> jobs;
+  std::vector<std::string> problems;  ///< with segments that could not be read
+};
+
+/// With `pids`, only the segments that those processes hold are read.
+Survey survey_jobs(const std::vector<int>& pids);
+
+std::string survey_as_text(const Survey& survey);
+/// One line.
+std::string survey_as_json(const Survey& survey);
+
+}  // namespace tutti::cli
