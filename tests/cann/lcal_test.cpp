@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "fixtures.hpp"
+#include "support/trace_folder.hpp"
 
 namespace tutti::test {
 namespace {
@@ -168,16 +169,46 @@ TEST(LcalArgs, CountersAndTheDumpShowTheRanksCalls) {
     const auto* dump = reinterpret_cast<const LcclDumpUnion*>(args.dumpAddr);
     ASSERT_EQ(dump != nullptr, rank == 0);
     if (dump != nullptr) {
-      EXPECT_EQ(dump[0].blockInfo.dumpOffset, 96);
-      EXPECT_EQ(dump[0].blockInfo.len, LCCL_DUMP_UINT_SIZE - 96);
-      EXPECT_EQ(dump[0].blockInfo.dumpAddr, reinterpret_cast<uintptr_t>(dump + 3));
-      EXPECT_EQ(dump[1].logInfo.operationType, static_cast<uint32_t>(LcalType::ALL_REDUCE));
-      EXPECT_EQ(dump[2].logInfo.operationType, static_cast<uint32_t>(LcalType::BROADCAST));
-      EXPECT_LT(dump[1].logInfo.syscyc, dump[2].logInfo.syscyc);
+      EXPECT_EQ(dump[0].blockInfo.dumpOffset, 32 * 7);
+      EXPECT_EQ(dump[0].blockInfo.len, LCCL_DUMP_UINT_SIZE - 32 * 7);
+      EXPECT_EQ(dump[0].blockInfo.dumpAddr, reinterpret_cast<uintptr_t>(dump + 7));
+      for (uint32_t i = 0; i < 6; ++i) {
+        const LcclDumpLogInfo& record = dump[1 + i].logInfo;
+        EXPECT_EQ(record.logId, i % 3);
+        EXPECT_EQ(static_cast<LcalType>(record.operationType),
+                  i < 3 ? LcalType::ALL_REDUCE : LcalType::BROADCAST);
+        if (i != 0) EXPECT_LE(dump[i].logInfo.syscyc, record.syscyc);
+      }
+      EXPECT_EQ(static_cast<uint64_t>(args.dfx[4]), dump[4].logInfo.syscyc);
+      EXPECT_LT(dump[4].logInfo.syscyc, dump[6].logInfo.syscyc);
     }
     for (int call = 0; call < 70; ++call) barrier(comm);
     EXPECT_EQ(args.dfx[0], 72);
-    if (dump != nullptr) EXPECT_EQ(dump[0].blockInfo.dumpOffset, 32 * 65);
+    if (dump != nullptr) EXPECT_EQ(dump[0].blockInfo.dumpOffset, 32 * (1 + 3 * 64));
+  });
+}
+
+TEST(LcalArgs, TheDumpHoldsTheVeryEventsOfTheTraceFile) {
+  const TraceFolder folder;
+  on_ranks(2, Mode::processes, [&](int rank) {
+    setenv("TUTTI_TRACE_DIR", folder.path().c_str(), 1);
+    LcalComm comm(rank, 2);
+    ASSERT_OK(comm.Init());
+    const OnDevice data(ramp(rank, 3));
+    EXPECT_OK(Lccl(comm).Broadcast(data, 3, kLcalInt, 0, nullptr));
+    EXPECT_EQ(data.read(), ramp(0, 3));
+
+    const CommArgs& args = *comm.GetCommArgs();
+    const auto* dump = reinterpret_cast<const LcclDumpUnion*>(args.dumpAddr);
+    ASSERT_NE(dump, nullptr);
+    const std::string file = folder.bytes_of(rank);
+    for (int record = 1; record <= 3; ++record) {
+      const uint64_t time = dump[record].logInfo.syscyc;
+      EXPECT_NE(time, 0U);
+      EXPECT_NE(file.find(std::string_view{reinterpret_cast<const char*>(&time), sizeof time}),
+                std::string::npos);
+    }
+    EXPECT_EQ(args.dfx[5], 12);
   });
 }
 

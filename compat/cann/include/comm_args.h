@@ -68,9 +68,9 @@ struct CommArgs {
   GM_ADDR peerMems[LCAL_MAX_RANK_SIZE] = {};
   /// [i * rankSize + j] elements go from i to j. Write it before Lccl::All2AllVC.
   int64_t sendCountMatrix[LCAL_MAX_RANK_SIZE * LCAL_MAX_RANK_SIZE] = {};
-  /// The number of calls; then the last one's LcalType, count, element size and start time.
+  /// The number of calls; the last one's LcalType, count, element size and start time; all bytes.
   int64_t dfx[DFX_COUNT] = {};
-  /// With TUTTI_TRACE=1, a block of LCCL_DUMP_UINT_SIZE bytes. Otherwise null.
+  /// If calls are traced, a block of LCCL_DUMP_UINT_SIZE bytes. Otherwise null.
   GM_ADDR dumpAddr = nullptr;
   /// The first rankSize go up by one with each call.
   int32_t magics[LCAL_MAX_RANK_SIZE] = {0};

@@ -56,9 +56,9 @@ struct Collective {
   uintptr_t function;
 };
 
-Collective collective_of(const tutti_call_record& call) {
+Collective collective_of(tutti_call_kind kind) {
   const auto address = [](auto* function) { return reinterpret_cast<uintptr_t>(function); };
-  switch (call.kind) {
+  switch (kind) {
     case TUTTI_ALL_REDUCE:
       return {LcalType::ALL_REDUCE, "AllReduce", address(tutti_all_reduce)};
     case TUTTI_REDUCE_SCATTER:
@@ -74,6 +74,10 @@ Collective collective_of(const tutti_call_record& call) {
     default:
       return {LcalType{}, "other", address(tutti_submit)};
   }
+}
+
+uint32_t log_id_of(tutti_trace_type type) {
+  return type == TUTTI_TRACE_BEGIN ? OVERALL : type == TUTTI_TRACE_AGREED ? INIT : PROCESS;
 }
 
 }  // namespace
@@ -110,7 +114,6 @@ void LcalRank::join(const std::string* uid) {
                             .staging_bytes = staging_bytes_of(request_.megabytes, "bufferSize"),
                             .local_size = uid != nullptr ? request_.size : 0};
   const uint32_t flags = deterministic() ? ExtraFlag::DETERMINISTIC : 0;
-  if (setting("TUTTI_TRACE") != 0) dump_ = allocate(LCCL_DUMP_UINT_SIZE);
   Owned<void, tutti_free> own = allocate(kPeerBytes + sizeof(uint64_t));
 
   tutti_unique_id id{};
@@ -121,11 +124,11 @@ void LcalRank::join(const std::string* uid) {
     id = uid != nullptr ? id_in_process(options.name + '\n' + *uid) : id_in_job(options.name);
   }
   auto joined = std::make_unique<Communicator>(id, request_.rank, request_.size, options);
+  if (tutti_comm_is_traced(joined->native()) != 0) dump_ = allocate(LCCL_DUMP_UINT_SIZE);
   users_of(static_cast<GM_ADDR>(own.get())) = joined->local_size();
   std::vector<void*> peers(request_.size);
   check(tutti_comm_share(joined->native(), own.get(), kPeerBytes + sizeof(uint64_t), peers.data()));
-  size_t none = 0;
-  check(tutti_comm_history(joined->native(), nullptr, &none, &setup_calls_));
+  check(tutti_comm_totals(joined->native(), &setup_calls_, &setup_bytes_));
 
   tutti_quant_state* state = nullptr;
   check(tutti_quant_state_create(&state));
@@ -178,25 +181,39 @@ void LcalRank::refresh() {
   const tutti_call_record& last = calls.back();
   std::fill_n(args_.magics, request_.size, static_cast<int32_t>(total));
   args_.dfx[0] = static_cast<int64_t>(total);
-  args_.dfx[1] = static_cast<int64_t>(collective_of(last).type);
+  args_.dfx[1] = static_cast<int64_t>(collective_of(last.kind).type);
   args_.dfx[2] = static_cast<int64_t>(last.count);
   args_.dfx[3] = static_cast<int64_t>(tutti_dtype_size(last.dtype));
   args_.dfx[4] = static_cast<int64_t>(last.start_ns);
-  write_dump(calls);
+  uint64_t bytes = 0;
+  check(tutti_comm_totals(communicator().native(), nullptr, &bytes));
+  args_.dfx[5] = static_cast<int64_t>(bytes - setup_bytes_);
+  if (dump_) write_dump(phases_since(calls.front().sequence));
 }
 
-void LcalRank::write_dump(std::span<const tutti_call_record> calls) {
+std::vector<tutti_trace_event> LcalRank::phases_since(uint64_t sequence) const {
+  std::vector<tutti_trace_event> events(3 * TUTTI_HISTORY_LENGTH);
+  size_t count = events.size();
+  check(tutti_comm_trace(communicator().native(),
+                         TUTTI_TRACE_BEGIN | TUTTI_TRACE_AGREED | TUTTI_TRACE_END, events.data(),
+                         &count));
+  events.resize(count);
+  std::erase_if(events, [&](const tutti_trace_event& event) { return event.number < sequence; });
+  return events;
+}
+
+void LcalRank::write_dump(std::span<const tutti_trace_event> phases) {
   if (!dump_) return;
   auto* head = static_cast<LcclDumpBlockInfo*>(dump_.get());
   auto* next = reinterpret_cast<LcclDumpLogInfo*>(head + 1);
-  for (const tutti_call_record& call : calls) {
-    const Collective collective = collective_of(call);
-    *next++ = {.logId = OVERALL,
-               .syscyc = call.start_ns,
+  for (const tutti_trace_event& event : phases) {
+    const Collective collective = collective_of(event.kind);
+    *next++ = {.logId = log_id_of(event.type),
+               .syscyc = event.time_ns,
                .curPc = collective.function,
                .operationType = static_cast<uint32_t>(collective.type)};
   }
-  const auto used = static_cast<uint32_t>((1 + calls.size()) * sizeof(LcclDumpUnion));
+  const auto used = static_cast<uint32_t>((1 + phases.size()) * sizeof(LcclDumpUnion));
   *head = {.len = LCCL_DUMP_UINT_SIZE - used,
            .blockNum = 1,
            .dumpOffset = used,
@@ -214,8 +231,8 @@ std::string LcalRank::describe() {
   text += fmt::format("{} calls; {}\n", total, failed ? tutti_last_error() : "healthy");
   uint64_t number = total - calls.size();
   for (const tutti_call_record& call : calls) {
-    text += fmt::format("  #{} {}, count {}, {}\n", ++number, collective_of(call).name, call.count,
-                        *call.algorithm != '\0' ? call.algorithm : "refused");
+    text += fmt::format("  #{} {}, count {}, {}\n", ++number, collective_of(call.kind).name,
+                        call.count, *call.algorithm != '\0' ? call.algorithm : "refused");
   }
   return text;
 }

@@ -3,6 +3,7 @@
 
 #include <lcal_comm.h>
 #include <tutti/quantised.h>
+#include <tutti/recorder.h>
 
 #include <optional>
 
@@ -37,14 +38,15 @@ class LcalRank : public std::enable_shared_from_this<LcalRank> {
   Lcal::CommArgs& args() { return args_; }
   tutti_quant_state* delayed_scales() const { return delayed_scales_.get(); }
 
-  /// Brings dfx, magics and the dump up to date with the communicator's ring of calls.
+  /// Brings dfx, magics and the dump up to date with the communicator's flight recorder.
   void refresh();
   std::string describe();
 
  private:
   /// The caller's last calls, oldest first. `total` gets how many it has made.
   std::vector<tutti_call_record> last_calls(uint64_t& total) const;
-  void write_dump(std::span<const tutti_call_record> calls);
+  std::vector<tutti_trace_event> phases_since(uint64_t sequence) const;
+  void write_dump(std::span<const tutti_trace_event> phases);
 
   Request request_;
   std::unique_ptr<Communicator> communicator_;
@@ -54,7 +56,8 @@ class LcalRank : public std::enable_shared_from_this<LcalRank> {
   Owned<void, tutti_free> dump_;
   Owned<tutti_quant_state, tutti_quant_state_destroy> delayed_scales_;
   uint64_t setup_calls_ = 0;  // ours, which the caller does not see
-  std::mutex mutex_;          // several streams may refresh
+  uint64_t setup_bytes_ = 0;
+  std::mutex mutex_;  // several streams may refresh
 };
 
 }  // namespace tutti::cann
