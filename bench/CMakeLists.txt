@@ -17,6 +17,18 @@ target_link_libraries(hccl_cost PRIVATE bench_common tutti::cann)
 add_executable(quantised_race quantised_race.cpp)
 target_link_libraries(quantised_race PRIVATE bench_common)
 
+# It links the library's parts, to set the fast path beside a copy that records nothing.
+add_executable(recorder_cost recorder_cost.cpp)
+target_include_directories(recorder_cost PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(recorder_cost PRIVATE tutti_objects tutti_warnings)
+foreach(way with without)
+  add_library(${way}_recorder OBJECT recorder_path.cpp)
+  target_compile_definitions(${way}_recorder PRIVATE TUTTI_BENCH_PATH=${way}_recorder)
+  target_link_libraries(${way}_recorder PRIVATE tutti_objects tutti_warnings)
+  target_link_libraries(recorder_cost PRIVATE ${way}_recorder)
+endforeach()
+target_compile_definitions(without_recorder PRIVATE TUTTI_BENCH_WITHOUT_RECORDER)
+
 add_executable(task_costs task_costs.cpp)
 target_link_libraries(task_costs PRIVATE bench_common Threads::Threads)
 

@@ -69,7 +69,7 @@ def build(prefixes: dict[str, Path]) -> None:
     configure = ["cmake", "--preset", "release", f"-DTUTTI_BENCH_MPI={entries}"]
     subprocess.run(configure, cwd=ROOT, check=True, stdout=subprocess.DEVNULL)
     targets = ["tutti_cli", "footprint", "hccl_cost", "task_costs", "copies"]
-    targets += ["fused_race", "link_race", "quantised_race"]
+    targets += ["fused_race", "link_race", "quantised_race", "recorder_cost"]
     targets += [f"race_{mpi}" for mpi in prefixes]
     subprocess.run(["cmake", "--build", BUILD, "--target", *targets], check=True)
 
@@ -271,6 +271,25 @@ def tasks(_: Races) -> Iterator[Figure]:
         yield Figure(f"queuing a {kind}: worst of six settings", worst, "us", "<", 0.3)
 
 
+def recorder(_: Races) -> Iterator[Figure]:
+    print("\nAll-reduce of 8 bytes with and without the flight recorder, microseconds", flush=True)
+    programs = BUILD / "bin"
+    runs = [
+        task_times(programs / "tutti", "run", "-n2", "--", programs / "recorder_cost")
+        for _run in range(9)
+    ]
+    print(*runs, sep="\n")
+
+    def percent_over(way: str, base: str) -> float:
+        return statistics.median(100 * (run[way] / run[base] - 1) for run in runs)
+
+    cost = percent_over("with", "without")
+    yield Figure("recorder, always on: cost at 8 bytes", cost, "%", "<", 5)
+    yield Figure("recorder: the same code at another address", percent_over("library", "with"), "%")
+    added = statistics.median(run["traced"] - run["library"] for run in runs)
+    yield Figure("recorder, tracing: added to a call of 8 bytes", added, "us")
+
+
 def copies(races: Races) -> Iterator[Figure]:
     print("\nThe built-in all_reduce in microseconds, and others' times over it", flush=True)
     tutti = BUILD / "bin" / "tutti"
@@ -352,6 +371,7 @@ PARTS: dict[str, Callable[[Races], Iterator[Figure]]] = {
         setup,
         hccl,
         tasks,
+        recorder,
         fused,
         copies,
         quantised,
