@@ -1,0 +1,43 @@
+#!/usr/bin/env python3
+"""Fails if the docs quote a message that the source no longer has."""
+
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+SUFFIXES = (".c", ".h", ".cpp", ".hpp", ".cu", ".cuh", ".py")
+
+
+def source(*folders: str) -> str:
+    paths = (path for folder in folders for path in sorted((ROOT / folder).rglob("*")))
+    return "\n".join(path.read_text() for path in paths if path.suffix in SUFFIXES)
+
+
+def quoted(page: str, heading: str) -> Iterator[str]:
+    """What stands between backticks in the page's columns that have this heading."""
+    column = None
+    for line in (ROOT / page).read_text().splitlines():
+        cells = [cell.strip() for cell in line.split("|")] if line.startswith("|") else []
+        if not cells:
+            column = None
+        elif column is not None:
+            yield from re.findall("`([^`]+)`", cells[column])
+        elif heading in cells:
+            column = cells.index(heading)
+
+
+def lost_messages() -> Iterator[str]:
+    text = re.sub(r"^\s*(//|#).*", "", source("src", "cli", "python"), flags=re.MULTILINE)
+    text = re.sub(r'"\s*\n\s*f?"', "", text).replace('\\"', '"')  # joins split literals
+    fragments = list(quoted("docs/troubleshooting.md", "Message"))
+    if not fragments:
+        yield "docs/troubleshooting.md quotes no message"
+    for fragment in fragments:
+        if not re.search(".*".join(map(re.escape, fragment.split("…"))), text):
+            yield f'docs/troubleshooting.md quotes "{fragment}", which no message has'
+
+
+if __name__ == "__main__":
+    sys.exit("\n".join(lost_messages()) or None)
