@@ -94,10 +94,15 @@ void Stream::synchronize() {
   if (capturing_) fail_argument("{} is being captured. End the capture first.", label_);
   std::unique_lock lock(mutex_);
   const uint64_t until = submitted_;
+  // Callers go in the order in which they came. A later one also runs later tasks, and those may
+  // wait for something that an earlier one does only once it has returned.
+  const uint64_t place = callers_arrived_++;
   ++callers_;
-  wait_for_thread(lock, callers_turn_, after(INFINITY), [&] { return !running_; });
+  wait_for_thread(lock, callers_turn_, after(INFINITY),
+                  [&] { return !running_ && callers_served_ == place; });
   run_tasks(lock, until, true);
   --callers_;
+  ++callers_served_;
   const std::optional<Error> failure = std::exchange(failure_, std::nullopt);
   if (finished_ != submitted_ && std::exchange(asleep_, false)) background_turn_.notify_one();
   if (failure) throw Error(*failure);

@@ -51,6 +51,8 @@ class Stream {
   std::condition_variable background_turn_;
   std::vector<std::unique_ptr<Task>> queued_;
   std::atomic<uint64_t> submitted_{0};
+  uint64_t callers_arrived_ = 0;
+  uint64_t callers_served_ = 0;
   bool running_ = false;
   bool asleep_ = false;
   bool closing_ = false;

@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <csignal>
+#include <fstream>
 #include <thread>
 
 #include "support/trial.hpp"
@@ -137,6 +138,34 @@ TEST(Streams, TakeTasksAndSynchronisesFromManyThreads) {
     }
     threads.clear();
     EXPECT_EQ(total, 8000);
+  });
+}
+
+bool thread_sleeps(pid_t thread) {
+  std::string status;
+  std::getline(std::ifstream("/proc/self/task/" + std::to_string(thread) + "/stat"), status);
+  return status.find(") S ") != std::string::npos;
+}
+
+TEST(Streams, KeepNoCallerWaitingForTasksThatCameAfterItsSynchronise) {
+  alone([] {
+    const Stream stream;
+    for (int round = 0; round < 50; ++round) {
+      const Event returned;
+      std::atomic<pid_t> other_id{0};
+      std::jthread other;
+      stream.run([&] {
+        other = std::jthread([&] {
+          other_id = gettid();
+          EXPECT_OK(sync(stream));
+          EXPECT_OK(tutti_stream_record(nullptr, returned.get()));
+        });
+        while (!thread_sleeps(other_id)) std::this_thread::yield();
+        stream.wait(returned, 10);
+      });
+      ASSERT_OK(sync(stream));
+      ASSERT_OK(sync(stream));  // it comes before the other thread has woken
+    }
   });
 }
 
