@@ -168,7 +168,8 @@ class GraphLaunch final : public Task {
     if (const Call* checked = calls.single()) {
       Call call = repeat(*checked);
       communicator.checker().find_registered(call);
-      if (!scope.binds || move_buffers(call.launch, scope)) {
+      // A program that has been registered since may have its first launch to pass.
+      if (call.program == checked->program && (!scope.binds || move_buffers(call.launch, scope))) {
         return communicator.run(call, turn_on(communicator));
       }
     }

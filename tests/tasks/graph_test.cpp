@@ -184,6 +184,19 @@ TEST(Graphs, AreTakenAsTheyAreWhenLaunched) {
   });
 }
 
+TEST(Graphs, HaveAProgramCheckedThatIsRegisteredAfterTheyWereBuilt) {
+  const auto prepare = [](tutti_comm_options&) { setenv("TUTTI_CHECK", "1", 1); };
+  on_ranks({.prepare = prepare}, [](const Comm& comm) {
+    const Stream stream;
+    Ints data{1};
+    Graph graph;
+    graph.capture({stream}, [&] { sum(comm, data, stream); });
+    comm.register_program(Program({.ranks = comm.size()}, [](program::Builder&) {}));
+    EXPECT_ERROR(launch(graph), TUTTI_ERROR_PROGRAM, {"wrong result"});
+    comm.barrier();
+  });
+}
+
 TEST(Graphs, RefuseWhatIsNotSound) {
   on_ranks({1}, [](const Comm& comm) {
     const Event event("lonely");
