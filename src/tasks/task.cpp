@@ -8,47 +8,36 @@
 namespace tutti {
 namespace {
 
+std::span<Call> all_in(Call& call) { return {&call, 1}; }
+std::span<Call> all_in(std::vector<Call>& batch) { return batch; }
+
+// `Calls` is a batch, or one Call, for which queuing then allocates no array.
+template <class Calls>
 class CallsTask final : public Task {
  public:
-  CallsTask(std::shared_ptr<Communicator> communicator, std::vector<Call> batch)
-      : communicator_(std::move(communicator)), batch_(std::move(batch)) {}
+  CallsTask(std::shared_ptr<Communicator> communicator, Calls&& calls)
+      : communicator_(std::move(communicator)), calls_(std::move(calls)) {}
 
   void queued() override {
-    if (!std::ranges::all_of(batch_, &Call::is_unordered)) turn_ = communicator_->take_turn();
-  }
-  void run(const std::string& /*waiter*/) override { communicator_->run(std::move(batch_), turn_); }
-  void skip(const Error& cause) override {
-    skip_calls(*communicator_, kinds_of(batch_), cause, turn_);
-  }
-
- private:
-  std::shared_ptr<Communicator> communicator_;
-  std::vector<Call> batch_;
-  std::optional<Turn> turn_;
-};
-
-// The common case, which needs no array.
-class CallTask final : public Task {
- public:
-  CallTask(std::shared_ptr<Communicator> communicator, Call call)
-      : communicator_(std::move(communicator)), call_(std::move(call)) {}
-
-  void queued() override {
-    if (!call_.is_unordered()) turn_ = communicator_->take_turn();
+    if (!std::ranges::all_of(calls(), &Call::is_unordered)) turn_ = communicator_->take_turn();
   }
   void run(const std::string& /*waiter*/) override {
-    if (turn_) return communicator_->run(call_, &*turn_);
-    std::vector<Call> batch;
-    batch.push_back(std::move(call_));
-    communicator_->run(std::move(batch));
+    if (turn_ && calls().size() == 1) return communicator_->run(calls().front(), &*turn_);
+    communicator_->run(
+        std::vector(std::move_iterator(calls().begin()), std::move_iterator(calls().end())), turn_);
   }
-  void skip(const Error& cause) override { skip_calls(*communicator_, {call_.kind}, cause, turn_); }
+  void skip(const Error& cause) override {
+    skip_calls(*communicator_, kinds_of(calls()), cause, turn_);
+  }
 
  private:
+  std::span<Call> calls() { return all_in(calls_); }
+
   std::shared_ptr<Communicator> communicator_;
-  Call call_;
+  Calls calls_;
   std::optional<Turn> turn_;
 };
+static_assert(sizeof(CallsTask<Call>) <= kMostSlabBytes, "a Call has outgrown the slabs");
 
 class CompositeTask final : public Task {
  public:
@@ -127,11 +116,11 @@ class WaitTask final : public Task {
 
 std::unique_ptr<Task> make_task(std::shared_ptr<Communicator> communicator,
                                 std::vector<Call> batch) {
-  return std::make_unique<CallsTask>(std::move(communicator), std::move(batch));
+  return std::make_unique<CallsTask<std::vector<Call>>>(std::move(communicator), std::move(batch));
 }
 
 std::unique_ptr<Task> make_task(std::shared_ptr<Communicator> communicator, Call call) {
-  return std::make_unique<CallTask>(std::move(communicator), std::move(call));
+  return std::make_unique<CallsTask<Call>>(std::move(communicator), std::move(call));
 }
 
 std::unique_ptr<Task> make_task(Work work) {
