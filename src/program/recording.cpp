@@ -1,12 +1,20 @@
 #include "program/recording.hpp"
 
+#include <atomic>
 #include <bit>
 
 #include "base/error.hpp"
 
 namespace tutti::program {
+namespace {
 
-Recording::Recording(const Spec& spec, int rank) : spec_(spec), rank_(rank) {
+constexpr unsigned kSerialShift = 32;
+std::atomic<uint32_t> recordings_made{0};
+
+}  // namespace
+
+Recording::Recording(const Spec& spec, int rank)
+    : spec_(spec), rank_(rank), serial_(++recordings_made) {
   part_.register_count = kFirstKernelArgument + spec.arguments;
   at({"start", 0});
 }
@@ -38,6 +46,12 @@ Value Recording::calculate(Opcode opcode, Value left, Value right) {
   return recording->value_in(result);
 }
 
+Value Recording::value_in(Register index) {
+  Value value(this, index);
+  value.payload_ |= uint64_t{serial_} << kSerialShift;
+  return value;
+}
+
 Register Recording::new_register() {
   if (part_.register_count == kMostRegisters) {
     fail_argument("the program needs over {} registers. Use a loop.", kMostRegisters);
@@ -46,8 +60,10 @@ Register Recording::new_register() {
 }
 
 Register Recording::register_of(Value value) {
-  if (value.recording_ == this) return static_cast<Register>(value.payload_);
-  if (value.recording_ != nullptr) fail_argument("a value belongs to another rank or program.");
+  if (value.recording_ != nullptr) {
+    if (value.payload_ >> kSerialShift == serial_) return static_cast<Register>(value.payload_);
+    fail_argument("a value belongs to another rank or program. Compute it anew for each rank.");
+  }
   const auto [constant, is_new] = constants_.try_emplace(value.payload_);
   if (is_new) {
     constant->second = new_register();

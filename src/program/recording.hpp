@@ -19,7 +19,7 @@ class Recording {
 
   static Value calculate(Opcode opcode, Value left, Value right);
 
-  Value value_in(Register index) { return {this, index}; }
+  Value value_in(Register index);
   Register new_register();
   Register register_of(Value value);
   uint32_t text_index(std::string_view text);
@@ -41,6 +41,9 @@ class Recording {
  private:
   const Spec& spec_;
   int rank_;
+  // Its values carry this above their register. Its address would not tell them from those of the
+  // rank before, whose recording lay in the same place.
+  uint32_t serial_;
   Part part_;
   Source source_{};
   uint32_t block_start_ = 0;
