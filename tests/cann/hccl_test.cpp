@@ -198,6 +198,33 @@ TEST_P(Hccl, LargeMessagesOfABatchOrAGroupDoNotBlockEachOther) {
   });
 }
 
+TEST(HcclGroups, KeepTheOrderOfCollectivesOnSeveralStreams) {
+  on_hccl_ranks(2, Mode::processes, [](int rank, HcclComm comm) {
+    aclrtStream middle = rank == 0 ? new_stream() : nullptr;
+    const OnDevice first(Ints{1}), second(Ints{10}), third(Ints{100});
+    EXPECT_OK(HcclGroupStart());
+    EXPECT_OK(HcclAllReduce(first, first, 1, kInt, kSum, comm, nullptr));
+    EXPECT_OK(HcclAllReduce(second, second, 1, kInt, kSum, comm, middle));
+    EXPECT_OK(HcclAllReduce(third, third, 1, kInt, kSum, comm, nullptr));
+    EXPECT_OK(HcclGroupEnd());
+    EXPECT_EQ(first.read(), Ints{2});
+    EXPECT_EQ(second.read(middle), Ints{20});
+    EXPECT_EQ(third.read(), Ints{200});
+  });
+}
+
+TEST(HcclGroups, EndWithTheReasonForWhichACallWasRefused) {
+  on_hccl_ranks(2, Mode::processes, [](int, HcclComm comm) {
+    const OnDevice data(Ints{1});
+    EXPECT_OK(HcclGroupStart());
+    EXPECT_EQ(HcclAllReduce(nullptr, data, 1, kInt, kSum, comm, nullptr), HCCL_E_PTR);
+    EXPECT_OK(HcclAllReduce(data, data, 1, kInt, kSum, comm, nullptr));
+    EXPECT_REFUSED(HcclGroupEnd(), HCCL_E_PTR, "the send buffer is null");
+    EXPECT_OK(HcclAllReduce(data, data, 1, kInt, kSum, comm, nullptr));
+    EXPECT_EQ(data.read(), Ints{2});
+  });
+}
+
 TEST_P(Hccl, SubgroupsNeedOnlyTheirMembers) {
   on_hccl_ranks(3, GetParam(), [](int rank, HcclComm comm) {
     HcclCommConfig config = new_config();

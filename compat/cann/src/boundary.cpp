@@ -10,6 +10,13 @@ Failure logged(tutti_status status, const std::string& message) {
   return {tutti_fail(status, message.c_str()), message};
 }
 
+void fail_again(const Failure& failure) {
+  if (failure.what() != std::string_view(tutti_last_error())) {
+    tutti_fail(failure.status, failure.what());
+  }
+  throw Failure(failure);
+}
+
 void fail_null(const char* what) {
   Failure failure = logged(TUTTI_ERROR_INVALID_ARGUMENT, fmt::format("{} is null.", what));
   failure.null_pointer = true;

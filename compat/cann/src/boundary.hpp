@@ -40,6 +40,8 @@ template <class... Args>
   fail_with(0, format, std::forward<Args>(args)...);
 }
 
+/// Throws a failure that was kept while other calls were made, or that another thread had.
+[[noreturn]] void fail_again(const Failure& failure);
 [[noreturn]] void fail_null(const char* what);
 [[noreturn]] void fail_unsupported(const char* what, const char* remedy);
 

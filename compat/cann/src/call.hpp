@@ -54,9 +54,7 @@ auto or_refuse(tutti_call_kind kind, auto prepare, auto on_refusal) {
     return prepare();
   } catch (const Failure& failure) {
     on_refusal(NativeCall::refused(kind));
-    if (failure.what() != std::string_view(tutti_last_error()))
-      tutti_fail(failure.status, failure.what());
-    throw;
+    fail_again(failure);
   }
 }
 

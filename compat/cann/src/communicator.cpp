@@ -171,7 +171,7 @@ void join_all(int count, const std::function<void(int rank)>& join) {
   try {
     for (std::future<void>& one : joins) one.get();
   } catch (const Failure& failure) {
-    throw logged(failure.status, failure.what());  // it was another thread's last error
+    fail_again(failure);
   }
 }
 

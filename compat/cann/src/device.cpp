@@ -138,7 +138,7 @@ void Device::synchronize() {
     const tutti_status status = stream ? tutti_stream_synchronize(stream->native()) : TUTTI_OK;
     if (status != TUTTI_OK && !first) first.emplace(status, tutti_last_error());
   }
-  if (first) throw logged(first->status, first->what());
+  if (first) fail_again(*first);
 }
 
 Event::Event(uint32_t flags) : paired_((flags & ACL_EVENT_SYNC) != 0) {

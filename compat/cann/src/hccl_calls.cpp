@@ -15,6 +15,8 @@ struct Batch {
   std::shared_ptr<Communicator> comm;
   std::shared_ptr<Stream> stream;
   std::vector<NativeCall> calls;
+  bool has_collective = false;
+  std::optional<Failure> refusal;  ///< of the first call that was refused
 
   tutti_status submit() const {
     std::vector<tutti_call> native(calls.size());
@@ -28,12 +30,26 @@ struct Group {
   int depth = 0;
   std::vector<Batch> batches;
 
-  std::vector<NativeCall>& calls_for(const std::shared_ptr<Communicator>& comm,
-                                     const std::shared_ptr<Stream>& stream) {
+  /// A stream's messages all go into its first batch, so that none can block another.
+  Batch& for_message(const std::shared_ptr<Communicator>& comm,
+                     const std::shared_ptr<Stream>& stream) {
     for (Batch& batch : batches) {
-      if (batch.comm == comm && batch.stream == stream) return batch.calls;
+      if (batch.comm == comm && batch.stream == stream) return batch;
     }
-    return batches.emplace_back(Batch{comm, stream}).calls;
+    return batches.emplace_back(Batch{comm, stream});
+  }
+
+  /// Batches take their places in the communicator's order one after another. So a collective joins
+  /// none that lies before another stream's collective, which it would overtake.
+  Batch& for_collective(const std::shared_ptr<Communicator>& comm,
+                        const std::shared_ptr<Stream>& stream) {
+    const auto last = std::find_if(batches.rbegin(), batches.rend(), [&](const Batch& batch) {
+      return batch.comm == comm && (batch.stream == stream || batch.has_collective);
+    });
+    const bool joins = last != batches.rend() && last->stream == stream;
+    Batch& batch = joins ? *last : batches.emplace_back(Batch{comm, stream});
+    batch.has_collective = true;
+    return batch;
   }
 };
 thread_local Group group;
@@ -49,11 +65,15 @@ HcclResult issue(const Call& call, HcclComm comm_handle, aclrtStream stream_hand
       return call;
     };
     if (group.depth == 0) return queue(*comm, *stream, call.kind, describe);
-    const auto defer = [&](NativeCall native) {
-      group.calls_for(comm, stream).push_back(std::move(native));
-    };
-    defer(or_refuse(
-        call.kind, [&] { return NativeCall(*comm, describe()); }, defer));
+    const bool is_message = call.kind == TUTTI_SEND || call.kind == TUTTI_RECV;
+    Batch& batch =
+        is_message ? group.for_message(comm, stream) : group.for_collective(comm, stream);
+    batch.calls.push_back(or_refuse(
+        call.kind, [&] { return NativeCall(*comm, describe()); },
+        [&](const NativeCall& refused) {
+          batch.calls.push_back(refused);
+          if (!batch.refusal) batch.refusal = current_failure();
+        }));
   });
 }
 
@@ -91,11 +111,13 @@ HcclResult HcclGroupEnd() {
     if (group.depth == 0) fail_argument("this thread has no group to end. Call HcclGroupStart.");
     if (--group.depth > 0) return;
     // A refused batch does not hold back the others: their peers are waiting for them.
-    tutti_status outcome = TUTTI_OK;
+    std::optional<Failure> first;
     for (const Batch& batch : std::exchange(group.batches, {})) {
-      if (const tutti_status status = batch.submit(); status != TUTTI_OK) outcome = status;
+      const tutti_status status = batch.submit();
+      if (status == TUTTI_OK || first) continue;
+      first = batch.refusal.value_or(Failure(status, tutti_last_error()));
     }
-    check(outcome);
+    if (first) fail_again(*first);
   });
 }
 
@@ -220,6 +242,7 @@ HcclResult HcclBatchSendRecv(HcclSendRecvItem* items, uint32_t itemNum, HcclComm
       batch.calls.emplace_back(*batch.comm, message_of(item));
     }
     if (group.depth == 0) return check(batch.submit());
-    std::ranges::move(batch.calls, std::back_inserter(group.calls_for(batch.comm, batch.stream)));
+    std::ranges::move(batch.calls,
+                      std::back_inserter(group.for_message(batch.comm, batch.stream).calls));
   });
 }
