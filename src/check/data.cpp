@@ -5,14 +5,13 @@
 
 #include "base/error.hpp"
 #include "check/machine.hpp"
+#include "program/syntax.hpp"
 
 namespace tutti::check {
 namespace {
 
 using program::Opcode;
 
-constexpr std::array kSpaceNames = {"input", "output",  "packet", "stage",
-                                    "board", "scratch", "flags",  "memory"};
 constexpr std::array kVerbs = {"reads", "writes", "accumulates into"};
 constexpr uint64_t kWordBytes = sizeof(uint64_t);
 constexpr uint64_t kSlotsPerStage = 5;
@@ -41,7 +40,7 @@ std::string Machine::name(const Span& span) const {
   uint64_t at = span.address;
   if (space <= Space::output) at -= space == Space::input ? buffers.input : buffers.output;
   return fmt::format("{} bytes at {} of rank {}'s {}", span.bytes, at, span.rank,
-                     kSpaceNames[static_cast<size_t>(space)]);
+                     program::syntax::kSpaceNames[static_cast<size_t>(space)]);
 }
 
 Machine::Span Machine::locate(const Operand& operand, uint64_t bytes) {

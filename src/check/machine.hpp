@@ -198,11 +198,14 @@ class Machine {
   }
   Host& own_host() { return host_states_[hosts_.of(rank_->number)]; }
   std::string here() const;
-  /// Each is ignored in a trace, except that park() always parks.
-  void end_with(Finding::Kind kind, std::string text);
-  void object(Finding::Kind kind, std::string text);
-  [[noreturn]] void park(Finding::Kind kind, std::string text);
+  /// Notes a finding, and goes on.
   void keep(Finding::Kind kind, std::string text);
+  /// Notes it, and stops the running thread, whose path is unknown from here on.
+  [[noreturn]] void park(Finding::Kind kind, std::string text);
+  /// Parks, except that a trace can go on, and does.
+  void object(Finding::Kind kind, std::string text);
+  /// Makes it the call's verdict, and ends the call. A trace goes on.
+  void end_with(Finding::Kind kind, std::string text);
 
   // registers.cpp
   void find_contested_registers();

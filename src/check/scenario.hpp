@@ -59,7 +59,7 @@ void validate(const program::Program& program, const Scenario& scenario);
 /// "4 ranks", or "4 ranks of 2 hosts".
 std::string name_ranks_and_hosts(const program::Spec& spec);
 
-/// "4096 bytes of float32, in place".
+/// "all_reduce of 4096 bytes of float32, in place".
 std::string describe(const program::Program& program, const Scenario& scenario);
 
 }  // namespace tutti::check
