@@ -1,4 +1,4 @@
-add_executable(ccu_test kernels_test.cpp mistakes_test.cpp)
+add_executable(ccu_test language_test.cpp mistakes_test.cpp ranks_test.cpp)
 target_include_directories(ccu_test PRIVATE ${PROJECT_SOURCE_DIR}/examples)
 target_link_libraries(ccu_test PRIVATE tutti::cann tutti_test_support tutti_warnings
                                        GTest::gmock_main)

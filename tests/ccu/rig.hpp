@@ -89,6 +89,17 @@ inline AscendC::ccu::LocalAddr local(const void* memory) {
   return pair;
 }
 
+/// Stores what a kernel puts into it, in order.
+struct Results {
+  void put(const AscendC::ccu::Variable& value) {
+    EXPECT_OK(Store(address_of(&words[count++]), value));
+  }
+  Words read() const { return {words.begin(), words.begin() + count}; }
+
+  Words words = Words(64);
+  int count = 0;
+};
+
 constexpr uint64_t loop_word(uint64_t iterations, uint64_t step) { return step << 13 | iterations; }
 constexpr uint64_t parallel_word(uint64_t loops, uint64_t first_cloned, uint64_t clones) {
   return clones << 55 | first_cloned << 48 | loops << 41;
