@@ -1,35 +1,13 @@
 // What lies behind an HcclComm, and how ranks come to have one.
 #pragma once
 
-#include <hccl/hccl_types.h>
-
 #include <functional>
 #include <map>
 #include <span>
 
-#include "boundary.hpp"
+#include "comm_options.hpp"
 
 namespace tutti::cann {
-
-/// Zero takes Tutti's default.
-struct CommOptions {
-  std::string name;
-  size_t staging_bytes = 0;
-  double timeout = 0;
-  double setup_timeout = 0;
-  int local_size = 0;
-  std::string rendezvous;
-
-  /// Checks and reads the HCCL_ variables.
-  static CommOptions from_hccl_environment();
-  /// Takes the fields that are set. `config` may be null.
-  CommOptions overridden_by(const HcclCommConfig* config) const;
-  /// It points into this, and to `id`.
-  tutti_comm_options native(const tutti_unique_id& id, int rank, int size) const;
-};
-
-/// Checks a buffer size in MB.
-size_t staging_bytes_of(int64_t megabytes, const char* what);
 
 /// Ids for ranks that exchange none. `purpose` tells one job's groups apart.
 tutti_unique_id id_in_job(const std::string& purpose);

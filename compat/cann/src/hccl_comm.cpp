@@ -8,7 +8,6 @@
 
 #include "communicator.hpp"
 #include "device.hpp"
-#include "interface.hpp"
 #include "table.hpp"
 
 using namespace tutti::cann;

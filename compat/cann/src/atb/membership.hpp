@@ -2,7 +2,7 @@
 
 #include <atb/atb_infer.h>
 
-#include "communicator.hpp"
+#include "../communicator.hpp"
 
 namespace tutti::cann {
 
@@ -16,14 +16,19 @@ struct Membership {
   atb::infer::CommMode mode;
   std::string table;
   std::string domain;
+  std::shared_ptr<Communicator> joined = {};  ///< the library's, once it has been asked for
 
   static Membership of(const auto& p) {
     return Membership{p.rank,     p.rankSize, p.rankRoot,      p.backend,
                       p.hcclComm, p.commMode, p.rankTableFile, p.commDomain}
         .checked();
   }
+  /// With no `given` one, the first call may have to wait for the other ranks.
+  std::shared_ptr<Communicator> communicator();
+
+ private:
   Membership checked();
-  std::shared_ptr<Communicator> communicator() const;
+  std::shared_ptr<Communicator> from_pool() const;
 };
 
 }  // namespace tutti::cann

@@ -1,5 +1,4 @@
-// The operations that hold others: graphs and conditions. They only hand tensors to their parts, in
-// order; the streams do the scheduling.
+// ATB's graphs. One only hands tensors to its nodes, in order; the streams do the scheduling.
 
 #include <algorithm>
 #include <set>
@@ -14,34 +13,6 @@ namespace {
 constexpr size_t kMostNodes = 1023;
 constexpr size_t kLongestName = 128;
 constexpr uint64_t kAlignment = 64;
-
-uint64_t set_up_inner(Operation& operation, const VariantPack& pack, Context& context) {
-  uint64_t workspace_bytes = 0;
-  check_inner(operation.Setup(pack, workspace_bytes, Placement(operation, &context).context()),
-              operation);
-  return workspace_bytes;
-}
-
-void execute_inner(Operation& operation, const VariantPack& pack, std::span<uint8_t> workspace,
-                   Context& context) {
-  check_inner(operation.Execute(pack, workspace.data(), workspace.size(),
-                                Placement(operation, &context).context()),
-              operation);
-}
-
-Descs infer_inner(const Operation& operation, const Descs& in) {
-  Descs out(operation.GetOutputNum());
-  check_inner(operation.InferShape(in, out), operation);
-  if (out.size() != operation.GetOutputNum()) {
-    fail_with(ERROR_INVALID_TENSOR_NUM, "{} infers {} outputs, but has {}.", operation.GetName(),
-              out.size(), operation.GetOutputNum());
-  }
-  return out;
-}
-
-[[noreturn]] void fail_not_set_up(const Operation& operation) {
-  fail_argument("{} is not set up. Call Setup before Execute.", operation.GetName());
-}
 
 void check_node(const Node& node, size_t index, std::vector<bool>& has_value) {
   const auto require = [&](bool holds, const char* complaint, Status code = ERROR_INVALID_GRAPH) {
@@ -312,60 +283,6 @@ class OperationOf<GraphParam> final : public BuiltIn {
   std::unique_ptr<Plan> plan_;
 };
 
-template <>
-class OperationOf<common::IfCondParam> final : public BuiltIn {
-  using Param = common::IfCondParam;
-
- public:
-  const Param& param() const { return param_; }
-  void configure(const Param& param) {
-    if (param.handle == nullptr) fail_null("the condition's handle");
-    const Operation& a = required(param.opA, "opA");
-    const Operation& b = required(param.opB, "opB");
-    if (&a == this || &b == this) fail_argument("a condition cannot be its own branch.");
-    if (a.GetInputNum() != b.GetInputNum() || a.GetOutputNum() != b.GetOutputNum()) {
-      fail_argument("the branches {} and {} have different numbers of tensors.", a.GetName(),
-                    b.GetName());
-    }
-    param_ = param;
-    chosen_ = nullptr;
-  }
-
-  std::string GetName() const override { return "IfCondOperation"; }
-  uint32_t GetInputNum() const override { return param_.opA->GetInputNum(); }
-  uint32_t GetOutputNum() const override { return param_.opA->GetOutputNum(); }
-
- private:
-  bool takes_host_tensors() const override { return true; }
-  Operation* decide() const { return param_.handle(param_.userData) ? param_.opA : param_.opB; }
-
-  // The handle belongs to Setup, so it is asked here only if the shapes depend on it.
-  Descs infer(const Descs& in) const override {
-    Descs a(GetOutputNum());
-    Descs b(GetOutputNum());
-    const bool agree = param_.opA->InferShape(in, a) == NO_ERROR &&
-                       param_.opB->InferShape(in, b) == NO_ERROR && same_descs(a, b);
-    return agree ? a : infer_inner(*decide(), in);
-  }
-
-  uint64_t set_up(const VariantPack& pack, Context& context) override {
-    chosen_ = nullptr;
-    Operation* branch = decide();
-    const uint64_t workspace_bytes = set_up_inner(*branch, pack, context);
-    chosen_ = branch;
-    return workspace_bytes;
-  }
-
-  void execute(const VariantPack& pack, std::span<uint8_t> workspace, Context& context) override {
-    if (chosen_ == nullptr) fail_not_set_up(*this);
-    execute_inner(*chosen_, pack, workspace, context);
-  }
-
-  Param param_;
-  Operation* chosen_ = nullptr;
-};
-
 }  // namespace tutti::cann
 
 TUTTI_ATB_OPERATION(GraphParam);
-TUTTI_ATB_OPERATION(common::IfCondParam);

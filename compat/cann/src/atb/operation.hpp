@@ -3,24 +3,13 @@
 
 #include <atb/atb_infer.h>
 
-#include "device.hpp"
+#include "../device.hpp"
+#include "tensors.hpp"
 
 namespace tutti::cann {
 
-using Descs = atb::SVector<atb::TensorDesc>;
-
 atb::Status atb_code(const Failure& failure);
 atb::Status atb_call(auto body) { return guarded<atb_code>(body); }
-
-/// Throws the status of an inner operation, whose message is the last error if it is one of ours.
-void check_inner(atb::Status status, const atb::Operation& operation);
-
-bool same_desc(const atb::TensorDesc& left, const atb::TensorDesc& right);
-bool same_descs(const Descs& left, const Descs& right);
-Descs descs_of(const atb::SVector<atb::Tensor>& tensors);
-/// Refuses a shape or a type that no tensor can have.
-void check_desc(const atb::TensorDesc& desc);
-void check_output(const atb::TensorDesc& given, const atb::TensorDesc& expected);
 
 /// A context as one operation sees it: GetExecuteStream() gives the operation's own stream.
 class Placement final : public atb::Context {
@@ -63,6 +52,14 @@ class BuiltIn : public atb::Operation {
   void check_inputs(const Descs& in) const;
   void check_pack(const atb::VariantPack& pack) const;
 };
+
+// For an operation that holds another, which may be a user's. Each throws the inner one's status.
+Descs infer_inner(const atb::Operation& operation, const Descs& in);
+uint64_t set_up_inner(atb::Operation& operation, const atb::VariantPack& pack,
+                      atb::Context& context);
+void execute_inner(atb::Operation& operation, const atb::VariantPack& pack,
+                   std::span<uint8_t> workspace, atb::Context& context);
+[[noreturn]] void fail_not_set_up(const atb::Operation& operation);
 
 /// Each has param(), and configure(), which changes nothing if it throws.
 template <class P>

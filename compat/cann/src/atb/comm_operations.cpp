@@ -1,92 +1,21 @@
 // ATB's communication operations. Rules<P> says what is particular to each.
 
 #include <algorithm>
-#include <charconv>
 #include <numeric>
 
-#include "call.hpp"
+#include "../call.hpp"
+#include "../quantisation.hpp"
 #include "membership.hpp"
 #include "operation.hpp"
-#include "quantisation.hpp"
-#include "table.hpp"
 
 using namespace atb;
 using namespace atb::infer;
 
 namespace tutti::cann {
-
-Membership Membership::checked() {
-  if (backend != "hccl" && backend != "lccl") {
-    fail_argument("the backend is \"{}\", but must be hccl or lccl.", backend);
-  }
-  if (mode < COMM_UNDEFINED || mode > COMM_MULTI_THREAD) {
-    fail_argument("{} is not a CommMode.", static_cast<int>(mode));
-  }
-  if (backend == "lccl") {
-    uint16_t number = 0;
-    const char* end = domain.data() + domain.size();
-    const auto [stop, error] = std::from_chars(domain.data(), end, number);
-    if (!domain.empty() && (error != std::errc() || stop != end)) {
-      fail_argument("commDomain is \"{}\", but lccl takes a number from 0 to 65535.", domain);
-    }
-    domain = std::to_string(number);
-  }
-  if (given != nullptr) {
-    const int actual = Communicator::of(given)->size();
-    if (size != 0 && size != actual) {
-      fail_argument("rankSize is {}, but hcclComm has {} ranks.", size, actual);
-    }
-    size = actual;
-  } else if (!table.empty()) {
-    Table(table.c_str()).check_size(size);
-  }
-  if (size > TUTTI_MAX_RANKS || std::min(rank, root) < 0 || std::max(rank, root) >= size) {
-    fail_argument(
-        "rank is {} and rankRoot is {}, but both must lie in [0, rankSize), and rankSize is {} of "
-        "at most {}.",
-        rank, root, size, TUTTI_MAX_RANKS);
-  }
-  return *this;
-}
-
-// The library's communicators outlive their operations: were each to end with its last user, one
-// rank could be meeting anew while its peer still had the old one.
-std::shared_ptr<Communicator> Membership::communicator() const {
-  if (given != nullptr) return Communicator::of(given);
-  struct Seat {
-    std::mutex mutex;
-    std::shared_ptr<Communicator> comm;
-  };
-  struct Pool {
-    std::mutex mutex;
-    std::map<std::tuple<std::string, std::string, bool, int>, Seat> seats;
-  };
-  const bool threads = mode == COMM_MULTI_THREAD;
-  const std::string name = fmt::format("atb_{}_{}_of_{}", backend, domain, size);
-  Pool& pool = per_process<Pool>();
-  std::unique_lock pool_lock(pool.mutex);
-  Seat& seat = pool.seats[{name, table, threads, rank}];
-  pool_lock.unlock();
-
-  const std::lock_guard lock(seat.mutex);
-  if (!seat.comm || tutti_comm_status(seat.comm->native()) != TUTTI_OK) {
-    CommOptions options = backend == "hccl" ? CommOptions::from_hccl_environment() : CommOptions();
-    options.name = name;
-    if (!table.empty()) return seat.comm = Table(table.c_str()).join({}, rank, name, options);
-    if (threads) options.local_size = size;
-    seat.comm = std::make_shared<Communicator>(threads ? id_in_process(name) : id_in_job(name),
-                                               rank, size, options);
-  }
-  return seat.comm;
-}
-
 namespace {
 
 HcclDataType type_of(const TensorDesc& desc) {
-  if (desc.format != ACL_FORMAT_ND) {
-    fail_with(ERROR_INVALID_TENSOR_FORMAT, "a tensor has format {}, but must have ACL_FORMAT_ND.",
-              static_cast<int>(desc.format));
-  }
+  check_format(desc);
   switch (desc.dtype) {
     // clang-format off
     case ACL_FLOAT16: return HCCL_DATA_TYPE_FP16;
@@ -111,12 +40,6 @@ HcclReduceOp op_named(const std::string& name, bool with_product) {
   if (name == "prod" && with_product) return HCCL_REDUCE_PROD;
   fail_argument("the reduction is \"{}\", but must be sum, {}max or min.", name,
                 with_product ? "prod, " : "");
-}
-
-int64_t share_of(int64_t extent, int ranks, const char* what) {
-  if (extent % ranks == 0) return extent / ranks;
-  fail_with(ERROR_INVALID_TENSOR_DIM, "{} is {}, which does not make {} equal parts.", what, extent,
-            ranks);
 }
 
 void check_peer(uint32_t peer, int ranks, const char* what) {
@@ -309,7 +232,6 @@ class OperationOf final : public BuiltIn {
     Rules<P>::check(param, members.size);
     param_ = P(param);
     members_ = std::move(members);
-    own_.reset();
   }
 
   std::string GetName() const override { return Rules<P>::kName; }
@@ -330,21 +252,14 @@ class OperationOf final : public BuiltIn {
       check_output(pack.outTensors[0].desc, expected);
   }
 
-  // The caller's communicator is looked up each time, so that destroying it takes effect.
-  std::shared_ptr<Communicator> communicator() {
-    if (members_.given != nullptr) return members_.communicator();
-    if (!own_) own_ = members_.communicator();
-    return own_;
-  }
-
   uint64_t set_up(const VariantPack& pack, Context&) override {
     check_tensors(pack);
-    communicator();
+    members_.communicator();
     return 0;
   }
 
   void execute(const VariantPack& pack, std::span<uint8_t>, Context& context) override {
-    const std::shared_ptr<Communicator> comm = communicator();
+    const std::shared_ptr<Communicator> comm = members_.communicator();
     const std::shared_ptr<Stream> stream = Stream::of(context.GetExecuteStream());
     queue(*comm, *stream, Rules<P>::kKind, [&] {
       check_tensors(pack);
@@ -364,7 +279,6 @@ class OperationOf final : public BuiltIn {
 
   P param_;
   Membership members_{};
-  std::shared_ptr<Communicator> own_;
 };
 
 }  // namespace tutti::cann

@@ -1,8 +1,8 @@
 // ATB's matrix product fused with a collective.
 
+#include "../product.hpp"
 #include "membership.hpp"
 #include "operation.hpp"
-#include "product.hpp"
 
 using namespace atb;
 using atb::infer::LinearParallelParam;
@@ -44,10 +44,7 @@ Membership members_of(LinearParallelParam param) {
 
 tutti_dtype dtype_of(const Descs& in) {
   for (const TensorDesc& desc : in) {
-    if (desc.format != ACL_FORMAT_ND) {
-      fail_with(ERROR_INVALID_TENSOR_FORMAT, "a tensor has format {}, but must have ACL_FORMAT_ND.",
-                static_cast<int>(desc.format));
-    }
+    check_format(desc);
     if (desc.dtype != in[0].dtype)
       fail_with(ERROR_INVALID_TENSOR_DTYPE, "the inputs differ in type.");
   }
@@ -70,7 +67,6 @@ class OperationOf<LinearParallelParam> final : public BuiltIn {
     param_ = LinearParallelParam(param);
     members_ = std::move(members);
     type_ = type;
-    own_.reset();
   }
 
   std::string GetName() const override { return "LinearParallelOperation"; }
@@ -112,12 +108,7 @@ class OperationOf<LinearParallelParam> final : public BuiltIn {
     int64_t& first = rows.shape.dims[0];
     if (type_ == LcalType::ALL_GATHER_MATMUL) first *= members_.size;
     if (type_ == LcalType::MATMUL_REDUCE_SCATTER) {
-      if (first % members_.size != 0) {
-        fail_with(ERROR_INVALID_TENSOR_DIM,
-                  "the first dimension is {}, which does not make {} equal parts.", first,
-                  members_.size);
-      }
-      first /= members_.size;
+      first = share_of(first, members_.size, "the first dimension");
     }
     Descs out(GetOutputNum(), rows);
     out[0].shape.dims[rows.shape.dimNum - 1] = static_cast<int64_t>(product.n);
@@ -131,11 +122,8 @@ class OperationOf<LinearParallelParam> final : public BuiltIn {
     return product_of(in);
   }
 
-  // The caller's communicator is looked up each time, so that destroying it takes effect.
   std::shared_ptr<Communicator> communicator() {
-    if (members_.given != nullptr) return members_.communicator();
-    if (!own_ && type_ != LcalType::PURE_MATMUL) own_ = members_.communicator();
-    return own_;
+    return type_ != LcalType::PURE_MATMUL ? members_.communicator() : nullptr;
   }
 
   uint64_t set_up(const VariantPack& pack, Context&) override {
@@ -169,7 +157,6 @@ class OperationOf<LinearParallelParam> final : public BuiltIn {
   LinearParallelParam param_;
   Membership members_{};
   LcalType type_{};
-  std::shared_ptr<Communicator> own_;
 };
 
 }  // namespace tutti::cann

@@ -1,0 +1,196 @@
+#include "operation.hpp"
+
+#include <algorithm>
+
+using namespace atb;
+
+namespace tutti::cann {
+namespace {
+
+class StreamList final : public Context {
+ public:
+  Status SetExecuteStream(aclrtStream stream) override {
+    std::vector<aclrtStream> streams = streams_;
+    streams[0] = stream;
+    return replace(streams, {&stream, 1});
+  }
+  aclrtStream GetExecuteStream() const override { return streams_[0]; }
+  Status SetExecuteStreams(const std::vector<aclrtStream>& streams) override {
+    return replace(streams, streams);
+  }
+  std::vector<aclrtStream> GetExecuteStreams() override { return streams_; }
+
+ private:
+  Status replace(const std::vector<aclrtStream>& streams, std::span<const aclrtStream> fresh) {
+    const Status unknown = atb_call([&] {
+      for (aclrtStream stream : fresh) {
+        if (stream != nullptr) Handles<Stream>::find(stream);
+      }
+    });
+    if (unknown != NO_ERROR) return ERROR_INVALID_STREAM;
+    return atb_call([&] {
+      if (streams.empty()) fail_argument("the list of streams is empty.");
+      streams_ = streams;
+    });
+  }
+
+  std::vector<aclrtStream> streams_{nullptr};
+};
+
+// An inner operation's message is the last error if it is one of ours.
+void check_inner(Status status, const Operation& operation) {
+  if (status == NO_ERROR) return;
+  if (dynamic_cast<const BuiltIn*>(&operation) == nullptr) {
+    fail_with(status, "{} returned {}.", operation.GetName(), status);
+  }
+  fail_with(status, "{}: {}", operation.GetName(), tutti_last_error());
+}
+
+}  // namespace
+
+Status atb_code(const Failure& failure) {
+  if (failure.code != 0) return failure.code;
+  switch (failure.status) {
+    case TUTTI_ERROR_INVALID_ARGUMENT:
+    case TUTTI_ERROR_UNSUPPORTED:
+      return ERROR_INVALID_PARAM;
+    case TUTTI_ERROR_RESOURCES:
+      return ERROR_OUT_OF_HOST_MEMORY;
+    case TUTTI_ERROR_INTERNAL:
+      return ERROR_INTERNAL_ERROR;
+    default:
+      return ERROR_HCCL_FAIL;
+  }
+}
+
+Placement::Placement(const Operation& operation, Context* outer)
+    : outer_(outer), placed_(operation.tutti_stream_id_ >= 0) {
+  if (outer == nullptr) fail_with(ERROR_INVALID_CONTEXT_ADDR, "the context is null.");
+  if (!placed_) return;
+  const std::vector<aclrtStream> streams = outer->GetExecuteStreams();
+  const auto id = static_cast<size_t>(operation.tutti_stream_id_);
+  if (id >= streams.size()) {
+    fail_with(ERROR_INVALID_STREAM,
+              "{} has stream id {}, but the context has {} streams. Call SetExecuteStreams.",
+              operation.GetName(), id, streams.size());
+  }
+  stream_ = streams[id];
+}
+
+Status Placement::SetExecuteStream(aclrtStream stream) { return outer_->SetExecuteStream(stream); }
+
+Status Placement::SetExecuteStreams(const std::vector<aclrtStream>& streams) {
+  return outer_->SetExecuteStreams(streams);
+}
+
+void BuiltIn::check_inputs(const Descs& in) const {
+  if (in.size() != GetInputNum()) {
+    fail_with(ERROR_INVALID_IN_TENSOR_NUM, "{} takes {} inputs, but got {}.", GetName(),
+              GetInputNum(), in.size());
+  }
+  std::ranges::for_each(in, check_desc);
+}
+
+void BuiltIn::check_pack(const VariantPack& pack) const {
+  check_inputs(descs_of(pack.inTensors));
+  if (pack.outTensors.size() != GetOutputNum()) {
+    fail_with(ERROR_INVALID_TENSOR_NUM, "{} has {} outputs, but got {}.", GetName(), GetOutputNum(),
+              pack.outTensors.size());
+  }
+  std::ranges::for_each(pack.inTensors, check_room);
+  std::ranges::for_each(pack.outTensors, check_room);
+}
+
+Status BuiltIn::InferShape(const Descs& in, Descs& out) const {
+  return atb_call([&] {
+    check_inputs(in);
+    out = infer(in);
+  });
+}
+
+Status BuiltIn::Setup(const VariantPack& pack, uint64_t& workspace_bytes, Context* context) {
+  return atb_call([&] {
+    Placement placement(*this, context);
+    check_pack(pack);
+    workspace_bytes = set_up(pack, *placement.context());
+  });
+}
+
+Status BuiltIn::Execute(const VariantPack& pack, uint8_t* workspace, uint64_t workspace_bytes,
+                        Context* context) {
+  return atb_call([&] {
+    Placement placement(*this, context);
+    check_pack(pack);
+    for (const SVector<Tensor>* tensors : {&pack.inTensors, &pack.outTensors}) {
+      for (const Tensor& tensor : *tensors) {
+        // A user's operation in a graph may take a tensor that is only on the host.
+        const bool on_host = tensor.hostData != nullptr && takes_host_tensors();
+        if (tensor.deviceData != nullptr || on_host || Utils::GetTensorSize(tensor) == 0) continue;
+        fail_with(ERROR_INVALID_TENSOR_ADDR, "a tensor's deviceData is null.");
+      }
+    }
+    if (workspace == nullptr && workspace_bytes != 0) {
+      fail_with(ERROR_INVALID_WORKSPACE_ADDR, "the workspace is null.");
+    }
+    execute(pack, {workspace, workspace_bytes}, *placement.context());
+  });
+}
+
+uint64_t set_up_inner(Operation& operation, const VariantPack& pack, Context& context) {
+  uint64_t workspace_bytes = 0;
+  check_inner(operation.Setup(pack, workspace_bytes, Placement(operation, &context).context()),
+              operation);
+  return workspace_bytes;
+}
+
+void execute_inner(Operation& operation, const VariantPack& pack, std::span<uint8_t> workspace,
+                   Context& context) {
+  check_inner(operation.Execute(pack, workspace.data(), workspace.size(),
+                                Placement(operation, &context).context()),
+              operation);
+}
+
+Descs infer_inner(const Operation& operation, const Descs& in) {
+  Descs out(operation.GetOutputNum());
+  check_inner(operation.InferShape(in, out), operation);
+  if (out.size() != operation.GetOutputNum()) {
+    fail_with(ERROR_INVALID_TENSOR_NUM, "{} infers {} outputs, but has {}.", operation.GetName(),
+              out.size(), operation.GetOutputNum());
+  }
+  return out;
+}
+
+void fail_not_set_up(const Operation& operation) {
+  fail_argument("{} is not set up. Call Setup before Execute.", operation.GetName());
+}
+
+}  // namespace tutti::cann
+
+namespace atb {
+
+using namespace tutti::cann;
+
+Status CreateContext(Context** context) {
+  return atb_call([&] {
+    required(context, "the place for the context") = nullptr;
+    *context = new StreamList;
+  });
+}
+
+Status DestroyContext(Context* context) {
+  return atb_call([&] { delete &required(context, "the context"); });
+}
+
+Status DestroyOperation(Operation* operation) {
+  return atb_call([&] { delete &required(operation, "the operation"); });
+}
+
+Status SetExecuteStreamId(Operation* operation, uint32_t streamId) {
+  return atb_call([&] { Placement::stream_id(required(operation, "the operation")) = streamId; });
+}
+
+uint32_t GetExecuteStreamId(Operation* operation) {
+  return operation == nullptr ? 0 : std::max<int64_t>(Placement::stream_id(*operation), 0);
+}
+
+}  // namespace atb
