@@ -1,5 +1,6 @@
 # What the subcommands do, apart from their flags. The tests link this too.
 add_library(tutti_cli_parts STATIC
+  bench/case.cpp tune/search.cpp tune/stopwatch.cpp tune/tuner.cpp
   bench/pattern.cpp bench/report.cpp bench/sweep.cpp check/builtins.cpp check/layout.cpp
   launch/job.cpp launch/labeller.cpp launch/placement.cpp launch/process.cpp launch/topology.cpp
   show/model.cpp show/svg.cpp show/timeline.cpp table/table.cpp)
@@ -13,7 +14,7 @@ target_link_libraries(tutti_cli_parts
 
 set(commands commands/main.cpp commands/bench.cpp commands/build_torch.cpp
              commands/check.cpp commands/info.cpp commands/run.cpp commands/show.cpp commands/table.cpp)
-add_executable(tutti_cli ${commands} commands/inspect.cpp commands/trace.cpp)
+add_executable(tutti_cli ${commands} commands/inspect.cpp commands/trace.cpp commands/tune.cpp)
 set_target_properties(tutti_cli PROPERTIES OUTPUT_NAME tutti)
 target_link_libraries(tutti_cli PRIVATE tutti_cli_parts tutti_objects CLI11::CLI11 tutti_warnings)
 

@@ -2,11 +2,9 @@
 
 #include <string>
 
-#include "bench/workload.hpp"
+#include "bench/case.hpp"
 
 namespace tutti::bench {
-
-inline constexpr int kRotatingRoot = -1;
 
 struct SweepOptions {
   tutti_call_kind kind = TUTTI_ALL_REDUCE;

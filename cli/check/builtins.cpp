@@ -10,7 +10,7 @@
 #include <thread>
 
 #include "algorithms/blocks.hpp"
-#include "algorithms/selection.hpp"
+#include "algorithms/tuning.hpp"
 #include "base/error.hpp"
 #include "check/layout.hpp"
 
@@ -155,6 +155,8 @@ check::Report check_collective(tutti_call_kind kind, const Hosts& hosts,
     calls.insert(calls.end(), 2, {all_reduce.at(algorithm).get(), {.bytes = kKiB}});
   }
   add_selected_calls(kind, hosts, programs, calls);
+  for (auto& [choice, scenario] : tunable_scenarios(kind, hosts))
+    calls.push_back({programs.at(choice.algorithm).get(), std::move(scenario)});
 
   check::Report report = check::check_calls(calls);
   if (!report.finding && report.order.kind > check::Order::as_built_in) {
@@ -206,6 +208,35 @@ std::vector<Scenario> builtin_scenarios(tutti_call_kind kind, Algorithm algorith
                                .slot_bytes = slot_bytes,
                                .stage_bytes = staging_slots(algorithm) * slot_bytes});
         }
+      }
+    }
+  }
+  return scenarios;
+}
+
+std::vector<std::pair<Choice, Scenario>> tunable_scenarios(tutti_call_kind kind,
+                                                           const Hosts& hosts) {
+  const size_t half_bytes = usual_half_bytes(hosts);
+  const Selection selection(hosts, false, half_bytes);
+  const int ranks = ranks_of(hosts);
+  std::vector<std::pair<Choice, Scenario>> scenarios;
+  for (const Buffers buffers : {Buffers::ordinary, Buffers::shared}) {
+    for (const Choice choice : tunable_choices({selection.group(), kind, buffers})) {
+      // Packets have no slot to vary, and no communicator has more staging memory than is usual.
+      if (choice.slot_bytes == 0 || !selection.fits(choice)) continue;
+      const auto [edges, longest] =
+          edges_of(kCollectives[kind], choice.algorithm, hosts, choice.slot_bytes);
+      std::vector<uint64_t> sizes = {longest + 1};
+      if (ranks <= kFewRanks) sizes.insert(sizes.end(), {edges.back(), edges.back() + 1});
+      for (const uint64_t bytes : sizes) {
+        const auto turn = static_cast<int>(scenarios.size());
+        scenarios.push_back({choice,
+                             {.bytes = bytes,
+                              .dtype = TUTTI_UINT8,
+                              .root = turn % ranks,
+                              .in_place = turn % 2 != 0 && serves(kind, choice.algorithm, true),
+                              .slot_bytes = choice.slot_bytes,
+                              .stage_bytes = half_bytes}});
       }
     }
   }

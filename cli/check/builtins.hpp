@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "algorithms/catalog.hpp"
+#include "algorithms/selection.hpp"
 #include "check/check.hpp"
 
 namespace tutti::cli {
@@ -11,6 +11,10 @@ namespace tutti::cli {
 /// Both sides of each size at which the algorithm takes another path, in place and not.
 std::vector<check::Scenario> builtin_scenarios(tutti_call_kind kind, Algorithm algorithm,
                                                const Hosts& hosts);
+
+/// Each slot that a tuning table can give, at sizes up to the reuse of all slots.
+std::vector<std::pair<Choice, check::Scenario>> tunable_scenarios(tutti_call_kind kind,
+                                                                  const Hosts& hosts);
 
 /// Of the collective's algorithms, those for one host or those for several.
 std::vector<Algorithm> algorithms_of(tutti_call_kind kind, bool several_hosts);

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/settings.hpp"
+#include "comm/tuning_agreement.hpp"
 #include "commands/commands.hpp"
 #include "kernels/reduce.hpp"
 #include "launch/placement.hpp"
@@ -110,7 +111,8 @@ void add_info(CLI::App& app, Invocation& /*invocation*/) {
     else
       print(facts);
     std::fflush(stdout);
-    Settings::from_environment();  // fails on a value that the library would refuse
+    // Fails on a value, or a table, that the library would refuse.
+    load_tuning_setting(Settings::from_environment().tuning_file);
   });
 }
 

@@ -18,8 +18,8 @@ int dispatch(const std::vector<std::string>& words) {
   CLI::App app("Collective communication between the ranks of a job.", "tutti");
   app.set_version_flag("--version", std::string("tutti ") + tutti_version());
   app.require_subcommand(0, 1);
-  for (const auto add : {add_run, add_inspect, add_trace, add_bench, add_check, add_show, add_table,
-                         add_info, add_build_torch})
+  for (const auto add : {add_run, add_inspect, add_trace, add_bench, add_tune, add_check, add_show,
+                         add_table, add_info, add_build_torch})
     add(app, invocation);
   app.parse_complete_callback([&] {
     if (!invocation.verbatim.empty() && !app.got_subcommand("run"))

@@ -27,7 +27,7 @@ void bind_to(const Cpus& cpus) {
 // terminal. setsid() would avoid that too, but Linux may then schedule the ranks as separate
 // groups, between which a yield does nothing.
 void give_up_terminal() {
-  const int terminal = open("/dev/tty", O_RDONLY | O_CLOEXEC);
+  const int terminal = ::open("/dev/tty", O_RDONLY | O_CLOEXEC);
   if (terminal >= 0) ioctl(terminal, TIOCNOTTY);
 }
 
@@ -42,7 +42,7 @@ void redirect(int from, int to) {
   setpgid(0, 0);
   give_up_terminal();
   if (!options.cpus.empty()) bind_to(options.cpus);
-  if (!options.reads_input) redirect(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+  if (!options.reads_input) redirect(::open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
   redirect(options.output, STDOUT_FILENO);
   redirect(options.errors, STDERR_FILENO);
   for (const auto& [name, value] : options.environment) setenv(name.c_str(), value.c_str(), 1);
