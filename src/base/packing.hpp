@@ -40,7 +40,7 @@ inline std::string pack(const Error& error) {
 inline std::optional<Error> unpack_error(std::string_view bytes, int ranks) {
   const auto status = unpack<tutti_status>(bytes);
   const auto culprit = unpack<int>(bytes);
-  if (!status || !culprit || *status == TUTTI_OK || *culprit < -1) return std::nullopt;
+  if (!status || !culprit || *status <= TUTTI_OK || *culprit < -1) return std::nullopt;
   return Error(*status, std::string(bytes), *culprit < ranks ? *culprit : -1);
 }
 
