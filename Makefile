@@ -1,8 +1,11 @@
 PREFIX ?= /usr/local
 # Flags for bench/run.py, such as: make bench BENCH="--only all_reduce"
 BENCH ?=
+# How long each fuzz target runs, and which do; by default all.
+FUZZ_SECONDS ?= 120
+FUZZ ?=
 
-.PHONY: build demo test asan tsan clang aarch64 lint bench install packages
+.PHONY: build demo test asan tsan fuzz clang aarch64 lint bench install packages
 .PHONY: test-python test-pytorch-suite bench-torch bench-perplexity python-env
 .NOTPARALLEL:
 
@@ -55,6 +58,12 @@ aarch64:
 	cmake --build build/aarch64 --target kernels_test engine_test api_test
 	ctest --test-dir build/aarch64 --output-on-failure --no-tests=error \
 	  -R '^(kernels|engine|collectives)_test$$'
+
+fuzz:
+	@scripts/install-packages build fuzz
+	$(call configure,fuzz)
+	cmake --build build/fuzz --target tutti_fuzz
+	scripts/fuzz $(FUZZ_SECONDS) $(FUZZ)
 
 lint:
 	scripts/lint

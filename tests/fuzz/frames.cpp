@@ -1,0 +1,190 @@
+// What a peer sends once it is past the handshake. Buffers have exactly their size, so that
+// AddressSanitizer sees any access beyond them.
+
+#include "fuzz/tape.hpp"
+#include "transport/net/transfers.hpp"
+#include "transport/tcp/tcp_wire.hpp"
+
+namespace tutti::fuzz {
+namespace {
+
+using Bytes = std::vector<std::byte>;
+
+std::string_view as_text(std::span<const std::byte> bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+// Sends each frame back. Odd kinds have a place of their own.
+class Echo final : public Link::Receiver {
+ public:
+  Link back;
+
+ private:
+  std::optional<std::byte*> place_for(const Frame& frame) override {
+    if (frame.kind % 2 == 0 || frame.bytes == 0) return std::nullopt;
+    place_ = std::make_unique_for_overwrite<std::byte[]>(frame.bytes);
+    return place_.get();
+  }
+  bool take(const Frame& frame, std::span<std::byte> payload) override {
+    back.post_copy(frame, std::string(as_text(payload)));
+    return true;
+  }
+
+  std::unique_ptr<std::byte[]> place_;
+};
+
+// Rank 0 of four, each on a host of its own. It has met nobody, and has no address to call.
+class LoneRank {
+ public:
+  static constexpr int kSize = 4;
+
+  const Roster& roster() const { return roster_; }
+  /// One that has not failed.
+  Host& host() {
+    std::memset(segment_->data(), 0, page_size());
+    return host_;
+  }
+
+ private:
+  Roster roster_{0, JobKey::random(), "", Hosts(std::vector{0, 1, 2, 3})};
+  WindowLayout layout_{kSize, WindowLayout::kLeastStaging};
+  std::shared_ptr<Mapping> segment_ = [bytes = Host::segment_bytes(1, layout_)] {
+    const Descriptor file = make_memory_file("tutti-fuzz");
+    resize_memory_file(file, bytes);
+    return std::make_shared<Mapping>(file, bytes);
+  }();
+  Host host_{{false, segment_, {Process::self()}}, roster_, layout_};
+};
+
+// A channel belongs to a network, whose thread here has nothing to do.
+struct IdleNetwork {
+  LoneRank rank;
+  Network network{rank.host(), rank.roster(),
+                  StreamListener::at("tutti-fuzz/" + JobKey::random().hex()),
+                  std::make_unique<TcpWireMaker>()};
+};
+
+// Rank 1 plays `heard`, and rank 2 is told whatever is passed on.
+bool hear_news(Tape& heard, Tape& told) {
+  Host& host = per_process<LoneRank>().host();
+  Bulletin bulletin(host, LoneRank::kSize, [](int) { require(false, "news calls nobody"); });
+  bulletin.attach(1, false, heard.wire());
+  bulletin.attach(2, false, told.wire());
+  const bool kept = heard.play([&] { return bulletin.advance({}); });
+
+  require(bulletin.news(0).presence == Presence::present, "a rank never hears that it has gone");
+  for (int peer = 0; peer < LoneRank::kSize; ++peer)
+    require(bulletin.news(peer).presence <= Presence::unreachable, "a presence is a known one");
+  if (const std::optional<Error> failure = host.failure()) {
+    require(failure->status() > TUTTI_OK, "a failure is no success");
+    require(failure->culprit() >= -1 && failure->culprit() < LoneRank::kSize, "a culprit exists");
+  }
+  return kept;
+}
+
+}  // namespace
+
+bool link_frames(std::string_view input) {
+  Tape tape = Tape::of(input);
+  const std::string_view all = tape.unread;
+  Tape echoed{.piece = tape.piece};
+  Echo echo;
+  echo.back.attach(echoed.wire());
+  Link link;
+  link.attach(tape.wire());
+  const bool kept = tape.play([&] { return link.receive(echo); });
+  require(link.closed(), "a link ends with its wire");
+  while (echo.back.send()) {
+  }
+
+  std::string_view rest = all;
+  take_frames(rest);
+  require(echoed.sent == all.substr(0, all.size() - rest.size()), "whole frames come back whole");
+  const std::optional<Frame> next = unpack<Frame>(rest);
+  require(kept == (!next || next->bytes <= Link::kMostPayload), "only a long frame is refused");
+  return kept;
+}
+
+bool channel_requests(std::string_view input) {
+  Tape tape = Tape::of(input);
+  std::string_view requests = tape.unread;
+  Bytes window(256);
+  Bytes buffer(100);
+  const ExpectedBuffers expected = {{7, buffer}};
+  ChannelServer server(window, expected);
+  server.link().attach(tape.wire());
+  const bool kept = tape.play([&] { return server.advance(); });
+
+  std::string_view answers = tape.sent;
+  uint64_t done = 0;
+  for (const WholeFrame& answer : take_frames(answers)) {
+    require(answer.head.kind >= kData && answer.head.kind <= kDone, "a server only answers");
+    if (answer.head.kind == kDone) done = answer.head.value;
+  }
+  require(!kept || (answers.empty() && done == take_frames(requests).size()),
+          "every request is answered");
+  return kept;
+}
+
+bool channel_answers(std::string_view input) {
+  constexpr std::array<size_t, 3> kReads = {8, 100, 1};
+  Tape tape = Tape::of(input);
+  std::string_view answers = tape.unread;
+  std::vector<Bytes> reads(kReads.begin(), kReads.end());
+  NetChannel channel(per_process<IdleNetwork>().network, 1);
+  channel.link().attach(tape.wire());
+  for (Bytes& read : reads) channel.read(0, read.data(), read.size());
+  const bool kept = tape.play([&] { return channel.advance(); });
+  if (!kept) return false;
+
+  size_t filled = 0;
+  for (const WholeFrame& answer : take_frames(answers)) {
+    if (answer.head.kind != kData) continue;
+    require(answer.payload == as_text(reads.at(filled++)), "reads are answered in order");
+  }
+  require(channel.is_busy() || filled == reads.size(), "a channel is busy until its reads are in");
+  return true;
+}
+
+bool bulletin_news(std::string_view input) {
+  Tape heard = Tape::of(input);
+  Tape told;
+  const bool kept = hear_news(heard, told);
+  Tape passed_on{.unread = told.sent};
+  Tape further;
+  require(hear_news(passed_on, further), "what a rank passes on, the next one takes");
+  return kept;
+}
+
+bool stamped_transfers(std::string_view input) {
+  constexpr std::array<size_t, 4> kLengths = {5, 0, 64, 300};
+  Tape tape = Tape::of(input);
+  const std::string_view all = tape.unread;
+  std::vector<Bytes> buffers(kLengths.begin(), kLengths.end());
+  Transfers transfers({[&](int) { return std::shared_ptr(tape.wire()); }, [](int) {}}, 2);
+  transfers.begin(1, 2, 3);
+  for (Bytes& buffer : buffers) transfers.receive(1, buffer.data(), buffer.size());
+  transfers.end_batch();
+  tape.play([&] { return transfers.advance(); });
+
+  bool whole = true;
+  bool stamps_differ = false;
+  for (std::string_view rest = all; const size_t length : kLengths) {
+    const auto stamp = unpack<Transfers::Stamp>(rest);
+    stamps_differ = stamp && *stamp != Transfers::Stamp{1, 2, 3, length};
+    whole = stamp && !stamps_differ && rest.size() >= length;
+    if (!whole) break;
+    rest.remove_prefix(length);
+  }
+  require(transfers.discord().has_value() == stamps_differ, "a wrong stamp is noticed");
+  require(transfers.finished(0) == whole, "a batch finishes when all of it is in");
+  if (!whole) return false;
+  for (const Bytes& buffer : buffers) transfers.send(1, buffer.data(), buffer.size());
+  while (transfers.advance()) {
+  }
+  require(transfers.idle() && tape.sent == all.substr(0, all.size() - tape.unread.size()),
+          "transfers are sent as they were received");
+  return true;
+}
+
+}  // namespace tutti::fuzz

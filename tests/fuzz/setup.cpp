@@ -1,0 +1,158 @@
+// What is said on a new connection. Each is a pair of sockets within this process.
+
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/packing.hpp"
+#include "base/types.hpp"
+#include "bootstrap/handshake.hpp"
+#include "bootstrap/line.hpp"
+#include "bootstrap/noticeboard.hpp"
+#include "fuzz/targets.hpp"
+
+namespace tutti::fuzz {
+namespace {
+
+struct SocketPair {
+  SocketPair() {
+    std::array fds = {-1, -1};
+    socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, fds.data());
+    theirs = StreamSocket({fds[0], "make a pair of sockets"});
+    ours = StreamSocket({fds[1], "make a pair of sockets"});
+  }
+
+  void say(std::string_view bytes) { ours.send(std::as_bytes(std::span(bytes))); }
+  std::string hear(size_t most) {
+    std::string bytes(most, '\0');
+    bytes.resize(ours.receive(std::as_writable_bytes(std::span(bytes))));
+    return bytes;
+  }
+
+  StreamSocket theirs;  // for the product
+  StreamSocket ours;
+};
+
+// Stands between a caller and a listener, and damages what passes.
+class Meddler {
+ public:
+  explicit Meddler(std::string_view input)
+      : piece_(take_byte(input) + 1U),
+        cut_at_(take_byte(input)),
+        clears_(take_byte(input) % 2 != 0),
+        mask_(input) {}
+
+  /// So many of the first bytes have arrived as they were sent.
+  size_t intact() const { return std::min(passed_, first_damage_); }
+
+  bool pass(SocketPair& from, SocketPair& to) {
+    std::string bytes = from.hear(piece_).substr(0, cut_at_ - passed_);
+    for (char& byte : bytes) {
+      const uint8_t mask = take_byte(mask_);
+      const auto damaged = static_cast<char>(clears_ ? byte & ~mask : byte ^ mask);
+      if (std::exchange(byte, damaged) != damaged) first_damage_ = std::min(first_damage_, passed_);
+      ++passed_;
+    }
+    to.say(bytes);
+    return !bytes.empty();
+  }
+
+ private:
+  size_t piece_;
+  size_t cut_at_;
+  bool clears_;  // else the mask flips bits
+  std::string_view mask_;
+  size_t passed_ = 0;
+  size_t first_damage_ = SIZE_MAX;
+};
+
+// MPICH's launcher answers in lines of words.
+bool launcher_line(std::string_view input) {
+  static SocketPair launcher;
+  [[maybe_unused]] static const int once =
+      setenv("PMI_FD", std::to_string(launcher.theirs.fd()).c_str(), 1);
+  const std::string line = std::string(input.substr(0, std::min(input.find('\n'), 2 * kKiB))) + '\n';
+  launcher.say(line);
+  struct Unknown : std::exception {};
+  std::optional<std::string> text;
+  try {
+    text = consult_hydra({"key", std::nullopt, [] { throw Unknown(); }}, getpid());
+  } catch (const Unknown&) {
+    text.reset();
+  }
+  require(launcher.hear(kKiB) == "cmd=lookup_name service=key\n", "one question is asked");
+  require(!text || (line.find(" port=" + *text) != std::string::npos &&
+                    text->find_first_of(" \n") == std::string::npos),
+          "the answer is one word of the line");
+  return text.has_value();
+}
+
+}  // namespace
+
+bool handshake_bytes(std::string_view input) {
+  using namespace handshake;
+  static const Credentials credentials(JobKey::from_name("job"), "secret");
+  constexpr Introduction kCaller{3, 0, 1};
+  Meddler meddler(input);
+  SocketPair listeners;
+  SocketPair callers;
+  Door door(credentials, kCaller.to);
+  door.greet(std::move(listeners.theirs));
+  Dial dial(std::move(callers.theirs), credentials, kCaller);
+
+  Dial::State state = Dial::State::pending;
+  std::vector<Door::Arrival> arrivals;
+  const auto look = [&] {
+    if (state == Dial::State::pending) state = dial.advance();
+    for (Door::Arrival& arrival : door.admit()) arrivals.push_back(std::move(arrival));
+  };
+  while (meddler.pass(listeners, callers) || meddler.pass(callers, listeners)) look();
+  listeners.ours = {};
+  callers.ours = {};
+  look();
+
+  require(state != Dial::State::pending && !door.has_callers(), "both ends let go of a dead line");
+  const size_t until_answered = sizeof(Challenge) + sizeof(Answer);
+  require(arrivals.size() == (meddler.intact() >= until_answered ? 1 : 0),
+          "a caller gets in if its answer arrives intact, and only then");
+  require(arrivals.empty() || pack(arrivals[0].introduction) == pack(kCaller),
+          "a caller is who it said");
+  require((state == Dial::State::accepted) == (meddler.intact() == until_answered + sizeof(Proof)),
+          "a listener is believed if its proof arrives intact, and only then");
+  return state == Dial::State::accepted;
+}
+
+// The first byte is how many arrive at once. With 0, the rest is a launcher's line instead.
+bool setup_line(std::string_view input) {
+  constexpr int kRanks = 4;
+  const size_t piece = take_byte(input);
+  if (piece == 0) return launcher_line(input);
+  SocketPair pair;
+  Line line(std::move(pair.theirs));
+  std::string echoed;
+  for (size_t at = 0; at < input.size() && !line.ended(); at += piece) {
+    pair.say(input.substr(at, piece));
+    while (const std::optional<Line::Message> message = line.receive()) {
+      line.send(message->kind, message->body, now());
+      echoed += pair.hear(2 * sizeof(uint32_t) + message->body.size());
+      const std::optional<Error> error = unpack_error(message->body, kRanks);
+      if (!error) continue;
+      require(error->status() > TUTTI_OK && error->culprit() >= -1 && error->culprit() < kRanks,
+              "a failure is one, and its culprit exists");
+      const std::optional<Error> again = unpack_error(pack(*error), kRanks);
+      require(again && pack(*again) == pack(*error), "a failure is read back");
+    }
+  }
+
+  std::string_view rest = input;
+  std::optional<std::array<uint32_t, 2>> head;
+  size_t whole = 0;
+  while ((head = unpack<std::array<uint32_t, 2>>(rest)) && (*head)[1] <= rest.size()) {
+    rest.remove_prefix((*head)[1]);
+    whole = input.size() - rest.size();
+  }
+  require(echoed == input.substr(0, whole), "whole messages come back whole");
+  require(line.ended() == (head && (*head)[1] > Line::kMostBytes), "only a long one ends the line");
+  return !line.ended();
+}
+
+}  // namespace tutti::fuzz
