@@ -16,7 +16,7 @@ endif()
 # The folders that hold parsers are compiled again, with coverage.
 get_target_property(parsers tutti_objects SOURCES)
 list(FILTER parsers INCLUDE REGEX
-     "/src/(base|bootstrap|program|algorithms|transport|tasks/launch/(args_format|description))")
+     "/src/(base|bootstrap|program|algorithms|transport|comm/trace_format|tasks/launch/(args_format|description))")
 list(FILTER parsers EXCLUDE REGEX "/src/transport/ucx/")
 # A program's reader asks only which kernels there are.
 set(kernels reduce.cpp reduce_scalar.cpp widen.cpp)
@@ -25,7 +25,8 @@ set_source_files_properties(${kernels} PROPERTIES
   COMPILE_OPTIONS "-O0;-g0;-fno-sanitize=all;-DHWY_COMPILE_ONLY_STATIC")
 
 add_executable(tutti_fuzz main.cpp ${targets} ${parsers} ${kernels}
-                          ${PROJECT_SOURCE_DIR}/cli/check/layout.cpp)
+                          ${PROJECT_SOURCE_DIR}/cli/check/layout.cpp
+                          ${PROJECT_SOURCE_DIR}/cli/inspect/segment.cpp)
 target_include_directories(tutti_fuzz PRIVATE .. ${PROJECT_SOURCE_DIR}/include
                                               ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/cli)
 target_link_libraries(tutti_fuzz PRIVATE fmt::fmt hwy::hwy sodium::sodium

@@ -1,17 +1,21 @@
 // Files and texts. What is read must be written, and read back, as the same.
 
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <cstring>
 #include <optional>
 
 #include "algorithms/tuning.hpp"
 #include "base/error.hpp"
+#include "base/mapping.hpp"
 #include "bootstrap/rank_table.hpp"
 #include "bootstrap/slurm.hpp"
 #include "bootstrap/ticket.hpp"
 #include "check/layout.hpp"
+#include "comm/trace_format.hpp"
 #include "fuzz/targets.hpp"
+#include "inspect/segment.hpp"
 #include "program/text.hpp"
 #include "tasks/launch/args_format.hpp"
 #include "tasks/launch/description.hpp"
@@ -66,8 +70,8 @@ void check_selection(const Tuning& table, const TuningRow& row) {
   const std::array before = {choose(0), choose(row.above + 1), choose(row.up_to)};
   selection.tune(table, 1);
   const std::array after = {choose(0), choose(row.above + 1), choose(row.up_to)};
-  require(after == (selection.fits(row.choice) ? std::array{before[0], row.choice, row.choice}
-                                               : before),
+  require(after ==
+              (selection.fits(row.choice) ? std::array{before[0], row.choice, row.choice} : before),
           "a row serves its sizes if it fits");
   require(row.choice == kStaged || serves(group, kind, row.choice), "a row's algorithm serves");
 }
@@ -76,11 +80,11 @@ bool venue_text(const std::string& text) {
   const auto venue = unless_refused([&] { return Venue::parse(text); });
   if (!venue) return false;
   const std::string host = venue->addresses.empty() ? venue->name : venue->addresses[0].text();
-  const Venue again =
-      Venue::parse(fmt::format(fmt::runtime(venue->port != 0 ? "[{}]:{}" : "[{}]"), host, venue->port));
-  require(again.name == venue->name && again.addresses == venue->addresses &&
-              again.port == venue->port,
-          "a venue is read back");
+  const Venue again = Venue::parse(
+      fmt::format(fmt::runtime(venue->port != 0 ? "[{}]:{}" : "[{}]"), host, venue->port));
+  require(
+      again.name == venue->name && again.addresses == venue->addresses && again.port == venue->port,
+      "a venue is read back");
   return true;
 }
 
@@ -137,8 +141,9 @@ bool rank_table(std::string_view input) {
   size_t listed = 0;
   for (int host = 0; host < std::ssize(table->hosts); ++host) {
     const std::vector<int>& ranks = table->hosts[host].ranks;
-    require(!ranks.empty() && std::ranges::adjacent_find(ranks, std::greater_equal()) == ranks.end(),
-            "a host has ranks, which ascend");
+    require(
+        !ranks.empty() && std::ranges::adjacent_find(ranks, std::greater_equal()) == ranks.end(),
+        "a host has ranks, which ascend");
     for (const int rank : ranks) {
       require(table->ranks.at(rank).host == host, "a rank is on the host that lists it");
       const std::string place = table->rendezvous(rank);
@@ -159,6 +164,40 @@ bool tuning_table(std::string_view input) {
   require(again.digest() == table->digest() && again.to_text() == text, "a table is read back");
   if (!table->rows().empty())
     check_selection(*table, table->rows()[input.size() % table->rows().size()]);
+  return true;
+}
+
+bool trace_file(std::string_view input) {
+  const auto trace = unless_refused([&] { return read_trace(input); });
+  if (!trace) return false;
+  const auto is_peer = [&](int peer) {
+    return peer >= -1 && std::cmp_less(peer, trace->head.size);
+  };
+  for (const TracedCall& call : trace->calls) {
+    require(is_known(call.kind) && is_peer(call.peer), "a call is in range");
+    require(call.begin <= call.agreed && call.agreed <= call.end, "a call's times are in order");
+    uint64_t time = call.begin;
+    for (const TracedCall::Pause& wait : call.waits) {
+      require(time <= wait.begin && wait.begin <= wait.end && wait.end <= call.end &&
+                  is_peer(wait.peer),
+              "a call's waits lie in order within it");
+      time = wait.end;
+    }
+  }
+  return true;
+}
+
+// The start of a job's shared memory, as `tutti inspect` finds it. Zeros follow.
+bool inspected_segment(std::string_view input) {
+  const Descriptor file = make_memory_file("tutti-fuzz");
+  require(write(file.get(), input.data(), input.size()) == std::ssize(input), "memory is written");
+  resize_memory_file(file, kMiB);
+  const auto copy = unless_refused([&] { return cli::copy_segment(file); }).value_or(std::nullopt);
+  if (!copy) return false;
+  const auto size = static_cast<int>(copy->host_of.size());
+  require(std::ranges::max(copy->host_of) < size && copy->members.back().rank < size &&
+              std::ssize(copy->rumours) == size,
+          "ranks and hosts are in range");
   return true;
 }
 

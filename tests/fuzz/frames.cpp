@@ -39,9 +39,10 @@ class LoneRank {
   static constexpr int kSize = 4;
 
   const Roster& roster() const { return roster_; }
-  /// One that has not failed.
+  /// One that has not failed, and has heard nothing.
   Host& host() {
     std::memset(segment_->data(), 0, page_size());
+    for (int rank = 0; rank < kSize; ++rank) host_.window(0).rumours[rank].store({});
     return host_;
   }
 

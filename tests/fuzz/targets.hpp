@@ -16,6 +16,8 @@ bool launch_list(std::string_view input);
 bool args_format(std::string_view input);
 bool rank_table(std::string_view input);
 bool tuning_table(std::string_view input);
+bool trace_file(std::string_view input);
+bool inspected_segment(std::string_view input);
 bool unique_id(std::string_view input);
 bool short_texts(std::string_view input);
 
@@ -39,6 +41,8 @@ inline constexpr auto kTargets = std::to_array<Target>({
     {"args_format", args_format},
     {"rank_table", rank_table},
     {"tuning", tuning_table},
+    {"trace", trace_file},
+    {"segment", inspected_segment},
     {"unique_id", unique_id},
     {"short_texts", short_texts},
     {"link", link_frames},
