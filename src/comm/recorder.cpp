@@ -18,6 +18,16 @@ Identity own_identity(std::string_view name) {
   return identity;
 }
 
+// An old report would pass off earlier calls as the last, unless it was the rank's farewell.
+std::vector<CallWords> recent_calls_of(int rank, const Fabric& fabric) {
+  constexpr double kReportHoldsFor = 1;
+  if (fabric.host().has(rank)) return notable_calls(fabric.host().window(rank).journal);
+  const News news = fabric.network()->news(rank);
+  const bool holds = news.presence == Presence::left || news.presence == Presence::exited ||
+                     seconds_between(news.reported, now()) < kReportHoldsFor;
+  return news.report && holds ? news.report->last_calls : std::vector<CallWords>();
+}
+
 }  // namespace
 
 Recorder::Recorder(const Fabric& fabric, const Settings& settings, std::string_view name)
@@ -126,9 +136,7 @@ std::string quote_calls_behind(const Error& error, const Fabric& fabric) {
                                  quote_calls(notable_calls(host.window(host.rank()).journal)));
   const int culprit = error.culprit();
   if (culprit < 0 || culprit >= fabric.size() || culprit == host.rank()) return text;
-  const std::vector<CallWords> theirs =
-      host.has(culprit) ? notable_calls(host.window(culprit).journal)
-                        : fabric.network()->news(culprit).report.value_or(Report()).last_calls;
+  const std::vector<CallWords> theirs = recent_calls_of(culprit, fabric);
   if (!theirs.empty()) text += fmt::format(" On rank {}: {}.", culprit, quote_calls(theirs));
   return text;
 }
