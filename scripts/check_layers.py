@@ -10,7 +10,7 @@ ROWS = [
     ["base"],
     ["bootstrap", "kernels"],
     ["program", "transport"],
-    ["algorithms", "check", "engine"],
+    ["algorithms", "check", "engine", "cuda"],
     ["comm"],
     ["tasks"],
     ["fused"],
@@ -36,7 +36,7 @@ def main() -> None:
         path
         for top in ("src", *PUBLIC_ONLY)
         for path in sorted((ROOT / top).rglob("*"))
-        if path.suffix in (".h", ".hpp", ".cpp")
+        if path.suffix in (".h", ".hpp", ".cpp", ".cu", ".cuh")
     ]
     sys.exit("\n".join(line for path in files for line in offences(path)) or None)
 

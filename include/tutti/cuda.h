@@ -16,7 +16,7 @@
  * Messages. The n-th send to a rank meets that rank's n-th receive from here, and their counts,
  * types and tags must be equal, but for TUTTI_ANY_TAG. There is no TUTTI_ANY_SOURCE and no
  * envelope. A long send holds its stream until it is received: submit sends and receives that
- * depend on each other as one batch.
+ * depend on each other as one batch. A batch's messages follow its collectives.
  *
  * Errors. A bad argument is returned at once. A mismatch, a timeout, a lost peer or an abort ends
  * the communicator: its device work then stops waiting and leaves `out` unspecified, so the CUDA

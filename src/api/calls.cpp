@@ -1,6 +1,6 @@
 // Collectives, messages and requests.
 
-#include "api/task_handles.hpp"
+#include "api/cuda_stream.hpp"
 
 using namespace tutti;
 
@@ -16,6 +16,8 @@ constexpr size_t kFirstCallSize = offsetof(tutti_call, arguments) + sizeof(void*
 [[gnu::noinline]] void submit_batch(const tutti_comm& comm, std::span<const tutti_call> batch,
                                     tutti_stream* stream) {
   Communicator& communicator = open(&comm);
+  if (CudaStream* cuda = as_cuda(stream))
+    return cuda->calls_of(&comm).submit(batch, cuda->handle());
   if (stream != nullptr) return open(stream).submit(comm.communicator, batch);
   communicator.run(communicator.check_batch(batch));
 }

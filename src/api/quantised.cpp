@@ -2,7 +2,8 @@
 
 #include "fused/quantised.hpp"
 
-#include "api/task_handles.hpp"
+#include "api/cuda_stream.hpp"
+#include "fused/quantised_pipeline.hpp"
 
 using namespace tutti;
 
@@ -15,24 +16,63 @@ namespace {
 constexpr size_t kFirstQuantOptionsSize = offsetof(tutti_quant_options, state) + sizeof(void*);
 constexpr size_t kFirstScalesSize = offsetof(tutti_quant_scales, offset_count) + sizeof(size_t);
 
+QuantisedCall read_quantised(const EvenCall& plain, const tutti_quant_options* given) {
+  tutti_quant_options options{};
+  if (given != nullptr) options = read_sized(given, kFirstQuantOptionsSize, "the options struct");
+  QuantisedCall call{plain, options.format, options.flags, options.block, options.least_bytes};
+  if (options.state != nullptr) call.state = options.state->state;
+  call.check_options();
+  return call;
+}
+
+// Says whether the plain call serves instead.
+bool submit_to_device(tutti_comm* comm, const EvenCall& plain, const tutti_quant_options* given,
+                      CudaStream& stream) {
+  DeviceCalls& device = stream.calls_of(comm);
+  const Communicator& communicator = open(comm);
+  QuantisedCall call{};
+  try {
+    call = read_quantised(plain, given);
+    if (plain.kind != TUTTI_ALL_REDUCE || call.flags != 0) {
+      fail(TUTTI_ERROR_UNSUPPORTED,
+           "on a CUDA stream only the all_reduce can be quantised, and without delayed scales or "
+           "error feedback.");
+    }
+  } catch (const Error& error) {
+    device.refuse(quantised_name(plain.kind), error, stream.handle());
+  }
+  if (call.is_plain(communicator)) return true;
+  const auto run_on_host = [call](const std::shared_ptr<Communicator>& on, const EvenCall& part) {
+    QuantisedCall chunk = call;
+    chunk.plain = part;
+    submit_work(nullptr, make_composite(on, std::move(chunk)));
+  };
+  const auto cut =
+      quantised::Cut::of_whole(communicator.hosts(), kCountMask, call.block, communicator.size());
+  device.submit_quantised(plain, {call.format, call.block, cut.width(0), run_on_host},
+                          stream.handle());
+  return false;
+}
+
+bool submit_to_host(tutti_comm* comm, const EvenCall& plain, const tutti_quant_options* given,
+                    tutti_stream* stream) {
+  std::optional<Composite> work = or_refuse(comm, stream, quantised_name(plain.kind), [&] {
+    QuantisedCall call = read_quantised(plain, given);
+    return call.is_plain(open(comm))
+               ? std::nullopt
+               : std::optional(make_composite(comm->communicator, std::move(call)));
+  });
+  if (work) submit_work(stream, std::move(*work));
+  return !work;
+}
+
 tutti_status submit_quantised(tutti_comm* comm, const EvenCall& plain,
                               const tutti_quant_options* given, tutti_stream* stream) {
   bool is_plain = false;
   const tutti_status status = guarded([&] {
-    Communicator& communicator = open(comm);
-    std::optional<Composite> work = or_refuse(comm, stream, quantised_name(plain.kind), [&] {
-      tutti_quant_options options{};
-      if (given != nullptr)
-        options = read_sized(given, kFirstQuantOptionsSize, "the options struct");
-      QuantisedCall call{plain, options.format, options.flags, options.block, options.least_bytes};
-      if (options.state != nullptr) call.state = options.state->state;
-      call.check_options();
-      is_plain = call.is_plain(communicator);
-      return is_plain ? std::nullopt
-                      : std::optional(
-                            make_composite(comm->communicator, comm->workshop, std::move(call)));
-    });
-    if (work) submit_work(stream, std::move(*work));
+    CudaStream* cuda = as_cuda(stream);
+    is_plain = cuda != nullptr ? submit_to_device(comm, plain, given, *cuda)
+                               : submit_to_host(comm, plain, given, stream);
   });
   if (!is_plain) return status;
   const auto [kind, dtype, op, root, in, out, count] = plain;

@@ -1,6 +1,6 @@
 // Streams and events.
 
-#include "api/task_handles.hpp"
+#include "api/cuda_stream.hpp"
 
 using namespace tutti;
 
@@ -20,6 +20,11 @@ void call_host_function(tutti_host_function function, void* context) {
 }  // namespace
 
 Stream& tutti::open(const tutti_stream* stream) {
+  if (as_cuda(stream) != nullptr) {
+    fail(TUTTI_ERROR_UNSUPPORTED,
+         "a CUDA stream takes only collectives, messages, copies and the quantised all_reduce. For "
+         "functions, events and graphs, use CUDA's own.");
+  }
   check_own(required(stream, "the stream").stream->inherited(), "stream");
   return *stream->stream;
 }
@@ -68,7 +73,7 @@ tutti_status tutti_stream_create(const char* name, tutti_stream** stream) {
 
 tutti_status tutti_stream_destroy(tutti_stream* stream) {
   return guarded([&] {
-    if (stream == nullptr) return;
+    if (stream == nullptr || stream->cuda) return dispose(stream, false);
     if (stream->stream->inherited()) return keep_for_ever(stream);
     stream->stream->check_outside();
     const std::unique_ptr<tutti_stream> doomed(stream);
@@ -79,17 +84,26 @@ tutti_status tutti_stream_destroy(tutti_stream* stream) {
 
 tutti_status tutti_stream_synchronize(tutti_stream* stream) {
   return guarded([&] {
+    if (CudaStream* cuda = as_cuda(stream)) return cuda->synchronize();
     if (stream != nullptr) open(stream).synchronize();
   });
 }
 
 tutti_status tutti_stream_query(tutti_stream* stream, int* idle) {
-  return guarded(
-      [&] { required(idle, "idle") = stream == nullptr || open(stream).idle() ? 1 : 0; });
+  return guarded([&] {
+    const CudaStream* cuda = as_cuda(stream);
+    const bool is_idle =
+        stream == nullptr || (cuda != nullptr ? cuda->idle() : open(stream).idle());
+    required(idle, "idle") = is_idle ? 1 : 0;
+  });
 }
 
 tutti_status tutti_stream_copy(tutti_stream* stream, void* to, const void* from, size_t bytes) {
-  return guarded([&] { submit_work(stream, checked_copy(to, from, bytes)); });
+  return guarded([&] {
+    const Copy copy = checked_copy(to, from, bytes);
+    const CudaStream* cuda = as_cuda(stream);
+    cuda != nullptr ? cuda->copy(copy) : submit_work(stream, copy);
+  });
 }
 
 tutti_status tutti_stream_run(tutti_stream* stream, tutti_host_function function, void* context,

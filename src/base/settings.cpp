@@ -89,14 +89,17 @@ constexpr Variable kMessageBuffer{"TUTTI_MESSAGE_BUFFER_MB", "256",
 constexpr Variable kMatmulLibrary{
     "TUTTI_MATMUL_LIBRARY", "",
     "the file of oneDNN or of a CBLAS, in place of the first one found"};
+constexpr Variable kCudaModule{"TUTTI_CUDA_MODULE", "",
+                               "the file of the CUDA module, in place of the one beside libtutti"};
 constexpr Variable kDeviceCount{"TUTTI_DEVICE_COUNT", "8",
                                 "how many devices the CANN interfaces report",
                                 Range{1, kMaxHostRanks, true, "a whole number from 1 to 128"}};
 
 constexpr std::array kVariables = {
-    kTimeout,    kAlgorithm, kPrograms,  kTuning, kThreads,       kTransport,   kNetwork,
-    kRendezvous, kSecret,    kInterface, kHost,   kDeterministic, kJobId,       kTrace,
-    kTraceDir,   kTraceSize, kCheck,     kLog,    kMessageBuffer, kDeviceCount, kMatmulLibrary};
+    kTimeout,       kAlgorithm,   kPrograms,   kTuning,       kThreads, kTransport,
+    kNetwork,       kRendezvous,  kSecret,     kInterface,    kHost,    kDeterministic,
+    kJobId,         kTrace,       kTraceDir,   kTraceSize,    kCheck,   kLog,
+    kMessageBuffer, kDeviceCount, kCudaModule, kMatmulLibrary};
 
 Transport transport_in(const Variable& variable, std::string_view choices) {
   constexpr std::array<std::string_view, 4> kNames = {"auto", "shm", "tcp", "ucx"};

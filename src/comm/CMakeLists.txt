@@ -4,3 +4,6 @@ target_sources(tutti_objects PRIVATE
   plain_call.cpp program_shelf.cpp)
 target_sources(tutti_objects PRIVATE tuning_agreement.cpp)
 target_sources(tutti_objects PRIVATE recorder.cpp trace_file.cpp trace_format.cpp tracer.cpp)
+target_sources(tutti_objects PRIVATE
+  cuda/device_calls.cpp cuda/host_route.cpp cuda/kernel_route.cpp cuda/plans.cpp cuda/proxy.cpp
+  cuda/reports.cpp cuda/resources.cpp cuda/site.cpp cuda/watcher.cpp)

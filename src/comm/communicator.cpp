@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "comm/cuda/device_calls.hpp"
 #include "comm/first_launch.hpp"
 #include "comm/health.hpp"
 #include "comm/tuning_agreement.hpp"
@@ -92,7 +93,8 @@ Communicator::Communicator(const Ticket& ticket, CommOptions options,
       driver_(fabric_, options_.settings, options_.name,
               [this](const Error& error, const Operation& operation) {
                 return explain(error, name_of(operation));
-              }) {
+              }),
+      device_calls_(std::make_shared<DeviceCalls>(*this)) {
   tune(tuning());
   try {
     for (const auto& program : options_.programs) {
@@ -103,7 +105,9 @@ Communicator::Communicator(const Ticket& ticket, CommOptions options,
   }
 }
 
-Communicator::~Communicator() = default;
+Communicator::~Communicator() {
+  if (device_calls_) device_calls_->close();  // while it can still be polled
+}
 
 // A rank that failed at these before it met the others would leave them waiting, with no word why.
 void Communicator::prepare(Rendezvous& rendezvous) {
@@ -120,6 +124,7 @@ void Communicator::prepare(Rendezvous& rendezvous) {
 }
 
 void Communicator::close() {
+  device_calls_->close();
   if (first_launch_) first_launch_->give_up();
   driver_.close();
 }
@@ -315,9 +320,11 @@ bool Communicator::wait(Request& request, Time deadline) {
 
 void Communicator::abort(tutti_status status, std::string_view reason) {
   fabric_.fail({status, fmt::format("rank {} {}", rank(), reason), rank()});
+  device_calls_->poll();
 }
 
 void Communicator::check_alive() const {
+  device_calls_->poll();
   if (const std::optional<Error> failure = host_.failure()) throw explain(*failure, "a call");
 }
 

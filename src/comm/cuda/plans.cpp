@@ -1,0 +1,243 @@
+// Which program serves a call on a device, and with how many blocks. No choice changes a result's
+// bits. The sizes come from latencies and bandwidths on paper, and have not been tuned on a GPU.
+
+#include <cstring>
+
+#include "comm/cuda/kernel_route.hpp"
+#include "comm/signature.hpp"
+#include "cuda/image.hpp"
+#include "cuda/rounds.hpp"
+
+namespace tutti::cuda {
+namespace {
+
+// Stamps double the bytes, and every rank reads all of them.
+constexpr size_t kMostFlaggedBytes = 64 * kKiB;
+constexpr size_t kMostOneShotBytes = 256 * kKiB;
+constexpr size_t kLeastBytesPerBlock = 16 * kKiB;
+constexpr size_t kMostSlotBytes = 256 * kKiB;
+// Where one block's slot is the whole grid's, or only says how often to look for an abort.
+constexpr size_t kLongSlotBytes = kMiB;
+constexpr size_t kShelfBytes = 256 * kKiB;
+constexpr size_t kMostKnownRounds = 1024;
+
+size_t cells_of(const Call& call, int ranks) {
+  return call.collective().in.extent == Extent::block_per_rank ? ranks : 1;
+}
+
+/// The longest slice whose cells fit one packet.
+size_t packet_slice(const Call& call, int ranks) {
+  return round_down(program::kPacketBytes / cells_of(call, ranks), kPieceBytes);
+}
+
+unsigned blocks_to_cover(size_t bytes, size_t each, unsigned most) {
+  return std::clamp<size_t>((bytes + each - 1) / each, 1, most);
+}
+
+size_t slot_within(size_t stage_bytes, size_t most) {
+  return std::min(most, round_down(stage_bytes / staging_slots(Algorithm::two_shot), kKiB));
+}
+
+}  // namespace
+
+KernelRoute::KernelRoute(Communicator& communicator, const Site& site, Resources& resources,
+                         Watcher& watcher)
+    : communicator_(communicator),
+      site_(site),
+      team_(site.team),
+      resources_(resources),
+      watcher_(watcher),
+      shelf_(resources.allocate_pinned(kShelfBytes)) {
+  std::vector<Piece> pieces;
+  std::vector<std::pair<Image*, size_t>> starts;
+  for (size_t index = 0; index < kCollectiveKinds; ++index) {
+    const auto kind = static_cast<tutti_call_kind>(index);
+    for (const Algorithm algorithm :
+         {Algorithm::packets, Algorithm::one_shot, Algorithm::two_shot, Algorithm::zero_copy}) {
+      if (!has_algorithm(kind, algorithm)) continue;
+      const program::Spec spec = builtin_spec(kind, algorithm, team_.size);
+      const program::Part part = program::record_part(
+          spec, team_.rank, [&](program::Builder& p) { write_builtin(p, kind, algorithm); });
+      Image& image = builtins_[kind][static_cast<size_t>(algorithm)].image;
+      starts.emplace_back(&image, pieces.size());
+      image = append_image(pieces, spec.name, part);
+    }
+  }
+  std::byte* on_device = resources.allocate(pieces.size() * kPieceBytes);
+  runtime().upload(on_device, pieces.data(), pieces.size() * kPieceBytes);
+  for (const auto& [image, start] : starts)
+    image->data = reinterpret_cast<Piece*>(on_device) + start;
+}
+
+bool KernelRoute::fits_packets(const Call& call) const {
+  return site_.route == Site::Route::resident && !call.collective().uneven &&
+         call.launch.bytes <= packet_slice(call, team_.size) * team_.most_blocks;
+}
+
+// It depends on nothing that ranks in the same call can differ in. Whether an all-to-all is in
+// place is such a thing, and that one must be staged.
+Algorithm KernelRoute::choose(const Call& call) const {
+  const Collective& collective = call.collective();
+  const bool direct = site_.shares_buffers && collective.pattern != Pattern::all_to_all;
+  const Algorithm forced = communicator_.forced();
+  if (has_algorithm(call.kind, forced) && !spans_hosts(forced) &&
+      (direct || forced != Algorithm::zero_copy)) {
+    return forced;
+  }
+  const size_t bytes = call.launch.bytes;
+  if (collective.pattern == Pattern::barrier) return Algorithm::packets;
+  if (fits_packets(call) && bytes * cells_of(call, team_.size) <= kMostFlaggedBytes) {
+    return Algorithm::packets;
+  }
+  if (direct) return Algorithm::zero_copy;
+  return has_algorithm(call.kind, Algorithm::two_shot) && team_.size > 2 &&
+                 bytes > kMostOneShotBytes
+             ? Algorithm::two_shot
+             : Algorithm::one_shot;
+}
+
+KernelRoute::Plan KernelRoute::outline(const Call& call) const {
+  const Collective& collective = call.collective();
+  const auto& [input, output] = std::tie(call.launch.input, call.launch.output);
+  Plan plan{
+      {.team = team_,
+       .claim = {.count = call.count},
+       .buffers = {const_cast<std::byte*>(input.data()), input.size(), output.data(),
+                   output.size()},
+       .bytes = call.launch.bytes,
+       .scale = call.scale,
+       .root = static_cast<uint32_t>(call.launch.root),
+       .dtype = static_cast<uint8_t>(call.dtype),
+       .op = static_cast<uint8_t>(call.op),
+       .uneven = collective.uneven,
+       .input_per_rank = !collective.uneven && collective.in.extent == Extent::block_per_rank,
+       .output_per_rank = !collective.uneven && collective.out.extent == Extent::block_per_rank},
+      blocks_to_cover(call.launch.bytes * cells_of(call, team_.size), kLeastBytesPerBlock,
+                      team_.most_blocks)};
+  if (!collective.uneven) return plan;
+  plan.blocks = team_.most_blocks;  // ranks differ in their longest block
+  for (size_t table = 0; table < std::size(plan.launch.tables); ++table) {
+    std::copy_n(&call.tables[table * team_.size], team_.size, plan.launch.tables[table]);
+  }
+  return plan;
+}
+
+KernelRoute::Plan KernelRoute::plan_builtin(const Call& call, Algorithm algorithm) {
+  Plan plan = outline(call);
+  ProgramLaunch& launch = plan.launch;
+  Builtin& builtin = builtins_[call.kind][static_cast<size_t>(algorithm)];
+  launch.image = builtin.image;
+  launch.direct = algorithm == Algorithm::zero_copy;
+  launch.flagged = algorithm == Algorithm::packets && fits_packets(call);
+  if (launch.flagged) {
+    plan.blocks = blocks_to_cover(launch.bytes, packet_slice(call, team_.size), team_.most_blocks);
+  }
+  launch.slice_bytes =
+      slice_bytes(launch.bytes, plan.blocks, launch.flagged ? kPieceBytes : kSliceStep);
+  launch.stage_bytes = round_down(site_.half_bytes / plan.blocks, kSliceStep);
+  launch.slot_bytes =
+      launch.direct ? kLongSlotBytes : slot_within(launch.stage_bytes, kMostSlotBytes);
+  const Choice choice{algorithm, static_cast<uint32_t>(launch.slot_bytes)};
+  launch.claim.signature = Signature{call.kind, call.dtype, call.op, call.peer, choice}.word();
+  if (site_.route == Site::Route::cut) {
+    if (!builtin.all_parts) builtin.all_parts = builtin_program(call.kind, algorithm, team_.size);
+    cut_at_waits(plan, *builtin.all_parts);
+  }
+  return plan;
+}
+
+Image KernelRoute::image_of(const UserProgram& user) {
+  if (const auto known = user_images_.find(&user); known != user_images_.end())
+    return known->second;
+  const std::string& name = user.executable.name;
+  const program::Part& part = user.executable.part;
+  const size_t room = team_.areas.scratch_bytes();
+  if (part.scratch_bytes + kPieceBytes + part.flag_words * sizeof(uint64_t) > room) {
+    fail(TUTTI_ERROR_UNSUPPORTED,
+         "program \"{}\" needs more than the {} bytes that a device has for scratch and flags.",
+         name, room);
+  }
+  if (!site_.has_atomics && std::ranges::any_of(user.program->parts(), needs_atomics)) {
+    fail(
+        TUTTI_ERROR_UNSUPPORTED,
+        "program \"{}\" accumulates or sets bits on boards, but the link between these GPUs has no "
+        "atomic operations.",
+        name);
+  }
+  std::vector<Piece> pieces;
+  Image image = append_image(pieces, name, part);
+  if (shelved_ + image.bytes > shelf_.bytes) {
+    shelf_ = resources_.allocate_pinned(kShelfBytes);
+    shelved_ = 0;
+  }
+  std::memcpy(shelf_.on_host + shelved_, pieces.data(), image.bytes);
+  image.data = reinterpret_cast<Piece*>(shelf_.on_device + shelved_);
+  shelved_ += image.bytes;
+  watcher_.remember(user.program);
+  return user_images_[&user] = image;
+}
+
+KernelRoute::Plan KernelRoute::plan_user_program(const Call& call) {
+  const UserProgram& user = *call.program;
+  Plan plan = outline(call);
+  ProgramLaunch& launch = plan.launch;
+  launch.image = image_of(user);
+  launch.crewed = true;
+  launch.direct = user.maps_buffers;
+  launch.slice_bytes = launch.bytes;
+  launch.stage_bytes = site_.half_bytes;
+  launch.slot_bytes = slot_within(launch.stage_bytes, kLongSlotBytes);
+  launch.scratch_bytes = round_up(user.executable.part.scratch_bytes, kPieceBytes);
+  launch.flag_words = user.executable.part.flag_words;
+  launch.claim.signature =
+      Signature{call.kind, call.dtype, call.op, call.peer, {}, false, true}.word();
+  launch.claim.digest = user.digest;
+  if (site_.route == Site::Route::cut) cut_at_waits(plan, *user.program);
+  return plan;
+}
+
+KernelRoute::Plan KernelRoute::plan(const Call& call) {
+  const UserProgram* user = call.program;
+  if (user != nullptr && call.names_program) {
+    if (user->maps_buffers && (!site_.shares_buffers || call.needs_staging)) {
+      fail(
+          TUTTI_ERROR_UNSUPPORTED,
+          "program \"{}\" maps buffers, so the ranks must be threads on one GPU, and an all_to_all "
+          "cannot be in place.",
+          user->executable.name);
+    }
+    return plan_user_program(call);
+  }
+  const bool serves =
+      user != nullptr && communicator_.forced() == Algorithm::automatic &&
+      (!user->maps_buffers || (site_.shares_buffers && call.kind != TUTTI_ALL_TO_ALL));
+  return serves ? plan_user_program(call) : plan_builtin(call, choose(call));
+}
+
+KernelRoute::Plan KernelRoute::plan_agreement(const Call& call) {
+  Plan plan = plan_builtin(Call(TUTTI_BARRIER), Algorithm::packets);
+  plan.launch.claim = {Signature{call.kind, call.dtype, call.op, call.peer}.word(), call.count};
+  return plan;
+}
+
+KernelRoute::Plan KernelRoute::plan_refusal(std::string_view reason) {
+  char* text = site_.note(team_.rank).refusal;
+  text[reason.copy(text, sizeof(Note::refusal) - 1)] = '\0';
+  Plan plan = plan_builtin(Call(TUTTI_BARRIER), Algorithm::packets);
+  plan.launch.claim = {Signature{.refused = true}.word()};
+  return plan;
+}
+
+void KernelRoute::cut_at_waits(Plan& plan, const program::Program& program) {
+  ProgramLaunch& launch = plan.launch;
+  if (rounds_.size() > kMostKnownRounds) rounds_.clear();
+  for (unsigned block = 0; block < (launch.crewed ? 1 : plan.blocks); ++block) {
+    const uint64_t start = std::min(launch.bytes, block * launch.slice_bytes);
+    const uint64_t bytes = std::min(launch.slice_bytes, launch.bytes - start);
+    uint32_t& rounds = rounds_[{&program, bytes, launch.root, launch.slot_bytes}];
+    if (rounds == 0) rounds = count_rounds(program, bytes, launch.root, launch.slot_bytes);
+    launch.rounds = std::max(launch.rounds, rounds);
+  }
+}
+
+}  // namespace tutti::cuda

@@ -1,0 +1,130 @@
+// Puts a kernel's report into words.
+
+#include <cstring>
+
+#include "comm/agreement.hpp"
+#include "comm/cuda/watcher.hpp"
+#include "comm/health.hpp"
+#include "comm/signature.hpp"
+
+namespace tutti::cuda {
+namespace {
+
+std::vector<int> ranks_in(uint64_t mask) {
+  std::vector<int> ranks;
+  for (int rank = 0; rank < kMostRanks; ++rank) {
+    if ((mask >> rank & 1) != 0) ranks.push_back(rank);
+  }
+  return ranks;
+}
+
+Error explain_mismatch(const Site& site, int reporter, const Report& report) {
+  std::vector<tutti::Claim> claims;
+  for (const int rank : ranks_in(report.ranks)) {
+    const auto [signature, count, digest] = report.claims[rank];
+    const Signature fields = Signature::from(signature);
+    if (digest != 0 && !fields.user_program) {
+      const int other = rank != reporter ? rank : ranks_in(report.ranks & ~(1U << rank)).front();
+      return {TUTTI_ERROR_MISMATCH,
+              "the ranks made different calls, one of them a quantised all_reduce. Make the same "
+              "call on every rank, with the same count, type, operation and options.",
+              other};
+    }
+    const char* refusal = site.note(rank).refusal;
+    claims.push_back(
+        {rank, signature, count ^ digest, digest,
+         fields.refused ? std::string(refusal, strnlen(refusal, sizeof(Note::refusal))) : ""});
+  }
+  return find_mismatch(claims).value_or(
+      Error(TUTTI_ERROR_MISMATCH, "the ranks made different calls."));
+}
+
+Error explain_message(int receiver, const Report& report) {
+  const int sender = ranks_in(report.ranks).front();
+  const auto describe = [&](size_t first) {
+    const auto dtype = static_cast<tutti_dtype>(report.details[first + 2]);
+    const auto tag = static_cast<int32_t>(report.details[first + 1]);
+    return fmt::format("{} {} with {}", report.details[first] / kDtypes[dtype].size, name_of(dtype),
+                       tag == TUTTI_ANY_TAG ? "any tag" : fmt::format("tag {}", tag));
+  };
+  return {TUTTI_ERROR_MISMATCH,
+          fmt::format("rank {} sent {}, but rank {} expects {}. On devices, receive each rank's "
+                      "messages in the order sent, with their own counts.",
+                      sender, describe(0), receiver, describe(3)),
+          sender};
+}
+
+Error explain_fault(int rank, const Report& report, const program::Program* program) {
+  constexpr std::array kSpaces = {"input", "output",  "packet", "stage",
+                                  "board", "scratch", "flags",  "memory"};
+  const auto trouble = static_cast<Trouble>(report.trouble);
+  const auto& [at, bytes, offset, owner, space, unused] = report.details;
+  std::string what = "it has a rank, an alignment or a length that its instruction does not take.";
+  if (trouble == Trouble::out_of_bounds) {
+    what = fmt::format("it reaches for {} bytes at {} of rank {}'s {}, which are out of reach.",
+                       bytes, offset, owner, kSpaces[space]);
+  }
+  if (trouble == Trouble::unfinished) what = "it waits more often than it did without data.";
+  if (program == nullptr) {
+    return {TUTTI_ERROR_PROGRAM, fmt::format("rank {}'s program failed: {}", rank, what), rank};
+  }
+  const program::Part& part = program->parts()[rank];
+  if (trouble == Trouble::fault) what = part.texts[part.code[at].a];
+  return {TUTTI_ERROR_PROGRAM,
+          fmt::format("program \"{}\" failed on rank {} at {}: {}", program->spec().name, rank,
+                      part.source_of(at), what),
+          rank};
+}
+
+Error explain_wait(const Communicator& communicator, int rank, const Report& report) {
+  const std::vector<int> awaited = ranks_in(report.ranks);
+  try {
+    HealthCheck(communicator.fabric(), communicator.timeout()).check_present(awaited);
+  } catch (const Error& lost) {
+    return lost;
+  }
+  return {TUTTI_ERROR_TIMEOUT,
+          fmt::format("rank {} timed out after {} s, waiting for {}. Check that all ranks make the "
+                      "call, and that nothing holds up their streams; or raise TUTTI_TIMEOUT.",
+                      rank, communicator.timeout(),
+                      awaited.empty() ? "its program to get further" : name_ranks(awaited)),
+          awaited.empty() ? rank : awaited.front()};
+}
+
+Error explain_trouble(const Communicator& communicator, const Site& site, int rank,
+                      const Report& report, const program::Program* program) {
+  switch (static_cast<Trouble>(report.trouble)) {
+    case Trouble::timeout:
+    case Trouble::lost:
+      return explain_wait(communicator, rank, report);
+    case Trouble::mismatch:
+      return explain_mismatch(site, rank, report);
+    case Trouble::message_mismatch:
+      return explain_message(rank, report);
+    case Trouble::pair_mismatch:
+      break;
+    default:
+      return explain_fault(rank, report, program);
+  }
+  Call call(TUTTI_ALL_TO_ALL_V);
+  call.dtype = Signature::from(report.claims[rank].signature).dtype;
+  const auto sender = static_cast<int>(report.details[0]);
+  const auto receiver = static_cast<int>(report.details[2]);
+  try {
+    fail_pair(call, sender, report.details[1], receiver, report.details[3],
+              sender == rank ? receiver : sender);
+  } catch (const Error& error) {
+    return error;
+  }
+}
+
+}  // namespace
+
+Error explain_report(const Communicator& communicator, const Site& site, int rank,
+                     const Report& report, const program::Program* program) {
+  return explain_trouble(communicator, site, rank, report, program)
+      .within(report.sequence != 0 ? fmt::format("device collective #{}", report.sequence)
+                                   : "a device message");
+}
+
+}  // namespace tutti::cuda

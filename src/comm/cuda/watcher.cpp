@@ -1,0 +1,125 @@
+#include "comm/cuda/watcher.hpp"
+
+#include "base/thread.hpp"
+
+namespace tutti::cuda {
+namespace {
+
+uint32_t ranks_where(const std::vector<Presence>& presence, auto holds) {
+  uint32_t ranks = 0;
+  for (size_t rank = 0; rank < presence.size() && rank < kMostRanks; ++rank) {
+    if (holds(presence[rank])) ranks |= 1U << rank;
+  }
+  return ranks;
+}
+
+}  // namespace
+
+Watcher::Watcher(Communicator& communicator, const Site& site, Communicator* side)
+    : communicator_(communicator), site_(site), side_(side) {
+  poll();
+  thread_ = start_background_thread("tutti-cuda", [this] { watch(); });
+}
+
+Watcher::~Watcher() {
+  {
+    const std::lock_guard lock(mutex_);
+    closing_ = true;
+  }
+  woken_.notify_one();
+  thread_.join();
+}
+
+void Watcher::remember(const std::shared_ptr<const program::Program>& program) {
+  const std::lock_guard lock(mutex_);
+  programs_.emplace(program->digest(), program);
+}
+
+uint32_t Watcher::ended_processes() const {
+  return ranks_where(communicator_.fabric().roll_call(), [](Presence presence) {
+    return presence == Presence::died || presence == Presence::exited;
+  });
+}
+
+Error Watcher::explain(int rank, const Report& report) {
+  const std::lock_guard lock(mutex_);
+  const auto known = programs_.find(report.claims[rank].digest);
+  return explain_report(communicator_, site_, rank, report,
+                        known != programs_.end() ? known->second.get() : nullptr);
+}
+
+void Watcher::poll() {
+  const Fabric& fabric = communicator_.fabric();
+  const bool has_kernels = site_.route != Site::Route::host;
+  for (int rank = 0; has_kernels && rank < fabric.size() && !fabric.host().failed(); ++rank) {
+    Report& report = site_.note(rank).report;
+    // Acquire, paired with the release in give_up().
+    if (std::atomic_ref(report.trouble).load(std::memory_order_acquire) != 0) {
+      fabric.fail(explain(rank, report));
+    }
+  }
+
+  const std::optional<Error> failure = fabric.host().failure();
+  const double timeout = communicator_.timeout();
+  if (side_ != nullptr) {
+    side_->set_timeout(timeout);
+    if (failure && !side_->fabric().host().failed()) side_->fabric().fail(*failure);
+  }
+  if (!has_kernels) return;
+  Note& note = site_.note(fabric.rank());
+  std::atomic_ref(note.timeout_ns)
+      .store(static_cast<uint64_t>(std::min(timeout, 3e9) * 1e9), std::memory_order_relaxed);
+  if (!failure) return;
+  std::atomic_ref(note.stop).store(1);
+  // Again each time, since a kernel that was just starting may have closed one.
+  for (auto& row : note.gates) {
+    for (uint32_t& gate : row) std::atomic_ref(gate).store(1);
+  }
+}
+
+void Watcher::watch() {
+  std::unique_lock lock(mutex_);
+  while (!woken_.wait_for(lock, kTick, [&] { return closing_; })) {
+    lock.unlock();
+    try {
+      // A peer may have reported why it went, and a gate must be looked at after the roll call.
+      const std::vector<Presence> presence = communicator_.fabric().roll_call();
+      poll();
+      if (site_.route != Site::Route::host) {
+        const uint32_t gone =
+            ranks_where(presence, [](Presence p) { return p != Presence::present; });
+        std::atomic_ref(site_.note(communicator_.rank()).gone).store(gone);
+        if (site_.route == Site::Route::cut) watch_gates(gone);
+      }
+    } catch (const std::exception&) {
+      communicator_.fabric().fail(current_error());
+    }
+    lock.lock();
+  }
+}
+
+// A stream's wait has no timeout, and cannot report.
+void Watcher::watch_gates(uint32_t gone) {
+  const int me = communicator_.rank();
+  Note& note = site_.note(me);
+  const uint64_t round = std::atomic_ref(note.round).load();
+  const uint32_t row = std::atomic_ref(note.waits_at).load();
+  uint32_t missing = 0;
+  for (int rank = 0; row != 0 && rank < communicator_.size(); ++rank) {
+    if (rank != me && std::atomic_ref(note.gates[row - 1][rank]).load() == 0) missing |= 1U << rank;
+  }
+  // If the stream has gone on meanwhile, its next kernel may have cleared those gates.
+  const bool stands =
+      std::atomic_ref(note.waits_at).load() == row && std::atomic_ref(note.round).load() == round;
+  if (missing == 0 || !stands) return stall_.stop();
+
+  const bool lost = (missing & gone) != 0;
+  if (!lost && stall_.seconds_at(round, now()) <= communicator_.timeout()) return;
+  const Report report{.trouble = static_cast<uint64_t>(lost ? Trouble::lost : Trouble::timeout),
+                      .sequence = round >> Note::kRoundBits,
+                      .ranks = missing};
+  communicator_.fabric().fail(explain(me, report));
+  poll();
+}
+
+}  // namespace tutti::cuda

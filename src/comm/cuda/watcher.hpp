@@ -1,0 +1,50 @@
+#pragma once
+
+#include <condition_variable>
+#include <map>
+#include <mutex>
+#include <thread>
+
+#include "comm/cuda/site.hpp"
+
+namespace tutti::cuda {
+
+/// Carries failures between a communicator and its device work, which cannot call the host. It
+/// makes no CUDA call, so no stuck stream can hold it up.
+class Watcher {
+ public:
+  /// `side` may be null. It fails when `communicator` does.
+  Watcher(Communicator& communicator, const Site& site, Communicator* side);
+  Watcher(const Watcher&) = delete;
+  ~Watcher();
+
+  /// Ends the communicator if any rank's kernel has given up, and the device work if the
+  /// communicator has ended. Its thread does so every tick. Any other may too.
+  void poll();
+  /// So that a report can name the program's lines.
+  void remember(const std::shared_ptr<const program::Program>& program);
+  /// A bit for each rank that has died or exited.
+  uint32_t ended_processes() const;
+
+ private:
+  void watch();
+  void watch_gates(uint32_t gone);
+  Error explain(int rank, const Report& report);
+
+  Communicator& communicator_;
+  const Site& site_;
+  Communicator* side_;
+  StallClock stall_;
+
+  std::mutex mutex_;
+  std::condition_variable woken_;
+  bool closing_ = false;
+  std::map<uint64_t, std::shared_ptr<const program::Program>> programs_;  // by digest
+  std::thread thread_;
+};
+
+/// The failure that `rank`'s kernel has reported. `program` is the user's that it ran, if known.
+Error explain_report(const Communicator& communicator, const Site& site, int rank,
+                     const Report& report, const program::Program* program);
+
+}  // namespace tutti::cuda

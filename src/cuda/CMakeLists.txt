@@ -1,0 +1,68 @@
+target_sources(tutti_objects PRIVATE image.cpp rounds.cpp runtime.cpp)
+
+set(includes ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+
+if(TUTTI_BUILD_TESTS)
+  add_library(tutti_cuda_simulator MODULE simulator/card.cpp simulator/simulator.cpp)
+  target_include_directories(tutti_cuda_simulator PRIVATE ${includes})
+  target_link_libraries(tutti_cuda_simulator PRIVATE Threads::Threads tutti_warnings)
+  # The kernels are slow at -O0, and slow to compile at -O3. A fused multiply-add would change bits.
+  target_compile_options(tutti_cuda_simulator PRIVATE -O1 -ffp-contract=off)
+endif()
+
+# The module for real devices.
+set(by_default ON)
+if(TUTTI_SANITIZE OR CMAKE_BUILD_TYPE STREQUAL "Debug")
+  set(by_default OFF)
+endif()
+option(TUTTI_CUDA "Build the CUDA module, if there is an nvcc" ${by_default})
+set(TUTTI_CUDA_ARCHITECTURES "80;90" CACHE STRING "Ascending; newer cards compile the last one's PTX")
+if(NOT TUTTI_CUDA)
+  return()
+endif()
+
+find_program(TUTTI_NVCC nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATH_SUFFIXES bin
+             PATHS /usr/local/cuda ${PROJECT_SOURCE_DIR}/build/cuda/nvidia/cu13)
+if(TUTTI_NVCC)
+  file(REAL_PATH ${TUTTI_NVCC} nvcc)
+  cmake_path(GET nvcc PARENT_PATH bin)
+  find_path(TUTTI_CUDA_INCLUDE cudaTypedefs.h HINTS ${bin}/../include)
+  find_library(TUTTI_CUDART libcudart_static.a HINTS ${bin}/../lib64 ${bin}/../lib)
+  execute_process(COMMAND ${nvcc} --version OUTPUT_VARIABLE banner)
+  string(REGEX MATCH "release ([0-9.]+)" _ "${banner}")
+endif()
+if(NOT TUTTI_NVCC OR NOT TUTTI_CUDA_INCLUDE OR NOT TUTTI_CUDART OR CMAKE_MATCH_1 VERSION_LESS 12.5)
+  message(STATUS "There is no CUDA toolkit of 12.5 or later: building without the CUDA module")
+  return()
+endif()
+
+foreach(architecture ${TUTTI_CUDA_ARCHITECTURES})
+  list(APPEND targets -gencode=arch=compute_${architecture},code=sm_${architecture})
+endforeach()
+list(GET TUTTI_CUDA_ARCHITECTURES -1 newest)
+list(APPEND targets -gencode=arch=compute_${newest},code=compute_${newest})
+list(TRANSFORM includes PREPEND -I OUTPUT_VARIABLE include_flags)
+
+# One file does not repay making CUDA a language of the project. What ptxas says goes to a log.
+set(kernels ${CMAKE_CURRENT_BINARY_DIR}/kernels)
+add_custom_command(OUTPUT ${kernels}.o BYPRODUCTS ${kernels}.log
+  COMMAND sh -c [["$@" 2> "$0" || { cat "$0"; exit 1; }]] ${kernels}.log
+          ${CMAKE_CXX_COMPILER_LAUNCHER} ${nvcc} -ccbin ${CMAKE_CXX_COMPILER} -std=c++20 -O3
+          --expt-relaxed-constexpr --fmad=false -Xptxas=-v -Xcompiler=-fPIC,-fvisibility=hidden
+          ${targets} ${include_flags} -MD -MF ${kernels}.d
+          -c ${CMAKE_CURRENT_SOURCE_DIR}/module/kernels.cu -o ${kernels}.o
+  DEPENDS module/kernels.cu DEPFILE ${kernels}.d COMMENT "Building the CUDA kernels" VERBATIM)
+
+add_library(tutti_cuda MODULE module/cuda_runtime.cpp ${kernels}.o)
+target_include_directories(tutti_cuda PRIVATE ${includes})
+target_include_directories(tutti_cuda SYSTEM PRIVATE ${TUTTI_CUDA_INCLUDE})
+target_link_libraries(tutti_cuda PRIVATE ${TUTTI_CUDART} Threads::Threads ${CMAKE_DL_LIBS} rt
+                                         tutti_warnings)
+# The application's copy of the CUDA runtime and ours must not stand in for each other.
+target_link_options(tutti_cuda PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
+set_target_properties(tutti_cuda PROPERTIES PTXAS_LOG ${kernels}.log)
+if(SKBUILD)
+  install(TARGETS tutti_cuda DESTINATION lib)
+else()
+  install(TARGETS tutti_cuda DESTINATION ${CMAKE_INSTALL_LIBDIR})
+endif()

@@ -1,0 +1,61 @@
+// How long a kernel waits, and how it gives up. It never traps, which would end the context.
+#pragma once
+
+#include "cuda/device/primitives.hpp"
+#include "cuda/launch.hpp"
+
+namespace tutti::cuda {
+
+TUTTI_DEVICE Window& own_window(const Team& team) { return *team.windows[team.rank]; }
+TUTTI_DEVICE std::byte* area_of(const Team& team, int rank, size_t offset) {
+  return reinterpret_cast<std::byte*>(team.windows[rank]) + offset;
+}
+
+/// One wait. It starts as zeros.
+struct Patience {
+  uint32_t polls;
+  uint32_t gone;  ///< as of the last look, so those ranks have been polled once more since
+  uint64_t since;
+
+  /// After a poll in vain for the ranks in `awaited`. `most_ns` may shorten the timeout.
+  TUTTI_DEVICE Trouble after_poll(const Team& team, uint32_t awaited, uint64_t most_ns = ~0ULL) {
+    relax(polls);
+    return ++polls % kPollsPerLook == 0 ? look(team, awaited, most_ns) : Trouble::none;
+  }
+
+  TUTTI_DEVICE Trouble look(const Team& team, uint32_t awaited, uint64_t most_ns = ~0ULL) {
+    const Note& note = *team.note;
+    // Acquire, paired with give_up() and the watcher: the cause can be found once we have ended.
+    if (load_acquire(own_window(team).failed) != 0 || load_acquire(note.stop) != 0) {
+      return Trouble::ended;
+    }
+    if ((gone & awaited) != 0) return Trouble::lost;
+    gone = load_acquire(note.gone);
+    const uint64_t time = clock_ns();
+    if (since == 0 || time < since) since = time;  // the clock can be set
+    const uint64_t waited = time - since;
+    return waited > most_ns || waited > load_relaxed(note.timeout_ns) ? Trouble::timeout
+                                                                      : Trouble::none;
+  }
+};
+
+/// Ends the communicator's kernels on all ranks. The first block of a rank to come here has `fill`
+/// write the report.
+template <class Fill>
+TUTTI_DEVICE void give_up(const Team& team, Trouble trouble, Fill fill) {
+  if (trouble != Trouble::ended) {
+    Window& window = own_window(team);
+    if (claim_word(window.reporting, 1) != 0) {
+      // Our stream must not go on before the report is there.
+      for (unsigned polls = 0; load_acquire(window.failed) == 0; ++polls) relax(polls);
+      return;
+    }
+    fill(team.note->report);
+    store_release(team.note->report.trouble, static_cast<uint64_t>(trouble));
+  }
+  fence();
+  TUTTI_ROLLED
+  for (int rank = 0; rank < team.size; ++rank) publish(team.windows[rank]->failed, 1);
+}
+
+}  // namespace tutti::cuda

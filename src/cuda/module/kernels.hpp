@@ -1,0 +1,12 @@
+#pragma once
+
+#include "cuda/launch.hpp"
+
+namespace tutti::cuda {
+
+inline constexpr unsigned kBlockThreads = 256;
+
+/// As cudaLaunchKernel takes it.
+const void* entry_of(Kernel kernel);
+
+}  // namespace tutti::cuda

@@ -1,0 +1,311 @@
+// The runtime interface on host threads, which runs the kernels' own source. A stream is a thread
+// with a queue, and device memory is a memory file. It is as strict as CUDA wherever that is cheap.
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cstring>
+#include <deque>
+#include <map>
+#include <memory>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "cuda/runtime.hpp"
+#include "cuda/simulator/card.hpp"
+#include "cuda/simulator/primitives.hpp"
+
+namespace tutti::cuda {
+
+using SimulatedWork = std::function<void()>;
+
+/// Whatever streams it was captured from, it runs in the order of capture.
+struct OpaqueGraph {
+  uint64_t capture;
+  bool open = true;
+  std::vector<SimulatedWork> nodes = {};
+};
+
+struct OpaqueEvent {
+  std::shared_ptr<std::atomic<bool>> reached = std::make_shared<std::atomic<bool>>(true);
+  std::shared_ptr<OpaqueGraph> captured_in;
+};
+
+struct OpaqueStream {
+  ~OpaqueStream() {
+    push({});
+    thread.join();
+  }
+
+  bool is_capturing() const { return graph && graph->open; }
+
+  void push(SimulatedWork work) {
+    if (work && is_capturing()) return graph->nodes.push_back(std::move(work));
+    const std::lock_guard lock(mutex);
+    queue.push_back(std::move(work));
+    changed.notify_all();
+  }
+
+  void serve() {
+    std::unique_lock lock(mutex);
+    for (;;) {
+      changed.wait(lock, [&] { return !queue.empty(); });
+      const SimulatedWork& work = queue.front();
+      if (!work) return;
+      lock.unlock();
+      work();
+      lock.lock();
+      queue.pop_front();
+      if (queue.empty()) changed.notify_all();
+    }
+  }
+
+  std::shared_ptr<OpaqueGraph> graph;
+  std::mutex mutex;
+  std::condition_variable changed;
+  std::deque<SimulatedWork> queue;
+  std::thread thread{[this] { serve(); }};
+};
+
+namespace {
+
+thread_local int simulated_device = 0;
+
+class Simulator final : public Runtime {
+ public:
+  explicit Simulator(Thrower thrower) : throw_(thrower) {}
+
+  int device_count() override { return kCards; }
+  int current_device() override { return simulated_device; }
+  void set_device(int device) override {
+    demand(device >= 0 && device < kCards, "there is no such device");
+    simulated_device = device;
+  }
+  Card prepare_device() override {
+    return {{static_cast<char>(simulated_device)}, SimulatedCard::kResidentBlocks, kQueues};
+  }
+  bool enable_access(const CardId& card) override { return are_linked(card[0]); }
+  bool has_atomics_with(const CardId& card) override { return are_linked(card[0]); }
+
+  std::byte* allocate(size_t bytes) override {
+    const int file = memfd_create("simulated device memory", MFD_CLOEXEC);
+    demand(file >= 0 && ftruncate(file, static_cast<off_t>(bytes)) == 0, "out of memory");
+    return map(file, bytes);
+  }
+
+  void release(std::byte* memory) override {
+    const Range range = forget(memory);
+    munmap(memory, range.bytes);
+    close(range.file);
+  }
+
+  void upload(std::byte* to, const void* from, size_t bytes) override {
+    std::memcpy(to, from, bytes);
+  }
+
+  bool export_memory(std::byte* memory, MemoryHandle& handle) override {
+    const std::lock_guard lock(mutex_);
+    const Range& range = ranges_.at(memory);
+    const Exported exported{getpid(), range.file, simulated_device, range.bytes};
+    std::memcpy(handle.data(), &exported, sizeof exported);
+    return true;
+  }
+
+  std::byte* import_memory(const MemoryHandle& handle) override {
+    Exported exported{};
+    std::memcpy(&exported, handle.data(), sizeof exported);
+    if (exported.process == getpid() || !are_linked(exported.device)) return nullptr;
+    const std::string path =
+        "/proc/" + std::to_string(exported.process) + "/fd/" + std::to_string(exported.file);
+    const int file = open(path.c_str(), O_RDWR | O_CLOEXEC);
+    return file >= 0 ? map(file, exported.bytes) : nullptr;
+  }
+
+  void release_import(std::byte* memory) override { release(memory); }
+
+  std::byte* pin(std::byte* memory, size_t bytes) override {
+    demand(!can_reach(memory), "the memory is pinned already");
+    const std::lock_guard lock(mutex_);
+    ranges_[memory] = {bytes, -1};
+    return memory;
+  }
+
+  void unpin(std::byte* memory) override { forget(memory); }
+
+  bool can_reach(const void* address) override {
+    const std::lock_guard lock(mutex_);
+    const auto* at = static_cast<const std::byte*>(address);
+    const auto range = ranges_.lower_bound(at);
+    return range != ranges_.end() && at < range->first + range->second.bytes;
+  }
+
+  void launch(Stream stream, Kernel kernel, unsigned blocks, size_t shared_bytes,
+              const void* arguments) override {
+    demand(blocks != 0 && shared_bytes <= kMostSharedBytes, "the launch is invalid");
+    std::vector<Piece> kept(argument_bytes(kernel) / kPieceBytes + 1);
+    std::memcpy(kept.data(), arguments, argument_bytes(kernel));
+    of(stream).push([=, this, device = simulated_device, kept = std::move(kept)] {
+      cards_[device].run(device, kernel, blocks, shared_bytes, kept.data());
+    });
+  }
+
+  void copy(Stream stream, void* to, const void* from, size_t bytes) override {
+    of(stream).push([=] { std::memcpy(to, from, bytes); });
+  }
+
+  void apply(Stream stream, std::span<const WordStep> steps) override {
+    demand(!steps.empty() && steps.size() < 256, "the batch is invalid");
+    for (const WordStep& step : steps) demand(can_reach(step.address), "a word is not pinned");
+    of(stream).push([kept = std::vector(steps.begin(), steps.end())] {
+      for (const auto& [kind, address, value] : kept) {
+        const std::atomic_ref word(*address);
+        if (kind == WordStep::write) word.store(value, std::memory_order_release);
+        for (unsigned polls = 0;
+             kind == WordStep::wait_at_least &&
+             static_cast<int32_t>(word.load(std::memory_order_acquire) - value) < 0;) {
+          relax(polls++);
+        }
+      }
+    });
+  }
+
+  void call(Stream stream, void (*function)(void*), void* context) override {
+    of(stream).push([=, this] {
+      const std::lock_guard one_at_a_time(callback_mutex_);
+      function(context);
+    });
+  }
+
+  void synchronize(Stream given) override {
+    OpaqueStream& stream = outside_captures(given);
+    std::unique_lock lock(stream.mutex);
+    stream.changed.wait(lock, [&] { return stream.queue.empty(); });
+  }
+
+  bool is_idle(Stream given) override {
+    OpaqueStream& stream = outside_captures(given);
+    const std::lock_guard lock(stream.mutex);
+    return stream.queue.empty();
+  }
+
+  uint64_t capture_of(Stream stream) override {
+    return of(stream).is_capturing() ? of(stream).graph->capture : 0;
+  }
+
+  Event create_event() override { return new OpaqueEvent; }
+  void destroy(Event event) override { delete event; }
+
+  void record(Stream given, Event event) override {
+    OpaqueStream& stream = of(given);
+    event->captured_in = stream.is_capturing() ? stream.graph : nullptr;
+    if (event->captured_in) return;
+    event->reached = std::make_shared<std::atomic<bool>>(false);
+    stream.push([reached = event->reached] {
+      *reached = true;
+      reached->notify_all();
+    });
+  }
+
+  void wait(Stream given, Event event) override {
+    OpaqueStream& stream = of(given);
+    if (!event->captured_in) {
+      return outside_captures(given).push([reached = event->reached] { reached->wait(false); });
+    }
+    demand(
+        event->captured_in->open && (!stream.is_capturing() || stream.graph == event->captured_in),
+        "the event belongs to another capture");
+    stream.graph = event->captured_in;
+  }
+
+  bool is_reached(Event event) override {
+    demand(!event->captured_in, "the event was last recorded in a capture");
+    return *event->reached;
+  }
+
+  Stream create_stream() override { return new OpaqueStream; }
+  void destroy(Stream stream) override { delete stream; }
+
+  void begin_capture(Stream stream) override {
+    outside_captures(stream).graph = std::make_shared<OpaqueGraph>(OpaqueGraph{++captures_});
+  }
+
+  Graph end_capture(Stream stream) override {
+    demand(of(stream).is_capturing(), "the stream is not being captured");
+    of(stream).graph->open = false;
+    return new OpaqueGraph(*of(stream).graph);
+  }
+
+  void replay(Stream stream, Graph graph) override {
+    for (const SimulatedWork& node : graph->nodes) of(stream).push(node);
+  }
+
+  void destroy(Graph graph) override { delete graph; }
+
+ private:
+  /// The last is on a bus of its own.
+  static constexpr int kCards = 5;
+  static constexpr unsigned kQueues = 8;
+
+  struct Range {
+    size_t bytes;
+    int file;
+  };
+  struct Exported {
+    pid_t process;
+    int file;
+    int device;
+    size_t bytes;
+  };
+
+  static bool are_linked(int device) {
+    return device == simulated_device || std::max(device, simulated_device) != kCards - 1;
+  }
+
+  void demand(bool holds, const char* otherwise) const {
+    if (!holds)
+      throw_(TUTTI_ERROR_SYSTEM, (std::string("simulated CUDA: ") + otherwise + ".").c_str());
+  }
+
+  OpaqueStream& of(Stream stream) {
+    if (stream != nullptr) return *stream;
+    const std::lock_guard lock(mutex_);
+    if (default_stream_ == nullptr) default_stream_ = create_stream();
+    return *default_stream_;
+  }
+
+  OpaqueStream& outside_captures(Stream stream) {
+    demand(!of(stream).is_capturing(), "that is not permitted while the stream is being captured");
+    return of(stream);
+  }
+
+  std::byte* map(int file, size_t bytes) {
+    void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    demand(memory != MAP_FAILED, "out of memory");
+    const std::lock_guard lock(mutex_);
+    ranges_[static_cast<std::byte*>(memory)] = {bytes, file};
+    return static_cast<std::byte*>(memory);
+  }
+
+  Range forget(std::byte* memory) {
+    const std::lock_guard lock(mutex_);
+    return ranges_.extract(memory).mapped();
+  }
+
+  Thrower throw_;
+  std::mutex mutex_;
+  std::mutex callback_mutex_;
+  std::map<const std::byte*, Range, std::greater<>> ranges_;
+  std::atomic<uint64_t> captures_{0};
+  Stream default_stream_ = nullptr;
+  SimulatedCard cards_[kCards];
+};
+
+}  // namespace
+}  // namespace tutti::cuda
+
+tutti::cuda::Runtime* tutti_cuda_open(uint64_t version, tutti::cuda::Thrower thrower) {
+  return version == tutti::cuda::kModuleVersion ? new tutti::cuda::Simulator(thrower) : nullptr;
+}
