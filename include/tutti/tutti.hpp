@@ -5,6 +5,7 @@
 #ifndef TUTTI_TUTTI_HPP
 #define TUTTI_TUTTI_HPP
 
+#include <tutti/recovery.h>
 #include <tutti/tutti.h>
 
 #include <algorithm>
@@ -303,6 +304,13 @@ class Comm : public detail::Handle<tutti_comm, tutti_comm_destroy> {
     return Comm(detail::result_of<tutti_comm*>(tutti_comm_subgroup, get(), ranks.data(),
                                                static_cast<int>(ranks.size())));
   }
+  /// A rank that excludes itself gets a Comm that is false.
+  Comm shrink(std::span<const int> exclude = {}, unsigned flags = 0, double timeout = 0) const {
+    const tutti_shrink_options options{sizeof options, exclude.data(),
+                                       static_cast<int>(exclude.size()), flags, timeout};
+    return Comm(detail::result_of<tutti_comm*>(tutti_comm_shrink, get(), &options));
+  }
+  int parent_rank(int rank) const { return tutti_comm_parent_rank(get(), rank); }
   void abort(const char* reason = nullptr) const { check(tutti_comm_abort(get(), reason)); }
   /// Throws the failure that ended the communicator, if there is one.
   void check_alive() const { check(tutti_comm_status(get())); }

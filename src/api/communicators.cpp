@@ -1,6 +1,9 @@
 // Making, steering and ending communicators.
 
+#include <tutti/recovery.h>
+
 #include "api/boundary.hpp"
+#include "comm/shrink.hpp"
 
 using namespace tutti;
 
@@ -8,6 +11,8 @@ namespace {
 
 constexpr size_t kFirstOptionsSize =
     offsetof(tutti_comm_options, interrupted_context) + sizeof(void*);
+
+constexpr size_t kFirstShrinkOptionsSize = offsetof(tutti_shrink_options, timeout) + sizeof(double);
 
 constexpr const char* kPlace = "the place for the new communicator";
 
@@ -56,6 +61,30 @@ tutti_status tutti_comm_subgroup(tutti_comm* parent, const int* ranks, int count
     if (count < 1) fail_argument("the list has {} ranks, but needs at least one.", count);
     return open(parent).subgroup({&required(ranks, "the list"), static_cast<size_t>(count)});
   });
+}
+
+tutti_status tutti_comm_shrink(tutti_comm* parent, const tutti_shrink_options* options,
+                               tutti_comm** child) {
+  return create(child, [&] {
+    open(parent);
+    const tutti_shrink_options given =
+        options != nullptr ? read_sized(options, kFirstShrinkOptionsSize, "the options")
+                           : tutti_shrink_options{};
+    if (given.exclude_count < 0) fail_argument("exclude_count is {}.", given.exclude_count);
+    if (given.exclude_count > 0) required(given.exclude, "the list of ranks to exclude");
+    if ((given.flags & ~TUTTI_SHRINK_ABORT) != 0) {
+      fail_argument("the flags are {:#x}, but the only one is TUTTI_SHRINK_ABORT.", given.flags);
+    }
+    return shrink(parent->communicator, {{given.exclude, static_cast<size_t>(given.exclude_count)},
+                                         given.flags == TUTTI_SHRINK_ABORT,
+                                         given.timeout});
+  });
+}
+
+int tutti_comm_parent_rank(const tutti_comm* comm, int rank) {
+  if (comm == nullptr) return -1;
+  const std::vector<int>& ranks = comm->communicator->parent_ranks();
+  return rank >= 0 && rank < std::ssize(ranks) ? ranks[rank] : -1;
 }
 
 tutti_status tutti_comm_destroy(tutti_comm* comm) {

@@ -60,7 +60,7 @@ bool submit_to_host(tutti_comm* comm, const EvenCall& plain, const tutti_quant_o
     QuantisedCall call = read_quantised(plain, given);
     return call.is_plain(open(comm))
                ? std::nullopt
-               : std::optional(make_composite(comm->communicator, std::move(call)));
+               : std::optional(make_composite(comm->communicator, comm->workshop, std::move(call)));
   });
   if (work) submit_work(stream, std::move(*work));
   return !work;

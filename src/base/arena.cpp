@@ -37,6 +37,13 @@ bool in_an_ancestors_arena(const void* pointer) {
   return false;
 }
 
+auto* block_around(auto& blocks, size_t offset) {
+  auto block = blocks.upper_bound(offset);
+  if (block != blocks.begin()) --block;
+  const bool found = block != blocks.end() && offset - block->first < block->second.bytes;
+  return found ? &block->second : nullptr;
+}
+
 }  // namespace
 
 Arena::Arena() : file_(make_memory_file("tutti-arena")), file_bytes_(kHeadBytes) {
@@ -111,6 +118,7 @@ void Arena::release(void* pointer) {
                 static_cast<off_t>(block.bytes)) != 0) {
     std::fill_n(base_ + start, block.bytes, std::byte{0});
   }
+  if (block.detached) madvise(pointer, block.bytes, MADV_DONTNEED);
   blocks_.erase(found);
   if (!block.quarantined) add_gap(start, block.bytes);
 }
@@ -127,12 +135,49 @@ void Arena::add_gap(size_t offset, size_t bytes) {
   gaps_[offset] = bytes;
 }
 
-void Arena::quarantine(const void* pointer) {
-  const std::optional<size_t> offset = offset_of(pointer, 0);
-  if (!offset) return;
+void Arena::quarantine(std::span<const std::byte> buffer) {
+  const std::optional<size_t> offset = offset_of(buffer.data(), buffer.size());
   const std::lock_guard lock(mutex_);
-  auto block = blocks_.upper_bound(*offset);
-  if (block != blocks_.begin()) (--block)->second.quarantined = true;
+  Block* block = offset ? block_around(blocks_, *offset) : nullptr;
+  if (block == nullptr || buffer.empty()) return;
+  block->quarantined = true;
+  block->exposed_start = std::min(block->exposed_start, round_down(*offset, page_size()));
+  block->exposed_end = std::max(block->exposed_end, round_up(*offset + buffer.size(), page_size()));
+}
+
+void Arena::detach_quarantined() {
+  const std::lock_guard lock(mutex_);
+  for (auto& [offset, block] : blocks_) {
+    if (!block.quarantined || block.detached || block.pinned) continue;
+    std::byte* pages = base_ + block.exposed_start;
+    const size_t bytes = block.exposed_end - block.exposed_start;
+    void* copy = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (copy == MAP_FAILED) fail_errno("move a buffer out of a stopped rank's reach");
+    // The allocation as a whole stops being shared: peers would see only part of it.
+    reserved_head().directory.remove(reinterpret_cast<uintptr_t>(base_ + offset), block.bytes);
+    block.detached = has_detached_ = true;
+    std::copy_n(pages, bytes, static_cast<std::byte*>(copy));
+    if (mremap(copy, bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, pages) == MAP_FAILED) {
+      munmap(copy, bytes);
+      fail_errno("move a buffer out of a stopped rank's reach");
+    }
+  }
+}
+
+std::optional<size_t> Arena::pin(const void* pointer, size_t bytes) {
+  const std::optional<size_t> offset = offset_of(pointer, bytes);
+  const std::lock_guard lock(mutex_);
+  Block* block = offset ? block_around(blocks_, *offset) : nullptr;
+  if (block == nullptr) return offset;
+  if (block->detached) return std::nullopt;
+  block->pinned = true;
+  return offset;
+}
+
+bool Arena::is_detached(size_t offset) const {
+  const std::lock_guard lock(mutex_);
+  const Block* block = block_around(blocks_, offset);
+  return block != nullptr && block->detached;
 }
 
 }  // namespace tutti

@@ -20,8 +20,13 @@ class Arena {
 
   void* allocate(size_t bytes);
   void release(void* pointer);
-  /// Keeps the allocation around `pointer` from ever being reused: a peer may still write to it.
-  void quarantine(const void* pointer);
+  /// A stopped peer may still write to `buffer`, so its allocation is never reused.
+  void quarantine(std::span<const std::byte> buffer);
+  /// Makes ordinary memory of the quarantined pages, with the same addresses and contents, so that
+  /// such a peer's writes go nowhere. Nothing may use them meanwhile.
+  void detach_quarantined();
+  /// As offset_of(), for a range whose address peers will keep. It is never detached.
+  std::optional<size_t> pin(const void* pointer, size_t bytes);
 
   const Descriptor& file() const { return file_; }
   ArenaHead& head();
@@ -48,11 +53,23 @@ class Arena {
     return offset;
   }
 
+  /// Whether peers that map the file see this buffer.
+  bool is_shared(const void* pointer, size_t bytes) const {
+    const std::optional<size_t> offset = offset_of(pointer, bytes);
+    return offset && !(has_detached_.load(std::memory_order_relaxed) && is_detached(*offset));
+  }
+
  private:
   struct Block {
     size_t bytes;
+    size_t exposed_start = SIZE_MAX;  // the pages that a stopped peer may write, as offsets
+    size_t exposed_end = 0;
     bool quarantined = false;
+    bool detached = false;
+    bool pinned = false;
   };
+
+  bool is_detached(size_t offset) const;
 
   void reserve();
   ArenaHead& reserved_head() const { return *reinterpret_cast<ArenaHead*>(base_); }
@@ -61,7 +78,8 @@ class Arena {
   Descriptor file_;
   std::byte* base_ = nullptr;
   std::atomic<size_t> reserved_{0};  // publishes base_
-  std::mutex mutex_;
+  std::atomic<bool> has_detached_{false};
+  mutable std::mutex mutex_;
   size_t file_bytes_;
   std::map<size_t, Block> blocks_;  // by offset
   std::map<size_t, size_t> gaps_;   // offset to bytes

@@ -23,11 +23,18 @@ class SignalsBlocked {
   sigset_t before_{};
 };
 
+thread_local bool in_background = false;
+
 }  // namespace
+
+bool is_background_thread() { return in_background; }
 
 std::thread start_background_thread(const char* name, std::function<void()> body) {
   const SignalsBlocked blocked;
-  std::thread thread(std::move(body));
+  std::thread thread([body = std::move(body)] {
+    in_background = true;
+    body();
+  });
   // Both are conveniences, so a refusal is ignored.
   pthread_setname_np(thread.native_handle(), name);
   const sched_param priority{};

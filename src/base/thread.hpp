@@ -11,6 +11,7 @@ namespace tutti {
 /// Starts one of the library's own threads. It takes none of the application's asynchronous
 /// signals, and waking it does not push the waker off a core that they share.
 std::thread start_background_thread(const char* name, std::function<void()> body);
+bool is_background_thread();
 
 /// This thread's one T. A thread_local would be destroyed before the exit handlers and static
 /// destructors run, which may still call us.

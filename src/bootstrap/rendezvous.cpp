@@ -40,6 +40,7 @@ Rendezvous::Rendezvous(const Ticket& ticket, const std::string& interface, doubl
       size_(ticket.size),
       timeout_(timeout),
       watch_(std::move(watch)),
+      watched_to_the_end_(ticket.watched_to_the_end),
       deadline_(after(timeout)),
       lines_(rank_ == 0 ? size_ : 1),
       heard_(lines_.size()) {
@@ -181,12 +182,15 @@ void Rendezvous::keep_watch(const std::vector<int>& awaited) {
 
 void Rendezvous::finish() {
   // A rank that has been told to go may rightly leave before we are.
-  if (rank_ != 0) watch_ = [] {};
+  if (rank_ != 0 && !watched_to_the_end_) watch_ = [] {};
   gather_bytes("");
 }
 
 void Rendezvous::tell(const Error& error) {
-  const std::string body = pack(rank_ == 0 ? error : error.within(fmt::format("rank {}", rank_)));
+  const Error blaming(error.status(), error.what(), error.culprit() < 0 ? rank_ : error.culprit());
+  const bool needs_name = rank_ != 0 || error.culprit() < 0;
+  const std::string body =
+      pack(needs_name ? blaming.within(fmt::format("rank {}", rank_)) : blaming);
   for (std::optional<Line>& line : lines_) {
     if (line) line->send(kFailure, body, now());
   }

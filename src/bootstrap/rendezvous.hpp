@@ -50,6 +50,7 @@ class Rendezvous {
   int size_;
   double timeout_;
   std::function<void()> watch_;
+  bool watched_to_the_end_;
   Time deadline_;
   // By rank. Rank 0 has a line to each of the others, and they have one to it.
   std::vector<std::optional<Line>> lines_;

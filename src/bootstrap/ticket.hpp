@@ -32,6 +32,8 @@ struct Ticket {
   std::string secret = {};
   /// Only ranks with the same label as rank 0 reach it without the network.
   std::string label = {};
+  /// Set-up's watch goes on while other ranks may be through already.
+  bool watched_to_the_end = false;
 };
 
 /// It holds a new key, a secret, and this host's addresses.

@@ -20,7 +20,7 @@ const size_t* required(const size_t* counts, const char* what) {
 
 bool Call::can_be_mapped(const Arena& arena) const {
   const auto shared = [&](std::span<const std::byte> buffer) {
-    return buffer.empty() || arena.offset_of(buffer.data(), buffer.size());
+    return buffer.empty() || arena.is_shared(buffer.data(), buffer.size());
   };
   return !needs_staging && shared(launch.input) && shared(launch.output);
 }

@@ -172,7 +172,7 @@ void CollectiveRunner::abandon(const Call& call) {
   for (const Time deadline = now() + kLetGoWithin; anyone_inside();) {
     if (now() >= deadline) {
       // A stopped peer may yet write one chunk when it resumes.
-      arena_.quarantine(call.launch.output.data());
+      arena_.quarantine(call.launch.output);
       return;
     }
     std::this_thread::sleep_for(std::chrono::milliseconds(1));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/thread.hpp"
 #include "comm/cuda/device_calls.hpp"
 #include "comm/first_launch.hpp"
 #include "comm/health.hpp"
@@ -65,14 +66,17 @@ CommOptions CommOptions::from(const tutti_comm_options& given) {
   return options;
 }
 
+void CommOptions::check_interrupt(int rank) const {
+  if (interrupted && interrupted()) {
+    throw Error(TUTTI_ERROR_INTERRUPTED, fmt::format("rank {} was interrupted.", rank), rank);
+  }
+}
+
 std::shared_ptr<Communicator> Communicator::join(const Ticket& ticket, const CommOptions& options,
                                                  const std::function<void()>& watch) {
   const auto watch_all = [&] {
     if (watch) watch();
-    if (options.interrupted && options.interrupted()) {
-      throw Error(TUTTI_ERROR_INTERRUPTED, fmt::format("rank {} was interrupted.", ticket.rank),
-                  ticket.rank);
-    }
+    options.check_interrupt(ticket.rank);
   };
   try {
     return std::make_shared<Communicator>(ticket, options, watch_all);
@@ -96,6 +100,11 @@ Communicator::Communicator(const Ticket& ticket, CommOptions options,
               }),
       device_calls_(std::make_shared<DeviceCalls>(*this)) {
   tune(tuning());
+  if (options_.interrupted) {
+    host_.on_long_wait([this] {
+      if (!is_background_thread()) check_interrupt();
+    });
+  }
   try {
     for (const auto& program : options_.programs) {
       if (programs_.suits(program->spec())) programs_.register_for(program, 0, SIZE_MAX);
@@ -172,12 +181,23 @@ std::shared_ptr<Communicator> Communicator::subgroup(std::span<const int> ranks)
                   member);
     }
   };
+  return beget(fabric_.roster().ticket_for(ranks, "subgroup"), ranks, options_.setup_timeout,
+               watch);
+}
+
+std::shared_ptr<Communicator> Communicator::beget(const Ticket& ticket, std::span<const int> ranks,
+                                                  double setup_timeout,
+                                                  const std::function<void()>& watch) const {
   CommOptions options = options_;
+  options.setup_timeout = setup_timeout;
   options.settings.timeout = driver_.timeout();
   options.settings.algorithm = name_of(driver_.forced());
   options.crowded = host_.crowded();
   options.ranks_in_process = ranks_in_process();
-  return join(fabric_.roster().ticket_for(ranks, "subgroup"), options, watch);
+  std::shared_ptr<Communicator> child = join(ticket, options, watch);
+  child->options_.setup_timeout = options_.setup_timeout;
+  child->parent_ranks_.assign(ranks.begin(), ranks.end());
+  return child;
 }
 
 int Communicator::ranks_in_process() const {
@@ -186,7 +206,7 @@ int Communicator::ranks_in_process() const {
 }
 
 std::vector<void*> Communicator::share(void* mine, size_t bytes) {
-  const std::optional<size_t> offset = Arena::mine().offset_of(mine, bytes);
+  const std::optional<size_t> offset = Arena::mine().pin(mine, bytes);
   if (!offset) {
     refuse({TUTTI_ALL_GATHER}, TUTTI_ALL_GATHER,
            {TUTTI_ERROR_INVALID_ARGUMENT, "only memory from tutti_alloc can be shared."});

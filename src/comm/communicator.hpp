@@ -7,6 +7,7 @@
 namespace tutti {
 
 class DeviceCalls;
+struct Relic;
 
 struct CommOptions {
   std::string name;
@@ -22,6 +23,7 @@ struct CommOptions {
 
   /// Checks what the caller gave, and fills in the rest from the environment.
   static CommOptions from(const tutti_comm_options& given);
+  void check_interrupt(int rank) const;
 };
 
 /// One rank's membership of a group. Every method may be called from any thread.
@@ -35,6 +37,19 @@ class Communicator {
 
   std::shared_ptr<Communicator> split(int color, int key);
   std::shared_ptr<Communicator> subgroup(std::span<const int> ranks);
+  /// Joins a communicator of `ranks`, which has this one's options as they are now.
+  std::shared_ptr<Communicator> beget(const Ticket& ticket, std::span<const int> ranks,
+                                      double setup_timeout,
+                                      const std::function<void()>& watch) const;
+  /// By rank; empty if there is no parent.
+  const std::vector<int>& parent_ranks() const { return parent_ranks_; }
+
+  // For shrink().
+  /// True the first time.
+  bool claim_shrink() { return !shrunk_.exchange(true); }
+  std::vector<std::shared_ptr<const Relic>>& relics() { return relics_; }
+  /// Throws if the caller's callback says so.
+  void check_interrupt() const { options_.check_interrupt(rank()); }
 
   /// A collective: maps every rank's range of its arena here. Those of other hosts are null.
   std::vector<void*> share(void* mine, size_t bytes);
@@ -123,6 +138,10 @@ class Communicator {
   std::vector<Pair> exchange(Pair mine);
 
   Birth birth_;
+
+  std::vector<int> parent_ranks_;
+  std::vector<std::shared_ptr<const Relic>> relics_;
+  std::atomic<bool> shrunk_{false};
 
   CommOptions options_;
   std::unique_ptr<LanePool> pool_;  // null unless TUTTI_THREADS is above 1

@@ -49,7 +49,7 @@ class PipelineRun {
   bool works_in_output() const {
     if (p_.out == nullptr || blocks_in_ != 1 || (blocks_out_ != 1 && tiles_ != 1)) return false;
     return !p_.produce || communicator_.size() == 1 || communicator_.hosts().count() > 1 ||
-           Arena::mine().offset_of(p_.out, blocks_out_ * p_.rows * row_bytes_);
+           Arena::mine().is_shared(p_.out, blocks_out_ * p_.rows * row_bytes_);
   }
 
   Tile tile(size_t index) const {

@@ -127,6 +127,28 @@ void Fabric::fail(const Error& error) const {
   network_ ? network_->fail(error) : host_->fail(error);
 }
 
+void Fabric::cast(const Ballot& ballot) const {
+  host_->ballot_box(rank()).put(ballot);
+  if (network_) network_->cast(ballot);
+}
+
+Ballots Fabric::ballots() const {
+  // Presence first: a rank's last ballot comes before its end.
+  std::vector<Presence> presence(size());
+  host_->roll_call(presence);
+  Ballots ballots{std::vector<Ballot>(size())};
+  for (const int local : host_->ranks()) {
+    ballots.ended[local] = presence[local] != Presence::present;
+    ballots.latest[local] = host_->ballot_box(local).get();
+  }
+  if (network_) network_->read_ballots(ballots);
+  return ballots;
+}
+
+void Fabric::announce(const RankSet& left_out) const {
+  if (network_) network_->announce(left_out);
+}
+
 void Fabric::sleep(int awaited, Time deadline, const std::function<bool()>& last_look) const {
   host_->sleep(awaited, deadline, [&](std::vector<pollfd>& lines) {
     return last_look() || (transfers_ && !transfers_->watch(lines));

@@ -42,6 +42,12 @@ class Fabric {
   /// Ends the communicator for all ranks. Any thread may call.
   void fail(const Error& error) const;
 
+  // For a shrink. They work after a failure, and after leaving.
+  void cast(const Ballot& ballot) const;
+  Ballots ballots() const;
+  /// Tells even those ranks that read no ballot until all others have ended.
+  void announce(const RankSet& left_out) const;
+
   // For the driver.
   /// As Host::sleep, and until a transfer can go on.
   void sleep(int awaited, Time deadline, const std::function<bool()>& last_look) const;

@@ -81,7 +81,7 @@ TEST(Arena, NeverReusesAQuarantinedBuffer) {
   with_arena([](Arena& arena) {
     std::byte* healthy = allocate(arena, 1);
     std::byte* suspect = allocate(arena, 2 * page_size());
-    arena.quarantine(suspect + page_size() + 1);
+    arena.quarantine({suspect + page_size() + 1, 1});
     arena.release(suspect);
     arena.release(healthy);
     EXPECT_EQ(allocate(arena, 1), healthy);

@@ -12,6 +12,8 @@ enum Kind : uint32_t {
   kQuestion,
   kReport,
   kGossip,
+  kBallot,
+  kLeftOut,
 };
 
 constexpr size_t kMostRefusal = kKiB;
@@ -56,6 +58,8 @@ void Bulletin::attach(int peer, bool dialled, std::unique_ptr<Wire> wire) {
   contact.link.attach(std::move(wire));
   contact.link.post({kGreeting});
   if (!failure_.empty()) contact.link.post_copy({kFailure}, failure_);
+  if (!ballot_.empty()) contact.link.post_copy({kBallot}, ballot_);
+  if (left_out_.any()) contact.link.post_copy({kLeftOut}, pack(left_out_));
   if (own_presence_ != Presence::present) {
     contact.link.post_copy(departure(host_.rank(), own_presence_), own_report());
   }
@@ -122,6 +126,14 @@ bool Bulletin::Contact::take(const Frame& frame, std::span<std::byte> payload) {
     case kGossip:
       unanswered = 0;
       return bulletin.gossip_.hear(text);
+    case kBallot:
+      return bulletin.take_ballot(peer, text);
+    case kLeftOut: {
+      std::string_view rest = text;
+      const auto left_out = unpack<RankSet>(rest);
+      if (left_out) bulletin.announce(*left_out);
+      return left_out.has_value();
+    }
     default:
       return false;
   }
@@ -195,6 +207,50 @@ void Bulletin::ask(int peer) {
   connect(peer);
   known.called->link.post({kQuestion});
   known.called->link.send();
+}
+
+void Bulletin::note_refusal(int peer) {
+  peers_[peer].refuses = true;
+  note_unreachable(peer);
+}
+
+void Bulletin::cast(const Ballot& ballot) {
+  ballot_ = pack(ballot);
+  spread({kBallot}, ballot_);
+  for (int peer = 0; peer < std::ssize(peers_); ++peer) {
+    if (!host_.has(peer)) connect(peer);
+  }
+}
+
+bool Bulletin::take_ballot(int peer, std::string_view payload) {
+  const auto ballot = unpack<Ballot>(payload);
+  if (!ballot || ballot->stage > Ballot::Stage::withdrawn) return false;
+  // Two ranks may have two links, of which one lags.
+  if (ballot->number > peers_[peer].ballot.number) peers_[peer].ballot = *ballot;
+  return true;
+}
+
+void Bulletin::read_ballots(Ballots& ballots) const {
+  ballots.left_out = left_out_;
+  for (int rank = 0; rank < std::ssize(peers_); ++rank) {
+    if (host_.has(rank)) continue;
+    const Peer& peer = peers_[rank];
+    const Presence presence = peer.news.presence;
+    const bool said_goodbye = presence == Presence::left || presence == Presence::exited;
+    // A goodbye is passed on, and so may overtake the last ballot on the direct link.
+    const bool all_is_heard = peer.ballot.stage == Ballot::Stage::absent ||
+                              (peer.called != nullptr && peer.called->link.closed());
+    ballots.latest[rank] = peer.ballot;
+    ballots.ended[rank] =
+        peer.refuses || presence == Presence::died || (said_goodbye && all_is_heard);
+  }
+}
+
+// It is passed on at once, so it arrives before the goodbye of any rank that knew it.
+void Bulletin::announce(const RankSet& left_out) {
+  if ((left_out & ~left_out_).none()) return;
+  left_out_ |= left_out;
+  spread({kLeftOut}, pack(left_out_));
 }
 
 void Bulletin::fail(const Error& error) {

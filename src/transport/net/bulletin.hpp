@@ -57,6 +57,13 @@ class Bulletin {
   void ask(int peer);
   const News& news(int peer) const { return peers_[peer].news; }
   void note_unreachable(int peer) { note(peer, Presence::unreachable); }
+  /// Its machine says that it listens no more.
+  void note_refusal(int peer);
+
+  /// Goes straight to every rank on another host, since any that would pass it on may be stopped.
+  void cast(const Ballot& ballot);
+  void read_ballots(Ballots& ballots) const;
+  void announce(const RankSet& left_out);
 
   /// Ends the communicator on all hosts, unless it has failed already. Then it spreads that
   /// failure.
@@ -85,6 +92,8 @@ class Bulletin {
     News news;
     Contact* called = nullptr;
     bool asked = false;
+    bool refuses = false;
+    Ballot ballot;
   };
 
   std::vector<int> neighbours_of(int rank) const;
@@ -92,6 +101,7 @@ class Bulletin {
   std::string own_report() const;
   bool take_report(int peer, std::string_view payload);
   bool take_departure(const Frame& frame, std::string_view payload);
+  bool take_ballot(int peer, std::string_view payload);
   bool note(int peer, Presence way);
   void spread(const Frame& frame, const std::string& payload);
 
@@ -103,6 +113,8 @@ class Bulletin {
   Report own_;
   Time attended_;
   std::string failure_;  // once it has been spread
+  std::string ballot_;
+  RankSet left_out_;
   Presence own_presence_ = Presence::present;
 };
 

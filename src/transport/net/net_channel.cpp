@@ -139,15 +139,21 @@ void NetChannel::finish(double timeout) {
   std::unique_lock lock(network_.mutex_);
   Backoff backoff(true);
   Time deadline = after(timeout);
+  Time tick = now() + kTick;
   for (uint64_t seen = done_; advance(), is_busy(); seen = done_) {
     if (seen != done_) deadline = after(timeout);
     try {
       check_peer(deadline);
+      lock.unlock();
+      if (now() >= tick) {
+        tick = now() + kTick;
+        network_.host_.check_long_wait();
+      }
     } catch (const Error&) {
+      if (!lock) lock.lock();
       link_.close();  // it holds the caller's buffers
       throw;
     }
-    lock.unlock();
     const bool sleeps = !backoff.pause(now());
     lock.lock();
     if (!sleeps || !is_busy()) continue;

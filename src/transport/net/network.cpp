@@ -115,7 +115,7 @@ bool Network::advance(std::span<const pollfd> lines, size_t switchboard_lines) {
 
 void Network::place(Switchboard::Connection connection) {
   const int peer = connection.peer;
-  if (!connection.socket) return bulletin_.note_unreachable(peer);
+  if (!connection.socket) return bulletin_.note_refusal(peer);
   StreamSocket& socket = *connection.socket;
   if (connection.purpose == Purpose::control) {
     return bulletin_.attach(peer, connection.dialled, std::make_unique<TcpWire>(std::move(socket)));
@@ -228,6 +228,25 @@ void Network::ask(int peer) {
 News Network::news(int peer) const {
   const std::lock_guard lock(mutex_);
   return bulletin_.news(peer);
+}
+
+void Network::cast(const Ballot& ballot) {
+  const std::lock_guard lock(mutex_);
+  bulletin_.cast(ballot);
+  rouse();
+}
+
+void Network::read_ballots(Ballots& ballots) {
+  const std::lock_guard lock(mutex_);
+  // A rank that has just woken must read what was sent to it before it trusts a closed port.
+  if (bulletin_.advance({})) rouse();
+  bulletin_.read_ballots(ballots);
+}
+
+void Network::announce(const RankSet& left_out) {
+  const std::lock_guard lock(mutex_);
+  bulletin_.announce(left_out);
+  rouse();
 }
 
 void Network::fail(const Error& error) {

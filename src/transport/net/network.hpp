@@ -42,6 +42,11 @@ class Network {
   void ask(int peer);
   News news(int peer) const;
 
+  void cast(const Ballot& ballot);
+  /// Fills in the other hosts' ranks.
+  void read_ballots(Ballots& ballots);
+  void announce(const RankSet& left_out);
+
   void fail(const Error& error);
   /// Then waits for the other machines to have what this rank has sent, as long as that advances:
   /// a container takes its network with it when it ends.

@@ -13,7 +13,7 @@ static_assert(kMaxHostRanks < kOnAnyone);
 }  // namespace
 
 size_t Host::segment_bytes(int ranks, const WindowLayout& layout) {
-  return WindowLayout::kAlignment + ranks * layout.bytes();
+  return WindowLayout::kAlignment + ranks * (layout.bytes() + sizeof(BallotBox));
 }
 
 Host::Host(Meeting meeting, const Roster& roster, const WindowLayout& layout)
@@ -126,6 +126,11 @@ std::optional<Error> Host::failure() const {
   if (first == 0) return std::nullopt;
   const FailureNote& note = window(static_cast<int>(first) - 1).failure;
   return Error(note.status, note.text.data(), note.culprit);
+}
+
+void Host::check_long_wait() const {
+  if (const std::optional<Error> error = failure()) throw Error(*error);
+  if (long_wait_watch_) long_wait_watch_();
 }
 
 void Host::fail(const Error& error) {

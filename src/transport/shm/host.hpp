@@ -8,6 +8,7 @@
 #include "base/error.hpp"
 #include "base/unix_socket.hpp"
 #include "bootstrap/roster.hpp"
+#include "transport/ballot.hpp"
 #include "transport/window.hpp"
 
 namespace tutti {
@@ -15,8 +16,9 @@ namespace tutti {
 /// One rank's view of the ranks that it shares memory with: their windows, their doorbells,
 /// whether they are still there, and the first failure among them.
 ///
-/// One segment holds a common page and every window, so a communicator costs one mapping and two
-/// descriptors however many ranks it has. Ranks go by their numbers in the communicator.
+/// One segment holds a common page, the windows and the ballots, so a communicator costs one
+/// mapping and two descriptors however many ranks it has. Ranks go by their numbers in the
+/// communicator.
 class Host {
  public:
   static constexpr int kAnyone = -1;
@@ -38,6 +40,10 @@ class Host {
 
   std::byte* window_bytes(int rank) const { return windows_ + index_of_[rank] * layout_.bytes(); }
   Window& window(int rank) const { return *reinterpret_cast<Window*>(window_bytes(rank)); }
+  BallotBox& ballot_box(int rank) const {
+    return reinterpret_cast<BallotBox*>(windows_ +
+                                        ranks_.size() * layout_.bytes())[index_of_[rank]];
+  }
 
   /// Sleeps until rung, until a peer's process ends, or until the deadline. `awaited` is the rank
   /// whose signals should ring. `last_look` runs once the peers can know that we sleep. It may add
@@ -64,6 +70,11 @@ class Host {
   /// Ends the communicator for this host's ranks. The first failure is the one that they all
   /// report.
   void fail(const Error& error);
+
+  /// For a channel that keeps the driver waiting, to call every tick with no lock held. It throws
+  /// if the communicator has failed, or if the watch does.
+  void check_long_wait() const;
+  void on_long_wait(std::function<void()> watch) { long_wait_watch_ = std::move(watch); }
 
  private:
   struct Common {
@@ -92,6 +103,7 @@ class Host {
   Doorbell doorbell_;
   std::vector<pollfd> watched_;  // the doorbell, then the lifelines that have not hung up
   std::mutex failure_mutex_;
+  std::function<void()> long_wait_watch_;
 };
 
 }  // namespace tutti

@@ -82,7 +82,7 @@ class ShmChannel final : public Channel {
     };
     const Time deadline = after(timeout);
     const auto each_tick = [&] {
-      if (const std::optional<Error> failure = host_.failure()) throw Error(*failure);
+      host_.check_long_wait();
       if (host_.process(peer_).fate() != Process::Fate::running)
         give_up(TUTTI_ERROR_PEER_LOST, "ended");
       if (now() >= deadline) give_up(TUTTI_ERROR_TIMEOUT, "stopped answering");
