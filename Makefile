@@ -5,7 +5,7 @@ BENCH ?=
 FUZZ_SECONDS ?= 120
 FUZZ ?=
 
-.PHONY: build demo test asan tsan fuzz clang aarch64 lint bench install packages
+.PHONY: build demo test asan tsan soak fuzz clang aarch64 lint bench install packages
 .PHONY: test-python test-pytorch-suite bench-torch bench-perplexity python-env
 .NOTPARALLEL:
 
@@ -64,6 +64,14 @@ fuzz:
 	$(call configure,fuzz)
 	cmake --build build/fuzz --target tutti_fuzz
 	scripts/fuzz $(FUZZ_SECONDS) $(FUZZ)
+
+# The long form of tests/recovery. SOAK_SEED chooses other jobs: see docs/reliability.md.
+soak: packages
+	$(call configure,release)
+	cmake --build build/release --target soak_test limits_test recovery_test
+	SOAK_FAULTS=1000 SOAK_CALLS=10000000 SOAK_FLOOD=150000 build/release/bin/soak_test
+	SOAK_CYCLES=10000 SOAK_SWEEP=1 build/release/bin/limits_test
+	SOAK_SIMULATIONS=100000 build/release/bin/recovery_test --gtest_filter='Membership.*'
 
 lint:
 	scripts/lint

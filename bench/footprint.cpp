@@ -1,9 +1,15 @@
 // What a communicator costs. Start it with `tutti run`.
 //   footprint setup    milliseconds from the first rank's tutti_comm_init to the last one's return
 //   footprint memory   MiB of window (PSS) after heavy traffic: the mean of the ranks, and the most
+//   footprint shrink   milliseconds from rank 0's SIGKILL until the last survivor has noticed, has
+//                      shrunk, and has finished a call. It needs `tutti run --keep-going`.
+#include <tutti/recovery.h>
+
+#include <csignal>
 #include <cstdio>
 #include <fstream>
 #include <memory>
+#include <thread>
 
 #include "cli/bench/check.hpp"
 #include "cli/bench/workload.hpp"
@@ -58,7 +64,23 @@ void make_traffic(tutti_comm* comm) {
       submit({kSendRecv, elements, rank, ranks}, distance);
 }
 
-void run(bool memory) {
+void time_shrink(tutti_comm* comm) {
+  const double death = combine(comm, now_us() + 50'000, TUTTI_MAX);
+  if (tutti_comm_rank(comm) == 0) {
+    std::this_thread::sleep_for(std::chrono::duration<double, std::micro>(death - now_us()));
+    std::raise(SIGKILL);
+  }
+  if (tutti_barrier(comm, nullptr) != TUTTI_ERROR_PEER_LOST) throw std::runtime_error("no rank died");
+  tutti_comm* child = nullptr;
+  check(tutti_comm_shrink(comm, nullptr, &child));
+  const std::shared_ptr<tutti_comm> owner(child, tutti_comm_destroy);
+  const double survivors = combine(child, 1, TUTTI_SUM);
+  const double last = combine(child, now_us(), TUTTI_MAX);
+  if (survivors != tutti_comm_size(comm) - 1) throw std::runtime_error("a survivor is missing");
+  if (tutti_comm_rank(child) == 0) std::printf("%.2f\n", (last - death) / 1000);
+}
+
+void run(const std::string& what) {
   const double start = now_us();
   tutti_comm* comm = nullptr;
   check(tutti_comm_init(&comm));
@@ -66,7 +88,8 @@ void run(bool memory) {
   const std::shared_ptr<tutti_comm> owner(comm, tutti_comm_destroy);
   const bool prints = tutti_comm_rank(comm) == 0;
 
-  if (!memory) {
+  if (what == "shrink") return time_shrink(comm);
+  if (what == "setup") {
     const double first = combine(comm, start, TUTTI_MIN);
     const double last = combine(comm, end, TUTTI_MAX);
     if (prints) std::printf("%.2f\n", (last - first) / 1000);
@@ -86,8 +109,8 @@ void run(bool memory) {
 int main(int argc, char** argv) {
   try {
     const std::string what = argc == 2 ? argv[1] : "";
-    if (what != "setup" && what != "memory") throw std::runtime_error("pass setup or memory");
-    tutti::bench::run(what == "memory");
+    if (what != "setup" && what != "memory" && what != "shrink") throw std::runtime_error("pass setup, memory or shrink");
+    tutti::bench::run(what);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "footprint: %s\n", error.what());
     return 1;

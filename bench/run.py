@@ -214,6 +214,7 @@ def footprint(what: str, ranks: int) -> list[float]:
         str(programs / "tutti"),
         "run",
         f"-n{ranks}",
+        *(["--keep-going"] if what == "shrink" else []),
         "--",
         str(programs / "footprint"),
         what,
@@ -233,6 +234,12 @@ def memory(_: Races) -> Iterator[Figure]:
 def setup(_: Races) -> Iterator[Figure]:
     times = [footprint("setup", 8)[0] for _round in range(7)]
     yield Figure("set-up of 8 ranks: median of 7", statistics.median(times), "ms", "<", 100)
+
+
+def shrink(_: Races) -> Iterator[Figure]:
+    times = [footprint("shrink", 8)[0] for _round in range(21)]
+    yield Figure("recovery of 8 ranks: median of 21", statistics.median(times), "ms", "<", 100)
+    yield Figure("recovery of 8 ranks: worst of 21", max(times), "ms", "<", 100)
 
 
 def hccl(_: Races) -> Iterator[Figure]:
@@ -369,6 +376,7 @@ PARTS: dict[str, Callable[[Races], Iterator[Figure]]] = {
         link,
         memory,
         setup,
+        shrink,
         hccl,
         tasks,
         recorder,

@@ -9,6 +9,14 @@ endif()
 add_executable(all_reduce all_reduce.c)
 target_link_libraries(all_reduce PRIVATE tutti::tutti)
 
+add_executable(recover recover.c)
+target_link_libraries(recover PRIVATE tutti::tutti)
+if(TARGET tutti_cli)
+  add_test(NAME example_recover COMMAND tutti_cli run -n 4 --keep-going -- $<TARGET_FILE:recover>)
+  set_tests_properties(example_recover PROPERTIES TIMEOUT 120
+                       PASS_REGULAR_EXPRESSION "step 5: 3 ranks, sum 8")
+endif()
+
 find_package(Threads REQUIRED)
 foreach(example atb_graph hccl_threads)
   add_executable(${example} ${example}.cpp)

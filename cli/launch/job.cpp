@@ -111,7 +111,8 @@ class Job {
     for (Labeller& labeller : labellers_) labeller.finish();
     summarise();
     succeeded_ = !first_failure_;
-    return first_failure_ ? first_failure_->exit_status() : 0;
+    if (!first_failure_ || (options_.keep_going && any_succeeded_)) return 0;
+    return first_failure_->exit_status();
   }
 
  private:
@@ -179,6 +180,7 @@ class Job {
     if (pid <= 0) return false;
     strangers_.erase(pid);
     const auto entry = running_.extract(pid);
+    any_succeeded_ |= !entry.empty() && status == 0;
     if (entry.empty() || status == 0 || terminating_) return true;
 
     const int rank = entry.mapped();
@@ -191,7 +193,7 @@ class Job {
     blameless_ = WIFSIGNALED(status) && forwarded_.contains(WTERMSIG(status));
     say(fmt::format("{} {}", blameless_ ? "the job" : fmt::format("rank {} (pid {})", rank, pid),
                     outcome(status)));
-    start_grace();
+    if (!options_.keep_going || blameless_) start_grace();
     return true;
   }
 
@@ -242,6 +244,7 @@ class Job {
   int interrupts_ = 0;
   bool blameless_ = false;  ///< the first to fail died of a signal that we passed on
   bool terminating_ = false;
+  bool any_succeeded_ = false;
   bool succeeded_ = false;
 };
 

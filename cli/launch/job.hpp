@@ -10,6 +10,7 @@ struct JobOptions {
   std::vector<std::string> command;
   bool label = false;
   bool bind = true;
+  bool keep_going = false;
   double grace_seconds = 2;
 };
 

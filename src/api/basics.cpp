@@ -11,31 +11,35 @@ using namespace tutti;
 namespace {
 
 struct LastError {
-  std::string message;
+  const char* text = "";  // in last_message(), unless there was no memory for that
   int culprit = -1;
   uint64_t count = 0;
 };
 
-LastError& last_error() { return per_thread<LastError>(); }
+thread_local LastError last_error;
+
+std::string& last_message() {
+  struct Message {
+    std::string text;
+    ~Message() { last_error.text = ""; }
+  };
+  return per_thread<Message>().text;
+}
 
 }  // namespace
 
 tutti_status tutti::remember_error() noexcept {
-  ++last_error().count;
-  try {
-    const Error error = current_error();
-    last_error().message = error.what();
-    last_error().culprit = error.culprit();
+  const Error error = current_error();
+  last_error = {out_of_memory().what(), -1, last_error.count + 1};
+  const bool kept = if_memory_allows([&] {
     if (logs_errors()) std::fprintf(stderr, "tutti: %s\n", error.what());
-    return error.status();
-  } catch (const std::bad_alloc&) {
-    last_error().message = "out of memory";  // short enough to need none
-    last_error().culprit = -1;
-    return TUTTI_ERROR_RESOURCES;
-  }
+    last_error.text = (last_message() = error.what()).c_str();
+    last_error.culprit = error.culprit();
+  });
+  return kept ? error.status() : TUTTI_ERROR_RESOURCES;
 }
 
-uint64_t tutti::errors_so_far() { return last_error().count; }
+uint64_t tutti::errors_so_far() { return last_error.count; }
 
 void tutti::keep_for_ever(const void* handle) {
   struct Kept {
@@ -47,9 +51,9 @@ void tutti::keep_for_ever(const void* handle) {
   kept.handles.push_back(handle);
 }
 
-const char* tutti_last_error() { return last_error().message.c_str(); }
+const char* tutti_last_error() { return last_error.text; }
 
-int tutti_last_error_rank() { return last_error().culprit; }
+int tutti_last_error_rank() { return last_error.culprit; }
 
 tutti_status tutti_fail(tutti_status status, const char* message) {
   if (status == TUTTI_OK) return status;

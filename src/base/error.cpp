@@ -17,11 +17,18 @@ Error system_error(const std::string& message, int number) {
     case ENOBUFS:
       return {TUTTI_ERROR_RESOURCES, message + ". Free some memory, or raise its limit."};
     case EAGAIN:
-      return {TUTTI_ERROR_RESOURCES, message + ". Raise the limit on threads (ulimit -u)."};
+      return {TUTTI_ERROR_RESOURCES, message + ". Raise the limit on threads (ulimit -u), or on memory for their stacks."};
     default:
       return {TUTTI_ERROR_SYSTEM, message};
   }
 }
+
+const Error* make_out_of_memory() {
+  // Never destroyed, so that threads may use it while the process exits.
+  static const auto* const error = new Error(system_error("out of memory", ENOMEM));
+  return error;
+}
+[[maybe_unused]] const Error* const kMadeAtLoad = make_out_of_memory();
 
 }  // namespace
 
@@ -35,18 +42,24 @@ void fail_errno(const char* action) {
                      number);
 }
 
-Error current_error() {
-  try {
-    throw;
-  } catch (const Error& error) {
-    return error;
-  } catch (const std::bad_alloc&) {
-    return system_error("out of memory", ENOMEM);
-  } catch (const std::system_error& error) {
-    return system_error(error.what(), error.code().value());
-  } catch (const std::exception& error) {
-    return {TUTTI_ERROR_INTERNAL, error.what()};
-  }
+const Error& out_of_memory() noexcept { return *make_out_of_memory(); }
+
+Error current_error() noexcept {
+  Error result = out_of_memory();
+  if_memory_allows([&] {
+    try {
+      throw;
+    } catch (const Error& error) {
+      result = error;
+    } catch (const std::bad_alloc&) {
+      return;
+    } catch (const std::system_error& error) {
+      result = system_error(error.what(), error.code().value());
+    } catch (const std::exception& error) {
+      result = {TUTTI_ERROR_INTERNAL, error.what()};
+    }
+  });
+  return result;
 }
 
 std::string name_ranks(const std::vector<int>& ranks) {

@@ -48,7 +48,21 @@ template <class... Args>
 [[noreturn]] void fail_errno(const char* action);
 
 /// The exception being handled, as an Error. Call it only inside a catch block.
-Error current_error();
+Error current_error() noexcept;
+
+// The way from a failure to its callers must not itself fail for want of memory, or they would hang.
+
+/// Needs no memory, nor does a copy of any Error.
+const Error& out_of_memory() noexcept;
+/// Says whether `step` got to its end.
+bool if_memory_allows(const auto& step) {
+  try {
+    step();
+    return true;
+  } catch (const std::bad_alloc&) {
+    return false;
+  }
+}
 
 /// "rank 3", or "ranks 0-2, 5". `ranks` ascend.
 std::string name_ranks(const std::vector<int>& ranks);

@@ -2,7 +2,11 @@
 
 #include <pthread.h>
 
+#include <cerrno>
 #include <csignal>
+#include <system_error>
+
+#include "base/error.hpp"
 
 namespace tutti {
 namespace {
@@ -31,10 +35,16 @@ bool is_background_thread() { return in_background; }
 
 std::thread start_background_thread(const char* name, std::function<void()> body) {
   const SignalsBlocked blocked;
-  std::thread thread([body = std::move(body)] {
-    in_background = true;
-    body();
-  });
+  std::thread thread;
+  try {
+    thread = std::thread([body = std::move(body)] {
+      in_background = true;
+      body();
+    });
+  } catch (const std::system_error& error) {
+    errno = error.code().value();
+    fail_errno("start a thread");
+  }
   // Both are conveniences, so a refusal is ignored.
   pthread_setname_np(thread.native_handle(), name);
   const sched_param priority{};

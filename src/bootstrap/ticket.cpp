@@ -62,12 +62,10 @@ Ticket ticket_from_id(const tutti_comm_options& options, const Settings& setting
     fail_argument("the unique id is not one that Tutti made. Pass on all {} of its bytes.",
                   sizeof id);
   }
-  Ticket ticket{id.key,
-                options.rank,
-                options.size,
-                Machines::unknown,
-                {.addresses = addresses_in(id)},
-                id.secret.hex()};
+  Ticket ticket{id.key, options.rank, options.size, Machines::unknown};
+  // Not among the braces: if the second threw, GCC 12 would destroy the first twice.
+  ticket.venue.addresses = addresses_in(id);
+  ticket.secret = id.secret.hex();
   // The launcher speaks of its whole job. Any other group may have ranks from elsewhere.
   const LauncherHints hints = launcher_hints();
   const bool whole_job = hints.size == ticket.size;

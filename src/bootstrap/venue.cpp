@@ -88,7 +88,9 @@ class Search {
     const Venue& venue = ticket_.venue;
     for (const IpAddress& address : venue.name.empty() ? venue.addresses : resolve(venue.name)) {
       for (const uint16_t port : ports_of(ticket_)) {
-        ways_.push_back({.address = SocketAddress{address, port}, .pause = milliseconds(2)});
+        Way& way = ways_.emplace_back();
+        way.address = {address, port};
+        way.pause = milliseconds(2);
       }
     }
     searches_network_ = true;

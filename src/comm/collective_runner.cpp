@@ -160,7 +160,8 @@ void CollectiveRunner::abandon(const Call& call) {
   finish();
   if (!std::exchange(offered_, false)) return;
   const auto anyone_inside = [&] {
-    const std::vector<Presence> presence = fabric_.roll_call();
+    std::vector<Presence> presence;
+    if (!if_memory_allows([&] { presence = fabric_.roll_call(); })) return true;
     for (int rank = 0; rank < fabric_.size(); ++rank) {
       if (presence[rank] == Presence::present && engine_.has_posted(rank) &&
           host_.window(rank).journal.finished.load() < engine_.sequence()) {

@@ -13,11 +13,15 @@ namespace tutti {
 namespace {
 
 Error destroyed(int rank) {
-  return {TUTTI_ERROR_ABORTED,
-          fmt::format("rank {} destroyed the communicator before the call had finished. Wait for "
-                      "all calls first.",
-                      rank),
-          rank};
+  Error error = out_of_memory();
+  if_memory_allows([&] {
+    error = {TUTTI_ERROR_ABORTED,
+             fmt::format("rank {} destroyed the communicator before the call had finished. Wait "
+                         "for all calls first.",
+                         rank),
+             rank};
+  });
+  return error;
 }
 
 // Lets this thread go before a computation on its core whenever it is woken. From Linux 6.12 on
@@ -82,10 +86,12 @@ bool Driver::start_background() {
     background_ = start_background_thread("tutti-progress", [this] { drive_in_background(); });
     return true;
   } catch (...) {
-    const Error cause = current_error();
-    fabric_.fail({cause.status(),
-                  fmt::format("rank {} cannot start a thread: {}", host_.rank(), cause.what()),
-                  host_.rank()});
+    Error cause = current_error();
+    if_memory_allows([&] {
+      cause = {cause.status(), fmt::format("rank {}: {}", host_.rank(), cause.what()),
+               host_.rank()};
+    });
+    fabric_.fail(cause);
     return false;
   }
 }
@@ -98,6 +104,13 @@ void Driver::enlist(const std::shared_ptr<Request>& request) {
   if (closed_ || request->unfinished == 0) {
     request->done.store(true, std::memory_order_release);
     return;
+  }
+  const size_t needed = arrivals_.size() + request->unfinished;
+  if (needed > arrivals_.capacity() && !if_memory_allows([&] { arrivals_.reserve(2 * needed); })) {
+    // Its turn is lost, and with it the communicator.
+    fabric_.fail(out_of_memory());
+    request->error = out_of_memory();
+    return request->done.store(true, std::memory_order_release);
   }
   for (Operation& operation : request->operations) {
     operation.request = request.get();
@@ -236,9 +249,12 @@ void Driver::drive(Time deadline, const std::function<bool()>& should_stop) {
     // Two ranks that send to each other before they receive would otherwise both sleep.
     if (matcher_.awaits_acceptance() && take_in_offers()) continue;
     const bool started = !collectives_.empty() && collectives_.front()->sequence != 0;
-    fabric_.sleep(started && kernels_.idle() ? runner_.engine().waker() : Host::kAnyone,
-                  std::min(deadline, next_check_),
-                  [&] { return step() || should_stop() || closing_; });
+    const bool slept = if_memory_allows([&] {
+      fabric_.sleep(started && kernels_.idle() ? runner_.engine().waker() : Host::kAnyone,
+                    std::min(deadline, next_check_),
+                    [&] { return step() || should_stop() || closing_; });
+    });
+    if (!slept) fabric_.fail(out_of_memory());
   }
 }
 
@@ -301,9 +317,9 @@ void Driver::admit() {
   std::erase_if(admitted_, [](const Operation* o) { return !o->call.is_unordered(); });
   while (!admitted_.empty() && !host_.failed()) {
     Operation& message = *admitted_.front();
-    admitted_.pop_front();
     recorder_.begin(message);
     message.call.kind == TUTTI_KERNEL ? kernels_.post(message) : matcher_.post(message);
+    admitted_.pop_front();
   }
 }
 
@@ -378,17 +394,26 @@ void Driver::fail_all(const Error& error) {
   if (!collectives_.empty() && collectives_.front()->sequence != 0 && host_.failed()) {
     runner_.abandon(collectives_.front()->call);
   }
-  std::vector<Operation*> all(collectives_.begin(), collectives_.end());
-  all.insert(all.end(), matcher_.pending().begin(), matcher_.pending().end());
-  all.insert(all.end(), admitted_.begin(), admitted_.end());
-  for (Operation* kernel : kernels_.pending()) all.push_back(kernel);
-  kernels_.clear();
+  // One that was being admitted may be in two places.
+  Operation* first = nullptr;
+  Operation** end = &first;
+  const auto note = [&](Operation* operation) {
+    if (operation->next_to_fail) return;
+    *end = operation;
+    end = &operation->next_to_fail.emplace(nullptr);
+  };
+  std::ranges::for_each(collectives_, note);
+  std::ranges::for_each(matcher_.pending(), note);
+  std::ranges::for_each(admitted_, note);
+  kernels_.clear(note);
   collectives_.clear();
   matcher_.clear();
   admitted_.clear();
-  for (Operation* operation : all) {
-    std::optional<Error>& first = operation->request->error;
-    if (!first) first = explain_(error, *operation);
+  while (Operation* operation = first) {
+    first = operation->next_to_fail.value_or(nullptr);
+    std::optional<Error>& outcome = operation->request->error;
+    if (!outcome && !if_memory_allows([&] { outcome = explain_(error, *operation); }))
+      outcome = error;
     finish(*operation, error.status());
   }
 }

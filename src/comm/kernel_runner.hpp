@@ -22,8 +22,11 @@ class KernelRunner {
 
   bool idle() const { return running_.empty(); }
   std::vector<Operation*> pending() const;
-  /// Drops them all, unfinished.
-  void clear() { running_.clear(); }
+  /// Drops them all, unfinished, and shows each to `note`.
+  void clear(const auto& note) {
+    for (const Slot& slot : running_) note(slot.launch);
+    running_.clear();
+  }
 
  private:
   struct Slot {

@@ -319,7 +319,7 @@ void Matcher::finish(Operation& operation) {
 }
 
 void Matcher::clear() {
-  links_.assign(links_.size(), {});
+  for (Link& link : links_) link = {};
   pending_.clear();
   receives_.clear();
   incoming_.clear();

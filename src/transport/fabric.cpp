@@ -80,7 +80,7 @@ Fabric::Fabric(const Ticket& ticket, const Options& options) {
     set_up(rendezvous, ticket, options);
     rendezvous.finish();
   } catch (...) {
-    rendezvous.tell(current_error());
+    if_memory_allows([&, error = current_error()] { rendezvous.tell(error); });
     if (host_) leave();  // some may have been told to go
     throw;
   }
@@ -163,7 +163,8 @@ void Fabric::let_go() const {
 }
 
 void Fabric::leave() const {
-  if (network_) network_->say_goodbye(Presence::left);
+  // Without a goodbye, the peers see the connections close.
+  if (network_) if_memory_allows([&] { network_->say_goodbye(Presence::left); });
   host_->leave();
 }
 

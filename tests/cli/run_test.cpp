@@ -93,6 +93,16 @@ TEST(Run, NamesTheFailedRankAndEndsTheOthersWithTheirChildren) {
                                 HasSubstr("rank 0 had to be ended"), Not(HasSubstr("survived"))));
 }
 
+TEST(Run, KeepsGoingIfAskedAndSucceedsIfAnyRankDoes) {
+  const Outcome run = shell(R"(mkfifo pid; tutti run -n 2 --grace 0 --keep-going -- bash -c '
+      if ((RANK == 0)); then echo $$ >pid; kill -KILL $$; fi
+      read peer <pid; while [[ -e /proc/$peer ]]; do :; done
+      echo went on')");
+  EXPECT_EQ(run.status, 0);
+  EXPECT_THAT(run.output, AllOf(HasSubstr("went on"), HasSubstr("died of signal 9")));
+  EXPECT_EQ(shell("tutti run -n 2 --keep-going -- bash -c 'exit 3'").status, 3);
+}
+
 TEST(Run, LetsTheOthersReportFirst) {
   const Outcome run = shell(R"(mkfifo pid; tutti run -n 2 --grace 100 -- bash -c '
       if ((RANK == 0)); then echo $$ >pid; kill -KILL $$; fi

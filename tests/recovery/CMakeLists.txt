@@ -1,3 +1,13 @@
 tutti_test(recovery_test membership_test.cpp partition_test.cpp shrink_test.cpp)
 target_link_libraries(recovery_test PRIVATE tutti_test_support)
 tutti_test_across_hosts(recovery_test Membership.* Partition.* ShrinkOnOneHost.*)
+
+tutti_test(soak_test soak_test.cpp)
+target_link_libraries(soak_test PRIVATE tutti_test_support)
+if(test_ucx)
+  target_compile_definitions(soak_test PRIVATE TEST_UCX)
+endif()
+
+# A program of its own, since it replaces operator new and pthread_create.
+tutti_test(limits_test limits_test.cpp)
+target_link_libraries(limits_test PRIVATE tutti_test_support)

@@ -3,6 +3,7 @@
 
 #include <tutti/recovery.h>
 
+#include <algorithm>
 #include <csignal>
 #include <ctime>
 #include <filesystem>
@@ -14,7 +15,7 @@
 
 namespace tutti::test {
 
-/// Sends this process a signal after a delay, wherever it then is, and even if it is stopped.
+/// Sends this process a signal after a delay, wherever it then is.
 class Alarm {
  public:
   Alarm(int signal, Seconds delay) {

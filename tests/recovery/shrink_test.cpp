@@ -293,6 +293,28 @@ TEST(Shrink, RefusesBadArgumentsAndLosesNothing) {
   });
 }
 
+TEST(Interrupt, ReachesAProgramThatWaitsForAStoppedRanksMemory) {
+  static std::array<uint64_t, 2> words{};  // at one address on both ranks
+  const auto address = reinterpret_cast<uintptr_t>(words.data());
+  const Sleeper sleeper;
+  std::function<bool()> act;
+  const Job job{.size = 2, .limit = kPromptly, .prepare = while_waiting(act)};
+  expect_ranks_pass(job, [&](tutti_comm* comm) {
+    ASSERT_OK(tutti_register(words.data(), sizeof words));
+    if (tutti_comm_rank(comm) == 0) return sleeper.stop();
+    using program::Builder;
+    const Program fetch({.name = "fetch", .kind = TUTTI_KERNEL, .ranks = 2, .only_rank = 1},
+                        [&](Builder& p) {
+                          p.copy(Builder::memory(1, address), Builder::memory(0, address), sizeof words);
+                        });
+    sleeper.await_stop();
+    act = [] { return true; };
+    EXPECT_ERROR(submit(comm, {.struct_size = sizeof(tutti_call), .kind = TUTTI_KERNEL, .program = fetch.get()}),
+                 TUTTI_ERROR_INTERRUPTED, {}, 1);
+    sleeper.wake();
+  });
+}
+
 // Rank 0 is stopped inside a zero-copy call. It wakes with a chunk of everyone's output to write.
 TEST(ShrinkOnOneHost, KeepsAWakingRankOutOfSharedBuffers) {
   constexpr size_t kCount = 1 << 20;

@@ -256,8 +256,11 @@ void Bulletin::announce(const RankSet& left_out) {
 void Bulletin::fail(const Error& error) {
   if (!failure_.empty()) return;
   // The others first: once this host knows, its processes may exit.
-  failure_ = pack(host_.failure().value_or(error));
-  spread({kFailure}, failure_);
+  const bool told = if_memory_allows([&] {
+    failure_ = pack(host_.failure().value_or(error));
+    spread({kFailure}, failure_);
+  });
+  if (!told) failure_.clear();  // the next call tries again
   host_.fail(error);
 }
 

@@ -41,10 +41,11 @@ Network::Network(Host& host, const Roster& roster, StreamListener listener,
     if (!host.has(peer)) channels_[peer] = std::make_unique<NetChannel>(*this, peer);
   }
   [[maybe_unused]] static const int once = std::atexit(say_goodbye_at_exit);
-  thread_ = start_background_thread("tutti-network", [this] { serve(); });
   auto& open = per_process<OpenNetworks>();
+  std::set<Network*> entry{this};  // nothing may throw once the thread runs
+  thread_ = start_background_thread("tutti-network", [this] { serve(); });
   const std::lock_guard lock(open.mutex);
-  open.all.insert(this);
+  open.all.merge(entry);
 }
 
 Network::~Network() {
@@ -80,7 +81,9 @@ void Network::serve() {
       if (!sleeps) until = now();
     } catch (...) {
       // Out of descriptors or memory. That may last, so nothing is polled for a tick.
-      bulletin_.fail(current_error().within(fmt::format("rank {}", host_.rank())));
+      Error error = current_error();
+      if_memory_allows([&] { error = error.within(fmt::format("rank {}", host_.rank())); });
+      bulletin_.fail(error);
       lines.clear();
       switchboard_lines = 0;
     }

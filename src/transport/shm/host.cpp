@@ -92,7 +92,7 @@ void Host::wake(int rank) {
   std::atomic<uint8_t>& state = common_->sleeps_on[index_of_[rank]];
   // The exchange lets one ringer through per sleep.
   if (state.load(std::memory_order_relaxed) != kAwake && state.exchange(kAwake) != kAwake) {
-    doorbell_.ring(doorbell_name(rank));
+    if_memory_allows([&] { doorbell_.ring(doorbell_name(rank)); });  // or it wakes a tick later
   }
 }
 
@@ -125,7 +125,9 @@ std::optional<Error> Host::failure() const {
   const uint32_t first = common_->first_to_fail.load(std::memory_order_acquire);
   if (first == 0) return std::nullopt;
   const FailureNote& note = window(static_cast<int>(first) - 1).failure;
-  return Error(note.status, note.text.data(), note.culprit);
+  Error error = out_of_memory();
+  if_memory_allows([&] { error = {note.status, note.text.data(), note.culprit}; });
+  return error;
 }
 
 void Host::check_long_wait() const {
