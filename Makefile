@@ -7,6 +7,7 @@ FUZZ ?=
 
 .PHONY: build demo test asan tsan soak fuzz clang aarch64 lint bench install packages
 .PHONY: test-python test-pytorch-suite bench-torch bench-perplexity python-env
+.PHONY: gpu-programs gpu-check gpu-bundle
 .NOTPARALLEL:
 
 configure = cmake --preset $(1) --log-level=WARNING
@@ -85,6 +86,19 @@ bench-perplexity: python-env
 
 bench-torch: python-env
 	build/python/bin/python bench/torch_race.py $(BENCH)
+
+gpu-programs: packages
+	$(call configure,release)
+	@grep -q tutti_cuda.so build/release/build.ninja || \
+	  { echo "This needs nvcc 12.5 or later on the PATH." >&2; exit 1; }
+	cmake --build build/release --target cuda_test cuda_race
+
+gpu-check: gpu-programs python-env
+	TUTTI_CACHE_DIR=$(CURDIR)/build/shim scripts/gpu-check --python build/python/bin/python
+
+# For a GPU machine that cannot build or install anything.
+gpu-bundle: gpu-programs python-env
+	scripts/gpu-bundle build/release dist/tutti-gpu-check.tar.gz build/python/bin/python dist/*.whl
 
 install: build
 	cmake --install build/release --prefix "$(PREFIX)"

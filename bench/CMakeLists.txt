@@ -5,6 +5,14 @@ add_library(bench_common INTERFACE)
 target_include_directories(bench_common INTERFACE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(bench_common INTERFACE tutti::tutti fmt::fmt tutti_warnings)
 
+if(TARGET tutti_cuda)
+  add_executable(cuda_race cuda_race.cpp)
+  target_include_directories(cuda_race SYSTEM PRIVATE ${TUTTI_CUDA_INCLUDE})
+  target_link_libraries(cuda_race PRIVATE bench_common ${TUTTI_CUDART} Threads::Threads
+                                          ${CMAKE_DL_LIBS} rt)
+  add_dependencies(cuda_race tutti_cuda)
+endif()
+
 add_executable(footprint footprint.cpp)
 target_link_libraries(footprint PRIVATE bench_common)
 

@@ -26,7 +26,7 @@ def _create(options: Any, backend_options: object) -> object:
 def register() -> None:
     """Add the backend to PyTorch's table."""
     c10d: Any = importlib.import_module("torch.distributed.distributed_c10d")
-    c10d.Backend.register_backend("tutti", _create, extended_api=True, devices=["cpu"])
+    c10d.Backend.register_backend("tutti", _create, extended_api=True, devices=["cpu", "cuda"])
 
     # PyTorch's flight recorder takes a traceback on every call, which doubles the time of a small
     # one. Tutti keeps its own ring of last calls for its errors, so the recorder is on by request.

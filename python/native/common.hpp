@@ -44,11 +44,11 @@ inline int run_signal_handlers(void* /*context*/) {
 
 /// Takes this rank's turn in a collective that never reached the library, so that its peers fail
 /// instead of waiting. The library does that for a call that it refuses, so it is given one.
-inline void refuse(tutti_comm* comm, tutti_call_kind kind) {
+inline void refuse(tutti_comm* comm, tutti_call_kind kind, tutti_stream* stream = nullptr) {
   if (kind == TUTTI_SEND || kind == TUTTI_RECV) return;
   const tutti_call call{
       .struct_size = sizeof call, .kind = kind, .dtype = static_cast<tutti_dtype>(-1)};
-  tutti_submit(comm, &call, 1, nullptr);
+  tutti_submit(comm, &call, 1, stream);
 }
 
 /// tutti_last_error(), without the pretext on which a peer's refuse() had its call refused.

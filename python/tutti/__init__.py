@@ -6,8 +6,16 @@ package. Without it, start from `tutti.init()`.
 
 from tutti._communicator import Communicator, Envelope, Op, Request, init, unique_id
 from tutti._core import version as _version
-from tutti._errors import AbortedError, Error, MismatchError, PeerLostError, TimedOutError
+from tutti._errors import (
+    AbortedError,
+    Error,
+    ExcludedError,
+    MismatchError,
+    PeerLostError,
+    TimedOutError,
+)
 from tutti._memory import empty, empty_array
+from tutti._recovery import culprit, recover
 
 __version__ = _version()
 
@@ -16,13 +24,16 @@ __all__ = [
     "Communicator",
     "Envelope",
     "Error",
+    "ExcludedError",
     "MismatchError",
     "Op",
     "PeerLostError",
     "Request",
     "TimedOutError",
+    "culprit",
     "empty",
     "empty_array",
     "init",
+    "recover",
     "unique_id",
 ]

@@ -6,6 +6,7 @@ import json
 import math
 import os
 import secrets
+import signal
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -13,7 +14,7 @@ from pathlib import Path
 import torch.distributed as dist
 from torch._C._distributed_c10d import PrefixStore, Store, _DistributedBackendOptions
 
-from tutti import _core, _shim
+from tutti import _core, _recovery, _shim
 
 
 def _host() -> str:
@@ -107,6 +108,10 @@ def _timeout(options: _DistributedBackendOptions) -> float:
 def create(options: _DistributedBackendOptions) -> object:
     shim = _shim.load()
     rank, size, timeout = options.group_rank, options.group_size, _timeout(options)
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        shim.watch_ctrl_c()
+    if backend := _recovery.without_store(options.global_ranks_in_group, timeout):
+        return backend
     introduction = _Introduction(options.store, rank, size, timeout)
     meeting, hosts = introduction.lead() if rank == 0 else introduction.follow()
     local_size = hosts.count(hosts[rank])

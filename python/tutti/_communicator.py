@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import pickle
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar, overload
 
 import numpy as np
@@ -55,6 +55,12 @@ def unique_id() -> bytes:
     return _core.unique_id(None)
 
 
+def seconds_or_default(timeout: float | None) -> float:
+    if timeout is not None and not timeout > 0:
+        raise ValueError(f"the timeout is {timeout}, but must be positive; math.inf means never")
+    return timeout or 0
+
+
 def init(
     *,
     job: str | None = None,
@@ -84,11 +90,10 @@ def init(
         raise ValueError("pass this process's rank with the table")
     if table is None and len({meeting is None, rank is None, size is None}) != 1:
         raise ValueError("pass all of job, rank and size, or none of them; an id stands for job")
-    if timeout is not None and not timeout > 0:
-        raise ValueError(f"the timeout is {timeout}, but must be positive; math.inf means never")
+    seconds = seconds_or_default(timeout)
     path = None if table is None else os.fspath(table)
     network = rendezvous, secret, host, local_size or 0
-    return Communicator(_core.join(meeting, path, rank or 0, size or 0, timeout or 0, *network))
+    return Communicator(_core.join(meeting, path, rank or 0, size or 0, seconds, *network))
 
 
 def _or_any(number: int | None) -> int:
@@ -109,6 +114,8 @@ class Communicator:
         self.rank = core.rank()
         self.size = core.size()
         self.hosts = tuple(core.host(rank) for rank in range(self.size))
+        parents = tuple(core.parent_rank(rank) for rank in range(self.size))
+        self.parent_ranks = parents if parents[0] >= 0 else ()
 
     def __repr__(self) -> str:
         return f"<tutti.Communicator: rank {self.rank} of {self.size}>"
@@ -131,6 +138,22 @@ class Communicator:
         """Form a group of the ranks with this colour, ordered by key. `None` joins no group."""
         child = self._core.split(-1 if color is None else color, key)
         return Communicator(child) if child else None
+
+    def shrink(
+        self, exclude: Iterable[int] = (), *, abort: bool = False, timeout: float | None = None
+    ) -> Communicator:
+        """Agree with the other ranks on who is left, and form a group of those, in their order.
+
+        Ranks that have ended are left out, as are those in `exclude`, which need not call, and any
+        that have not called after `timeout` seconds. `abort` first fetches the others out of their
+        calls. The new group's `parent_ranks` says who is in it. This one must still be closed.
+        """
+        exclude = list(exclude)
+        if self.rank in exclude:
+            raise ValueError(f"rank {self.rank} excludes itself. Close the communicator instead.")
+        child = self._core.shrink(exclude, abort, seconds_or_default(timeout))
+        assert child is not None
+        return Communicator(child)
 
     # Collectives
 

@@ -23,6 +23,10 @@ class AbortedError(Error):
     """A rank aborted or closed the communicator, or was interrupted."""
 
 
+class ExcludedError(Error):
+    """A shrink has left this rank out. The job goes on without it, if at all."""
+
+
 # By tutti_status. A bad argument is Python's own ValueError.
 _CLASSES: dict[int, type[Exception]] = {
     1: ValueError,
@@ -31,6 +35,7 @@ _CLASSES: dict[int, type[Exception]] = {
     5: TimedOutError,
     6: AbortedError,
     7: AbortedError,
+    13: ExcludedError,
 }
 
 

@@ -21,6 +21,7 @@ from typing import TYPE_CHECKING, Any
 from tutti import _core
 
 if TYPE_CHECKING:
+    import torch
     from torch.distributed import ProcessGroup
 
 PACKAGE = Path(_core.__file__).parent
@@ -162,13 +163,23 @@ def load() -> ModuleType:
         return _import()
 
 
+def backend_of(group: ProcessGroup, device: torch.device | None = None) -> Any:
+    """The group's backend for this kind of device, or for any, if that is Tutti. Else None."""
+    for served in group._device_types:
+        backend = group._get_backend(served)
+        backend = getattr(backend, "wrapped_pg", backend)  # under TORCH_DISTRIBUTED_DEBUG=DETAIL
+        wanted = device is None or device.type == served.type
+        if wanted and isinstance(backend, load().ProcessGroupTutti):
+            return backend
+    return None
+
+
 def call_on(group: ProcessGroup, name: str, *arguments: object) -> Any:
-    """Call one of the shim's own operations with the group's backend."""
+    """Call one of the shim's own operations with the group's backend for its first argument."""
     import torch
 
-    shim = load()
-    backend = group._get_backend(torch.device("cpu"))
-    backend = getattr(backend, "wrapped_pg", backend)  # under TORCH_DISTRIBUTED_DEBUG=DETAIL
-    if not isinstance(backend, shim.ProcessGroupTutti):
-        raise ValueError(f'{name} needs a group whose CPU backend is "tutti".')
-    return getattr(shim, name)(backend, *arguments)
+    on_cuda = isinstance(arguments[0], torch.Tensor) and arguments[0].is_cuda
+    device = torch.device("cuda" if on_cuda else "cpu")
+    if (backend := backend_of(group, device)) is None:
+        raise ValueError(f'{name} needs a group whose {device.type.upper()} backend is "tutti".')
+    return getattr(load(), name)(backend, *arguments)

@@ -42,10 +42,11 @@ bool submit_to_device(tutti_comm* comm, const EvenCall& plain, const tutti_quant
     device.refuse(quantised_name(plain.kind), error, stream.handle());
   }
   if (call.is_plain(communicator)) return true;
-  const auto run_on_host = [call](const std::shared_ptr<Communicator>& on, const EvenCall& part) {
+  const auto run_on_host = [call, workshop = make_workshop()](
+                               const std::shared_ptr<Communicator>& on, const EvenCall& part) {
     QuantisedCall chunk = call;
     chunk.plain = part;
-    submit_work(nullptr, make_composite(on, std::move(chunk)));
+    submit_work(nullptr, make_composite(on, workshop, std::move(chunk)));
   };
   const auto cut =
       quantised::Cut::of_whole(communicator.hosts(), kCountMask, call.block, communicator.size());

@@ -247,6 +247,26 @@ TEST(Collectives, GiveARowTheSameBitsInsideAnyMessage) {
   });
 }
 
+TEST(Collectives, ComputeTheOperationThatWasAskedFor) {
+  expect_ranks_pass({.size = 3}, [](tutti_comm* comm) {
+    const Ints mine(2000, std::array{5, 7, 12}.at(tutti_comm_rank(comm)));
+    for (const auto& [op, result] : {std::pair{TUTTI_SUM, 24},
+                                     {TUTTI_PRODUCT, 420},
+                                     {TUTTI_MIN, 5},
+                                     {TUTTI_MAX, 12},
+                                     {TUTTI_AVERAGE, 8},
+                                     {TUTTI_AND, 4},
+                                     {TUTTI_OR, 15},
+                                     {TUTTI_XOR, 14}}) {
+      for (const size_t count : {size_t{1}, mine.size()}) {
+        Ints out(count);
+        ASSERT_OK(tutti_all_reduce(comm, mine.data(), out.data(), count, TUTTI_INT32, op, nullptr));
+        EXPECT_TRUE(out == Ints(count, result)) << "op " << int{op} << " gives " << out[0];
+      }
+    }
+  });
+}
+
 TEST(Collectives, AverageTheLargestFloat16WithoutOverflow) {
   expect_ranks_pass({.size = 4}, [](tutti_comm* comm) {
     const std::vector<uint16_t> largest(100, 0x7BFF);

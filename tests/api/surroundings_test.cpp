@@ -1,13 +1,18 @@
 // What containers, limits, job control and the rest of the process do to a job.
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <sched.h>
 #include <sys/mount.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/statvfs.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <array>
 #include <csignal>
 #include <cstdlib>
+#include <ctime>
 #include <string>
 #include <thread>
 #include <utility>
@@ -49,6 +54,68 @@ TEST(Container, NeedsNoRoomInASmallDevShm) {
       EXPECT_EQ(usage.f_bfree, usage.f_blocks);
     });
   }));
+}
+
+TEST(Container, SharesMemoryWithOneOfTheSameNameAndItsOwnDevShm) {
+  const auto isolate = [] { return mount_dockers_dev_shm() && unshare(CLONE_NEWIPC) == 0; };
+  if (!is_allowed(isolate)) GTEST_SKIP() << "needs the right to make namespaces";
+  const auto prepare = [&](tutti_comm_options&) { ASSERT_TRUE(isolate()); };
+  expect_ranks_pass({.size = 3, .prepare = prepare}, [](tutti_comm* comm) {
+    EXPECT_EQ(tutti_comm_host(comm, 2), 0);
+    EXPECT_TRUE(gives_right_result(comm, {.count = 100'000, .memory = Memory::shared}));
+  });
+}
+
+// From now on this process dies if it tries to reach into another, and none may reach into it.
+bool forbid_cross_process_reads() {
+  std::vector<sock_filter> filter{BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr))};
+  for (const uint32_t call : {SYS_process_vm_readv, SYS_process_vm_writev, SYS_pidfd_getfd}) {
+    filter.push_back(BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1));
+    filter.push_back(BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS));
+  }
+  filter.push_back(BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW));
+  const sock_fprog program{static_cast<uint16_t>(filter.size()), filter.data()};
+  if (geteuid() == 0) become_nobody();  // root may open any process's memory
+  // The leak checker has to trace its own process.
+  return (kSanitized || prctl(PR_SET_DUMPABLE, 0) == 0) &&
+         prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
+         prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0;
+}
+
+TEST(Container, NeedsNoCrossProcessReads) {
+  if (!is_allowed(forbid_cross_process_reads)) GTEST_SKIP() << "needs seccomp";
+  const auto prepare = [](tutti_comm_options&) { ASSERT_TRUE(forbid_cross_process_reads()); };
+  expect_ranks_pass({.size = 2, .prepare = prepare}, [](tutti_comm* comm) {
+    for (const Memory memory : {Memory::ordinary, Memory::shared, Memory::mixed}) {
+      EXPECT_TRUE(gives_right_result(comm, {.count = 300'000, .memory = memory}));
+    }
+    const int peer = 1 - tutti_comm_rank(comm);
+    const Ints sent = ascending(1'000'000, 1 - peer);
+    Ints received(sent.size());
+    const std::array swap{send_call(sent, peer, 0), recv_call(received, peer, 0)};
+    ASSERT_OK(tutti_submit(comm, swap.data(), swap.size(), nullptr));
+    EXPECT_TRUE(received == ascending(sent.size(), peer));
+  });
+}
+
+TEST(Container, WithOneCoreLetsRanksTakeTurnsAtOnce) {
+  constexpr int kCalls = 200;
+  const int core = sched_getcpu();
+  const auto prepare = [&](tutti_comm_options&) {
+    cpu_set_t one;
+    CPU_ZERO(&one);
+    CPU_SET(core, &one);
+    ASSERT_EQ(sched_setaffinity(0, sizeof one, &one), 0);
+  };
+  expect_ranks_pass({.size = 4, .prepare = prepare}, [](tutti_comm* comm) {
+    expect_usable(comm);
+    const std::clock_t before = std::clock();
+    for (int i = 0; i < kCalls; ++i) ASSERT_OK(tutti_barrier(comm, nullptr));
+    // Processor time, which other programs do not add to. A rank that kept its core while it
+    // waited would use up a time slice in most calls, and the shortest slice is 0.75 ms.
+    const double used = static_cast<double>(std::clock() - before) / CLOCKS_PER_SEC;
+    EXPECT_LT(used / kCalls, kSanitized ? 500e-6 : 250e-6);
+  });
 }
 
 TEST(Container, KeepsItsJobApartFromOneWithTheSameProcessIds) {

@@ -163,6 +163,25 @@ TEST(Hosts, AKilledRankIsNamedByThoseWhoNeverTalkToIt) {
   }
 }
 
+TEST(Hosts, AFirstMessageToOrFromADeadRankFailsAtOnce) {
+  for (const bool sends : {true, false}) {
+    const Latch joined(3);
+    const Latch failed(1);
+    Job job = on_hosts("abc");
+    job.limit = kPromptly;
+    const auto exits = run_ranks(job, [&](tutti_comm* comm) {
+      joined.arrive_and_wait();
+      if (tutti_comm_rank(comm) == 2) std::raise(SIGKILL);
+      if (tutti_comm_rank(comm) == 0) return failed.wait();
+      Ints data(2'000'000);  // too long to be sent without a receive
+      EXPECT_ERROR(submit(comm, sends ? send_call(data, 2, 0) : recv_call(data, 2, 0)),
+                   TUTTI_ERROR_PEER_LOST, {"rank 2"}, 2);
+      failed.count_down();
+    });
+    EXPECT_EQ(exits, (std::vector{Passed(), Passed(), KilledBy(SIGKILL)}));
+  }
+}
+
 TEST(Hosts, ADeathIsReportedEvenIfTheRankThatWouldWaitForItIsBusy) {
   const Latch reported(1);
   Job job = on_hosts("abcd");

@@ -1,9 +1,11 @@
+import gc
 import os
 
 # Before PyTorch loads: ranks are forked, and an OpenMP team does not survive a fork.
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["GLOO_SOCKET_IFNAME"] = "lo"
 
+import devices  # noqa: E402, F401  it may have to load a simulated device before the shim
 import pytest  # noqa: E402
 from ranks import Job  # noqa: E402
 
@@ -14,6 +16,7 @@ from tutti import _shim  # noqa: E402
 def compiled_shim():
     """Keeps the compiler outside every test's time limit."""
     _shim.load()
+    gc.freeze()  # or each forked rank would copy, by walking, all that has been imported
 
 
 @pytest.fixture(scope="module", params=[2, 3, 4], ids="{} ranks".format)

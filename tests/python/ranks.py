@@ -4,7 +4,10 @@ import contextlib
 import inspect
 import multiprocessing.connection
 import os
+import runpy
 import signal
+import socket
+import sys
 import tempfile
 import threading
 import time
@@ -113,6 +116,35 @@ def on_ranks(function):
     # Pickle finds a function by its name, which is about to be the test's.
     test.body, function.__qualname__ = function, f"{function.__qualname__}.body"
     return test
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def _run_as_main(rank, size, port, script, arguments):
+    seat = {"RANK": rank, "WORLD_SIZE": size, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
+    os.environ.update({name: str(value) for name, value in seat.items()})
+    sys.argv, sys.path[:0] = [str(script), *arguments], [str(script.parent)]
+    with tempfile.TemporaryFile("w+") as printed:
+        sys.stdout = open(printed.fileno(), "w", buffering=1, closefd=False)
+        try:
+            runpy.run_path(str(script), run_name="__main__")
+        except SystemExit as end:
+            assert not end.code
+        printed.seek(0)
+        return printed.read()
+
+
+def _only_seat(rank, size, folder, timeout):
+    return rank, size
+
+
+def run_script(size, script, *arguments):
+    """What it prints on so many ranks. Being forked, they need not import PyTorch again."""
+    with Job(size, _only_seat) as job:
+        return "".join(job.run(_run_as_main, free_port(), script, arguments))
 
 
 def interrupt_when_waiting():

@@ -77,7 +77,7 @@ def test_uneven_collectives_count_rows(comm):
 
 @on_ranks
 def test_strided_arrays_keep_their_gaps(comm):
-    values = everyone(6, 8)
+    values = np.arange(SIZE * 6 * 8).reshape(SIZE, 6, 8)  # distinct, and so are their sums
     for view in (lambda a: a[::2, 1:5], lambda a: a.T, lambda a: a[::-1, ::-3], lambda a: a[:0]):
         got, want = values[comm.rank].copy(), values[comm.rank].copy()
         comm.all_reduce(view(got))
@@ -199,6 +199,26 @@ def test_ctrl_c_interrupts_a_wait(comm):
         with pytest.raises(KeyboardInterrupt):
             interrupt_when_waiting()
             comm.barrier()
+
+
+def shrink_twice(comm):
+    if comm.rank == 0:
+        os.kill(os.getpid(), signal.SIGKILL)
+    with pytest.raises(tutti.PeerLostError):
+        comm.barrier()
+    with pytest.raises(ValueError, match="excludes itself"):
+        comm.shrink([comm.rank])
+    with comm, comm.shrink() as pair:
+        assert (comm.parent_ranks, pair.parent_ranks) == ((), (1, 2))
+        same(pair.all_gather(np.array(comm.rank)), [1, 2])
+        if pair.rank == 1:
+            alone = pair.shrink([0], abort=True)
+            assert alone.parent_ranks == (1,) and alone.all_reduce(np.ones(1)) == 1
+
+
+def test_shrink(job):
+    job.run(tutti.Communicator.barrier)
+    job.run(shrink_twice, ranks=[1, 2])
 
 
 def test_ranks_may_be_threads(tmp_path):

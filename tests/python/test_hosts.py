@@ -5,7 +5,6 @@ import json
 import os
 import re
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -13,15 +12,10 @@ from pathlib import Path
 
 import pytest
 from hosts import can_isolate, hosts
-from ranks import LIMIT
+from ranks import LIMIT, free_port
 
 PROGRAM = [sys.executable, str(Path(__file__).with_name("host_ranks.py"))]
 isolated = pytest.mark.skipif(not can_isolate(), reason="needs network namespaces")
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 @contextlib.contextmanager
@@ -111,6 +105,16 @@ def test_the_name_of_rank_zeros_host_may_be_loopback_there():
     layout = [0, 0, 1, 2]
     with hosts(3, own_name_is_loopback=True) as machines:
         with start(machines, layout, like_torchrun("host0", layout)) as job:
+            expect_hosts(job, layout)
+
+
+@isolated
+def test_hosts_of_one_name_are_told_apart():
+    layout = [0, 0, 1, 1]
+    with hosts(2) as machines:
+        for host in machines:
+            subprocess.run([*host.prefix, "hostname", "twin"], check=True)
+        with start(machines, layout, like_torchrun(machines[0].ipv4, layout)) as job:
             expect_hosts(job, layout)
 
 

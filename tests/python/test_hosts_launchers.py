@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 from hosts import can_isolate, hosts
-from ranks import LIMIT
+from ranks import LIMIT, free_port
 from run import install
-from test_hosts import expect_hosts, free_port, isolated, started
+from test_hosts import expect_hosts, isolated, started
 
 PROGRAM = str(Path(__file__).with_name("launched.py"))
 
@@ -16,9 +16,12 @@ PROGRAM = str(Path(__file__).with_name("launched.py"))
 def test_torchrun_on_two_nodes():
     with hosts(2, own_name_is_loopback=can_isolate()) as machines:
         master = machines[0].name if can_isolate() else machines[0].ipv4
-        torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2"]
+        torchrun = ["env", f"PYTHONPATH={Path(PROGRAM).parent}"]
+        torchrun += [sys.executable, "-m", "torch.distributed.run", "--nnodes=2"]
         torchrun += [
             "--nproc-per-node=2",
+            "--start-method=fork",  # so that the ranks need not import PyTorch again
+            "--run-path",
             f"--master-addr={master}",
             f"--master-port={free_port()}",
         ]

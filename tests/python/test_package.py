@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from ranks import run_script
 
 import tutti
 
@@ -71,7 +72,7 @@ work.get_future().then(lambda done: os.write(1, b"sum %.1f" % done.value()[0].me
     assert run(*RUN, "-c", script).count("sum 2.0") == 2
 
 
-def test_a_group_can_have_another_backend_for_cuda(run):
+def test_a_group_can_have_another_backend_for_cuda(tmp_path):
     script = """
 import torch, torch.distributed as dist
 # NCCL cannot start without a GPU.
@@ -80,7 +81,8 @@ dist.all_reduce(tensor := torch.ones(1))
 assert tensor == 2 and dist.group.WORLD._get_backend(tensor.device).name() == "tutti"
 dist.destroy_process_group()
 """
-    run(*RUN, "-c", script)
+    (tmp_path / "script.py").write_text(script)
+    run_script(2, tmp_path / "script.py")
 
 
 def test_a_broken_install_troubles_only_those_who_use_it(run, tmp_path):
@@ -122,12 +124,56 @@ def test_failures_to_compile_are_plain(monkeypatch, tmp_path):
         assert not _shim.path().exists()
 
 
+def test_a_shim_for_another_pytorch_is_never_loaded(monkeypatch, tmp_path):
+    import torch
+
+    from tutti import _shim
+
+    monkeypatch.setenv("TUTTI_CACHE_DIR", str(tmp_path))
+    paths = {_shim.path()}
+    monkeypatch.setattr(torch.version, "git_version", "another commit")
+    paths.add(_shim.path())
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("99.0"))
+    paths.add(_shim.path())
+    assert len(paths) == 3
+
+    _shim.path().write_bytes(b"not a library")
+    with pytest.raises(_shim.BuildError, match="does not load: .* Delete"):
+        _shim._import.__wrapped__()
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.4.0"))
+    with pytest.raises(_shim.BuildError, match="PyTorch is 2.4.0, but Tutti needs"):
+        _shim.path()
+
+
 def test_ddp_example_learns_under_torchrun(run):
     output = run(*TORCHRUN, EXAMPLES / "torch_ddp.py", "--steps", "300")
     assert float(re.search(r"2 ranks on tutti: accuracy ([\d.]+)", output)[1]) > 0.95
 
 
-def test_gpt2_example_gives_the_tokens_of_one_process(run):
-    pytest.importorskip("transformers")
-    output = run(*RUN, EXAMPLES / "torch_gpt2.py", "--tokens", "8", "--rounds", "1")
+def test_gpt2_example_gives_the_tokens_of_one_process():
+    pytest.importorskip("transformers.models.gpt2.modeling_gpt2")  # once, for both ranks
+    output = run_script(2, EXAMPLES / "torch_gpt2.py", "--tokens", "8", "--rounds", "1")
     assert "same tokens" in output and output.count("tokens/s") == 3
+
+
+def test_recovery_example_trains_on_through_the_death_of_rank_zero():
+    import torch._dynamo  # noqa: F401  optimisers load it; here it is loaded once for all ranks
+
+    output = run_script(1, EXAMPLES / "torch_recover.py", "--kill", "0", "--steps", "300")
+    assert "lost ranks [0], and 2 go on" in output
+    assert float(re.search(r"2 ranks ended step 300: accuracy ([\d.]+)", output)[1]) > 0.95
+
+
+def test_cuda_tests_pass_on_a_simulated_device(run, tmp_path):
+    import torch
+
+    from tutti import _shim
+
+    here, library = Path(__file__).parent, tmp_path / "simulated_device.so"
+    links = [f"-L{Path(torch.__file__).parent / 'lib'}", "-ltorch_cpu", "-lc10"]
+    links += [f"-L{PACKAGE / 'lib'}", "-l:libtutti.so.0"]
+    flags = [*_shim.compile_flags(), "-DNDEBUG", "-shared", "-fPIC", "-o", library]
+    run(os.environ.get("CXX", "c++"), *flags, here / "simulated_device.cpp", *links)
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
+    output = run(*command, here / "test_torch_cuda.py", SIMULATED_DEVICE=library)
+    assert re.search(r"\d\d passed, 1 skipped", output)

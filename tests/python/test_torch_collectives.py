@@ -142,6 +142,18 @@ def test_every_size_and_layout(operation):
 
 
 @on_ranks
+def test_views_of_distinct_values_keep_their_places_and_their_gaps():
+    values = torch.arange(size() * 48).reshape(size(), 6, 8)
+    for view in (lambda t: t[::2, 1:5], lambda t: t.T, lambda t: t[:, 3], lambda t: t.T[1::3]):
+        got, want = values[me()].clone(), values[me()].clone()
+        dist.all_gather(parts := [view(-got) for _ in range(size())], view(got))
+        same(parts, [view(value) for value in values])
+        dist.all_reduce(view(got))
+        view(want).copy_(view(values.sum(0)))
+        same(got, want)
+
+
+@on_ranks
 def test_uneven_lists():
     x, rows = Inputs(), [2 * rank for rank in range(size())]
     dist.all_gather(out := [x.blank(n) for n in rows], x.mine(0, rows[me()]))

@@ -1,12 +1,15 @@
 """What ranks see when one of them dies, stalls, disagrees or passes bad arguments."""
 
+import contextlib
 import os
 import signal
+import time
 from datetime import timedelta
 
 import pytest
 import torch
 import torch.distributed as dist
+from devices import present
 from ranks import Job, interrupt_when_waiting, on_ranks
 from tensors import me, size
 from torch.utils.data import DataLoader
@@ -120,6 +123,15 @@ def test_a_call_that_one_rank_gets_wrong_fails_on_the_others():
         fails(lambda: dist.all_gather_into_tensor(ones(6), ones(2)), message)
 
 
+@pytest.mark.skipif(present(), reason="needs a machine without a CUDA device")
+@on_ranks
+def test_asking_for_cuda_without_it_says_what_is_missing():
+    cuda = torch.device("cuda", 0)
+    with pytest.raises(dist.DistBackendError, match="CUDA.* Or leave CUDA tensors to NCCL"):
+        dist.group.WORLD._get_backend(cuda).eager_connect_single_device(cuda)
+    all_reduce()
+
+
 @on_ranks
 def test_sparse_shapes_must_agree():
     fails(lambda: dist.all_reduce(ones(4 + offends()).to_sparse()), "another shape")
@@ -155,6 +167,43 @@ def test_ctrl_c_interrupts_a_wait(call):
             interrupt_when_waiting()
             call()
         dist.destroy_process_group()
+
+
+@on_ranks
+def test_ctrl_c_ends_a_wait_for_a_future():
+    if me() == 0:
+        with pytest.raises(KeyboardInterrupt):
+            interrupt_when_waiting()
+            try:
+                future()
+            except RuntimeError as error:
+                assert "interrupted" in str(error)
+                signal.pause()  # not reached: Python first acts on the signal
+
+
+@on_ranks
+def test_ctrl_c_with_another_meaning_or_only_a_receive_pending_aborts_nothing():
+    for handler, start in [
+        (signal.getsignal(signal.SIGINT), lambda: dist.irecv(ones(1), 1)),
+        (lambda *_: None, lambda: dist.all_reduce(ones(1), async_op=True)),
+    ]:
+        if me() == 0:
+            if handler is not signal.default_int_handler:
+                signal.signal(signal.SIGINT, handler)
+            pending = start().get_future()
+            with contextlib.suppress(KeyboardInterrupt):
+                signal.raise_signal(signal.SIGINT)
+            time.sleep(0.5)  # longer than an abort would take
+            assert not pending.done()
+            for peer in (1, 2):
+                dist.send(ones(1), peer, tag=1)
+        else:
+            dist.recv(ones(1), 0, tag=1)
+    if me() != 0:
+        start().wait()
+    if me() == 1:
+        dist.send(ones(1), 0)
+    dist.barrier()
 
 
 @on_ranks

@@ -444,6 +444,7 @@ TEST(Magnitudes, TheLargestFloatStaysFiniteAndNanOrInfinityMarksItsBlockAlone) {
       if (rank == 1) in[32] = -FLT_MAX;
       ASSERT_OK(sum(comm, in, out, options));
       for (size_t i = 0; i < out.size(); ++i) EXPECT_EQ(std::isnan(out[i]), i / 32 % 4 == 0) << i;
+      for (size_t i = 33; i < 4 * 32; ++i) EXPECT_EQ(out[i], 0) << "a zero, at " << i;
       EXPECT_NEAR(out[32], -FLT_MAX, FLT_MAX * 1e-6);
 
       // The state has kept nothing of them.

@@ -5,6 +5,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
+#include <tutti/recovery.h>
 #include <tutti/table.h>
 
 #include "operation.hpp"
@@ -96,6 +97,17 @@ class Communicator {
     const SharedComm held = comm();
     tutti_comm* child = nullptr;
     blocking([&] { return tutti_comm_split(held.get(), color, key, &child); });
+    return child != nullptr ? std::make_shared<Communicator>(child) : nullptr;
+  }
+
+  std::shared_ptr<Communicator> shrink(const std::vector<int>& exclude, bool abort,
+                                       double timeout) const {
+    const SharedComm held = comm();
+    const tutti_shrink_options options{sizeof options, exclude.data(),
+                                       static_cast<int>(exclude.size()),
+                                       abort ? TUTTI_SHRINK_ABORT : 0, timeout};
+    tutti_comm* child = nullptr;
+    blocking([&] { return tutti_comm_shrink(held.get(), &options, &child); });
     return child != nullptr ? std::make_shared<Communicator>(child) : nullptr;
   }
 
@@ -193,11 +205,14 @@ NB_MODULE(_core, module) {
   define_call(communicator, "run", &Communicator::run<H, H, H, H, H, H, H>);
   define_call(communicator, "start", &Communicator::start<H, H, H, H, H, H, H>);
   communicator.def("split", &Communicator::split)
+      .def("shrink", &Communicator::shrink)
       .def("close", &Communicator::close)
       .def("rank", [](const Communicator& self) { return tutti_comm_rank(self.comm().get()); })
       .def("size", [](const Communicator& self) { return tutti_comm_size(self.comm().get()); })
       .def("host", [](const Communicator& self,
                       int rank) { return tutti_comm_host(self.comm().get(), rank); })
+      .def("parent_rank", [](const Communicator& self,
+                             int rank) { return tutti_comm_parent_rank(self.comm().get(), rank); })
       .def("refuse",
            [](const Communicator& self, int kind) {
              refuse(self.comm().get(), static_cast<tutti_call_kind>(kind));

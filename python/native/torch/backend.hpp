@@ -1,12 +1,13 @@
 // PyTorch's interface to a collective library.
 #pragma once
 
-#include <torch/csrc/distributed/c10d/Backend.hpp>
-#include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
+#include <pybind11/stl.h>
+#include <tutti/recovery.h>
 
-#include "plans.hpp"
+#include <torch/csrc/distributed/c10d/Backend.hpp>
+
+#include "issuer.hpp"
 #include "sparse.hpp"
-#include "work.hpp"
 
 namespace tutti::python {
 
@@ -22,7 +23,8 @@ class Backend final : public c10d::Backend {
  public:
   Backend(tutti_comm* comm, double timeout)
       : c10d::Backend(tutti_comm_rank(comm), tutti_comm_size(comm)),
-        group_(Group::adopt(comm, timeout)) {}
+        group_(Group::adopt(comm, timeout)),
+        issue_(group_, rank_, size_) {}
 
   ~Backend() override {
     if (group_->inherited()) {
@@ -44,19 +46,19 @@ class Backend final : public c10d::Backend {
 
   Handle allreduce(Tensors& tensors, const c10d::AllreduceOptions& opts) override {
     if (tensors.size() == 1 && tensors[0].is_sparse()) return allreduce_sparse(tensors, opts);
-    return issue(kAllReduce, tensors, opts,
-                 [&](Planner plan) { plan.all_reduce(only(tensors), opts.reduceOp); });
+    return issue_(kAllReduce, tensors, opts,
+                  [&](Planner plan) { plan.all_reduce(only(tensors), opts.reduceOp); });
   }
 
   Handle allreduce_coalesced(Tensors& tensors,
                              const c10d::AllreduceCoalescedOptions& opts) override {
-    return issue(kAllReduce, tensors, opts, [&](Planner plan) {
+    return issue_(kAllReduce, tensors, opts, [&](Planner plan) {
       for (const at::Tensor& tensor : tensors) plan.all_reduce(tensor, opts.reduceOp);
     });
   }
 
   Handle allreduce_sparse(Tensors& tensors, const c10d::AllreduceOptions& opts) override {
-    return issue(
+    return issue_(
         kAllReduce, tensors, opts,
         [&](Planner plan) {
           check_sparse(only(tensors), opts.reduceOp);
@@ -66,29 +68,29 @@ class Backend final : public c10d::Backend {
   }
 
   Handle reduce(Tensors& tensors, const c10d::ReduceOptions& opts) override {
-    return issue(kReduce, tensors, opts,
-                 [&](Planner plan) { plan.reduce(only(tensors), opts.reduceOp, opts.rootRank); });
+    return issue_(kReduce, tensors, opts,
+                  [&](Planner plan) { plan.reduce(only(tensors), opts.reduceOp, opts.rootRank); });
   }
 
   Handle broadcast(Tensors& tensors, const c10d::BroadcastOptions& opts) override {
-    return issue(kBroadcast, tensors, opts,
-                 [&](Planner plan) { plan.broadcast(only(tensors), opts.rootRank); });
+    return issue_(kBroadcast, tensors, opts,
+                  [&](Planner plan) { plan.broadcast(only(tensors), opts.rootRank); });
   }
 
   Handle allgather(Lists& outputs, Tensors& inputs, const c10d::AllgatherOptions& opts) override {
-    return issue(kAllGather, inputs, opts,
-                 [&](Planner plan) { plan.all_gather(only(outputs), only(inputs)); });
+    return issue_(kAllGather, inputs, opts,
+                  [&](Planner plan) { plan.all_gather(only(outputs), only(inputs)); });
   }
 
   Handle _allgather_base(at::Tensor& output, at::Tensor& input,
                          const c10d::AllgatherOptions& opts) override {
-    return issue(kAllGather, input, opts, [&](Planner plan) { plan.all_gather(output, input); });
+    return issue_(kAllGather, input, opts, [&](Planner plan) { plan.all_gather(output, input); });
   }
 
   /// outputs[r][i] gets rank r's inputs[i].
   Handle allgather_coalesced(Lists& outputs, Tensors& inputs,
                              const c10d::AllgatherOptions& opts) override {
-    return issue(kAllGather, inputs, opts, [&](Planner plan) {
+    return issue_(kAllGather, inputs, opts, [&](Planner plan) {
       for (const Tensors& row : outputs) check_paired(row, inputs);
       for (size_t i = 0; i < inputs.size(); ++i) {
         Tensors column;
@@ -100,7 +102,7 @@ class Backend final : public c10d::Backend {
 
   Handle allgather_into_tensor_coalesced(Tensors& outputs, Tensors& inputs,
                                          const c10d::AllgatherOptions& opts) override {
-    return issue(kAllGather, inputs, opts, [&](Planner plan) {
+    return issue_(kAllGather, inputs, opts, [&](Planner plan) {
       check_paired(outputs, inputs);
       for (size_t i = 0; i < inputs.size(); ++i) plan.all_gather(outputs[i], inputs[i]);
     });
@@ -108,20 +110,20 @@ class Backend final : public c10d::Backend {
 
   Handle reduce_scatter(Tensors& outputs, Lists& inputs,
                         const c10d::ReduceScatterOptions& opts) override {
-    return issue(kReduceScatter, first_of(inputs), opts, [&](Planner plan) {
+    return issue_(kReduceScatter, first_of(inputs), opts, [&](Planner plan) {
       plan.reduce_scatter(only(outputs), only(inputs), opts.reduceOp);
     });
   }
 
   Handle _reduce_scatter_base(at::Tensor& output, at::Tensor& input,
                               const c10d::ReduceScatterOptions& opts) override {
-    return issue(kReduceScatter, input, opts,
-                 [&](Planner plan) { plan.reduce_scatter(output, input, opts.reduceOp); });
+    return issue_(kReduceScatter, input, opts,
+                  [&](Planner plan) { plan.reduce_scatter(output, input, opts.reduceOp); });
   }
 
   Handle reduce_scatter_tensor_coalesced(Tensors& outputs, Tensors& inputs,
                                          const c10d::ReduceScatterOptions& opts) override {
-    return issue(kReduceScatter, inputs, opts, [&](Planner plan) {
+    return issue_(kReduceScatter, inputs, opts, [&](Planner plan) {
       check_paired(outputs, inputs);
       for (size_t i = 0; i < inputs.size(); ++i) {
         plan.reduce_scatter(outputs[i], inputs[i], opts.reduceOp);
@@ -130,35 +132,39 @@ class Backend final : public c10d::Backend {
   }
 
   Handle alltoall(Tensors& outputs, Tensors& inputs, const c10d::AllToAllOptions& opts) override {
-    return issue(kAllToAll, inputs, opts, [&](Planner plan) { plan.all_to_all(outputs, inputs); });
+    return issue_(kAllToAll, inputs, opts, [&](Planner plan) { plan.all_to_all(outputs, inputs); });
   }
 
   Handle alltoall_base(at::Tensor& output, at::Tensor& input, std::vector<int64_t>& output_rows,
                        std::vector<int64_t>& input_rows,
                        const c10d::AllToAllOptions& opts) override {
-    return issue(kAllToAll, input, opts,
-                 [&](Planner plan) { plan.all_to_all(output, input, output_rows, input_rows); });
+    return issue_(kAllToAll, input, opts,
+                  [&](Planner plan) { plan.all_to_all(output, input, output_rows, input_rows); });
   }
 
   Handle gather(Lists& outputs, Tensors& inputs, const c10d::GatherOptions& opts) override {
-    return issue(kGather, inputs, opts,
-                 [&](Planner plan) { plan.gather(outputs, only(inputs), opts.rootRank); });
+    return issue_(kGather, inputs, opts,
+                  [&](Planner plan) { plan.gather(outputs, only(inputs), opts.rootRank); });
   }
 
   // NOLINTNEXTLINE(modernize-use-override): older versions of PyTorch lack it
   Handle gather_into_tensor(at::Tensor& output, at::Tensor& input,
                             const c10d::GatherOptions& opts) {
-    return issue(kGather, input, opts,
-                 [&](Planner plan) { plan.gather(output, input, opts.rootRank); });
+    return issue_(kGather, input, opts,
+                  [&](Planner plan) { plan.gather(output, input, opts.rootRank); });
   }
 
   Handle scatter(Tensors& outputs, Lists& inputs, const c10d::ScatterOptions& opts) override {
-    return issue(kScatter, first_of(inputs), opts,
-                 [&](Planner plan) { plan.scatter(only(outputs), inputs, opts.rootRank); });
+    return issue_(kScatter, first_of(inputs), opts,
+                  [&](Planner plan) { plan.scatter(only(outputs), inputs, opts.rootRank); });
   }
 
+  /// As with NCCL, the host first waits for the group's collectives on the device.
   Handle barrier(const c10d::BarrierOptions& opts) override {
-    return issue(kBarrier, {}, opts, [](Planner plan) { plan.batch.add_barrier(); });
+    if (const DeviceQueue* const queue = group_->device_queue()) {
+      queue->finish_within(INFINITY, {DeviceQueue::kSynchronous, DeviceQueue::kCollectives});
+    }
+    return issue_(kBarrier, {}, opts, [](Planner plan) { plan.batch.add_barrier(); });
   }
 
   /// Any barrier that times out names all the ranks that are missing.
@@ -180,16 +186,15 @@ class Backend final : public c10d::Backend {
     return message(kRecvAny, tensors, std::nullopt, tag);
   }
 
-  // Messages never block each other, so coalescing only has to collect handles. The backend does
-  // not advertise it, and batch_isend_irecv() therefore gives one handle a message, as with Gloo.
-
-  void startCoalescing() override { swap_coalesced(Transfers()); }
-
-  Handle endCoalescing() override {
-    std::optional<Transfers> transfers = swap_coalesced(std::nullopt);
-    return c10::make_intrusive<Work>(rank_, Type::COALESCED, group_,
-                                     std::move(transfers).value_or(Transfers()));
+  /// Only device messages need it. Without it, batch_isend_irecv() gives one handle a message, as
+  /// with Gloo. PyTorch does not say for which device it asks.
+  bool supportsCoalescing() const override {
+    if (group_->device_queue() != nullptr) return true;
+    const pybind11::gil_scoped_acquire gil;
+    return pybind11::module_::import("torch.cuda").attr("is_initialized")().cast<bool>();
   }
+  void startCoalescing() override { issue_.start_coalescing(); }
+  Handle endCoalescing() override { return issue_.end_coalescing(); }
 
   // The group
 
@@ -229,9 +234,52 @@ class Backend final : public c10d::Backend {
     tutti_comm* comm = nullptr;
     raise_on_failure(tutti_comm_subgroup(group_->comm().get(), ranks.data(),
                                          static_cast<int>(ranks.size()), &comm));
-    auto child = c10::make_intrusive<Backend>(comm, group_->timeout());
+    return adopt_child(comm, opts);
+  }
+
+  void eagerConnectSingleDevice(at::Device device) override {
+    if (!device.is_cpu()) group_->attach(device);
+  }
+
+  // Recovery
+
+  bool supportsShrinking() const override { return true; }
+
+  c10::intrusive_ptr<c10d::Backend> shrink(const std::vector<int64_t>& excluded, int flags,
+                                           const c10::intrusive_ptr<Options>& opts) override {
+    constexpr int kShrinkAbort = 1;  // torch.distributed.SHRINK_ABORT
+    const auto child =
+        survivors({excluded.begin(), excluded.end()}, (flags & kShrinkAbort) != 0, 0);
     if (opts) child->setTimeout(opts->timeout);
+    const pybind11::gil_scoped_acquire gil;
+    pybind11::module_::import("tutti._recovery")
+        .attr("prepare_shrunk_group")(this, child->former_ranks_);
     return child;
+  }
+
+  /// A `timeout` of 0 is the group's.
+  c10::intrusive_ptr<Backend> survivors(const std::vector<int>& excluded, bool abort,
+                                        double timeout) const {
+    const tutti_shrink_options options{sizeof options, excluded.data(),
+                                       static_cast<int>(excluded.size()),
+                                       abort ? TUTTI_SHRINK_ABORT : 0, timeout};
+    tutti_comm* comm = nullptr;
+    raise_on_failure(tutti_comm_shrink(group_->comm().get(), &options, &comm));
+    TORCH_CHECK_VALUE(comm != nullptr, "rank ", rank_, " has excluded itself.");
+    auto child = adopt_child(comm, nullptr);
+    for (int rank = 0; rank < child->size_; ++rank) {
+      child->former_ranks_.push_back(tutti_comm_parent_rank(comm, rank));
+    }
+    return child;
+  }
+
+  /// If a shrink made this group, the numbers that its ranks had before.
+  const std::vector<int>& former_ranks() const { return former_ranks_; }
+
+  std::optional<int> culprit() const {
+    const bool failed = tutti_comm_status(group_->comm().get()) != TUTTI_OK;
+    if (!failed || tutti_last_error_rank() < 0) return std::nullopt;
+    return tutti_last_error_rank();
   }
 
   // DDP and FSDP can ask for their buffers here, which are then reduced without copies.
@@ -248,13 +296,6 @@ class Backend final : public c10d::Backend {
   }
 
  private:
-  struct Operation {
-    const char* title;
-    Type type;
-    tutti_call_kind kind;
-
-    constexpr bool is_message() const { return kind == TUTTI_SEND || kind == TUTTI_RECV; }
-  };
   static constexpr Operation kAllReduce{"tutti:all_reduce", Type::ALLREDUCE, TUTTI_ALL_REDUCE};
   static constexpr Operation kReduce{"tutti:reduce", Type::REDUCE, TUTTI_REDUCE};
   static constexpr Operation kBroadcast{"tutti:broadcast", Type::BROADCAST, TUTTI_BROADCAST};
@@ -268,15 +309,6 @@ class Backend final : public c10d::Backend {
   static constexpr Operation kSend{"tutti:send", Type::SEND, TUTTI_SEND};
   static constexpr Operation kRecv{"tutti:recv", Type::RECV, TUTTI_RECV};
   static constexpr Operation kRecvAny{"tutti:recvAnySource", Type::RECVANYSOURCE, TUTTI_RECV};
-
-  struct Manner {
-    template <class Opts>
-    Manner(const Opts& opts) : blocking(!opts.asyncOp), timeout(seconds_of(opts.timeout)) {}
-    Manner() = default;
-
-    bool blocking = false;
-    std::optional<double> timeout;
-  };
 
   /// In a forked child, a group's mutexes may be held by threads that the child does not have.
   static void keep_for_ever(const std::shared_ptr<Group>& group) {
@@ -294,45 +326,22 @@ class Backend final : public c10d::Backend {
   }
 
   Handle message(const Operation& operation, Tensors& tensors, std::optional<int> peer, int tag) {
-    return issue(operation, tensors, Manner(),
-                 [&](Planner plan) { plan.message(operation.kind, only(tensors), peer, tag); });
+    return issue_(operation, tensors, Manner(),
+                  [&](Planner plan) { plan.message(operation.kind, only(tensors), peer, tag); });
   }
 
-  /// `first` runs once the plan has been accepted, and before its calls.
-  Handle issue(const Operation& operation, at::TensorList inputs, Manner manner,
-               c10::function_ref<void(Planner)> plan, c10::function_ref<void()> first = nullptr) {
-    Span span(operation.title, inputs);
-    Batch batch;
-    try {
-      plan(Planner{batch, static_cast<size_t>(rank_), static_cast<size_t>(size_)});
-    } catch (const std::exception&) {
-      refuse(group_->comm().get(), operation.kind);
-      rethrow_within(c10::str("rank ", rank_, " of ", size_, ": ", operation.title, ": "));
-    }
-    if (first) first();
-
-    Transfers transfers;
-    if (manner.blocking) {
-      group_->run(batch, manner.timeout);
-      // PyTorch takes no handle to mean "done", except where it registers handles for a graph.
-      if (!c10d::allow_inflight_collective_as_graph_input()) return nullptr;
-    } else {
-      transfers.push_back(group_->start(std::move(batch), std::move(span), operation.is_message()));
-      const std::lock_guard lock(mutex_);
-      if (coalesced_) coalesced_->push_back(transfers[0]);
-    }
-    return c10::make_intrusive<Work>(rank_, operation.type, group_, std::move(transfers),
-                                     manner.timeout);
-  }
-
-  std::optional<Transfers> swap_coalesced(std::optional<Transfers> next) {
-    const std::lock_guard lock(mutex_);
-    return std::exchange(coalesced_, std::move(next));
+  c10::intrusive_ptr<Backend> adopt_child(tutti_comm* comm,
+                                          const c10::intrusive_ptr<Options>& opts) const {
+    auto child = c10::make_intrusive<Backend>(comm, group_->timeout());
+    child->group_->set_timeout(group_->timeout());
+    if (opts) child->setTimeout(opts->timeout);
+    if (bound_device_id_) child->eagerConnectSingleDevice(*bound_device_id_);
+    return child;
   }
 
   std::shared_ptr<Group> group_;
-  std::mutex mutex_;
-  std::optional<Transfers> coalesced_;
+  Issuer issue_;
+  std::vector<int> former_ranks_;
 };
 
 }  // namespace tutti::python

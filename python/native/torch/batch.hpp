@@ -83,6 +83,7 @@ class Batch {
   /// Begins a call on tensors of the type of `like`. The methods below fill in the latest call.
   tutti_call& add(tutti_call_kind kind, const at::Tensor& like) {
     type_ = like.scalar_type();
+    if (!device_) device_ = like.device();
     const tutti_dtype dtype = dtype_of(type_).value_or(opaque_dtype(like.element_size()));
     return calls_.emplace_back(
         tutti_call{.struct_size = sizeof(tutti_call), .kind = kind, .dtype = dtype});
@@ -152,11 +153,23 @@ class Batch {
   void add_result(const at::Tensor& tensor) { results_.push_back(tensor); }
   c10::ArrayRef<at::Tensor> results() const { return results_; }
   c10::SmallVectorImpl<tutti_call>& calls() { return calls_; }
+  /// Where all of its tensors are, if it has any.
+  std::optional<c10::Device> device() const { return device_; }
+  bool on_device() const { return device_ && !device_->is_cpu(); }
+
+  /// All that the calls and deliver() touch.
+  std::vector<at::Tensor> tensors() const {
+    std::vector<at::Tensor> all(results_.begin(), results_.end());
+    all.insert(all.end(), held_.begin(), held_.end());
+    for (const auto& [tensor, dense] : stand_ins_) all.push_back(dense);
+    return all;
+  }
 
   /// If set, this makes the batch's only call, at once or on a stream.
   std::function<tutti_status(tutti_comm*, const tutti_call&, tutti_stream*)> launch;
 
-  /// Fills the tensors that had stand-ins. Call it once the calls have succeeded.
+  /// Fills the tensors that had stand-ins. Call it once the calls have succeeded, or behind
+  /// them on their CUDA stream.
   void deliver() const {
     if (stand_ins_.empty()) return;
     const PlainTensors plain;
@@ -165,8 +178,11 @@ class Batch {
 
  private:
   bool usable(const at::Tensor& tensor) const {
-    TORCH_CHECK_TYPE(tensor.is_cpu(), "a tensor is on ", tensor.device(),
-                     ", but Tutti serves CPU tensors. Use \"cpu:tutti,cuda:nccl\" for both.");
+    // The third kind is the simulated device of the tests.
+    TORCH_CHECK_TYPE(tensor.is_cpu() || tensor.is_cuda() || tensor.device().is_privateuseone(),
+                     "a tensor is on ", tensor.device(), ", but Tutti serves CPUs and CUDA.");
+    TORCH_CHECK_VALUE(tensor.device() == device_, "the tensors are on ", device_.value_or(at::kCPU),
+                      " and ", tensor.device(), ". Move them to one device.");
     TORCH_CHECK_TYPE(
         tensor.layout() == at::kStrided && !tensor.is_nested() && !tensor.is_quantized(),
         "a tensor is sparse, nested or quantised. Pass a plain one.");
@@ -221,6 +237,7 @@ class Batch {
   }
 
   at::ScalarType type_ = at::kByte;
+  std::optional<c10::Device> device_;
   c10::SmallVector<tutti_call, 1> calls_;
   c10::SmallVector<at::Tensor, 1> results_;
   c10::SmallVector<at::Tensor, 1> held_;

@@ -5,6 +5,7 @@
 #include <deque>
 
 #include "completer.hpp"
+#include "device_queue.hpp"
 #include "transfer.hpp"
 
 namespace tutti::python {
@@ -40,6 +41,7 @@ class Group {
   bool inherited() const { return process_ != getpid(); }
   Completer& completer() { return *completer_; }
   uint64_t collectives_issued() const { return issued_; }
+  uint64_t count_collective() { return ++issued_; }
   double timeout() const { return timeout_; }
 
   SharedComm comm_if_open() const {
@@ -51,6 +53,43 @@ class Group {
     SharedComm comm = comm_if_open();
     TORCH_CHECK_WITH(DistBackendError, comm, "the process group has been destroyed.");
     return comm;
+  }
+
+  /// The failure that ended the communicator, if any.
+  std::exception_ptr failure() const {
+    const SharedComm held = comm_if_open();
+    if (held && tutti_comm_status(held.get()) != TUTTI_OK) {
+      return std::make_exception_ptr(C10_BUILD_ERROR(DistBackendError, last_error()));
+    }
+    const std::lock_guard lock(mutex_);
+    return failure_at_close_;
+  }
+
+  /// Null until the first call on a device. It lives as long as the group.
+  DeviceQueue* device_queue() const {
+    const std::lock_guard lock(mutex_);
+    return device_queue_.get();
+  }
+
+  DeviceQueue& attach(c10::Device device) {
+    if (DeviceQueue* const queue = device_queue()) return *queue;
+    const auto made = DeviceQueue::attach(comm().get(), device);
+    const std::lock_guard lock(mutex_);
+    if (!device_queue_) device_queue_ = made;
+    return *device_queue_;
+  }
+
+  void check_device(c10::Device device) const {
+    const DeviceQueue* const queue = device.is_cpu() ? nullptr : device_queue();
+    TORCH_CHECK_VALUE(queue == nullptr || queue->device() == device, "a tensor is on ", device,
+                      ", but this rank of the group uses ", queue->device(),
+                      ". Make a group for each device.");
+  }
+
+  /// Before the first call on a device, peers wait on the host, where they attach.
+  void refuse(tutti_call_kind kind, bool on_device) const {
+    const DeviceQueue* const queue = on_device ? device_queue() : nullptr;
+    queue != nullptr ? queue->refuse(comm().get(), kind) : python::refuse(comm().get(), kind);
   }
 
   void set_timeout(double seconds) {
@@ -107,7 +146,9 @@ class Group {
   /// Lets collectives and sends finish, fails the receives, and leaves the communicator.
   void close() {
     drain();
+    const std::exception_ptr failed = failure();
     std::unique_lock lock(mutex_);
+    failure_at_close_ = failed;
     SharedComm last = std::move(comm_);
     lock.unlock();
     last.reset();
@@ -147,10 +188,19 @@ class Group {
   }
 
   void drain() {
+    constexpr const char* kReason =
+        "it was closing the group, and a call had still not finished after 5 s";
     for (const auto& transfer : in_flight()) {
-      if (transfer->receives() || transfer->finish_within(kGrace.count())) continue;
-      abort("it was closing the group, and a call had still not finished after 5 s");
+      if (!transfer->receives() && !transfer->finish_within(kGrace.count())) abort(kReason);
     }
+    using enum DeviceQueue::Lane;
+    const auto passes = [queue = device_queue()](double seconds) {
+      return queue == nullptr ||
+             queue->finish_within(seconds, {kSynchronous, kCollectives, kMessages});
+    };
+    if (passes(kGrace.count())) return;
+    abort(kReason);
+    passes(INFINITY);  // kernels now stop waiting, but use the communicator until they end
   }
 
   Transfers in_flight() const {
@@ -177,6 +227,8 @@ class Group {
   const std::shared_ptr<Completer> completer_ = std::make_shared<Completer>();
   mutable std::mutex mutex_;
   SharedComm comm_;
+  std::exception_ptr failure_at_close_;
+  std::shared_ptr<DeviceQueue> device_queue_;
   SharedStream stream_;  // for the batches that have a launch
   Queue collectives_;
   Queue messages_;

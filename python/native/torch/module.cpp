@@ -25,6 +25,14 @@ c10::intrusive_ptr<Backend> join(const std::string& id_bytes, int rank, int size
   return c10::make_intrusive<Backend>(comm, timeout);
 }
 
+c10::intrusive_ptr<c10d::Backend> subgroup(Backend& parent, const std::vector<int>& ranks,
+                                           double timeout) {
+  const auto options = parent.getBackendOptions();
+  options->timeout =
+      std::chrono::milliseconds(std::isinf(timeout) ? 0 : std::llround(timeout * 1e3));
+  return parent.split(nullptr, ranks, options);
+}
+
 }  // namespace
 }  // namespace tutti::python
 
@@ -35,7 +43,12 @@ PYBIND11_MODULE(_tutti_shim, module) {
 
   py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "ProcessGroupTutti")
       // PyTorch calls this on the ranks outside a new group, which have nothing to do here.
-      .def("perform_nocolor_split", [](Backend&, const py::object& /*device*/) {});
+      .def("perform_nocolor_split", [](Backend&, const py::object& /*device*/) {})
+      .def("subgroup", &subgroup, without_gil)
+      .def("survivors", &Backend::survivors, without_gil)
+      .def("culprit", &Backend::culprit)
+      .def_property_readonly("former_ranks", &Backend::former_ranks);
+  module.def("watch_ctrl_c", &CtrlC::watch);
   module.def("join", &join, without_gil);
   module.def("prepare_for_exit", &Group::prepare_for_exit, without_gil);
   bind_fused(module);

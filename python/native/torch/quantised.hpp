@@ -48,8 +48,8 @@ class Quantised {
   using Handle = Backend::Handle;
   using Tensor = at::Tensor;
 
-  static Backend::Manner manner(bool async) {
-    Backend::Manner result;
+  static Manner manner(bool async) {
+    Manner result;
     result.blocking = !async;
     return result;
   }
@@ -60,10 +60,10 @@ class Quantised {
                      type, ", but must be float32, bfloat16 or float16.");
   }
 
-  static Handle issue(Backend& backend, const Backend::Operation& operation, const Tensor& input,
+  static Handle issue(Backend& backend, const Operation& operation, const Tensor& input,
                       const Quantiser& quantiser, bool async,
                       c10::function_ref<void(Planner)> plan) {
-    return backend.issue(operation, input, manner(async), [&](Planner planner) {
+    return backend.issue_(operation, input, manner(async), [&](Planner planner) {
       check_float(input, "the tensor");
       plan(planner);
       planner.batch.launch = quantiser;
@@ -90,7 +90,7 @@ class Quantised {
 
   static Handle from_int8(Backend& backend, const Tensor& output, const Tensor& input,
                           const Tensor& scale, const std::optional<Tensor>& offset, bool async) {
-    return backend.issue(Backend::kAllReduce, input, manner(async), [&](Planner plan) {
+    return backend.issue_(Backend::kAllReduce, input, manner(async), [&](Planner plan) {
       check_float(output, "the output");
       check_float(scale, "the scale");
       TORCH_CHECK_TYPE(input.scalar_type() == at::kChar, "the input is ", input.scalar_type(),

@@ -3,6 +3,7 @@
 
 #include <ATen/ThreadLocalState.h>
 
+#include "ctrl_c.hpp"
 #include "group.hpp"
 
 namespace tutti::python {
@@ -11,6 +12,17 @@ namespace tutti::python {
 inline std::optional<double> seconds_of(std::chrono::milliseconds timeout) {
   if (timeout.count() <= 0) return std::nullopt;
   return std::chrono::duration<double>(timeout).count();
+}
+
+/// Running out of time in a wait is no failure of the operation, which may be waited for again.
+inline void check_in_time(bool finished, int rank, double seconds) {
+  TORCH_CHECK_WITH(DistBackendError, finished, "rank ", rank, ": wait() timed out after ", seconds,
+                   " s. The operation goes on.");
+}
+
+inline c10::IValue work_result(bool succeeded) {
+  using enum c10d::WorkResult;
+  return static_cast<int64_t>(succeeded ? SUCCESS : COMM_ERROR);
 }
 
 /// Stands for any number of transfers: one as a rule, and several after coalescing.
@@ -34,11 +46,9 @@ class Work final : public c10d::Work {
     return nullptr;
   }
 
-  /// Running out of time here is no failure of the operation, which may be waited for again.
   bool wait(std::chrono::milliseconds timeout = kNoTimeout) override {
     const double seconds = seconds_of(timeout).value_or(timeout_.value_or(INFINITY));
-    TORCH_CHECK_WITH(DistBackendError, finish_within(seconds), "rank ", rank_,
-                     ": wait() timed out after ", seconds, " s. The operation goes on.");
+    check_in_time(finish_within(seconds), rank_, seconds);
     if (const std::exception_ptr error = exception()) std::rethrow_exception(error);
     synchronize();
     return true;
@@ -82,16 +92,13 @@ class Work final : public c10d::Work {
       const at::ThreadLocalStateGuard guard(state);
       self->complete_future();
     };
-    group_->completer().add(getSequencenumber(),
-                            {[self] { self->finish_within(INFINITY); }, complete});
+    const auto await = [self, presses = CtrlC::presses()] { self->await_for_future(presses); };
+    group_->completer().add(getSequencenumber(), {await, complete});
     return future_;
   }
 
   c10::intrusive_ptr<c10::ivalue::Future> getFutureResult() override {
-    const auto outcome = [](c10::ivalue::Future& done) {
-      using enum c10d::WorkResult;
-      return c10::IValue(static_cast<int64_t>(done.hasError() ? COMM_ERROR : SUCCESS));
-    };
+    const auto outcome = [](c10::ivalue::Future& done) { return work_result(!done.hasError()); };
     return getFuture()->then(outcome, c10::IntType::get());
   }
 
@@ -102,6 +109,18 @@ class Work final : public c10d::Work {
     }
     group_->retire();
     return true;
+  }
+
+  /// Ctrl-C ends a collective that is stuck, as it does in wait(). It spares messages, whose
+  /// futures may rightly be pending for the whole job.
+  void await_for_future(unsigned presses_before) {
+    constexpr double kSlice = 0.1;
+    if (getSequencenumber() != 0) {
+      while (CtrlC::presses() == presses_before && !finish_within(kSlice)) {
+      }
+      if (!finish_within(kSlice)) group_->abort("it was interrupted");
+    }
+    finish_within(INFINITY);
   }
 
   void complete_future() {

@@ -1,0 +1,7 @@
+set(script ${CMAKE_CURRENT_SOURCE_DIR}/gpu_check_test.sh)
+if(NOT TUTTI_SANITIZE)
+  add_test(NAME gpu_check_verdicts COMMAND ${script} verdicts)
+endif()
+if(TARGET tutti_cuda AND NOT TUTTI_SANITIZE)
+  add_test(NAME gpu_check_bundle COMMAND ${script} bundle ${PROJECT_BINARY_DIR})
+endif()
