@@ -64,6 +64,17 @@ TEST(FusedProducts, AreReducedInSharedMemoryFromOrdinaryBuffers) {
   });
 }
 
+TEST(FusedProducts, ThatAreSmallCostOneCollective) {
+  on_ranks({}, [](const Comm& comm) {
+    for (const tutti_call_kind kind : kKinds) {
+      expect_right(kind, comm, {1, 8, 16});  // the first call may set things up
+      const uint64_t before = history(comm.get()).back().sequence;
+      expect_right(kind, comm, {1, 8, 16});
+      EXPECT_EQ(history(comm.get()).back().sequence, before + 1);
+    }
+  });
+}
+
 TEST(FusedProducts, TakeAUsersFunctionAndUnevenShards) {
   on_ranks({}, [](const Comm& comm) {
     setenv("TUTTI_MATMUL_LIBRARY", "/absent", 1);
