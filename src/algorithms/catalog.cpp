@@ -65,7 +65,9 @@ bool has_algorithm(tutti_call_kind kind, Algorithm algorithm) {
          entry_of(algorithm).serves(kCollectives[kind]);
 }
 
-size_t staging_slots(Algorithm algorithm) { return entry_of(algorithm).slots; }
+size_t staging_slots(Algorithm algorithm) {
+  return algorithm == Algorithm::automatic ? 1 : entry_of(algorithm).slots;
+}
 
 program::Spec builtin_spec(tutti_call_kind kind, Algorithm algorithm, int ranks) {
   program::validate({.ranks = ranks});
