@@ -36,7 +36,7 @@ TEST_P(EveryLayout, EveryCollectiveGivesTheReferenceBits) {
                                             .offset = seed % 5 == 0 ? 4U : 0U,
                                             .seed = seed}));
       }
-      ASSERT_OK(tutti_barrier(gpu.comm, gpu.stream));
+      ASSERT_OK(gpu.finish(tutti_barrier(gpu.comm, gpu.stream)));
     }
   });
 }
@@ -94,6 +94,8 @@ TEST(CudaCollectives, SubgroupsLeaveEachOtherRoom) {
     ASSERT_OK(tutti_comm_split(gpu.comm, gpu.rank / 2, 0, &pair));
     ASSERT_OK(tutti_comm_attach_cuda(pair));
     int32_t* data = gpu.upload(ascending(50'000, gpu.rank % 2));
+    // Attaching allocates, which CUDA may put between two kernels that wait for each other.
+    ASSERT_OK(tutti_barrier(gpu.comm, nullptr));
     // One kernel of every pair is waiting before any second one starts.
     if (gpu.rank % 2 == 1) ASSERT_OK(tutti_barrier(gpu.comm, nullptr));
     ASSERT_OK(tutti_all_reduce(pair, data, data, 50'000, TUTTI_INT32, TUTTI_SUM, gpu.stream));
@@ -212,6 +214,7 @@ TEST_P(EveryLayout, AGraphReplaysBetweenOtherCalls) {
     ASSERT_OK(tutti_barrier(gpu.comm, gpu.stream));
     const cuda::Graph graph = runtime().end_capture(gpu.cuda_stream);
     EXPECT_EQ(gpu.download(small, 5), Ints(5)) << "a capture runs nothing";
+    ASSERT_OK(tutti_barrier(gpu.comm, nullptr));  // instantiating may allocate
 
     for (int replay = 1; replay <= 4; ++replay) {
       const Ints values = ascending(kLong, 100 * replay + gpu.rank);

@@ -1,6 +1,7 @@
 // Whatever goes wrong, the streams drain and every rank hears why.
 
 #include <tutti/fused.h>
+#include <tutti/recovery.h>
 
 #include <csignal>
 
@@ -124,6 +125,24 @@ TEST(CudaFaults, SurvivorsNameADeadRank) {
       if (gpu.rank == 1) std::raise(SIGKILL);
       EXPECT_ERROR(gpu.finish(gpu.sum(gpu.upload(Ints(9)), 9)), TUTTI_ERROR_PEER_LOST,
                    {"rank 1 died"}, 1);
+    });
+    EXPECT_EQ(exits, (std::vector{Passed(), KilledBy(SIGKILL), Passed()})) << layout;
+  }
+}
+
+TEST(CudaFaults, SurvivorsShrinkAndGoOn) {
+  for (const Layout layout : {Layout::processes, Layout::processes_on_cards, Layout::hosts}) {
+    if (!has_cards_for({layout})) continue;
+    const Latch attached(3);
+    const auto exits = run_on_gpus({layout}, [&](Gpu& gpu) {
+      EXPECT_OK(tutti_comm_attach_cuda(gpu.comm));
+      attached.arrive_and_wait();
+      if (gpu.rank == 1) std::raise(SIGKILL);
+      EXPECT_ERROR(gpu.finish(gpu.sum(gpu.upload(Ints(9)), 9)), TUTTI_ERROR_PEER_LOST);
+      tutti_comm* survivors = nullptr;
+      ASSERT_OK(tutti_comm_shrink(gpu.comm, nullptr, &survivors));
+      EXPECT_OK(tutti_comm_destroy(std::exchange(gpu.comm, survivors)));
+      EXPECT_TRUE(gpu.gives_right_result({.count = 5000}));
     });
     EXPECT_EQ(exits, (std::vector{Passed(), KilledBy(SIGKILL), Passed()})) << layout;
   }

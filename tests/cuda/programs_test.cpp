@@ -44,7 +44,8 @@ void every_instruction(Builder& p) {
   const Place widened = p.flags(1);
   p.store(Builder::packet(me) + 3, p.bytes() + me);
   p.widen(Builder::stage(me), TUTTI_INT32, p.input(), TUTTI_INT16, p.bytes() / 4);
-  p.agree();
+  p.signal(0);
+  p.wait_all(0, 1);
   p.lanes(p.size() + 1, [&](int lane) {
     if (lane == p.size()) {
       p.widen(wide, TUTTI_INT32, p.input(), TUTTI_INT8, p.bytes() / 4);
@@ -176,6 +177,28 @@ TEST(CudaPrograms, WaitsThatDependOnDataAreRefusedOnlyBetweenProcessesOnACard) {
       EXPECT_TRUE(gpu.gives_right_result({.count = 4}));
     });
   }
+}
+
+// The late rank has never seen the program, and may be the first to read its peer's report.
+TEST(CudaPrograms, AFaultIsNamedOnARankThatHasYetToMakeTheCall) {
+  const Latch drained(1);
+  const Latch heard(1);
+  expect_gpus_pass({Layout::threads, 2}, [&](Gpu& gpu) {
+    ASSERT_OK(tutti_comm_attach_cuda(gpu.comm));
+    if (gpu.rank == 1) {
+      drained.wait();
+      EXPECT_ERROR(tutti_comm_status(gpu.comm), TUTTI_ERROR_PROGRAM, {"\"early\"", "not eight"}, 0);
+      return heard.count_down();
+    }
+    const Owned early = record({.name = "early", .ranks = 2, .own_result = true},
+                               [](Builder& p) { p.require(p.bytes() != 8, "not eight"); });
+    int32_t* data = gpu.upload(Ints(2));
+    EXPECT_OK(gpu.submit(
+        {{.dtype = TUTTI_INT32, .in = data, .out = data, .count = 2, .program = early.get()}}));
+    cuda::runtime().synchronize(gpu.cuda_stream);
+    drained.count_down();
+    heard.wait();
+  });
 }
 
 TEST(CudaPrograms, AFaultyOneFailsTheCallAndNotTheDevice) {

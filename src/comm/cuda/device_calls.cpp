@@ -79,6 +79,7 @@ class DeviceCalls::Attachment {
         watcher_(communicator, site_, side_.get()) {
     if (site_.route != Route::host) kernels_.emplace(communicator, site_, *resources_, watcher_);
     if (side_) host_.emplace(communicator, side_, *resources_, site_.half_bytes / 4);
+    if (host_ && !kernels_) host_->reserve_for_collectives();
     cuda::meet(communicator);
   }
 

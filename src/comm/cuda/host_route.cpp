@@ -38,6 +38,11 @@ HostRoute::HostRoute(Communicator& communicator, std::shared_ptr<Communicator> s
       words_(resources.allocate_pinned((1 + 2 * communicator.size()) * sizeof(uint32_t))),
       proxy_(communicator, *side_) {}
 
+// Two slots, each of an input and an output, with their padding.
+void HostRoute::reserve_for_collectives() {
+  memories_[kCollectiveFlow] = resources_.allocate_pinned(4 * (chunk_bytes_ + kCacheLine));
+}
+
 // Earlier calls and graphs keep the shorter one, so all together take at most twice the last.
 std::byte* HostRoute::memory_of(size_t flow, size_t bytes) {
   Pinned& memory = memories_[flow];

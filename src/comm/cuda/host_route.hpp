@@ -21,6 +21,10 @@ class HostRoute {
   HostRoute(Communicator& communicator, std::shared_ptr<Communicator> side, Resources& resources,
             size_t chunk_bytes);
 
+  /// Pinning memory may wait for the device, and so for a peer. After this, only calls that cannot
+  /// be cut into chunks need more.
+  void reserve_for_collectives();
+
   /// Throws if the call cannot run here.
   void check(const Call& call) const;
 

@@ -138,8 +138,9 @@ void Proxy::run_messages() {
     std::set<uint32_t*> held_up;
     under_way.remove_if([&](const Transfer& transfer) {
       const auto& request = transfer.request;
-      if (request && !request->done.load(std::memory_order_acquire))
-        held_up.insert(transfer.step.word);
+      const bool is_unfinished = request && !request->done.load(std::memory_order_acquire);
+      // A message times out only while someone waits for it. The stream does, for a flow's first.
+      if (is_unfinished && held_up.insert(transfer.step.word).second) request->waiters = 1;
       if (held_up.contains(transfer.step.word)) return false;
       if (request) attempt([&] { check(transfer); });
       tell_stream(transfer.step);

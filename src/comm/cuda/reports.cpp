@@ -65,6 +65,7 @@ Error explain_fault(int rank, const Report& report, const program::Program* prog
                        bytes, offset, owner, kSpaces[space]);
   }
   if (trouble == Trouble::unfinished) what = "it waits more often than it did without data.";
+  if (trouble == Trouble::fault) what = "one of its own requirements does not hold.";
   if (program == nullptr) {
     return {TUTTI_ERROR_PROGRAM, fmt::format("rank {}'s program failed: {}", rank, what), rank};
   }

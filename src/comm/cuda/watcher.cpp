@@ -1,9 +1,12 @@
 #include "comm/cuda/watcher.hpp"
 
 #include "base/thread.hpp"
+#include "comm/signature.hpp"
 
 namespace tutti::cuda {
 namespace {
+
+constexpr std::chrono::seconds kReporterSpeaksWithin{1};
 
 uint32_t ranks_where(const std::vector<Presence>& presence, auto holds) {
   uint32_t ranks = 0;
@@ -41,11 +44,25 @@ uint32_t Watcher::ended_processes() const {
   });
 }
 
-Error Watcher::explain(int rank, const Report& report) {
+const program::Program* Watcher::program_of(const Claim& claim) {
   const std::lock_guard lock(mutex_);
-  const auto known = programs_.find(report.claims[rank].digest);
-  return explain_report(communicator_, site_, rank, report,
-                        known != programs_.end() ? known->second.get() : nullptr);
+  const auto known = programs_.find(claim.digest);
+  return known != programs_.end() ? known->second.get() : nullptr;
+}
+
+void Watcher::pass_on(int rank, const Report& report) {
+  const Fabric& fabric = communicator_.fabric();
+  const Claim& claim = report.claims[rank];
+  const program::Program* program = program_of(claim);
+  // A peer's program can fail before we have met it. That rank's watcher can name the line.
+  if (program == nullptr && rank != fabric.rank() &&
+      Signature::from(claim.signature).user_program) {
+    const Time deadline = now() + kReporterSpeaksWithin;
+    while (!fabric.host().failed() && now() < deadline) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+  }
+  fabric.fail(explain_report(communicator_, site_, rank, report, program));
 }
 
 void Watcher::poll() {
@@ -55,7 +72,7 @@ void Watcher::poll() {
     Report& report = site_.note(rank).report;
     // Acquire, paired with the release in give_up().
     if (std::atomic_ref(report.trouble).load(std::memory_order_acquire) != 0) {
-      fabric.fail(explain(rank, report));
+      pass_on(rank, report);
     }
   }
 
@@ -118,7 +135,7 @@ void Watcher::watch_gates(uint32_t gone) {
   const Report report{.trouble = static_cast<uint64_t>(lost ? Trouble::lost : Trouble::timeout),
                       .sequence = round >> Note::kRoundBits,
                       .ranks = missing};
-  communicator_.fabric().fail(explain(me, report));
+  pass_on(me, report);
   poll();
 }
 

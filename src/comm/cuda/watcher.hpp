@@ -29,7 +29,9 @@ class Watcher {
  private:
   void watch();
   void watch_gates(uint32_t gone);
-  Error explain(int rank, const Report& report);
+  const program::Program* program_of(const Claim& claim);
+  /// Ends the communicator with what `rank` has reported.
+  void pass_on(int rank, const Report& report);
 
   Communicator& communicator_;
   const Site& site_;
