@@ -28,7 +28,12 @@ for bytes in 8 1024 32768 1048576; do echo "tutti $1 $bytes ${SMALL:-7.99}"; ech
 for bytes in 67108864 268435456; do echo "tutti $1 $bytes ${LARGE:-125}"; echo "copy $1 $bytes 100"; done
 echo "# nccl is absent: too old"
 END
-  printf '#!/bin/sh\nprintf "${SAY:-[  PASSED  ] 3 tests.}\\n"; exit ${STATUS:-0}\n' >"$work/bin/cuda_test"
+  cat >"$work/bin/cuda_test" <<'END'
+#!/bin/sh
+[ "$TUTTI_TEST_GPU" = 1 ] || { echo "it would have run on the simulator"; exit 1; }
+printf "${SAY:-[  PASSED  ] 3 tests.}\n"
+exit "${STATUS:-0}"
+END
   printf '#!/bin/sh\necho "no torch"; exit 1\n' >"$work/bin/python"
   chmod +x "$work"/bin/*
   local check=("$root/scripts/gpu-check" --build "$work" --logs "$work/logs" --python "$work/bin/python")
