@@ -36,6 +36,17 @@ foreach(example conditional pipeline ring_all_reduce)
   endif()
 endforeach()
 
+if(TARGET tutti_cuda)
+  add_executable(cuda_graph cuda_graph.c)
+  target_include_directories(cuda_graph SYSTEM PRIVATE ${TUTTI_CUDA_INCLUDE})
+  target_link_libraries(cuda_graph PRIVATE tutti::tutti ${TUTTI_CUDART} Threads::Threads
+                                           ${CMAKE_DL_LIBS} rt stdc++)
+  add_dependencies(cuda_graph tutti_cuda)
+  add_test(NAME example_cuda_graph_without_a_device COMMAND cuda_graph)
+  set_tests_properties(example_cuda_graph_without_a_device PROPERTIES TIMEOUT 120
+                       ENVIRONMENT CUDA_VISIBLE_DEVICES=-1 PASS_REGULAR_EXPRESSION "Check nvidia-smi")
+endif()
+
 add_library(matmul_kernel MODULE launch/matmul_kernel.c)
 target_link_libraries(matmul_kernel PRIVATE tutti::tutti)
 add_executable(matmul_all_reduce launch/matmul_all_reduce.cpp)
