@@ -16,13 +16,14 @@ check = $(call configure,$(1)) && cmake --build build/$(1) && \
 
 build: packages
 	$(call configure,release)
-	cmake --build build/release --target tutti tutti_cli tutti_cann
+	cmake --build build/release --target tutti tutti_cli tutti_cann tutti_modules
 
 demo: build
 	build/release/bin/tutti bench all_reduce -n 2 --max-bytes 16M --factor 8
 
 test: packages
 	@scripts/install-packages network
+	@scripts/install-nvcc
 	$(call check,release)
 	$(MAKE) test-python
 
@@ -88,6 +89,7 @@ bench-torch: python-env
 	build/python/bin/python bench/torch_race.py $(BENCH)
 
 gpu-programs: packages
+	@scripts/install-nvcc
 	$(call configure,release)
 	@grep -q tutti_cuda.so build/release/build.ninja || \
 	  { echo "This needs nvcc 12.5 or later on the PATH." >&2; exit 1; }

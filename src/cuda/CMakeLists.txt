@@ -10,7 +10,8 @@ if(TUTTI_BUILD_TESTS)
   target_compile_options(tutti_cuda_simulator PRIVATE -O1 -ffp-contract=off)
 endif()
 
-# The module for real devices.
+# The module for real devices. This target builds it if it can be built.
+add_custom_target(tutti_modules)
 set(by_default ON)
 if(TUTTI_SANITIZE OR CMAKE_BUILD_TYPE STREQUAL "Debug")
   set(by_default OFF)
@@ -21,8 +22,9 @@ if(NOT TUTTI_CUDA)
   return()
 endif()
 
-find_program(TUTTI_NVCC nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATH_SUFFIXES bin
-             PATHS /usr/local/cuda ${PROJECT_SOURCE_DIR}/build/cuda/nvidia/cu13)
+# The first is where scripts/install-nvcc puts one.
+find_program(TUTTI_NVCC nvcc PATH_SUFFIXES bin PATHS /usr/local/cuda
+             HINTS ${PROJECT_SOURCE_DIR}/build/cuda/nvidia/cu13 ENV CUDA_HOME ENV CUDA_PATH)
 if(TUTTI_NVCC)
   file(REAL_PATH ${TUTTI_NVCC} nvcc)
   cmake_path(GET nvcc PARENT_PATH bin)
@@ -54,6 +56,7 @@ add_custom_command(OUTPUT ${kernels}.o BYPRODUCTS ${kernels}.log
   DEPENDS module/kernels.cu DEPFILE ${kernels}.d COMMENT "Building the CUDA kernels" VERBATIM)
 
 add_library(tutti_cuda MODULE module/cuda_runtime.cpp ${kernels}.o)
+add_dependencies(tutti_modules tutti_cuda)
 target_include_directories(tutti_cuda PRIVATE ${includes})
 target_include_directories(tutti_cuda SYSTEM PRIVATE ${TUTTI_CUDA_INCLUDE})
 target_link_libraries(tutti_cuda PRIVATE ${TUTTI_CUDART} Threads::Threads ${CMAKE_DL_LIBS} rt

@@ -24,6 +24,15 @@ read -ra flags <<<"${CFLAGS:-} $(PKG_CONFIG_PATH="$work/prefix/$libdir/pkgconfig
 "$CC" -std=c99 -Wall -Wextra -Wpedantic -Werror "$source/examples/all_reduce.c" "${flags[@]}" -o by_pkg_config
 expect_right_sums ./by_pkg_config
 
+# The CUDA module is found beside the library, if it was built. Only it can miss a driver or a device.
+"$CC" -std=c99 -Wall -Wextra -Wpedantic -Werror -x c - -x none "${flags[@]}" -o check_cuda <<'END'
+#include <stdio.h>
+#include <tutti/cuda.h>
+int main(void) { return tutti_cuda_check() == TUTTI_OK || puts(tutti_last_error()) < 0; }
+END
+[[ -f $build/lib/libtutti_cuda.so ]] && lacks='Check nvidia-smi' || lacks='built without CUDA'
+CUDA_VISIBLE_DEVICES=-1 ./check_cuda | grep -F "$lacks"
+
 expect_right_hccl_sums() {
   "$1" 3 | diff <(printf 'rank %d of 3: 10000 of 10000 sums are right\n' 0 1 2) -
   [[ $(ldd "$1" | grep -cF "$work/prefix/") == 2 ]]
