@@ -4,7 +4,7 @@ With PyTorch, call `torch.distributed.init_process_group("tutti")`; it needs no 
 package. Without it, start from `tutti.init()`.
 """
 
-from tutti._communicator import Communicator, Envelope, Op, Request, init, unique_id
+from tutti._communicator import Array, Communicator, Envelope, Op, Request, init, unique_id
 from tutti._core import version as _version
 from tutti._errors import (
     AbortedError,
@@ -21,6 +21,7 @@ __version__ = _version()
 
 __all__ = [
     "AbortedError",
+    "Array",
     "Communicator",
     "Envelope",
     "Error",
@@ -37,3 +38,7 @@ __all__ = [
     "recover",
     "unique_id",
 ]
+
+# Tracebacks and pickles then have the names that are promised.
+for _error in (Error, *Error.__subclasses__()):
+    _error.__module__ = __name__

@@ -68,7 +68,9 @@ def init(
     table: str | os.PathLike[str] | None = None,
     rank: int | None = None,
     size: int | None = None,
+    name: str | None = None,
     timeout: float | None = None,
+    setup_timeout: float | None = None,
     rendezvous: str | None = None,
     secret: str | None = None,
     host: str | None = None,
@@ -77,8 +79,9 @@ def init(
     """Join the job that `tutti run`, torchrun, mpirun or srun started, or else be a job of one.
 
     Ranks that no launcher started, such as threads, meet by passing the same `job` name or `id`,
-    with their `rank` and the `size`; or the same rank `table`, with their `rank`. `timeout` is in
-    seconds without progress.
+    with their `rank` and the `size`; or the same rank `table`, with their `rank`. Errors quote
+    the `name`. `timeout` is in seconds without progress, and also limits the wait for all ranks to
+    arrive unless there is a `setup_timeout`.
 
     Across hosts, `rendezvous` is rank 0's "host" or "host:port", and peers must know the `secret`.
     Ranks with different `host` labels share no memory. `local_size` counts the ranks on this host.
@@ -90,10 +93,10 @@ def init(
         raise ValueError("pass this process's rank with the table")
     if table is None and len({meeting is None, rank is None, size is None}) != 1:
         raise ValueError("pass all of job, rank and size, or none of them; an id stands for job")
-    seconds = seconds_or_default(timeout)
+    limits = seconds_or_default(timeout), seconds_or_default(setup_timeout)
     path = None if table is None else os.fspath(table)
-    network = rendezvous, secret, host, local_size or 0
-    return Communicator(_core.join(meeting, path, rank or 0, size or 0, seconds, *network))
+    options = name, *limits, rendezvous, secret, host, local_size or 0
+    return Communicator(_core.join(meeting, path, rank or 0, size or 0, *options))
 
 
 def _or_any(number: int | None) -> int:
@@ -134,10 +137,26 @@ class Communicator:
         """Fail all current and later calls, on every rank."""
         self._core.abort(reason)
 
+    def check(self) -> None:
+        """Raise the failure that ended the communicator, if there is one."""
+        self._core.check()
+
+    def set_timeout(self, timeout: float) -> None:
+        """Give this rank's later calls so many seconds without progress. `math.inf` is never."""
+        self._core.set_timeout(seconds_or_default(timeout))
+
+    def set_algorithm(self, algorithm: str) -> None:
+        """Force an algorithm, such as "one_shot", on all ranks. "auto" returns to the table."""
+        self._core.set_algorithm(algorithm)
+
     def split(self, color: int | None, key: int = 0) -> Communicator | None:
         """Form a group of the ranks with this colour, ordered by key. `None` joins no group."""
         child = self._core.split(-1 if color is None else color, key)
         return Communicator(child) if child else None
+
+    def subgroup(self, ranks: Iterable[int]) -> Communicator:
+        """Form a group of these ranks, in this order. Only they call, all with the same list."""
+        return Communicator(self._core.subgroup(list(ranks)))
 
     def shrink(
         self, exclude: Iterable[int] = (), *, abort: bool = False, timeout: float | None = None
@@ -214,14 +233,23 @@ class Communicator:
         return out
 
     @overload
-    def reduce_scatter(self, data: Array, op: Op = "sum") -> NDArray[Any]: ...
+    def reduce_scatter(
+        self, data: Array, op: Op = "sum", *, counts: Sequence[int] | None = None
+    ) -> NDArray[Any]: ...
     @overload
-    def reduce_scatter(self, data: Array, op: Op = "sum", *, out: A) -> A: ...
-    def reduce_scatter(self, data: Array, op: Op = "sum", *, out: Any = None) -> Any:
-        """Give rank r the combination of all ranks' `data[r]`."""
+    def reduce_scatter(
+        self, data: Array, op: Op = "sum", *, counts: Sequence[int] | None = None, out: A
+    ) -> A: ...
+    def reduce_scatter(
+        self, data: Array, op: Op = "sum", *, counts: Any = None, out: Any = None
+    ) -> Any:
+        """Give rank r the combination of all ranks' `data[r]`, or of the next `counts[r]` rows."""
+        kind = _core.REDUCE_SCATTER if counts is None else _core.REDUCE_SCATTER_V
         if out is None:
-            out = self._new(_core.REDUCE_SCATTER, data, lambda shape: shape[1:])
-        self._run(_core.REDUCE_SCATTER, data, out, op, 0, 0, None, None)
+            out = self._new(
+                kind, data, lambda s: s[1:] if counts is None else (counts[self.rank], *s[1:])
+            )
+        self._run(kind, data, out, op, 0, 0, counts, None)
         return out
 
     @overload

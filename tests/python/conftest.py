@@ -5,7 +5,6 @@ import os
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["GLOO_SOCKET_IFNAME"] = "lo"
 
-import devices  # noqa: E402, F401  it may have to load a simulated device before the shim
 import pytest  # noqa: E402
 from ranks import Job  # noqa: E402
 
@@ -17,6 +16,8 @@ def compiled_shim():
     """Keeps the compiler outside every test's time limit."""
     _shim.load()
     gc.freeze()  # or each forked rank would copy, by walking, all that has been imported
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture(scope="module", params=[2, 3, 4], ids="{} ranks".format)

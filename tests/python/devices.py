@@ -12,8 +12,9 @@ import torch
 import tutti  # noqa: F401  the simulated device needs the library
 
 if SIMULATED := os.environ.get("SIMULATED_DEVICE"):
-    os.environ["TUTTI_MESSAGE_BUFFER_MB"] = "0"  # so that long sends wait, as on a device
-    library = ctypes.CDLL(SIMULATED, ctypes.RTLD_GLOBAL)
+    os.environ["TUTTI_CUDA_MODULE"] = SIMULATED
+    library = ctypes.CDLL(SIMULATED)
+    library.simulated_end_capture.restype = ctypes.c_void_p
     torch.utils.rename_privateuse1_backend("simulated")
     module = types.ModuleType("simulated")
     module.is_available, module.current_device, module.device_count = lambda: True, int, lambda: 1
@@ -47,12 +48,9 @@ def captured(function):
             function()
         return graph.replay
 
-    def replay():
-        assert library.simulated_replay() == 0
-
-    assert library.simulated_begin_capture() == 0
+    library.simulated_begin_capture()
     try:
         function()
     finally:
-        assert library.simulated_end_capture() == 0
-    return replay
+        graph = ctypes.c_void_p(library.simulated_end_capture())
+    return lambda: library.simulated_replay(graph)

@@ -56,7 +56,8 @@ class Job:
         if not self.processes:
             self._fork()
         for pipe in self.pipes:
-            pipe.send((function, arguments))
+            with contextlib.suppress(ConnectionError):  # a test has killed that rank
+                pipe.send((function, arguments))
 
     def results(self, ranks=None):
         deadline, values = time.monotonic() + LIMIT, {}

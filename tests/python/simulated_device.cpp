@@ -1,53 +1,55 @@
-// A PyTorch device that behaves like CUDA where ordering is concerned, and lives in host memory.
+// A PyTorch device on the library's simulation of CUDA, so that tensors take the whole way that
+// CUDA's take: through the backend, the device calls and the kernels' own source.
 //
-// Its streams, events and graphs are Tutti's own, so they really run behind the host's back. Its
-// allocator overwrites freed memory on the stream that allocated it, as the next tensor would. It
-// is loaded before the shim, and takes the place of the functions of tutti/cuda.h.
+// Its allocator overwrites freed memory on the stream that allocated it, as the next tensor would.
+// The library loads it as its CUDA module, which makes the two share one simulator.
 #include <ATen/EmptyTensor.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <ATen/ops/as_strided_native.h>
 #include <ATen/ops/from_blob.h>
 #include <ATen/ops/view_native.h>
+#include <dlfcn.h>
 #include <torch/library.h>
 #include <tutti/cuda.h>
 
 #include <atomic>
-#include <cstring>
 #include <thread>
+
+#include "cuda/runtime.hpp"
 
 namespace {
 
+namespace cuda = tutti::cuda;
+
 const c10::Device kDevice(c10::kPrivateUse1, 0);
 constexpr c10::DispatchKeySet kKeys(c10::DispatchKey::PrivateUse1);
-constexpr int kStreams = 64;
 
-thread_local c10::StreamId current = 0;
+thread_local cuda::Stream current = nullptr;
 std::atomic<bool> capturing = false;
-tutti_graph* graph = nullptr;
+cuda::Runtime* opened = nullptr;
 
-void check(tutti_status status) { TORCH_CHECK(status == TUTTI_OK, tutti_last_error()); }
+cuda::Runtime& simulator() {
+  TORCH_CHECK(tutti_cuda_check() == TUTTI_OK, tutti_last_error());
+  return *opened;
+}
 
 void check_not_capturing() { TORCH_CHECK(!capturing, "this would invalidate the capture"); }
 
-tutti_stream* const* streams() {
-  static const auto all = [] {
-    std::array<tutti_stream*, kStreams> made{};
-    for (tutti_stream*& stream : made) check(tutti_stream_create("simulated", &stream));
-    return made;
-  }();
-  return all.data();
+// The kernel is never freed, because a graph may replay it.
+void launch(cuda::Stream stream, std::function<void()> kernel) {
+  using Kernel = std::function<void()>;
+  const auto run = [](void* context) { (*static_cast<Kernel*>(context))(); };
+  simulator().call(stream, run, new Kernel(std::move(kernel)));
 }
 
-void launch(c10::StreamId stream, std::function<void()> kernel) {
-  using Kernel = std::function<void()>;
-  const auto run = [](void* context) { return (*static_cast<Kernel*>(context))(), TUTTI_OK; };
-  const auto release = [](void* context) { delete static_cast<Kernel*>(context); };
-  check(tutti_stream_run(streams()[stream], run, new Kernel(std::move(kernel)), release));
+// Nor is this, so that a late access is no crash.
+std::byte* reachable_memory(size_t bytes) {
+  return simulator().pin(new std::byte[bytes + 1](), bytes + 1);
 }
 
 struct Allocation {
-  std::vector<std::byte>& bytes;  // never freed, so that a late access is no crash
-  c10::StreamId stream;
+  std::span<std::byte> bytes;
+  cuda::Stream stream;
   std::atomic<bool> used_elsewhere = false;
 };
 
@@ -55,10 +57,10 @@ struct Allocator final : c10::Allocator {
   static void free(void* context) {
     const std::unique_ptr<Allocation> freed(static_cast<Allocation*>(context));
     if (freed->used_elsewhere) return;
-    launch(freed->stream, [&bytes = freed->bytes] { std::ranges::fill(bytes, std::byte{0x5a}); });
+    launch(freed->stream, [bytes = freed->bytes] { std::ranges::fill(bytes, std::byte{0x5a}); });
   }
   c10::DataPtr allocate(size_t size) override {
-    auto* made = new Allocation{*new std::vector<std::byte>(size), current};
+    auto* made = new Allocation{{reachable_memory(size), size}, current};
     return {made->bytes.data(), made, free, kDevice};
   }
   void copy_data(void* to, const void* from, size_t bytes) const override {
@@ -68,8 +70,11 @@ struct Allocator final : c10::Allocator {
 
 struct Guard final : c10::impl::DeviceGuardImplInterface {
   using Stream = c10::Stream;
-  static Stream of(c10::StreamId id) { return Stream(Stream::UNSAFE, kDevice, id); }
-  static tutti_event* as_event(void* event) { return static_cast<tutti_event*>(event); }
+  static Stream of(cuda::Stream stream) {
+    return Stream(Stream::UNSAFE, kDevice, reinterpret_cast<c10::StreamId>(stream));
+  }
+  static cuda::Stream native(Stream stream) { return reinterpret_cast<cuda::Stream>(stream.id()); }
+  static cuda::Event native(void* event) { return static_cast<cuda::Event>(event); }
 
   c10::DeviceType type() const override { return kDevice.type(); }
   c10::DeviceIndex deviceCount() const noexcept override { return 1; }
@@ -80,43 +85,42 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
 
   Stream getStream(c10::Device /*device*/) const override { return of(current); }
   Stream exchangeStream(Stream next) const override {
-    return of(std::exchange(current, next.id()));
+    return of(std::exchange(current, native(next)));
   }
   Stream getNewStream(c10::Device /*device*/, int /*priority*/) const override {
-    static std::atomic<int> taken = 0;
-    return of(1 + taken++ % (kStreams - 1));
+    return of(simulator().create_stream());
   }
   Stream getStreamFromGlobalPool(c10::Device device, bool /*urgent*/) const override {
     return getNewStream(device, 0);
   }
-  void* getStreamNativeHandle(const Stream stream) const override { return streams()[stream.id()]; }
-  bool isStreamCapturing(const Stream& /*stream*/) const override { return capturing; }
+  void* getStreamNativeHandle(const Stream stream) const override { return native(stream); }
+  bool isStreamCapturing(const Stream& stream) const override {
+    return simulator().capture_of(native(stream)) != 0;
+  }
   void synchronizeStream(const Stream& stream) const override {
     check_not_capturing();
-    tutti_stream_synchronize(streams()[stream.id()]);  // CUDA's knows nothing of Tutti's failures
+    simulator().synchronize(native(stream));
   }
 
   void record(void** event, const Stream& stream, c10::DeviceIndex /*index*/,
               c10::EventFlag /*flag*/) const override {
-    if (*event == nullptr) check(tutti_event_create("", 0, reinterpret_cast<tutti_event**>(event)));
-    check(tutti_stream_record(streams()[stream.id()], as_event(*event)));
+    if (*event == nullptr) *event = simulator().create_event();
+    simulator().record(native(stream), native(*event));
   }
   void block(void* event, const Stream& stream) const override {
-    check(tutti_stream_wait(streams()[stream.id()], as_event(event), 0));
+    simulator().wait(native(stream), native(event));
   }
   bool queryEvent(void* event) const override {
     check_not_capturing();
-    tutti_event_state state{};
-    check(tutti_event_query(as_event(event), &state));
-    return state != TUTTI_EVENT_PENDING;
+    return simulator().is_reached(native(event));
   }
   void destroyEvent(void* event, c10::DeviceIndex /*index*/) const noexcept override {
-    tutti_event_destroy(as_event(event));
+    opened->destroy(native(event));
   }
 
   void recordDataPtrOnStream(const c10::DataPtr& data, const Stream& stream) const override {
     auto* allocation = data.cast_context<Allocation>(Allocator::free);
-    if (allocation->stream != stream.id()) allocation->used_elsewhere = true;
+    if (allocation->stream != native(stream)) allocation->used_elsewhere = true;
   }
 };
 C10_REGISTER_GUARD_IMPL(PrivateUse1, Guard);
@@ -165,28 +169,33 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
 
 extern "C" {
 
-tutti_status tutti_cuda_check() { return TUTTI_OK; }
-tutti_status tutti_comm_attach_cuda(tutti_comm* comm) { return tutti_barrier(comm, nullptr); }
-tutti_status tutti_stream_from_cuda(void* cuda_stream, tutti_stream** stream) {
-  *stream = static_cast<tutti_stream*>(cuda_stream);
-  return TUTTI_OK;
+cuda::Runtime* tutti_cuda_open(uint64_t version, cuda::Thrower thrower) {
+  void* const module = dlopen(std::getenv("CUDA_SIMULATOR"), RTLD_NOW);
+  if (module == nullptr) thrower(TUTTI_ERROR_UNSUPPORTED, dlerror());
+  const auto open = reinterpret_cast<decltype(&tutti_cuda_open)>(dlsym(module, "tutti_cuda_open"));
+  return opened = open(version, thrower);
 }
-tutti_status tutti_stream_destroy(tutti_stream* /*stream*/) { return TUTTI_OK; }
 
+// A kernel that slept would hold up those of other streams, which share one thread with it.
 void simulated_delay(int milliseconds) {
-  launch(current, [=] { std::this_thread::sleep_for(std::chrono::milliseconds(milliseconds)); });
+  auto* const elapsed = reinterpret_cast<uint32_t*>(reachable_memory(sizeof(uint32_t)));
+  const auto timer = [=] {
+    std::this_thread::sleep_for(std::chrono::milliseconds(milliseconds));
+    std::atomic_ref(*elapsed).store(1);
+  };
+  launch(current, [=] { std::thread(timer).detach(); });
+  simulator().apply(current, {{{cuda::WordStep::wait_at_least, elapsed, 1}}});
 }
 
-int simulated_begin_capture() {
+void simulated_begin_capture() {
   capturing = true;
-  const tutti_status status = tutti_graph_create("simulated", &graph);
-  return status != TUTTI_OK ? status : tutti_graph_begin_capture(graph, streams(), kStreams);
+  simulator().begin_capture(current);
 }
 
-int simulated_end_capture() {
+cuda::Graph simulated_end_capture() {
   capturing = false;
-  return tutti_graph_end_capture(graph);
+  return simulator().end_capture(current);
 }
 
-int simulated_replay() { return tutti_graph_launch(graph, nullptr, 0, streams()[current]); }
+void simulated_replay(cuda::Graph graph) { simulator().replay(current, graph); }
 }

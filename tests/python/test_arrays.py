@@ -1,8 +1,11 @@
 """The API over NumPy arrays and DLPack."""
 
+import ast
+import math
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -70,6 +73,9 @@ def test_uneven_collectives_count_rows(comm):
     ranks = np.arange(SIZE)
     rows = np.full((comm.rank, 2), comm.rank)
     same(comm.all_gather(rows, range(SIZE)), [[1, 1], [2, 2], [2, 2]])
+    table = np.arange(6).reshape(3, 2)
+    mine = np.split(table + 2, [0, 1])[comm.rank]
+    same(comm.reduce_scatter(table + comm.rank, "max", counts=[0, 1, 2]), mine, strict=True)
     sent = np.repeat(10 * comm.rank + ranks, ranks)
     got = comm.all_to_all(sent, ranks.tolist(), [comm.rank] * SIZE)
     same(got, np.repeat(10 * ranks + comm.rank, comm.rank))
@@ -136,6 +142,35 @@ def test_split(comm):
 
 
 @on_ranks
+def test_subgroup(comm):
+    if comm.rank != 1:
+        with comm.subgroup([2, 0]) as pair:
+            assert tuple(pair.all_gather_object(comm.rank)) == pair.parent_ranks == (2, 0)
+    with pytest.raises(ValueError, match="7"):
+        comm.subgroup([comm.rank, 7])
+    comm.barrier()
+
+
+@on_ranks
+def test_ranks_that_force_different_algorithms_hear_of_it(comm):
+    with pytest.raises(ValueError, match="fastest"):
+        comm.set_algorithm("fastest")
+    comm.set_algorithm("two_shot" if comm.rank == 2 else "one_shot")
+    with pytest.raises(tutti.MismatchError, match="two_shot"):
+        comm.all_reduce(np.ones(1000))
+
+
+@on_ranks
+def test_a_timeout_can_be_changed_and_check_repeats_the_failure(comm):
+    if comm.rank == 0:
+        comm.check()
+        comm.set_timeout(0.05)
+        for call in (comm.barrier, comm.check):
+            with pytest.raises(tutti.TimedOutError, match="0.05 s"):
+                call()
+
+
+@on_ranks
 def test_bad_arguments_on_all_ranks_leave_the_communicator_usable(comm):
     data = np.ones(4)
     bad_calls = {
@@ -146,6 +181,7 @@ def test_bad_arguments_on_all_ranks_leave_the_communicator_usable(comm):
         "differ in type": lambda: comm.all_reduce(data, out=np.ones(4, int)),
         "has 3 elements, but needs 12": lambda: comm.all_gather(data, out=np.ones(3)),
         "has 4 elements, but needs 3": lambda: comm.reduce_scatter(data),
+        "has 4 elements, but needs 6": lambda: comm.reduce_scatter(data, counts=[2, 2, 2]),
         "divide evenly": lambda: comm.all_to_all(data),
         "one for each rank": lambda: comm.all_to_all(data, [4, 1, -1], [1, 1, 1]),
         "any memory": lambda: comm.all_to_all(data, [2**64 - 1, 5, 0], [4, 0, 0], out=np.ones(4)),
@@ -237,3 +273,25 @@ def test_init_alone_and_with_bad_arguments(tmp_path):
         tutti.init(rank=0)
     with pytest.raises(tutti.TimedOutError, match="rank 1"):
         tutti.init(job=str(tmp_path), rank=0, size=2, timeout=0.05)
+    with pytest.raises(tutti.TimedOutError, match="rank 1"):
+        tutti.init(job=str(tmp_path), rank=0, size=2, timeout=math.inf, setup_timeout=0.05)
+    with tutti.init(name="grads") as comm, pytest.raises(ValueError, match='"grads"'):
+        comm.broadcast(np.ones(1), 1)
+
+
+def test_the_package_shows_only_its_public_names():
+    shown = {name for name in vars(tutti) if not name.startswith("_")}
+    assert shown - {"fused", "quantised"} == set(tutti.__all__)
+    assert repr(tutti.PeerLostError) == "<class 'tutti.PeerLostError'>"
+
+
+def test_the_stub_has_the_names_of_the_extension():
+    def public(thing):
+        return {name for name in dir(thing) if not name.startswith("_")}
+
+    stub = ast.parse(Path(tutti.__file__).with_name("_core.pyi").read_text()).body
+    declared = {node.target.id for node in stub if isinstance(node, ast.AnnAssign)}
+    assert declared | {node.name for node in stub if hasattr(node, "name")} == public(tutti._core)
+    for node in stub:
+        if isinstance(node, ast.ClassDef):
+            assert {method.name for method in node.body} == public(getattr(tutti._core, node.name))

@@ -170,7 +170,7 @@ def test_a_killed_rank_is_named_on_every_host(victim):
 
 @isolated
 def test_a_cut_link_ends_in_a_timeout_that_names_far_ranks():
-    with busy_job(timeout=5) as (machines, job, _):
+    with busy_job(timeout=5, setup_timeout=LIMIT) as (machines, job, _):
         machines[1].cut()
         failures = reports(job)
     assert [report["error"] for report in failures] == ["TimedOutError"] * 4
@@ -182,7 +182,7 @@ def test_a_cut_link_ends_in_a_timeout_that_names_far_ranks():
 @isolated
 def test_a_rank_delivers_over_a_slow_link_before_its_host_goes():
     with hosts(2, rate="10mbit") as machines:
-        seat_of = like_torchrun(machines[0].ipv4, [0, 1], timeout=10)
+        seat_of = like_torchrun(machines[0].ipv4, [0, 1], timeout=10, setup_timeout=LIMIT)
         with start(machines, [0, 1], seat_of, "broadcast_and_leave") as job:
             job[0].wait(LIMIT)
             machines[0].cut()

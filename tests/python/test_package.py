@@ -8,9 +8,12 @@ import sys
 from pathlib import Path
 
 import pytest
-from ranks import run_script
+import torch
+import torch.distributed as dist
+from ranks import Job, run_script
 
 import tutti
+from tutti import _shim
 
 BIN = Path(sys.executable).parent
 PACKAGE = Path(tutti.__file__).parent
@@ -98,19 +101,36 @@ dist.new_group(backend="tutti")
     assert re.search("Tutti is installed but cannot be loaded: libtutti.*Reinstall", output)
 
 
-def test_ranks_compile_once_between_them(run, tmp_path):
-    built = run(BIN / "tutti", "build-torch").strip()
-    compiler = tmp_path / "compiler"
-    compiler.write_text('#!/bin/sh\nfor last; do :; done\ncp "$BUILT" "$last"\n')
+@pytest.fixture
+def compilations(monkeypatch, tmp_path):
+    """Empties the cache, and sets a compiler that copies the shim. Gives a count of its runs."""
+    compiler, log = tmp_path / "compiler", tmp_path / "log"
+    copy = f'for last; do :; done; cp "{_shim.path()}" "$last"'
+    compiler.write_text(f'#!/bin/sh\necho ran >> "{log}"\n{copy}\n')
     compiler.chmod(0o755)
-    script = "import torch.distributed as d; d.init_process_group('tutti'); d.barrier()"
-    output = run(*RUN, "-c", script, CXX=compiler, BUILT=built, TUTTI_CACHE_DIR=tmp_path / "a b")
-    assert output.count("compiling the PyTorch backend") == 1
+    monkeypatch.setenv("CXX", str(compiler))
+    monkeypatch.setenv("TUTTI_CACHE_DIR", str(tmp_path / "a b"))
+    return lambda: log.read_text().count("ran")
+
+
+def test_build_torch_fills_the_cache(run, compilations):
+    path, notice = run(BIN / "tutti", "build-torch").splitlines()
+    assert "compiling the PyTorch backend" in notice
+    assert Path(path) == _shim._build() and compilations() == 1
+
+
+def build_together():
+    dist.barrier()
+    return _shim._build()
+
+
+def test_ranks_compile_once_between_them(compilations):
+    with Job(4) as job:
+        assert job.run(build_together) == [_shim.path()] * 4
+    assert compilations() == 1
 
 
 def test_failures_to_compile_are_plain(monkeypatch, tmp_path):
-    from tutti import _shim
-
     (tmp_path / "file").touch()
     for compiler, cache, message in [
         ("no-such-compiler", "cache", "there is no no-such-compiler"),
@@ -125,10 +145,6 @@ def test_failures_to_compile_are_plain(monkeypatch, tmp_path):
 
 
 def test_a_shim_for_another_pytorch_is_never_loaded(monkeypatch, tmp_path):
-    import torch
-
-    from tutti import _shim
-
     monkeypatch.setenv("TUTTI_CACHE_DIR", str(tmp_path))
     paths = {_shim.path()}
     monkeypatch.setattr(torch.version, "git_version", "another commit")
@@ -162,18 +178,3 @@ def test_recovery_example_trains_on_through_the_death_of_rank_zero():
     output = run_script(1, EXAMPLES / "torch_recover.py", "--kill", "0", "--steps", "300")
     assert "lost ranks [0], and 2 go on" in output
     assert float(re.search(r"2 ranks ended step 300: accuracy ([\d.]+)", output)[1]) > 0.95
-
-
-def test_cuda_tests_pass_on_a_simulated_device(run, tmp_path):
-    import torch
-
-    from tutti import _shim
-
-    here, library = Path(__file__).parent, tmp_path / "simulated_device.so"
-    links = [f"-L{Path(torch.__file__).parent / 'lib'}", "-ltorch_cpu", "-lc10"]
-    links += [f"-L{PACKAGE / 'lib'}", "-l:libtutti.so.0"]
-    flags = [*_shim.compile_flags(), "-DNDEBUG", "-shared", "-fPIC", "-o", library]
-    run(os.environ.get("CXX", "c++"), *flags, here / "simulated_device.cpp", *links)
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
-    output = run(*command, here / "test_torch_cuda.py", SIMULATED_DEVICE=library)
-    assert re.search(r"\d\d passed, 1 skipped", output)

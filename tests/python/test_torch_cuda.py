@@ -1,10 +1,12 @@
 """CUDA tensors: results, and the order of streams, futures and the caching allocator.
 
-Without a GPU, test_package.py runs these on a simulated device, which has views and copies and no
-other operation. Ranks share device 0.
+test_torch_simulated.py runs these on a simulated device, which has views and copies and no other
+operation. Ranks share device 0.
 """
 
 import gc
+import os
+import signal
 from datetime import timedelta
 
 import pytest
@@ -14,6 +16,7 @@ from devices import DEVICE, SIMULATED, captured, delay, present
 from ranks import LIMIT, Job, on_ranks
 from tensors import me, same, size
 
+import tutti
 from tutti import quantised
 
 pytestmark = pytest.mark.skipif(not present(), reason="needs a CUDA device")
@@ -21,10 +24,15 @@ needs_kernels = pytest.mark.skipif(bool(SIMULATED), reason="needs a real device"
 LONG = 1 << 20  # elements of a message that waits for its receive
 
 
-def join(rank, count, folder, timeout):
+def join_bound(rank, count, folder, timeout, device=DEVICE):
     backend = "cpu:tutti,simulated:tutti" if SIMULATED else "tutti"
-    store = f"file://{folder}/store"
-    dist.init_process_group(backend, store, timedelta(seconds=timeout), count, rank)
+    store, patience = f"file://{folder}/store", timedelta(seconds=timeout)
+    dist.init_process_group(backend, store, patience, count, rank, device_id=device)
+    return ()
+
+
+def join(*seat):
+    join_bound(*seat, device=None)
     dist.all_reduce(on_device(torch.ones(1)))
     return ()
 
@@ -289,6 +297,38 @@ def test_destroying_a_group_lets_the_device_finish(async_op):
     dist.all_reduce(tensor := late(), group=group, async_op=async_op)
     dist.destroy_process_group(group)
     same(tensor.cpu(), total())
+
+
+def start_with_a_message():
+    """The last rank takes no part, so the others cannot be attaching to the device now."""
+    if me() == 0:
+        dist.send(late(), 1)
+    if me() == 1:
+        dist.recv(tensor := blank(), 0)
+        same(tensor.cpu(), values(0))
+    dist.barrier()
+
+
+def lose_the_last_rank(how):
+    last = size() - 1
+    if me() == last:
+        os.kill(os.getpid(), signal.SIGKILL)
+    with pytest.raises(dist.DistBackendError, match=f"rank {last}"):
+        dist.all_reduce(blank(), async_op=True).wait(timedelta(seconds=LIMIT))
+    assert tutti.culprit() == last
+    tutti.recover() if how == "recover" else dist.shrink_group([last])
+    start_with_a_message()
+    dist.all_reduce(tensor := late())
+    same(tensor.cpu(), total())
+    dist.barrier()
+
+
+@pytest.mark.parametrize("how", ["recover", "shrink_group"])
+def test_a_group_with_a_device_id_goes_on_twice_without_a_killed_rank(how):
+    with Job(5, join_bound) as ranks:
+        ranks.run(start_with_a_message)
+        ranks.run(lose_the_last_rank, how, ranks=range(4))
+        ranks.run(lose_the_last_rank, how, ranks=range(3))
 
 
 @needs_kernels

@@ -148,6 +148,31 @@ def test_recover_fetches_ranks_out_of_other_groups_and_may_lose_nobody(job):
     job.run(expect_working_world, [*range(SIZE)])
 
 
+def recover_beside_another_backend(_):
+    # As PyTorch does for "cpu:tutti,cuda:nccl" with a device_id. No machine has this device.
+    dist.group.WORLD._get_backend(torch.device("cpu")).bound_device_id = torch.device("cuda", 99)
+    return tutti.recover()
+
+
+def test_recover_leaves_alone_a_device_that_another_backend_serves(job):
+    assert job.run(recover_beside_another_backend) == [[]] * SIZE
+
+
+def train_a_step(_):
+    torch.manual_seed(0)
+    inputs, model = torch.randn(size(), 8, 16), torch.nn.Linear(16, 4)
+    expected = torch.autograd.grad(model(inputs).square().mean(), model.weight)[0]
+    parallel = torch.nn.parallel.DistributedDataParallel(model)
+    parallel(inputs[me()]).square().mean().backward()
+    torch.testing.assert_close(model.weight.grad, expected)
+
+
+def test_ddp_works_on_a_shrunk_group(job):
+    end(job, 0)
+    run(job, [1, 2, 3], shrink_group, [0])
+    run(job, [1, 2, 3], train_a_step)
+
+
 def come_too_late(_):
     with pytest.raises(ValueError, match="only other ranks"):
         tutti.recover([me()])

@@ -100,6 +100,15 @@ class Communicator {
     return child != nullptr ? std::make_shared<Communicator>(child) : nullptr;
   }
 
+  std::shared_ptr<Communicator> subgroup(const std::vector<int>& ranks) const {
+    const SharedComm held = comm();
+    tutti_comm* child = nullptr;
+    blocking([&] {
+      return tutti_comm_subgroup(held.get(), ranks.data(), static_cast<int>(ranks.size()), &child);
+    });
+    return std::make_shared<Communicator>(child);
+  }
+
   std::shared_ptr<Communicator> shrink(const std::vector<int>& exclude, bool abort,
                                        double timeout) const {
     const SharedComm held = comm();
@@ -152,8 +161,9 @@ nb::bytes unique_id(const Text& name) {
 }
 
 std::shared_ptr<Communicator> join(const std::optional<nb::bytes>& id_bytes, const Text& table_path,
-                                   int rank, int size, double timeout, const Text& rendezvous,
-                                   const Text& secret, const Text& host, int local_size) {
+                                   int rank, int size, const Text& name, double timeout,
+                                   double setup_timeout, const Text& rendezvous, const Text& secret,
+                                   const Text& host, int local_size) {
   tutti_unique_id id{};
   if (id_bytes && id_bytes->size() != sizeof id) {
     throw nb::value_error("the id is not one that tutti.unique_id() made.");
@@ -163,7 +173,9 @@ std::shared_ptr<Communicator> join(const std::optional<nb::bytes>& id_bytes, con
                                    .id = id_bytes ? &id : nullptr,
                                    .rank = rank,
                                    .size = size,
+                                   .name = or_null(name),
                                    .timeout = timeout,
+                                   .setup_timeout = setup_timeout,
                                    .interrupted = run_signal_handlers,
                                    .rendezvous = or_null(rendezvous),
                                    .secret = or_null(secret),
@@ -205,6 +217,7 @@ NB_MODULE(_core, module) {
   define_call(communicator, "run", &Communicator::run<H, H, H, H, H, H, H>);
   define_call(communicator, "start", &Communicator::start<H, H, H, H, H, H, H>);
   communicator.def("split", &Communicator::split)
+      .def("subgroup", &Communicator::subgroup)
       .def("shrink", &Communicator::shrink)
       .def("close", &Communicator::close)
       .def("rank", [](const Communicator& self) { return tutti_comm_rank(self.comm().get()); })
@@ -213,6 +226,16 @@ NB_MODULE(_core, module) {
                       int rank) { return tutti_comm_host(self.comm().get(), rank); })
       .def("parent_rank", [](const Communicator& self,
                              int rank) { return tutti_comm_parent_rank(self.comm().get(), rank); })
+      .def("check",
+           [](const Communicator& self) { raise_on_failure(tutti_comm_status(self.comm().get())); })
+      .def("set_timeout",
+           [](const Communicator& self, double seconds) {
+             raise_on_failure(tutti_comm_set_timeout(self.comm().get(), seconds));
+           })
+      .def("set_algorithm",
+           [](const Communicator& self, const char* algorithm) {
+             raise_on_failure(tutti_comm_set_algorithm(self.comm().get(), algorithm));
+           })
       .def("refuse",
            [](const Communicator& self, int kind) {
              refuse(self.comm().get(), static_cast<tutti_call_kind>(kind));
@@ -226,8 +249,8 @@ NB_MODULE(_core, module) {
       .def_ro("result", &Request::result);
 
   const auto optional = nb::arg().none();
-  module.def("join", &join, optional, optional, nb::arg(), nb::arg(), nb::arg(), optional, optional,
-             optional, nb::arg());
+  module.def("join", &join, optional, optional, nb::arg(), nb::arg(), optional, nb::arg(),
+             nb::arg(), optional, optional, optional, nb::arg());
   module.def("unique_id", &unique_id, optional);
   module.def("allocate", &allocate);
   module.def("version", &tutti_version);
@@ -239,6 +262,7 @@ NB_MODULE(_core, module) {
       {"ALL_GATHER", TUTTI_ALL_GATHER},
       {"ALL_GATHER_V", TUTTI_ALL_GATHER_V},
       {"REDUCE_SCATTER", TUTTI_REDUCE_SCATTER},
+      {"REDUCE_SCATTER_V", TUTTI_REDUCE_SCATTER_V},
       {"ALL_TO_ALL", TUTTI_ALL_TO_ALL},
       {"ALL_TO_ALL_V", TUTTI_ALL_TO_ALL_V},
       {"GATHER", TUTTI_GATHER},

@@ -40,7 +40,8 @@ class Operation {
     call_.out = out->data();
     call_.dtype = in->dtype();
     per_item_ = in->per_item();
-    if (kind == TUTTI_ALL_REDUCE || kind == TUTTI_REDUCE || kind == TUTTI_REDUCE_SCATTER) {
+    if (kind == TUTTI_ALL_REDUCE || kind == TUTTI_REDUCE || kind == TUTTI_REDUCE_SCATTER ||
+        kind == TUTTI_REDUCE_SCATTER_V) {
       call_.op = parse_op(op);
     }
     measure(*in, *out, reads && writes, send_rows, recv_rows);
@@ -121,6 +122,9 @@ class Operation {
       case TUTTI_ALL_GATHER_V:
         call_.recv_counts = tabulate(recv_counts_, recv_rows, "output", out);
         return expect("input", in, recv_counts_[rank_]);
+      case TUTTI_REDUCE_SCATTER_V:
+        call_.send_counts = tabulate(send_counts_, send_rows, "input", in);
+        return expect("output", out, send_counts_[rank_]);
       case TUTTI_ALL_TO_ALL_V:
         call_.send_counts = tabulate(send_counts_, send_rows, "input", in);
         call_.recv_counts = tabulate(recv_counts_, recv_rows, "output", out);

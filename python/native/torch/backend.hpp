@@ -238,7 +238,9 @@ class Backend final : public c10d::Backend {
   }
 
   void eagerConnectSingleDevice(at::Device device) override {
-    if (!device.is_cpu()) group_->attach(device);
+    if (device.is_cpu()) return;
+    group_->attach(device);
+    eager_device_ = device;
   }
 
   // Recovery
@@ -335,13 +337,15 @@ class Backend final : public c10d::Backend {
     auto child = c10::make_intrusive<Backend>(comm, group_->timeout());
     child->group_->set_timeout(group_->timeout());
     if (opts) child->setTimeout(opts->timeout);
-    if (bound_device_id_) child->eagerConnectSingleDevice(*bound_device_id_);
+    if (eager_device_) child->eagerConnectSingleDevice(*eager_device_);
     return child;
   }
 
   std::shared_ptr<Group> group_;
   Issuer issue_;
   std::vector<int> former_ranks_;
+  // Not bound_device_id_, which PyTorch also sets where another backend serves that device.
+  std::optional<at::Device> eager_device_;
 };
 
 }  // namespace tutti::python

@@ -45,8 +45,10 @@ class DeviceQueue {
 
   /// Every rank makes one at the same point among its collectives.
   static std::shared_ptr<DeviceQueue> attach(tutti_comm* comm, c10::Device device) {
-    TORCH_CHECK_WITH(DistBackendError, tutti_cuda_check() == TUTTI_OK, last_error(),
-                     " Or leave CUDA tensors to NCCL, with \"cpu:tutti,cuda:nccl\".");
+    // Without CUDA, attaching only tells the peers why, who would otherwise wait for this rank.
+    TORCH_CHECK_WITH(DistBackendError,
+                     tutti_cuda_check() == TUTTI_OK || tutti_comm_attach_cuda(comm) == TUTTI_OK,
+                     last_error(), " Or leave CUDA tensors to NCCL, with \"cpu:tutti,cuda:nccl\".");
     const c10::DeviceGuard guard(device);
     TORCH_CHECK(!current_stream(device).is_capturing(),
                 "a group's first call on a device cannot be captured. Make one beforehand, or pass "
