@@ -1,8 +1,7 @@
 #include "check/layout.hpp"
 
-#include <charconv>
-
 #include "base/error.hpp"
+#include "base/number.hpp"
 #include "transport/window.hpp"
 
 namespace tutti::cli {
@@ -26,11 +25,9 @@ std::vector<std::string_view> split(std::string_view text, char separator) {
 uint32_t number(std::string_view word, uint32_t least) {
   while (word.starts_with(' ')) word.remove_prefix(1);
   while (word.ends_with(' ')) word.remove_suffix(1);
-  uint32_t value = 0;
-  const char* const last = word.data() + word.size();
-  const auto [end, error] = std::from_chars(word.data(), last, value);
-  if (error != std::errc() || end != last || value < least) fail_form();
-  return value;
+  const auto value = parse_number<uint32_t>(word);
+  if (!value || *value < least) fail_form();
+  return *value;
 }
 
 }  // namespace

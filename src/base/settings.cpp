@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cmath>
 #include <cstdlib>
 #include <optional>
 #include <sstream>
 
 #include "base/error.hpp"
+#include "base/number.hpp"
 #include "base/types.hpp"
 
 namespace tutti {
@@ -37,10 +37,8 @@ struct Variable {
   double number() const {
     if (!range) fail_argument("{} is not a numeric setting.", name);
     const std::string value = text();
-    const char* end = value.data() + value.size();
-    double result = 0;
-    const auto [stop, error] = std::from_chars(value.data(), end, result);
-    if (error != std::errc() || stop != end || !(result >= range->least && result <= range->most) ||
+    const double result = parse_number<double>(value).value_or(NAN);
+    if (!(result >= range->least && result <= range->most) ||
         (range->whole && result != std::floor(result))) {
       fail_argument("{} is \"{}\". Set it to {}.", name, value, range->in_words);
     }

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <filesystem>
 #include <fstream>
 #include <mutex>
@@ -14,6 +13,7 @@
 
 #include "base/error.hpp"
 #include "base/fork.hpp"
+#include "base/number.hpp"
 #include "bootstrap/noticeboard.hpp"
 #include "bootstrap/slurm.hpp"
 
@@ -30,11 +30,8 @@ bool is_set(const char* variable) { return !environment(variable).empty(); }
 
 int whole_number(const char* variable) {
   const std::string text = environment(variable);
-  int value = -1;
-  const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || stop != text.data() + text.size() || value < 0) {
-    fail_argument("{} is \"{}\", but must be a whole number.", variable, text);
-  }
+  const int value = parse_number<int>(text).value_or(-1);
+  if (value < 0) fail_argument("{} is \"{}\", but must be a whole number.", variable, text);
   return value;
 }
 

@@ -4,9 +4,9 @@
 #include <sys/socket.h>
 
 #include <cerrno>
-#include <cstdlib>
 
 #include "base/error.hpp"
+#include "base/number.hpp"
 #include "base/settings.hpp"
 #include "bootstrap/noticeboard.hpp"
 
@@ -67,8 +67,7 @@ class Hydra {
 
 std::string consult_hydra(const Notice& notice, pid_t daemon) {
   // Once closed, by MPI_Finalize or by a wrapper, the number may have gone to some other file.
-  const std::string number = environment("PMI_FD");
-  const int socket = number.empty() ? -1 : std::atoi(number.c_str());
+  const int socket = parse_number<int>(environment("PMI_FD")).value_or(-1);
   ucred peer{};
   socklen_t length = sizeof peer;
   if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &length) != 0 || peer.pid != daemon) {

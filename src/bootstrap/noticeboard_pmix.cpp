@@ -31,7 +31,7 @@ struct Value {
   char* string;
   void* rest_of_union[2];
 };
-struct Process {
+struct PmixProcess {
   char job[256];
   uint32_t rank;
 };
@@ -41,7 +41,7 @@ struct Info {
   Value value;
 };
 struct Published {
-  Process publisher;
+  PmixProcess publisher;
   char key[512];
   Value value;
 };
@@ -65,7 +65,7 @@ class Pmix {
 
   bool is_connected() const { return library_ != nullptr && call("PMIx_Initialized") > 0; }
   void connect() const {
-    Process self{};
+    PmixProcess self{};
     check(call("PMIx_Init", &self, kNoInfo, size_t{0}), "PMIx_Init");
   }
   void disconnect() const { call("PMIx_Finalize", kNoInfo, size_t{0}); }

@@ -2,10 +2,9 @@
 
 #include <arpa/inet.h>
 
-#include <charconv>
-
 #include "base/error.hpp"
 #include "base/file.hpp"
+#include "base/number.hpp"
 #include "base/settings.hpp"
 #include "bootstrap/job_key.hpp"
 
@@ -17,9 +16,8 @@ constexpr int kPortsFromBase = 32;
 int base_port() {
   const std::string text = environment("HCCL_IF_BASE_PORT");
   if (text.empty()) return 60000;
-  int port = 0;
-  const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), port);
-  if (error != std::errc() || stop != text.data() + text.size() || port < 1024 || port > 65520) {
+  const int port = parse_number<int>(text).value_or(0);
+  if (port < 1024 || port > 65520) {
     fail_argument("HCCL_IF_BASE_PORT is \"{}\". Set it to a whole number from 1024 to 65520.",
                   text);
   }

@@ -1,13 +1,12 @@
 #include "bootstrap/rank_table_json.hpp"
 
-#include <iconv.h>
-
 #include <algorithm>
-#include <charconv>
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "base/encoding.hpp"
 #include "base/error.hpp"
+#include "base/number.hpp"
 
 namespace tutti {
 namespace {
@@ -25,23 +24,12 @@ const char* wide_encoding(std::string_view bytes) {
 }
 
 std::string to_utf8(std::string_view bytes, const char* encoding) {
-  std::string text(bytes.size() / 2 * 3, '\0');
-  iconv_t converter = iconv_open("UTF-8", encoding);
-  if (reinterpret_cast<intptr_t>(converter) == -1) {
-    fail(TUTTI_ERROR_UNSUPPORTED, "this system cannot read {}. Save it as UTF-8.", encoding);
-  }
-  char* in = const_cast<char*>(bytes.data());
-  char* out = text.data();
-  size_t unread = bytes.size();
-  size_t room = text.size();
-  iconv(converter, &in, &unread, &out, &room);
-  iconv_close(converter);
+  auto [text, unread] = convert_to_utf8(bytes, encoding);
   if (unread != 0) {
     fail_argument("it begins like {}, but byte {} is not. Save it as UTF-8.", encoding,
                   bytes.size() - unread);
   }
-  text.resize(text.size() - room);
-  return text;
+  return std::move(text);
 }
 
 // Printable ASCII, of a length that suits a message.
@@ -183,13 +171,11 @@ std::vector<JsonValue> JsonValue::items(size_t least, size_t most) const {
 
 uint32_t JsonValue::number(uint32_t least, uint32_t most) const {
   const std::string digits = is_string() || value_->is_number_unsigned() ? text() : "";
-  const char* end = digits.data() + digits.size();
-  uint32_t number = 0;
-  const auto [stop, error] = std::from_chars(digits.data(), end, number);
-  if (error != std::errc() || stop != end || number < least || number > most) {
+  const auto number = parse_number<uint32_t>(digits);
+  if (!number || *number < least || *number > most) {
     refuse(fmt::format("must be a whole number from {} to {}", least, most));
   }
-  return number;
+  return *number;
 }
 
 std::string JsonValue::text(size_t least, size_t most) const {

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <bit>
-#include <charconv>
 #include <cstring>
 
 #include "base/error.hpp"
+#include "base/number.hpp"
 #include "bootstrap/launcher.hpp"
 #include "bootstrap/venue.hpp"
 
@@ -122,9 +122,8 @@ Venue Venue::parse(const std::string& text) {
   Venue venue = venue_at(host);
   bool good = venue.is_known() && venue.name.find_first_of(":[]/ \t") == std::string::npos;
   if (has_port) {
-    const char* end = text.data() + text.size();
-    const auto [stop, error] = std::from_chars(text.data() + colon + 1, end, venue.port);
-    good &= error == std::errc() && stop == end && venue.port != 0;
+    venue.port = parse_number<uint16_t>(text.substr(colon + 1)).value_or(0);
+    good &= venue.port != 0;
   }
   if (!good) {
     fail_argument(

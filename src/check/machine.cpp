@@ -66,7 +66,7 @@ std::optional<Finding> Machine::run(const program::Program& program, const Scena
     }
     end_call();
   } catch (const Ended&) {
-    // It has left its finding.
+    return finding_;  // which whoever threw has left
   }
   return finding_;
 }

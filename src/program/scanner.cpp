@@ -1,37 +1,21 @@
 #include "program/scanner.hpp"
 
-#include <iconv.h>
-
 #include <algorithm>
-#include <charconv>
 
+#include "base/encoding.hpp"
+#include "base/number.hpp"
 #include "program/syntax.hpp"
 
 namespace tutti::program {
 namespace {
 
 std::string from_utf16(std::string_view text, const std::string& file) {
-  iconv_t converter = iconv_open("UTF-8", "UTF-16");
-  if (converter == reinterpret_cast<iconv_t>(-1)) fail_errno("convert from UTF-16");
-  const std::unique_ptr<void, int (*)(iconv_t)> owner(converter, iconv_close);
-  std::string result(text.size() / 2 * 3, '\0');
-  char* from = const_cast<char*>(text.data());
-  char* to = result.data();
-  size_t left = text.size();
-  size_t room = result.size();
-  iconv(converter, &from, &left, &to, &room);
-  result.resize(result.size() - room);
-  if (left != 0) {
+  Converted result = convert_to_utf8(text, "UTF-16");
+  if (result.unread != 0) {
     fail_argument("{}:{}: the UTF-16 text is broken here.", file,
-                  std::count(result.begin(), result.end(), '\n') + 1);
+                  std::ranges::count(result.text, '\n') + 1);
   }
-  return result;
-}
-
-bool parse(std::string_view digits, int base, uint64_t& number) {
-  const char* end = digits.data() + digits.size();
-  const auto [stop, error] = std::from_chars(digits.data(), end, number, base);
-  return error == std::errc() && stop == end;
+  return std::move(result.text);
 }
 
 }  // namespace
@@ -107,22 +91,21 @@ uint64_t Scanner::number(const char* what, uint64_t most) {
   if (!at_number()) fail_expected(what);
   const std::string_view token = word(what);
   const bool hexadecimal = token.starts_with("0x") || token.starts_with("0X");
-  uint64_t result = 0;
-  if (!parse(token.substr(hexadecimal ? 2 : 0), hexadecimal ? 16 : 10, result) || result > most) {
+  const auto result =
+      parse_number<uint64_t>(token.substr(hexadecimal ? 2 : 0), hexadecimal ? 16 : 10);
+  if (!result || *result > most) {
     fail("{} must be a whole number from 0 to {}, not {}.", what, most, excerpt(token));
   }
-  return result;
+  return *result;
 }
 
 char Scanner::escaped() {
   const std::string_view code = line_.substr(0, line_.starts_with('x') ? 3 : 1);
   line_.remove_prefix(code.size());
   if (code == "\"" || code == "\\") return code.front();
-  uint64_t byte = 0;
-  if (code.size() != 3 || !parse(code.substr(1), 16, byte)) {
-    fail(R"(a backslash must begin \", \\ or \xNN.)");
-  }
-  return static_cast<char>(byte);
+  const auto byte = code.size() == 3 ? parse_number<uint8_t>(code.substr(1), 16) : std::nullopt;
+  if (!byte) fail(R"(a backslash must begin \", \\ or \xNN.)");
+  return static_cast<char>(*byte);
 }
 
 std::string Scanner::text(const char* what) {

@@ -3,10 +3,10 @@
 #include <fmt/format.h>
 
 #include <array>
-#include <charconv>
 #include <optional>
 
 #include "base/error.hpp"
+#include "base/number.hpp"
 
 namespace tutti::launch {
 namespace {
@@ -56,14 +56,13 @@ std::optional<tutti_arg> parse_as(tutti_arg_kind kind, std::string_view body) {
   if (suffix == Suffix::index_or_all && body == "*") return item;
 
   const bool starred = !is_value(suffix) && body.ends_with('*');
-  const char* end = body.data() + body.size() - (starred ? 1 : 0);
-  uint64_t number = 0;
-  const auto [stop, error] = std::from_chars(body.data(), end, number);
-  if (error != std::errc() || stop != end || number > most_of(suffix)) return {};
+  if (starred) body.remove_suffix(1);
+  const auto number = parse_number<uint64_t>(body);
+  if (!number || *number > most_of(suffix)) return {};
   if (is_value(suffix)) {
-    item.value = number;
+    item.value = *number;
   } else {
-    item.index = static_cast<int32_t>(number);
+    item.index = static_cast<int32_t>(*number);
     item.folded = !starred && kind != TUTTI_ARG_QUEUE ? 1 : 0;
   }
   return item;
