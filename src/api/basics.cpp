@@ -1,9 +1,8 @@
-// Errors, names and memory.
+// Errors, names and settings.
 
 #include <cstdio>
 
 #include "api/boundary.hpp"
-#include "base/arena.hpp"
 #include "base/thread.hpp"
 
 using namespace tutti;
@@ -76,16 +75,3 @@ tutti_status tutti_setting(const char* name, double* value) {
 }
 
 size_t tutti_dtype_size(tutti_dtype dtype) { return is_known(dtype) ? kDtypes[dtype].size : 0; }
-
-tutti_status tutti_alloc(size_t bytes, void** ptr) {
-  return guarded([&] {
-    required(ptr, "ptr") = nullptr;
-    *ptr = Arena::mine().allocate(bytes);
-  });
-}
-
-tutti_status tutti_free(void* ptr) {
-  return guarded([&] {
-    if (ptr != nullptr) Arena::mine().release(ptr);
-  });
-}

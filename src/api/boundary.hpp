@@ -93,6 +93,8 @@ T read_sized(const T* given, size_t first_size, const char* what) {
   return result;
 }
 
+tutti_comm_options read_comm_options(const tutti_comm_options* options);
+
 /// Reads an array of calls, whose stride is the first one's struct_size.
 std::vector<tutti_call> read_calls(const tutti_call* calls, size_t count);
 

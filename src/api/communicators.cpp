@@ -26,6 +26,10 @@ tutti_status create(tutti_comm** result, Make make) {
 
 }  // namespace
 
+tutti_comm_options tutti::read_comm_options(const tutti_comm_options* options) {
+  return read_sized(options, kFirstOptionsSize, "the options");
+}
+
 tutti_status tutti_unique_id_create(tutti_unique_id* id) {
   return guarded([&] { required(id, "id") = make_unique_id(Settings::from_environment()); });
 }
@@ -42,7 +46,7 @@ tutti_status tutti_comm_init(tutti_comm** comm) {
 
 tutti_status tutti_comm_init_with(const tutti_comm_options* options, tutti_comm** comm) {
   return create(comm, [&] {
-    const tutti_comm_options given = read_sized(options, kFirstOptionsSize, "the options");
+    const tutti_comm_options given = read_comm_options(options);
     const CommOptions checked = CommOptions::from(given);
     return Communicator::join(ticket_for(given, checked.settings), checked);
   });

@@ -19,11 +19,7 @@ template <class... Args>
 std::function<void(Args...)> throwing(const char* what, tutti_status (*callback)(void*, Args...),
                                       const std::shared_ptr<void>& context) {
   if (callback == nullptr) return {};
-  return [=](Args... args) {
-    const uint64_t errors_before = errors_so_far();
-    const tutti_status status = callback(context.get(), args...);
-    if (status != TUTTI_OK) fail_callback(what, status, errors_before);
-  };
+  return [=](Args... args) { call_user(what, [&] { return callback(context.get(), args...); }); };
 }
 
 tutti_product read(const tutti_product* given) {

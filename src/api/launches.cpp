@@ -111,12 +111,6 @@ void declare(Operands::Declared& declared, const tutti_operand* operands, size_t
   declared.push_back(std::move(tensors));
 }
 
-void call_user(const char* what, const auto& function) {
-  const uint64_t errors_before = errors_so_far();
-  const tutti_status status = function();
-  if (status != TUTTI_OK) fail_callback(what, status, errors_before);
-}
-
 void invoke(tutti_launch_function function, const void* args, const tutti_worker* worker) {
   call_user("its function", [&] { return function(args, worker); });
 }

@@ -12,9 +12,7 @@ double checked_timeout(double seconds, const tutti_event* event) {
 }
 
 void call_host_function(tutti_host_function function, void* context) {
-  const uint64_t errors_before = errors_so_far();
-  const tutti_status status = function(context);
-  if (status != TUTTI_OK) fail_callback("a host function", status, errors_before);
+  call_user("a host function", [&] { return function(context); });
 }
 
 }  // namespace

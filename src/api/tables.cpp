@@ -18,9 +18,6 @@ struct tutti_table {
 
 namespace {
 
-constexpr size_t kFirstTableOptionsSize =
-    offsetof(tutti_comm_options, interrupted_context) + sizeof(void*);
-
 const RankTable::Rank* entry(const tutti_table* table, int rank) {
   return rank >= 0 && rank < tutti_table_size(table) ? &table->content.ranks[rank] : nullptr;
 }
@@ -133,8 +130,7 @@ tutti_status tutti_comm_init_from_table(const tutti_table* table, const int* ran
   const tutti_status prepared = guarded([&] {
     required(comm, "the place for the new communicator") = nullptr;
     const std::vector<int> members = members_of(required(table, "the table"), ranks, count);
-    joined =
-        join(*table, members, read_sized(options, kFirstTableOptionsSize, "the options"), comm);
+    joined = join(*table, members, read_comm_options(options), comm);
   });
   return prepared != TUTTI_OK ? prepared : joined;
 }

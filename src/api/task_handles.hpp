@@ -36,6 +36,13 @@ Copy checked_copy(void* to, const void* from, size_t bytes);
 /// Throws what a user's callback returned. `errors_before` is errors_so_far() from before it ran.
 [[noreturn]] void fail_callback(const char* what, tutti_status status, uint64_t errors_before);
 
+/// Runs a user's callback, and throws its failure.
+void call_user(const char* what, const auto& function) {
+  const uint64_t errors_before = errors_so_far();
+  const tutti_status status = function();
+  if (status != TUTTI_OK) fail_callback(what, status, errors_before);
+}
+
 /// Calls `take` with a pointer to `context`. If that returns, the pointer's last copy releases it.
 template <class Take>
 void pass_context(void* context, tutti_release_function release, Take take) {

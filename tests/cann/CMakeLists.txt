@@ -1,9 +1,8 @@
 # Linked as a user's program is: with the shared libraries, and none of Tutti's internals.
 add_executable(cann_test atb_test.cpp constants.cpp ge_test.cpp hccl_test.cpp hosts_test.cpp
-                         lcal_test.cpp products_test.cpp)
+                         lcal_test.cpp products_test.cpp quantisation_test.cpp)
 target_link_libraries(cann_test PRIVATE tutti::cann tutti_test_support tutti_warnings
                                         GTest::gmock_main)
-target_sources(cann_test PRIVATE quantisation_test.cpp)
 # The reference for float16 reads the table of types.
 target_include_directories(cann_test PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(cann_test PRIVATE -O0)

@@ -1,3 +1,2 @@
 tutti_test(tasks_test graph_test.cpp stream_test.cpp wrapper_test.cpp)
 target_link_libraries(tasks_test PRIVATE tutti_test_support)
-target_compile_options(tasks_test PRIVATE -O0)

@@ -1,0 +1,28 @@
+// Memory that peers can reach.
+
+#include "api/boundary.hpp"
+#include "base/arena.hpp"
+#include "transport/shm/owner_copy.hpp"
+
+using namespace tutti;
+
+tutti_status tutti_alloc(size_t bytes, void** ptr) {
+  return guarded([&] {
+    required(ptr, "ptr") = nullptr;
+    *ptr = Arena::mine().allocate(bytes);
+  });
+}
+
+tutti_status tutti_free(void* ptr) {
+  return guarded([&] {
+    if (ptr != nullptr) Arena::mine().release(ptr);
+  });
+}
+
+tutti_status tutti_register(void* address, size_t bytes) {
+  return guarded([&] { register_memory(address, bytes); });
+}
+
+tutti_status tutti_unregister(void* address, size_t bytes) {
+  return guarded([&] { unregister_memory(address, bytes); });
+}
