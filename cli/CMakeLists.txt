@@ -1,20 +1,23 @@
 # What the subcommands do, apart from their flags. The tests link this too.
 add_library(tutti_cli_parts STATIC
-  bench/case.cpp tune/search.cpp tune/stopwatch.cpp tune/tuner.cpp
-  bench/pattern.cpp bench/report.cpp bench/sweep.cpp check/builtins.cpp check/layout.cpp
-  launch/job.cpp launch/labeller.cpp launch/placement.cpp launch/process.cpp launch/topology.cpp
-  show/model.cpp show/svg.cpp show/timeline.cpp table/table.cpp)
-target_sources(tutti_cli_parts PRIVATE
+  bench/case.cpp bench/pattern.cpp bench/report.cpp bench/sweep.cpp
+  check/builtins.cpp check/layout.cpp
   inspect/print.cpp inspect/processes.cpp inspect/segment.cpp inspect/survey.cpp inspect/verdict.cpp
-  text/text.cpp trace/clocks.cpp trace/merge.cpp trace/perfetto.cpp trace/straggler.cpp)
+  launch/job.cpp launch/labeller.cpp launch/placement.cpp launch/process.cpp launch/topology.cpp
+  show/model.cpp show/svg.cpp show/timeline.cpp
+  table/table.cpp
+  text/text.cpp
+  trace/clocks.cpp trace/merge.cpp trace/perfetto.cpp trace/straggler.cpp
+  tune/search.cpp tune/stopwatch.cpp tune/tuner.cpp)
 target_include_directories(tutti_cli_parts PUBLIC .)
 target_link_libraries(tutti_cli_parts
   PUBLIC nlohmann_json::nlohmann_json
   PRIVATE tutti_objects hwloc::hwloc tutti_warnings)
 
-set(commands commands/main.cpp commands/bench.cpp commands/build_torch.cpp
-             commands/check.cpp commands/info.cpp commands/run.cpp commands/show.cpp commands/table.cpp)
-add_executable(tutti_cli ${commands} commands/inspect.cpp commands/trace.cpp commands/tune.cpp)
+add_executable(tutti_cli
+  commands/bench.cpp commands/build_torch.cpp commands/check.cpp commands/flags.cpp
+  commands/info.cpp commands/inspect.cpp commands/main.cpp commands/run.cpp commands/show.cpp
+  commands/table.cpp commands/trace.cpp commands/tune.cpp)
 set_target_properties(tutti_cli PROPERTIES OUTPUT_NAME tutti)
 target_link_libraries(tutti_cli PRIVATE tutti_cli_parts tutti_objects CLI11::CLI11 tutti_warnings)
 

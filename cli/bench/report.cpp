@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/settings.hpp"
+#include "text/text.hpp"
 
 namespace tutti::bench {
 namespace {
@@ -37,15 +38,15 @@ std::string root_name(const SweepOptions& options) {
 Report::Report(const SweepOptions& options, int ranks, size_t row_count, bool visible)
     : options_(options), ranks_(ranks), row_count_(row_count), visible_(visible) {
   if (!visible || options.json) return;
-  fmt::print("# Tutti {}: {}, {} rank{}, {} buffers, algorithm {}\n#\n", tutti_version(),
-             pattern_name(options.kind), ranks, ranks == 1 ? "" : "s",
-             options.shared ? "tutti_alloc" : "ordinary", algorithm_name(options));
-  fmt::print("#{:53}{:^34}{:>22}\n", "", "out-of-place", "in-place");
+  cli::print_formatted("# Tutti {}: {}, {} rank{}, {} buffers, algorithm {}\n#\n", tutti_version(),
+                       pattern_name(options.kind), ranks, ranks == 1 ? "" : "s",
+                       options.shared ? "tutti_alloc" : "ordinary", algorithm_name(options));
+  cli::print_formatted("#{:53}{:^34}{:>22}\n", "", "out-of-place", "in-place");
   const std::string names = fmt::format(kFigures, "time", "algbw", "busbw", "#wrong");
   const std::string units = fmt::format(kFigures, "(us)", "(GB/s)", "(GB/s)", "");
-  fmt::print("#{0}{1}{1}\n", fmt::format(kCase, "size", "count", "type", "redop", "root"), names);
-  fmt::print("#{0}{1}{1}\n", fmt::format(kCase, "(B)", "(elements)", "", "", ""), units);
-  std::fflush(stdout);
+  cli::print_formatted("#{0}{1}{1}\n", fmt::format(kCase, "size", "count", "type", "redop", "root"),
+                       names);
+  cli::print_formatted("#{0}{1}{1}\n", fmt::format(kCase, "(B)", "(elements)", "", "", ""), units);
 }
 
 void Report::begin_row(size_t bytes) const {
@@ -70,11 +71,10 @@ void Report::add_row(const Row& row) {
                        algorithm_bandwidth(row.bytes, *measured),
                        bus_bandwidth(row.bytes, *measured), measured->wrong);
   };
-  fmt::print(" {}{}{}\n",
-             fmt::format(kCase, row.bytes, row.count, name_of(options_.dtype), op_name(options_),
-                         root_name(options_)),
-             figures(row.out_of_place), figures(row.in_place));
-  std::fflush(stdout);
+  cli::print_formatted(" {}{}{}\n",
+                       fmt::format(kCase, row.bytes, row.count, name_of(options_.dtype),
+                                   op_name(options_), root_name(options_)),
+                       figures(row.out_of_place), figures(row.in_place));
 }
 
 bool Report::finish() const {
@@ -92,8 +92,8 @@ bool Report::finish() const {
   bandwidth /= measurements;
   if (visible_ && options_.json) print_json(wrong, bandwidth);
   if (visible_ && !options_.json)
-    fmt::print("# Wrong elements    : {} {}\n# Avg bus bandwidth : {:.2f} GB/s\n", wrong,
-               wrong == 0 ? "OK" : "FAILED", bandwidth);
+    cli::print_formatted("# Wrong elements    : {} {}\n# Avg bus bandwidth : {:.2f} GB/s\n", wrong,
+                         wrong == 0 ? "OK" : "FAILED", bandwidth);
   return wrong == 0;
 }
 
@@ -133,7 +133,7 @@ void Report::print_json(size_t wrong, double mean_bus_bandwidth) const {
                        {"results", results},
                        {"wrong", wrong},
                        {"mean_busbw_gb_s", mean_bus_bandwidth}};
-  fmt::print("{}\n", report.dump(2));
+  cli::print_formatted("{}\n", report.dump(2));
 }
 
 }  // namespace tutti::bench

@@ -5,7 +5,7 @@
 #include "base/clock.hpp"
 #include "check/builtins.hpp"
 #include "check/layout.hpp"
-#include "commands/commands.hpp"
+#include "commands/flags.hpp"
 #include "program/text.hpp"
 
 namespace tutti::cli {
@@ -20,8 +20,6 @@ struct CheckOptions {
   std::vector<std::string> layouts;
   std::vector<std::string> files;
   check::Scenario base;
-  std::string dtype = "float32";
-  std::string op = "sum";
   size_t repeats = check::kRepeats;
   std::vector<uint64_t> arguments;
   std::vector<std::pair<uint64_t, uint64_t>> memory;
@@ -29,15 +27,6 @@ struct CheckOptions {
   uint64_t input = 0;
   uint64_t output = 0;
 };
-
-template <class Enum>
-std::map<std::string, Enum> by_name(size_t count) {
-  std::map<std::string, Enum> values;
-  for (size_t index = 0; index < count; ++index) {
-    values[name_of(static_cast<Enum>(index))] = static_cast<Enum>(index);
-  }
-  return values;
-}
 
 // A fault outranks a doubt.
 int worse(int status, const check::Report& report) {
@@ -65,7 +54,7 @@ int check_all(std::vector<int> rank_counts, std::vector<std::string> layouts) {
     calls[kind] += report.calls;
     statuses[kind] = worse(statuses[kind], report);
     status = worse(status, report);
-    if (report.finding) fmt::print("{}\n\n", report.text);
+    if (report.finding) print_formatted("{}\n\n", report.text);
   });
   for (size_t index = 0; index < kCollectiveKinds; ++index) {
     const auto kind = static_cast<tutti_call_kind>(index);
@@ -74,15 +63,16 @@ int check_all(std::vector<int> rank_counts, std::vector<std::string> layouts) {
       for (const Algorithm algorithm : algorithms_of(kind, several))
         algorithms.push_back(name_of(algorithm));
     }
-    fmt::print("{:<18} {} {:>5} calls  {}\n", name_of(kind), statuses[kind] == 0 ? "pass" : "FAIL",
-               calls[kind], fmt::join(algorithms, ", "));
+    print_formatted("{:<18} {} {:>5} calls  {}\n", name_of(kind),
+                    statuses[kind] == 0 ? "pass" : "FAIL", calls[kind],
+                    fmt::join(algorithms, ", "));
   }
   std::vector<std::string> places;
   if (!rank_counts.empty())
     places.push_back(fmt::format("at {} ranks", fmt::join(rank_counts, ", ")));
   if (!layouts.empty()) places.push_back(fmt::format("on hosts {}", fmt::join(layouts, " ")));
-  fmt::print("Checked {} in {:.1f} s.\n", fmt::join(places, " and "),
-             seconds_between(start, now()));
+  print_formatted("Checked {} in {:.1f} s.\n", fmt::join(places, " and "),
+                  seconds_between(start, now()));
   return status;
 }
 
@@ -93,8 +83,6 @@ int check_files(const CheckOptions& options, check::Fixed fixed) {
 
   const int ranks = programs.front()->spec().ranks;
   check::Scenario base = options.base;
-  base.dtype = by_name<tutti_dtype>(kDtypes.size()).at(options.dtype);
-  base.op = by_name<tutti_op>(kOpNames.size()).at(options.op);
   base.arguments.assign(ranks, options.arguments);
   for (int rank = 0; rank < ranks; ++rank) {
     for (const auto& [address, bytes] : options.memory)
@@ -110,7 +98,7 @@ int check_files(const CheckOptions& options, check::Fixed fixed) {
   for (const auto& program : programs) {
     const check::Report report = check::check_program(
         *program, check::sweep(program->spec(), base, fixed), earlier, options.repeats);
-    fmt::print("{}\n", report.text);
+    print_formatted("{}\n", report.text);
     status = worse(status, report);
     if (!report.finding) earlier.push_back(check::call_like(*program, base));
   }
@@ -123,8 +111,9 @@ void add_check(CLI::App& app, Invocation& invocation) {
   const auto o = std::make_shared<CheckOptions>();
   CLI::App* check =
       app.add_subcommand("check", "Find deadlocks, races and wrong results in programs");
-  check->footer("The exit status is 0 for a pass, 1 for a fault and 3 for undecided.");
-  const CLI::AsSizeValue size(false);
+  check->footer(
+      "The exit status is 0 for a pass, 1 for a fault, 2 for a bad command line and 3 for "
+      "undecided.");
 
   auto* files =
       check->add_option("files", o->files, "Saved programs; several are also checked in turns");
@@ -141,20 +130,20 @@ void add_check(CLI::App& app, Invocation& invocation) {
   const auto of_files = [&](const char* name, auto& value, const char* meaning) {
     return check->add_option(name, value, meaning)->needs(files);
   };
-  auto* bytes = of_files("--bytes", o->base.bytes, "Of one rank's block; default: several sizes")
-                    ->transform(size);
-  auto* root = of_files("--root", o->base.root, "Default: the first and the last rank");
+  auto* bytes = add_size(*check, "-b,--bytes", o->base.bytes,
+                         "Of one rank's block; default: several sizes", 0, UINT64_MAX)
+                    ->needs(files);
+  auto* root = of_files("-r,--root", o->base.root, "Default: the first and the last rank");
   auto* in_place = check->add_flag("--in-place,!--out-of-place", o->base.in_place, "Default: both")
                        ->needs(files);
-  of_files("--dtype", o->dtype, "The type of the elements")
-      ->check(CLI::IsMember(by_name<tutti_dtype>(kDtypes.size())).description(""))
-      ->capture_default_str();
-  of_files("--op", o->op, "The operation")
-      ->check(CLI::IsMember(by_name<tutti_op>(kOpNames.size())).description(""))
-      ->capture_default_str();
-  of_files("--slot-bytes", o->base.slot_bytes, "What slot_bytes() gives")
-      ->transform(size)
-      ->capture_default_str();
+  add_choice(*check, "-d,--dtype", o->base.dtype, "The type of the elements",
+             by_name<tutti_dtype>(kDtypes.size()))
+      ->needs(files);
+  add_choice(*check, "--op", o->base.op, "The operation", by_name<tutti_op>(kOpNames.size()))
+      ->needs(files);
+  add_size(*check, "--slot-bytes", o->base.slot_bytes, "What slot_bytes() gives", 0, UINT64_MAX)
+      ->capture_default_str()
+      ->needs(files);
   of_files("--repeats", o->repeats, "Calls in a row")->capture_default_str();
 
   of_files("--arguments", o->arguments, "A kernel's, the same on every rank")->delimiter(',');

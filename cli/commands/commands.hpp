@@ -4,8 +4,9 @@
 
 #include <CLI/CLI.hpp>
 #include <string>
-#include <string_view>
 #include <vector>
+
+#include "text/text.hpp"
 
 namespace tutti::cli {
 
@@ -14,9 +15,6 @@ struct Invocation {
   std::vector<std::string> verbatim;   ///< the first "--" and all after it, which nothing parses
   int exit_status = 0;
 };
-
-/// Writes to the standard output, and throws if it cannot.
-void print_all(std::string_view text);
 
 void add_run(CLI::App& app, Invocation& invocation);
 void add_inspect(CLI::App& app, Invocation& invocation);

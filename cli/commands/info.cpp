@@ -8,6 +8,7 @@
 #include "commands/commands.hpp"
 #include "kernels/reduce.hpp"
 #include "launch/placement.hpp"
+#include "transport/wire_makers.hpp"
 
 namespace tutti::cli {
 namespace {
@@ -38,7 +39,7 @@ Json gather(int ranks) {
   Json info = {{"version", tutti_version()},
                {"topology", describe(topology)},
                {"simd", {{"target", targets.front()}, {"available", targets}}},
-               {"transports", Json::array({"shm"})}};
+               {"transports", built_transports()}};
   for (const SettingInfo& setting : describe_settings())
     info["settings"].push_back({{"name", setting.name},
                                 {"value", setting.value},
@@ -71,28 +72,28 @@ std::string list(const Json& values) {
 
 void print(const Json& info) {
   const Json& topology = info["topology"];
-  fmt::print("Tutti {}\n\nCPU          {}\n", text(info["version"]), text(topology["cpu"]));
+  print_formatted("Tutti {}\n\nCPU          {}\n", text(info["version"]), text(topology["cpu"]));
   for (const Json& node : topology["numa_nodes"])
-    fmt::print("NUMA node {:<2} {} usable cores (CPUs {}), {:.1f} GiB\n", text(node["id"]),
-               text(node["cores"]), cpu_list(node["cpus"].get<Cpus>()),
-               node["memory_bytes"].get<double>() / (1 << 30));
+    print_formatted("NUMA node {:<2} {} usable cores (CPUs {}), {:.1f} GiB\n", text(node["id"]),
+                    text(node["cores"]), cpu_list(node["cpus"].get<Cpus>()),
+                    node["memory_bytes"].get<double>() / (1 << 30));
   for (const Json& cache : topology["caches"])
-    fmt::print("L{} cache     {} x {} KiB\n", text(cache["level"]), text(cache["count"]),
-               cache["bytes"].get<size_t>() / 1024);
-  fmt::print("SIMD target  {} (available: {})\nTransports   {}\n\nSettings\n",
-             text(info["simd"]["target"]), list(info["simd"]["available"]),
-             list(info["transports"]));
+    print_formatted("L{} cache     {} x {} KiB\n", text(cache["level"]), text(cache["count"]),
+                    cache["bytes"].get<size_t>() / 1024);
+  print_formatted("SIMD target  {} (available: {})\nTransports   {}\n\nSettings\n",
+                  text(info["simd"]["target"]), list(info["simd"]["available"]),
+                  list(info["transports"]));
   for (const Json& setting : info["settings"]) {
     const bool changed = setting["value"] != setting["default"];
-    fmt::print("  {}={}{}\n      {}\n", text(setting["name"]), text(setting["value"]),
-               changed ? fmt::format("  (default: {})", setting["default"].dump()) : "",
-               text(setting["meaning"]));
+    print_formatted("  {}={}{}\n      {}\n", text(setting["name"]), text(setting["value"]),
+                    changed ? fmt::format("  (default: {})", setting["default"].dump()) : "",
+                    text(setting["meaning"]));
   }
   if (!info.contains("placement")) return;
-  fmt::print("\nPlacement\n");
+  print_formatted("\nPlacement\n");
   for (int rank = 0; const Json& share : info["placement"])
-    fmt::print("  rank {}: CPUs {}, OMP_NUM_THREADS={}\n", rank++,
-               cpu_list(share["cpus"].get<Cpus>()), text(share["threads"]));
+    print_formatted("  rank {}: CPUs {}, OMP_NUM_THREADS={}\n", rank++,
+                    cpu_list(share["cpus"].get<Cpus>()), text(share["threads"]));
 }
 
 }  // namespace
@@ -107,10 +108,9 @@ void add_info(CLI::App& app, Invocation& /*invocation*/) {
   info->callback([options] {
     const Json facts = gather(options->ranks);
     if (options->json)  // a setting's value need not be UTF-8
-      fmt::print("{}\n", facts.dump(2, ' ', false, Json::error_handler_t::replace));
+      print_formatted("{}\n", facts.dump(2, ' ', false, Json::error_handler_t::replace));
     else
       print(facts);
-    std::fflush(stdout);
     // Fails on a value, or a table, that the library would refuse.
     load_tuning_setting(Settings::from_environment().tuning_file);
   });

@@ -1,9 +1,7 @@
 #include <tutti/tutti.h>
 
 #include <cstdio>
-#include <cstring>
 
-#include "base/error.hpp"
 #include "commands/commands.hpp"
 
 namespace tutti::cli {
@@ -38,13 +36,6 @@ int dispatch(const std::vector<std::string>& words) {
 }
 
 }  // namespace
-
-void print_all(std::string_view text) {
-  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
-    fail(TUTTI_ERROR_SYSTEM, "cannot write to the standard output: {}.", std::strerror(errno));
-  }
-}
-
 }  // namespace tutti::cli
 
 int main(int argc, char** argv) {

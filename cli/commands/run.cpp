@@ -1,7 +1,6 @@
 #include <tutti/tutti.h>
 
-#include "commands/commands.hpp"
-#include "launch/job.hpp"
+#include "commands/flags.hpp"
 
 namespace tutti::cli {
 
@@ -14,7 +13,7 @@ void add_run(CLI::App& app, Invocation& invocation) {
       ->required()
       ->check(CLI::Range(1, TUTTI_MAX_RANKS_PER_HOST));
   run->add_flag("-l,--label", job->label, "Begin each line of output with its rank");
-  run->add_flag("!--no-bind", job->bind, "Let every rank run on any core");
+  add_no_bind(*run, *job, "Let every rank run on any core");
   run->add_flag("--keep-going", job->keep_going,
                 "Let the other ranks go on after a failure, and succeed if any rank does");
   run->add_option("--grace", job->grace_seconds,

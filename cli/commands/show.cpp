@@ -4,7 +4,7 @@
 #include "base/error.hpp"
 #include "base/file.hpp"
 #include "check/layout.hpp"
-#include "commands/commands.hpp"
+#include "commands/flags.hpp"
 #include "program/text.hpp"
 #include "show/timeline.hpp"
 
@@ -106,7 +106,7 @@ bool model(const Subject& subject, const ShowOptions& options) {
   run.prediction = show::predict(run.trace, run.program.spec().hosts, run.model);
   const std::string picture = draws ? show::draw_timeline(run) : "";
   if (draws && options.svg != "-") replace_file(options.svg, picture);
-  print_all(options.svg == "-" ? picture : show::summary(run) + "\n");
+  print_text(options.svg == "-" ? picture : show::summary(run) + "\n");
   return run.trace.ending == check::Trace::finished;
 }
 
@@ -119,18 +119,11 @@ void add_model_options(CLI::App& command, ShowOptions& options) {
       .add_option("--svg", options.svg,
                   "Draw one call's timelines into this file; - is the standard output")
       ->type_name("FILE");
-  const auto add_size = [&](const char* flags, uint64_t& bytes, const char* meaning,
-                            uint64_t most) {
-    return command.add_option(flags, bytes, meaning)
-        ->transform(CLI::AsSizeValue(false).description(""))
-        ->check(CLI::Range(uint64_t{0}, most).description(""))
-        ->type_name("BYTES");
-  };
-  add_size("-b,--bytes", options.scenario.bytes, "Of one rank's block, such as 8, 4K or 1M",
-           uint64_t{1} << 40)
+  add_size(command, "-b,--bytes", options.scenario.bytes,
+           "Of one rank's block, such as 8, 4K or 1M", 0, uint64_t{1} << 40)
       ->capture_default_str();
-  add_size("--slot-bytes", options.scenario.slot_bytes,
-           "How much moves at a time; default: as a communicator chooses", 256 * kMiB)
+  add_size(command, "--slot-bytes", options.scenario.slot_bytes,
+           "How much moves at a time; default: as a communicator chooses", 0, 256 * kMiB)
       ->check([](const std::string& bytes) {
         return std::stoull(bytes) % kKiB == 0 ? "" : "it must be a multiple of 1K";
       })
@@ -209,7 +202,7 @@ void add_show(CLI::App& app, Invocation& invocation) {
       }
     }
     const Subject subject = subject_of(*options, *command);
-    if (!models) return print_all(to_text(*subject.program));
+    if (!models) return print_text(to_text(*subject.program));
     invocation.exit_status = model(subject, *options) ? 0 : 1;
   });
 }

@@ -41,10 +41,10 @@ void add_table(CLI::App& app, Invocation& /*invocation*/) {
     if (!*file && !*hosts) throw CLI::ValidationError("Give a file to explain, or --hosts.");
     if (*file) {
       const RankTable content = read_rank_table(options->file);
-      return print_all(options->json ? explain_as_json(content) : explain(content));
+      return print_text(options->json ? explain_as_json(content) : explain(content));
     }
     const std::string text = table_of_hosts(options->hosts, options->port);
-    options->output.empty() ? print_all(text) : replace_file(options->output, text);
+    options->output.empty() ? print_text(text) : replace_file(options->output, text);
   });
 }
 

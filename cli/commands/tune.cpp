@@ -90,7 +90,7 @@ void add_tune(CLI::App& app, Invocation& invocation) {
   command->add_flag("--launched", options->launched)->group("");  // marks the ranks that -n starts
 
   command->callback([options, print, &invocation] {
-    if (!print->empty()) return print_all(Tuning::load(options->printed).to_text());
+    if (!print->empty()) return print_text(Tuning::load(options->printed).to_text());
     invocation.exit_status = run_tune_command(*options, invocation);
   });
 }

@@ -4,26 +4,18 @@
 #include <netdb.h>
 
 #include <algorithm>
-#include <charconv>
 #include <memory>
 #include <nlohmann/json.hpp>
 #include <set>
 
 #include "base/error.hpp"
+#include "base/number.hpp"
+#include "text/text.hpp"
 
 namespace tutti::cli {
 namespace {
 
 using Json = nlohmann::ordered_json;
-
-// In quotes and escaped, so that a name cannot steer the terminal.
-std::string in_quotes(const std::string& text) {
-  return Json(text).dump(-1, ' ', false, Json::error_handler_t::replace);
-}
-
-std::string counted(size_t count, const char* noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
 
 std::vector<int> devices_of(const RankTable& table, const RankTable::Host& host) {
   std::vector<int> devices;
@@ -64,13 +56,11 @@ Listed read_entry(const std::string& entry) {
     host.name = host.name.substr(1, host.name.size() - 2);
   }
   if (colon != std::string::npos) {
-    const char* end = entry.data() + entry.size();
-    const auto [stop, error] = std::from_chars(entry.data() + colon + 1, end, host.ranks);
-    if (error != std::errc() || stop != end) host.ranks = 0;
+    host.ranks = parse_number<int>(entry.substr(colon + 1)).value_or(0);
   }
   if (host.name.empty() || host.ranks < 1 || host.ranks > TUTTI_MAX_RANKS_PER_HOST) {
     fail_argument("{} is not HOST or HOST:RANKS, with 1 to {} ranks. An IPv6 address goes in [].",
-                  in_quotes(entry), TUTTI_MAX_RANKS_PER_HOST);
+                  quoted_for_terminal(entry), TUTTI_MAX_RANKS_PER_HOST);
   }
   return host;
 }
@@ -80,12 +70,12 @@ std::string address_of(const std::string& name) {
   if (std::string address = canonical_address(name); !address.empty()) return address;
   // The resolver would read "10.0.1" as 10.0.0.1.
   if (name.find_first_not_of("0123456789.") == std::string::npos) {
-    fail_argument("{} is not an IP address.", in_quotes(name));
+    fail_argument("{} is not an IP address.", quoted_for_terminal(name));
   }
   const addrinfo wanted{.ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
   if (const int error = getaddrinfo(name.c_str(), nullptr, &wanted, &found)) {
-    fail_argument("cannot look up {}: {}. Give its IP address.", in_quotes(name),
+    fail_argument("cannot look up {}: {}. Give its IP address.", quoted_for_terminal(name),
                   gai_strerror(error));
   }
   const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, freeaddrinfo);
@@ -96,7 +86,7 @@ std::string address_of(const std::string& name) {
     if (!address.empty() && !address.starts_with("127.") && address != "::1") return address;
   }
   fail_argument("{} resolves to no address that other hosts can reach. Give its IP address.",
-                in_quotes(name));
+                quoted_for_terminal(name));
 }
 
 }  // namespace
@@ -106,9 +96,9 @@ std::string explain(const RankTable& table) {
                                  counted(table.hosts.size(), "host"),
                                  table.form == "group_list" ? "form" : "version", table.form);
   for (const RankTable::Host& host : table.hosts) {
-    text += "  " + in_quotes(host.name);
+    text += "  " + quoted_for_terminal(host.name);
     if (!host.address.empty() && host.address != host.name) text += " at " + host.address;
-    if (!host.pod.empty()) text += " in super pod " + in_quotes(host.pod);
+    if (!host.pod.empty()) text += " in super pod " + quoted_for_terminal(host.pod);
     text +=
         fmt::format(": {}; device{} {}\n", name_ranks(host.ranks),
                     host.ranks.size() == 1 ? "" : "s", fmt::join(devices_of(table, host), ", "));

@@ -66,7 +66,7 @@ std::string in_columns(const std::vector<std::vector<std::string>>& rows, std::s
 
 void print_text(std::string_view text) {
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
-    fail_errno("print");
+    fail_errno("write to the standard output");
   }
 }
 

@@ -1,6 +1,8 @@
 // What commands share in writing for people, and for other programs.
 #pragma once
 
+#include <fmt/format.h>
+
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -25,7 +27,11 @@ std::string counted(uint64_t number, std::string_view noun);
 /// Left-aligned columns, each line after `indent`.
 std::string in_columns(const std::vector<std::vector<std::string>>& rows, std::string_view indent);
 
-/// To standard output, at once.
+/// To standard output, at once. They throw if it cannot be written.
 void print_text(std::string_view text);
+template <class... Args>
+void print_formatted(fmt::format_string<Args...> format, Args&&... args) {
+  print_text(fmt::format(format, std::forward<Args>(args)...));
+}
 
 }  // namespace tutti::cli

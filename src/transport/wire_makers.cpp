@@ -8,6 +8,14 @@
 
 namespace tutti {
 
+std::vector<std::string> built_transports() {
+#ifdef TUTTI_HAS_UCX
+  return {"shm", "tcp", "ucx"};
+#else
+  return {"shm", "tcp"};
+#endif
+}
+
 std::unique_ptr<WireMaker> open_wire_maker(Transport transport) {
   if (transport != Transport::ucx) return std::make_unique<TcpWireMaker>();
 #ifdef TUTTI_HAS_UCX

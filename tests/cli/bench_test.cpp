@@ -105,7 +105,8 @@ TEST(Pattern, AgreesWithTheKernelsAndCountsWrongElements) {
 TEST(Info, ShowsTargetTransportsAndEverySetting) {
   const json info = json_of("TUTTI_TIMEOUT=7 tutti info");
   EXPECT_EQ(info["simd"]["target"], simd_targets().front());
-  EXPECT_EQ(info["transports"], json::array({"shm"}));
+  const std::vector<std::string> transports = info["transports"];
+  EXPECT_THAT(transports, testing::IsSupersetOf({"shm", "tcp"}));
   EXPECT_GE(info["topology"]["numa_nodes"][0]["cores"], 1);
   EXPECT_EQ(info["settings"].size(), describe_settings().size());
 
@@ -119,6 +120,20 @@ TEST(Info, GroupsCoresByNumaNode) {
   const json info = json_of("HWLOC_SYNTHETIC='node:2 core:2 pu:2' tutti info -n 2");
   EXPECT_EQ(info["topology"]["numa_nodes"].size(), 2);
   EXPECT_EQ(info["placement"][1], json::parse(R"({"cpus": [4, 5, 6, 7], "threads": 2})"));
+}
+
+TEST(Commands, FailIfTheirOutputCannotBeWritten) {
+  for (const std::string command : {"info", "info --json", "check --all -n 1", "bench -e 8 -i 1"})
+    expect_failure("tutti " + command + " >/dev/full", 1, "No space left");
+}
+
+TEST(Commands, SpellTheSameFlagsAlike) {
+  const Outcome outcome = shell(
+      "tutti show reduce -n 2 -a one_shot >r.tutti && tutti show r.tutti -t -b 1K -r 1 && "
+      "tutti check r.tutti -b 1K -r 1 -d int16 --op max && "
+      "tutti bench reduce -n 2 --no-bind -b 1K -e 1K -r 1 -d int16 --op max -i 1");
+  EXPECT_EQ(outcome.status, 0) << outcome.output;
+  EXPECT_THAT(outcome.output, HasSubstr("1024 bytes of int16"));
 }
 
 TEST(Info, FailsOnABadSetting) {
