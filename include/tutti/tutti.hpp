@@ -2,9 +2,12 @@
 //
 // Handles own what they wrap, failures are thrown, and a buffer is any contiguous range, whose
 // length and element type are deduced. Queued work keeps using its buffers after the call returns.
+// fused.hpp, quantised.hpp, launch.hpp and table.hpp do the same for their C headers.
 #ifndef TUTTI_TUTTI_HPP
 #define TUTTI_TUTTI_HPP
 
+#include <tutti/cuda.h>
+#include <tutti/recorder.h>
 #include <tutti/recovery.h>
 #include <tutti/tutti.h>
 
@@ -58,6 +61,26 @@ Result result_of(Function function, Args... args) {
 
 inline void require(bool holds, const char* complaint) {
   if (!holds) throw Failure(TUTTI_ERROR_INVALID_ARGUMENT, complaint);
+}
+
+/// Refuses a collective whose buffers are not `fitting`.
+inline void expect_fit(tutti_comm* comm, bool fitting, tutti_stream* stream) {
+  if (fitting) return;
+  // A call that the library is sure to refuse, so that the peers do not wait for this one.
+  tutti_all_reduce(comm, nullptr, nullptr, 1, TUTTI_UINT8, TUTTI_SUM, stream);
+  throw Failure(TUTTI_ERROR_INVALID_ARGUMENT,
+                "rank " + std::to_string(tutti_comm_rank(comm)) +
+                    ": the buffers' lengths or element types do not fit the collective.");
+}
+
+/// Whether `other` has `count` elements of the type of `known`.
+bool fits(auto known, auto other, size_t count) {
+  return other.dtype == known.dtype && other.count == count;
+}
+
+/// Never 0, so that a null communicator gets as far as the library's own refusal.
+inline size_t ranks_of(const tutti_comm* comm) {
+  return static_cast<size_t>(std::max(tutti_comm_size(comm), 1));
 }
 
 template <auto Destroy>
@@ -217,6 +240,11 @@ class Stream : public detail::Handle<tutti_stream, tutti_stream_destroy> {
  public:
   explicit Stream(const char* name = nullptr)
       : Handle(detail::result_of<tutti_stream*>(tutti_stream_create, name)) {}
+  /// Wraps a cudaStream_t, which stays the caller's, and is not waited for at the end. Give its
+  /// calls device memory as an In, an Out or a std::span.
+  static Stream from_cuda(void* cuda_stream) {
+    return {Adopt(), detail::result_of<tutti_stream*>(tutti_stream_from_cuda, cuda_stream)};
+  }
 
   void synchronize() const { check(tutti_stream_synchronize(get())); }
   bool idle() const { return detail::result_of<int>(tutti_stream_query, get()) != 0; }
@@ -236,6 +264,10 @@ class Stream : public detail::Handle<tutti_stream, tutti_stream_destroy> {
   void wait(const Event& event, double timeout = 0) const {
     check(tutti_stream_wait(get(), event.get(), timeout));
   }
+
+ private:
+  struct Adopt {};  // without it, Stream(nullptr) would be ambiguous
+  Stream(Adopt /*tag*/, tutti_stream* handle) : Handle(handle) {}
 };
 
 /// Where a call goes: a stream, or by default nowhere, which means that it runs at once.
@@ -262,6 +294,13 @@ class Program : public detail::Handle<tutti_program, tutti_program_destroy> {
     return Program(detail::result_of<tutti_program*>(tutti_program_load, path));
   }
   void save(const char* path) const { check(tutti_program_save(get(), path)); }
+
+  /// Runs the checker, and returns the report of a pass. That of a fault or a doubt is thrown. Sets
+  /// struct_size itself.
+  std::string verify(tutti_check_options options = {}) const {
+    options.struct_size = sizeof options;
+    return detail::result_of<const char*>(tutti_program_check, get(), &options);
+  }
 };
 
 // Communicators
@@ -283,6 +322,11 @@ inline tutti_unique_id unique_id(const char* name) {
   return detail::result_of<tutti_unique_id>(tutti_unique_id_from_name, name);
 }
 
+struct Totals {
+  uint64_t calls = 0;
+  uint64_t bytes = 0;
+};
+
 /// Buffers whose lengths or types do not fit a collective are refused like any bad argument: the
 /// call throws, and the peers get TUTTI_ERROR_MISMATCH.
 class Comm : public detail::Handle<tutti_comm, tutti_comm_destroy> {
@@ -295,6 +339,7 @@ class Comm : public detail::Handle<tutti_comm, tutti_comm_destroy> {
 
   int rank() const { return tutti_comm_rank(get()); }
   int size() const { return tutti_comm_size(get()); }
+  int host(int rank) const { return tutti_comm_host(get(), rank); }
 
   /// A negative colour gets a Comm that is false.
   Comm split(int color, int key = 0) const {
@@ -316,6 +361,7 @@ class Comm : public detail::Handle<tutti_comm, tutti_comm_destroy> {
   void check_alive() const { check(tutti_comm_status(get())); }
   void set_timeout(double seconds) const { check(tutti_comm_set_timeout(get(), seconds)); }
   void set_algorithm(const char* name) const { check(tutti_comm_set_algorithm(get(), name)); }
+  void attach_cuda() const { check(tutti_comm_attach_cuda(get())); }
   void register_program(const Program& program, size_t least_bytes = 0,
                         size_t most_bytes = SIZE_MAX) const {
     check(tutti_comm_register_program(get(), program.get(), least_bytes, most_bytes));
@@ -337,38 +383,51 @@ class Comm : public detail::Handle<tutti_comm, tutti_comm_destroy> {
     records.resize(count);
     return records;
   }
+  Totals totals() const {
+    Totals sums;
+    check(tutti_comm_totals(get(), &sums.calls, &sums.bytes));
+    return sums;
+  }
+  bool is_traced() const { return tutti_comm_is_traced(get()) != 0; }
+  /// The last `most` events.
+  std::vector<tutti_trace_event> trace(size_t most, unsigned types = TUTTI_TRACE_ALL) const {
+    std::vector<tutti_trace_event> events(most);
+    check(tutti_comm_trace(get(), types, events.data(), &most));
+    events.resize(most);
+    return events;
+  }
 
   void all_reduce(In in, Out out, tutti_op op = TUTTI_SUM, On on = {}) const {
-    expect(fits(in, out, in.count), on);
+    expect(detail::fits(in, out, in.count), on);
     check(tutti_all_reduce(get(), in.data, out.data, in.count, in.dtype, op, on.stream));
   }
   void reduce(In in, Out out, tutti_op op, int root, On on = {}) const {
-    expect(rank() != root || fits(in, out, in.count), on);
+    expect(rank() != root || detail::fits(in, out, in.count), on);
     check(tutti_reduce(get(), in.data, out.data, in.count, in.dtype, op, root, on.stream));
   }
   void broadcast(Out data, int root, On on = {}) const {
     check(tutti_broadcast(get(), data.data, data.count, data.dtype, root, on.stream));
   }
   void all_gather(In in, Out out, On on = {}) const {
-    expect(fits(in, out, in.count * ranks()), on);
+    expect(detail::fits(in, out, in.count * ranks()), on);
     check(tutti_all_gather(get(), in.data, out.data, in.count, in.dtype, on.stream));
   }
   void all_gather_v(In in, Out out, Blocks blocks, On on = {}) const {
-    expect(holds(out.count, blocks) && fits(out, in, blocks.counts[rank()]), on);
+    expect(holds(out.count, blocks) && detail::fits(out, in, blocks.counts[rank()]), on);
     check(tutti_all_gather_v(get(), in.data, out.data, blocks.counts.data(), offsets(blocks),
                              in.dtype, on.stream));
   }
   void reduce_scatter(In in, Out out, tutti_op op = TUTTI_SUM, On on = {}) const {
-    expect(fits(out, in, out.count * ranks()), on);
+    expect(detail::fits(out, in, out.count * ranks()), on);
     check(tutti_reduce_scatter(get(), in.data, out.data, out.count, in.dtype, op, on.stream));
   }
   void reduce_scatter_v(In in, Blocks blocks, Out out, tutti_op op = TUTTI_SUM, On on = {}) const {
-    expect(holds(in.count, blocks) && fits(in, out, blocks.counts[rank()]), on);
+    expect(holds(in.count, blocks) && detail::fits(in, out, blocks.counts[rank()]), on);
     check(tutti_reduce_scatter_v(get(), in.data, out.data, blocks.counts.data(), offsets(blocks),
                                  in.dtype, op, on.stream));
   }
   void all_to_all(In in, Out out, On on = {}) const {
-    expect(fits(in, out, in.count) && in.count % ranks() == 0, on);
+    expect(detail::fits(in, out, in.count) && in.count % ranks() == 0, on);
     check(tutti_all_to_all(get(), in.data, out.data, in.count / ranks(), in.dtype, on.stream));
   }
   void all_to_all_v(In in, Blocks sent, Out out, Blocks received, On on = {}) const {
@@ -385,11 +444,11 @@ class Comm : public detail::Handle<tutti_comm, tutti_comm_destroy> {
     check(tutti_all_to_all_matrix(get(), in.data, out.data, matrix.data(), in.dtype, on.stream));
   }
   void gather(In in, Out out, int root, On on = {}) const {
-    expect(rank() != root || fits(in, out, in.count * ranks()), on);
+    expect(rank() != root || detail::fits(in, out, in.count * ranks()), on);
     check(tutti_gather(get(), in.data, out.data, in.count, in.dtype, root, on.stream));
   }
   void scatter(In in, Out out, int root, On on = {}) const {
-    expect(rank() != root || fits(out, in, out.count * ranks()), on);
+    expect(rank() != root || detail::fits(out, in, out.count * ranks()), on);
     check(tutti_scatter(get(), in.data, out.data, out.count, out.dtype, root, on.stream));
   }
   void barrier(On on = {}) const { check(tutti_barrier(get(), on.stream)); }
@@ -419,12 +478,8 @@ class Comm : public detail::Handle<tutti_comm, tutti_comm_destroy> {
     options.struct_size = sizeof options;
     return detail::result_of<tutti_comm*>(tutti_comm_init_with, &options);
   }
-  // Never 0, so that a null communicator gets as far as the library's own refusal.
-  size_t ranks() const { return static_cast<size_t>(std::max(size(), 1)); }
+  size_t ranks() const { return detail::ranks_of(get()); }
 
-  static bool fits(auto known, auto other, size_t count) {
-    return other.dtype == known.dtype && other.count == count;
-  }
   static const size_t* offsets(Blocks blocks) {
     return blocks.offsets.empty() ? nullptr : blocks.offsets.data();
   }
@@ -437,14 +492,7 @@ class Comm : public detail::Handle<tutti_comm, tutti_comm_destroy> {
     }
     return true;
   }
-  void expect(bool fitting, On on) const {
-    if (fitting) return;
-    // A call that the library is sure to refuse, so that the peers do not wait for this one.
-    tutti_all_reduce(get(), nullptr, nullptr, 1, TUTTI_UINT8, TUTTI_SUM, on.stream);
-    throw Failure(TUTTI_ERROR_INVALID_ARGUMENT,
-                  "rank " + std::to_string(rank()) +
-                      ": the buffers' lengths or element types do not fit the collective.");
-  }
+  void expect(bool fitting, On on) const { detail::expect_fit(get(), fitting, on.stream); }
 };
 
 // Graphs

@@ -8,6 +8,9 @@ endif()
 set_tests_properties(install_test PROPERTIES TIMEOUT 300 ENVIRONMENT "${environment}")
 
 if(NOT TUTTI_SANITIZE)
+  add_test(NAME headers_test
+           COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/headers_test.sh ${PROJECT_SOURCE_DIR}/include
+                   ${CMAKE_C_COMPILER} ${CMAKE_CXX_COMPILER})
   foreach(library tutti tutti_cann)
     add_test(NAME ${library}_exports
              COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/exports_test.sh ${CMAKE_NM} $<TARGET_FILE:${library}>

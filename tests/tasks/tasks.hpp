@@ -27,6 +27,15 @@ inline void sum(const Comm& comm, Out data, On on = {}) {
   comm.all_reduce({data.data, data.count, data.dtype}, data, TUTTI_SUM, on);
 }
 
+inline Failure failure_of(const std::function<void()>& call) {
+  try {
+    call();
+  } catch (const Failure& failure) {
+    return failure;
+  }
+  return {TUTTI_OK, ""};
+}
+
 inline void throw_disk_full() { throw Failure(TUTTI_ERROR_SYSTEM, "the disk is full"); }
 
 /// Holds a stream up until it is opened.

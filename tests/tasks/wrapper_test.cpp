@@ -19,15 +19,6 @@ static_assert(std::convertible_to<const Ints&, In> && std::convertible_to<std::s
 static_assert(!std::convertible_to<const Ints&, Out>, "a constant cannot be written");
 static_assert(!std::convertible_to<Ints, In>, "queued work would outlive a temporary");
 
-Failure failure_of(const std::function<void()>& call) {
-  try {
-    call();
-  } catch (const Failure& failure) {
-    return failure;
-  }
-  return {TUTTI_OK, ""};
-}
-
 TEST(Wrapper, MakesEveryCallWithOrWithoutAStream) {
   on_ranks({}, [](const Comm& comm) {
     const int me = comm.rank();
