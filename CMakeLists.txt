@@ -1,4 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
+# include/tutti/tutti.h has the version too, and install_test compares them.
 project(tutti VERSION 0.1.0 DESCRIPTION "Collective communication" LANGUAGES C CXX)
 
 option(TUTTI_BUILD_TESTS "Build the tests, the benchmarks and the examples" OFF)

@@ -58,7 +58,7 @@ TUTTI_API tutti_status tutti_quantised_all_gather(tutti_comm* comm, const void* 
 
 /* How a caller's int8 stands for a real number: (x + offset) * scale. Element i is of channel
  * i % channels. Each rank has its own arrays, which are buffers: they are read when the call runs.
- */
+ * Zero it, then set struct_size. */
 typedef struct tutti_quant_scales {
   size_t struct_size;
   tutti_dtype dtype;   /* of both arrays: float32, bfloat16 or float16 */

@@ -8,6 +8,7 @@
 extern "C" {
 #endif
 
+/* A table never changes, and any thread may read it. */
 typedef struct tutti_table tutti_table;
 
 /* TUTTI_ERROR_SYSTEM if the file cannot be read, and TUTTI_ERROR_INVALID_ARGUMENT if it is no valid
@@ -20,7 +21,8 @@ TUTTI_API tutti_status tutti_table_destroy(tutti_table* table);
 TUTTI_API int tutti_table_size(const tutti_table* table);
 TUTTI_API int tutti_table_host(const tutti_table* table, int rank);
 TUTTI_API int tutti_table_device(const tutti_table* table, int rank);
-/* Hexadecimal digits, equal for tables that say the same. Valid as long as the table. */
+/* Hexadecimal digits, equal for tables that say the same. Valid as long as the table. Empty
+ * for null. */
 TUTTI_API const char* tutti_table_digest(const tutti_table* table);
 
 /* Joins the table's ranks, or with `ranks` only those `count` of them: ranks[i] becomes rank i, and

@@ -2,7 +2,10 @@
  *
  * A function that returns a tutti_status leaves its message for tutti_last_error(). Counts and
  * offsets are in elements. Any thread may call, and several at once, but every rank must issue a
- * communicator's collectives in the same order. */
+ * communicator's collectives in the same order.
+ *
+ * A null pointer is refused, unless the function says what it means. Names and options are copied.
+ * A handle is the caller's to destroy, once no other thread is in a call that takes it. */
 #ifndef TUTTI_TUTTI_H
 #define TUTTI_TUTTI_H
 
@@ -17,6 +20,11 @@ extern "C" {
 #else
 #define TUTTI_ENUM(name) enum name
 #endif
+
+/* Of these headers; tutti_version() gives the loaded library's. */
+#define TUTTI_VERSION_MAJOR 0
+#define TUTTI_VERSION_MINOR 1
+#define TUTTI_VERSION_PATCH 0
 
 #define TUTTI_MAX_RANKS 1024
 #define TUTTI_MAX_RANKS_PER_HOST 128
@@ -44,9 +52,10 @@ typedef TUTTI_ENUM(tutti_status){
 TUTTI_API const char* tutti_last_error(void);
 /* The rank which that failure blames, or -1. */
 TUTTI_API int tutti_last_error_rank(void);
-/* Makes `message` this thread's last error and returns `status`, for host functions and wrappers.
- */
+/* For host functions and wrappers: makes `message`, which may be null, this thread's last error,
+ * and returns `status`. */
 TUTTI_API tutti_status tutti_fail(tutti_status status, const char* message);
+/* Static text. */
 TUTTI_API const char* tutti_status_name(tutti_status status);
 /* "major.minor.patch" of the loaded library. */
 TUTTI_API const char* tutti_version(void);
@@ -142,7 +151,7 @@ TUTTI_API tutti_status tutti_comm_subgroup(tutti_comm* parent, const int* ranks,
 TUTTI_API tutti_status tutti_comm_destroy(tutti_comm* comm);
 /* Fails all current and later calls, on every rank. `reason` may be null. */
 TUTTI_API tutti_status tutti_comm_abort(tutti_comm* comm, const char* reason);
-/* TUTTI_OK, or the failure that ended the communicator. */
+/* TUTTI_OK, or the failure that ended the communicator. tutti/recovery.h goes on from there. */
 TUTTI_API tutti_status tutti_comm_status(tutti_comm* comm);
 
 /* -1 for null. */
@@ -167,8 +176,9 @@ TUTTI_API tutti_status tutti_comm_share(tutti_comm* comm, void* mine, size_t byt
  *
  * A null stream means: run now, on this thread, and return when done. A rank's two buffers are
  * disjoint, or in place as each call says. After a failure `out` is unspecified, except that a
- * call refused for its own arguments touches nothing. Where offsets are null, blocks are packed in
- * rank order. Arrays of counts and offsets are copied. */
+ * call refused for its own arguments touches nothing. A buffer that holds nothing may be null.
+ * Where offsets are null, blocks are packed in rank order. Arrays of counts and offsets are copied.
+ */
 
 typedef struct tutti_stream tutti_stream;
 
@@ -432,7 +442,8 @@ TUTTI_API tutti_status tutti_graph_to_dot(tutti_graph* graph, const char** text)
 
 /* Programs
  *
- * tutti/program.hpp records them. To launch one, name it in a tutti_call of its kind. */
+ * tutti/program.hpp records them. To launch one, name it in a tutti_call of its kind. A program
+ * never changes, and any thread may use it. */
 
 TUTTI_API tutti_status tutti_program_load(const char* path, tutti_program** program);
 TUTTI_API tutti_status tutti_program_save(const tutti_program* program, const char* path);

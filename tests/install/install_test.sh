@@ -24,6 +24,14 @@ read -ra flags <<<"${CFLAGS:-} $(PKG_CONFIG_PATH="$work/prefix/$libdir/pkgconfig
 "$CC" -std=c99 -Wall -Wextra -Wpedantic -Werror "$source/examples/all_reduce.c" "${flags[@]}" -o by_pkg_config
 expect_right_sums ./by_pkg_config
 
+# The header, the library, its name, the command and both packages have one version.
+version=$(printf '#include <tutti/tutti.h>\nTUTTI_VERSION_MAJOR TUTTI_VERSION_MINOR TUTTI_VERSION_PATCH\n' |
+  "$CC" -E -P -Iprefix/include -x c - | tail -1 | tr ' ' .)
+[[ $(prefix/bin/tutti --version) == "tutti $version" ]]
+[[ $(PKG_CONFIG_PATH="prefix/$libdir/pkgconfig" pkg-config --modversion tutti) == "$version" ]]
+grep -F "set(PACKAGE_VERSION \"$version\")" "prefix/$libdir/cmake/tutti/tutti-config-version.cmake"
+ldd by_pkg_config | grep -F "libtutti.so.${version%%.*} "
+
 # The CUDA module is found beside the library, if it was built. Only it can miss a driver or a device.
 "$CC" -std=c99 -Wall -Wextra -Wpedantic -Werror -x c - -x none "${flags[@]}" -o check_cuda <<'END'
 #include <stdio.h>
