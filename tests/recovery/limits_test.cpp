@@ -1,7 +1,6 @@
 // Running out of memory, descriptors and threads, at each acquisition in turn; and not using them
 // up.
 #include <dlfcn.h>
-#include <execinfo.h> //TEMP
 #include <fcntl.h>
 #include <malloc.h>
 #include <sys/resource.h>
@@ -20,7 +19,6 @@ namespace {
 // How many more are granted; negative for no limit. No system limit counts these finely enough.
 std::atomic<int64_t> allocations_left{-1};
 std::atomic<int64_t> threads_left{-1};
-char trace_name[200]; //TEMP
 std::atomic<bool> has_refused{false};
 
 std::atomic<bool> heap_comes_back{false};  // after one refusal
@@ -31,7 +29,6 @@ bool is_granted(std::atomic<int64_t>& left, bool comes_back) {
   }
   if (seen != 0) return true;
   has_refused = true;
-  if (trace_name[0]) { void* f[40]; int n = backtrace(f, 40); int fd = open(trace_name, O_WRONLY|O_CREAT|O_TRUNC, 0600); backtrace_symbols_fd(f, n, fd); close(fd); } //TEMP
   return false;
 }
 
@@ -165,7 +162,6 @@ bool run_short(const Shortage& shortage, int64_t room, int victim, const char* h
     const std::array host{hosts[rank], '\0'};
     options.host = host.data();
     options.setup_timeout = 0.3;  // a rank that fails before it is seen can only time out
-    snprintf(trace_name, 200, "/tmp/w/recovery_bt/%s_%d_%d", hosts, victim, (int)room); //TEMP
     Tour tour;
     if (victim == rank || victim == kEveryRank) shortage.impose(room);
     const tutti_status status = tour.take(options);
@@ -187,9 +183,9 @@ bool run_short(const Shortage& shortage, int64_t room, int victim, const char* h
   const auto names_the_cause = [&] {
     const auto count = [&](tutti_status status) { return std::ranges::count(*statuses, status); };
     // A busy machine may run into the short set-up timeout by itself.
-    return count(TUTTI_OK) == Tour::kRanks || count(TUTTI_ERROR_RESOURCES) + count(TUTTI_ERROR_TIMEOUT) > 0;
+    return count(TUTTI_OK) == Tour::kRanks ||
+           count(TUTTI_ERROR_RESOURCES) + count(TUTTI_ERROR_TIMEOUT) > 0;
   };
-  { auto ex = run_forked(Tour::kRanks, be_rank, Seconds(3)); if (ex != std::vector<Exit>(3) || !names_the_cause()) { std::cout << "BAD " << hosts << "_" << victim << "_" << room << " " << ex[0] << "," << ex[1] << "," << ex[2] << " " << (*statuses)[0] << (*statuses)[1] << (*statuses)[2] << std::endl; } return *felt || ex != std::vector<Exit>(3); } //TEMP
   expect_all_passed(run_forked(Tour::kRanks, be_rank, 2 * kPromptly));
   EXPECT_TRUE(names_the_cause()) << ::testing::PrintToString(*statuses);
   return *felt;
@@ -216,7 +212,9 @@ void sweep(const Shortage& shortage) {
 }
 
 // CI takes every few of those that are many.
-int64_t stride_in_ci(int64_t stride) { return number_in("SOAK_SWEEP", 0) != 0 ? 1 : stride; }
+int64_t stride_in_ci(int64_t stride) {
+  return std::max<int64_t>(1, static_cast<int64_t>(number_in("SOAK_SWEEP", stride)));
+}
 
 TEST(Shortage, OfDescriptorsGivesAClearError) {
   sweep({"ulimit -n", [](int64_t room) {

@@ -303,14 +303,16 @@ TEST(Interrupt, ReachesAProgramThatWaitsForAStoppedRanksMemory) {
     ASSERT_OK(tutti_register(words.data(), sizeof words));
     if (tutti_comm_rank(comm) == 0) return sleeper.stop();
     using program::Builder;
-    const Program fetch({.name = "fetch", .kind = TUTTI_KERNEL, .ranks = 2, .only_rank = 1},
-                        [&](Builder& p) {
-                          p.copy(Builder::memory(1, address), Builder::memory(0, address), sizeof words);
-                        });
+    const Program fetch(
+        {.name = "fetch", .kind = TUTTI_KERNEL, .ranks = 2, .only_rank = 1}, [&](Builder& p) {
+          p.copy(Builder::memory(1, address), Builder::memory(0, address), sizeof words);
+        });
     sleeper.await_stop();
     act = [] { return true; };
-    EXPECT_ERROR(submit(comm, {.struct_size = sizeof(tutti_call), .kind = TUTTI_KERNEL, .program = fetch.get()}),
-                 TUTTI_ERROR_INTERRUPTED, {}, 1);
+    EXPECT_ERROR(
+        submit(comm,
+               {.struct_size = sizeof(tutti_call), .kind = TUTTI_KERNEL, .program = fetch.get()}),
+        TUTTI_ERROR_INTERRUPTED, {}, 1);
     sleeper.wake();
   });
 }

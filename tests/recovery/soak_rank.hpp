@@ -81,7 +81,8 @@ class SoakRank {
   void arm_at(Fault::Moment moment) {
     if (!fault_ || strike_ || fault_->moment != moment || fault_->generation != generation_) return;
     testimony_.pid = getpid();
-    testimony_.wake_at = Clock::now() + std::chrono::duration_cast<Clock::duration>(fault_->delay + fault_->length);
+    testimony_.wake_at =
+        Clock::now() + std::chrono::duration_cast<Clock::duration>(fault_->delay + fault_->length);
     strike_.emplace(fault_->kind == Fault::kill ? SIGKILL : SIGSTOP, fault_->delay);
   }
 

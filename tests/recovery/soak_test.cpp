@@ -65,7 +65,9 @@ class SoakJob {
     ASSERT_NE(mkdtemp(folder.data()), nullptr);
     const tutti_unique_id id = new_id();
     // A hang ends here, before the library's timeout in jobs that should need none.
-    const auto body = [&](int rank) { rank < plan_.size() ? be_rank(id, rank, folder) : wake_ranks(); };
+    const auto body = [&](int rank) {
+      rank < plan_.size() ? be_rank(id, rank, folder) : wake_ranks();
+    };
     const std::vector<Exit> exits = run_forked(plan_.size() + 1, body, kTimeout * 0.8);
 
     EXPECT_EQ(waitpid(-1, nullptr, WNOHANG), -1) << "a process was left behind";
