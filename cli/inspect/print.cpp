@@ -28,9 +28,11 @@ bool carries_tag(const OpenCall& open) {
 }
 
 std::vector<std::string> cells_for(const OpenCall& open) {
-  std::string call = quote_call(open.call);
+  const bool is_shrink = open.kind == PendingCall::Kind::shrink;
+  std::string call = is_shrink ? open.name() : quote_call(open.call);
   if (carries_tag(open)) call += open.tag < 0 ? ", any tag" : fmt::format(", tag {}", open.tag);
-  if (open.kind != PendingCall::Kind::blocking) call += fmt::format(", {}", word_for(open.kind));
+  if (open.kind != PendingCall::Kind::blocking && !is_shrink)
+    call += fmt::format(", {}", word_for(open.kind));
   const std::string nobody = carries_tag(open) ? "any rank" : "-";
   return {call, open.seconds ? in_time_units(*open.seconds) : "-",
           open.awaited.empty() ? nobody : name_ranks(open.awaited)};
@@ -72,6 +74,7 @@ SurveyJson json_for(const CallWords& words) {
 
 SurveyJson json_for(const OpenCall& open) {
   SurveyJson json = json_for(open.call);
+  if (open.kind == PendingCall::Kind::shrink) json["kind"] = json["text"] = open.name();
   json["mode"] = word_for(open.kind);
   json["tag"] = carries_tag(open) ? SurveyJson(open.tag) : SurveyJson();
   json["seconds"] = open.seconds ? SurveyJson(*open.seconds) : SurveyJson();
@@ -125,7 +128,11 @@ std::string survey_as_text(const Survey& survey) {
                           in_columns(rows, "    "));
     }
   }
-  if (survey.jobs.empty()) text = "No job of yours is in sight on this host.\n";
+  if (survey.jobs.empty()) {
+    text = survey.of_named_processes
+               ? "No job is in sight there. Give the PID of a rank, not its launcher's; or none.\n"
+               : "No job of yours is in sight on this host.\n";
+  }
   for (const std::string& problem : survey.problems) text += "Cannot inspect " + problem + '\n';
   return text;
 }

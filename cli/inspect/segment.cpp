@@ -51,7 +51,8 @@ SegmentCopy::Member copy_member(const SegmentReader& reader, int rank, uint64_t 
   const auto journal = std::make_unique<Journal>();
   reader.read(at, *journal);
   RankStatus status = status_of(*journal, now());
-  status.waits = reader.read_published<PendingCalls>(at + offsetof(Journal, waits));
+  status.waits = with_shrink(reader.read_published<PendingCalls>(at + offsetof(Journal, waits)),
+                             reader.read_published<PendingCall>(at + offsetof(Journal, shrink)));
   return {rank, reader.read_published<Identity>(at + offsetof(Journal, identity)), status,
           journal->closed != 0, notable_calls(*journal)};
 }

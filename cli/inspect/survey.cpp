@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "comm/history.hpp"
 #include "comm/trace_format.hpp"
 #include "inspect/jobs.hpp"
 #include "inspect/processes.hpp"
@@ -125,6 +126,10 @@ std::map<uint64_t, Holders> segments_to_read(const std::vector<RankProcess>& pro
 
 }  // namespace
 
+std::string OpenCall::name() const {
+  return kind == PendingCall::Kind::shrink ? "shrink" : name_call(call);
+}
+
 std::string CommunicatorView::label() const {
   return name.empty() ? fmt::format("{:08x}", id >> 32) : quoted_for_terminal(name);
 }
@@ -132,7 +137,7 @@ std::string CommunicatorView::label() const {
 Survey survey_jobs(const std::vector<int>& pids) {
   for (const int pid : pids) check_own_process(pid);
   const std::vector<RankProcess> processes = find_rank_processes();
-  Survey survey;
+  Survey survey{.of_named_processes = !pids.empty()};
   std::map<uint64_t, CommunicatorSurvey> by_id;
   for (const auto& [inode, holders] : segments_to_read(processes, pids)) {
     try {

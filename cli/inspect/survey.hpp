@@ -26,6 +26,9 @@ struct OpenCall {
   std::optional<double> seconds;  ///< unknown while it is on the fast path, which reads no clock
   double stalled;
   std::vector<int> awaited;  ///< ascending; empty for any rank, or none
+
+  /// "all_reduce #17", "recv" or "shrink".
+  std::string name() const;
 };
 
 struct RankView {
@@ -60,6 +63,7 @@ struct JobView {
 struct Survey {
   std::vector<JobView> jobs;
   std::vector<std::string> problems;  ///< with segments that could not be read
+  bool of_named_processes = false;
 };
 
 /// With `pids`, only the segments that those processes hold are read.

@@ -42,7 +42,7 @@ std::vector<OpenCall> open_calls_of(const CommunicatorView& view, int rank) {
   bool shows_collective = false;
   for (const PendingCall& wait : status->waits.first) {
     const bool is_over = wait.call.sequence != 0 && wait.call.sequence <= status->finished;
-    if (wait.kind == PendingCall::Kind::none || wait.kind > PendingCall::Kind::queued || is_over)
+    if (wait.kind == PendingCall::Kind::none || wait.kind > PendingCall::Kind::shrink || is_over)
       continue;
     shows_collective |= wait.call.sequence != 0;
     calls.push_back({wait.call, wait.kind, wait.tag, seconds_from(wait.since, status->time),
@@ -100,8 +100,14 @@ class Judge {
   Judge(const JobView& job, const CommunicatorView& view) : job_(job), view_(view) {}
 
   std::string verdict() const {
-    if (!view_.failure.empty()) return "failed: " + safe_for_terminal(view_.failure);
     const std::string waits = who_waits();
+    if (!view_.failure.empty()) {
+      const bool shrinks = std::ranges::any_of(view_.ranks, [](const RankView& rank) {
+        const OpenCall* open = held_up_call(rank);
+        return open != nullptr && open->kind == PendingCall::Kind::shrink;
+      });
+      return (shrinks ? waits + "; it has " : "") + "failed: " + safe_for_terminal(view_.failure);
+    }
     if (!waits.empty()) return waits;
     RankGroups<Predicate> unwell;
     for (int rank = 0; rank < std::ssize(view_.ranks); ++rank) {
@@ -140,8 +146,7 @@ class Judge {
       const OpenCall* open = held_up_call(view_.ranks[rank]);
       if (open == nullptr) continue;
       const bool queued = open->kind == PendingCall::Kind::queued;
-      groups.add({name_call(open->call), queued, queued ? std::vector<int>() : open->awaited},
-                 rank);
+      groups.add({open->name(), queued, queued ? std::vector<int>() : open->awaited}, rank);
     }
     const auto rest = std::ranges::stable_partition(
         groups, [&](const auto& group) { return is_at_the_root(group.first); });
@@ -188,8 +193,9 @@ class Judge {
     if (const std::string call = held_up_elsewhere(rank.pid); !call.empty()) {
       return predicate_of("waits", "wait", "in " + call);
     }
-    if (!rank.open_calls.empty() && rank.open_calls[0].kind == PendingCall::Kind::blocking) {
-      return predicate_of("is", "are", "at work in " + name_call(rank.open_calls[0].call));
+    if (!rank.open_calls.empty() && (rank.open_calls[0].kind == PendingCall::Kind::blocking ||
+                                     rank.open_calls[0].kind == PendingCall::Kind::shrink)) {
+      return predicate_of("is", "are", "at work in " + rank.open_calls[0].name());
     }
     const std::string since =
         rank.last_calls.empty() ? "yet" : "since " + name_call(rank.last_calls.back());
@@ -203,7 +209,7 @@ class Judge {
       const auto rank = std::ranges::find(other.ranks, pid, &RankView::pid);
       if (&other == &view_ || rank == other.ranks.end()) continue;
       if (const OpenCall* open = held_up_call(*rank)) {
-        return fmt::format("{} on {}", name_call(open->call), other.label());
+        return fmt::format("{} on {}", open->name(), other.label());
       }
     }
     return "";

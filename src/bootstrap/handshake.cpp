@@ -152,6 +152,8 @@ std::vector<Door::Arrival> Door::admit() {
   for (auto caller = callers_.begin(); caller != callers_.end();) {
     caller = hear(*caller, arrivals) ? callers_.erase(caller) : caller + 1;
   }
+  // Greeting may throw, and a caller who has been let in would take a closed line for our death.
+  if (!arrivals.empty()) return arrivals;
   for (const StreamListener& listener : listeners_) greet(listener);
   return arrivals;
 }

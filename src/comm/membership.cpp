@@ -26,6 +26,15 @@ std::vector<int> Membership::listed(const RankSet& ranks) const {
   return list;
 }
 
+std::pair<int, double> Membership::quietest() const {
+  std::pair longest(-1, 0.0);
+  for (int rank = 0; rank < size_; ++rank) {
+    const double seconds = silences_[rank].seconds();
+    if (!mine_.out[rank] && seconds > longest.second) longest = {rank, seconds};
+  }
+  return longest;
+}
+
 void Membership::change(Stage stage) {
   mine_.stage = stage;
   cast_by_ = Time::min();

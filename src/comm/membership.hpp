@@ -44,6 +44,8 @@ class Membership {
   std::vector<int> members() const { return listed(~mine_.out); }
   /// Those that are out, but may yet wake up.
   std::vector<int> silent() const { return listed(mine_.out & ~mine_.gone); }
+  /// The member whose ballot has been awaited for longest, and for how many seconds; or -1.
+  std::pair<int, double> quietest() const;
   /// At the last count, which changed nothing, all members were making this proposal.
   bool is_unanimous() const { return unanimous_; }
 

@@ -5,6 +5,7 @@
 
 #include "base/arena.hpp"
 #include "comm/membership.hpp"
+#include "transport/net/network.hpp"
 
 namespace tutti {
 
@@ -41,12 +42,15 @@ class Shrink {
         relic_{{parent}} {}
 
   std::shared_ptr<Communicator> run() {
+    take_network_fault();  // it may be long over
     try {
       agree();
     } catch (...) {
+      journal().shrink.store({});
       withdraw();
       throw;
     }
+    journal().shrink.store({});
     conclude();
     return child_;
   }
@@ -63,8 +67,25 @@ class Shrink {
     return ballot.has_value();
   }
 
+  Journal& journal() const { return fabric_.host().window(fabric_.rank()).journal; }
+
+  void show_wait() const {
+    const auto [awaited, seconds] = membership_.quietest();
+    journal().shrink.store({.since = nanoseconds_of(began_),
+                            .moved = nanoseconds_of(after(-seconds, now())),
+                            .awaited = static_cast<int16_t>(awaited),
+                            .kind = PendingCall::Kind::shrink});
+  }
+
+  std::optional<Error> take_network_fault() const {
+    return fabric_.network() != nullptr ? fabric_.network()->take_fault() : std::nullopt;
+  }
+
   void look() {
+    // A rank that cannot make connections would wait out the timeout, and then blame the network.
+    if (const std::optional<Error> fault = take_network_fault()) throw Error(*fault);
     membership_.count(fabric_.ballots(), now());
+    show_wait();
     if (!cast()) return;
     membership_.count(fabric_.ballots(), now());
     cast();
@@ -155,6 +176,7 @@ class Shrink {
   const std::shared_ptr<Communicator>& parent_;
   const Fabric& fabric_;
   double timeout_;
+  Time began_ = now();
   Membership membership_;
   Relic relic_;
   std::shared_ptr<Communicator> child_;

@@ -17,6 +17,14 @@ void visit_newest_first(const Journal& journal, const auto& visit) {
 
 }  // namespace
 
+PendingCalls with_shrink(PendingCalls waits, const PendingCall& shrink) {
+  if (shrink.kind != PendingCall::Kind::shrink) return waits;
+  std::shift_right(waits.first.begin(), waits.first.end(), 1);
+  waits.first[0] = shrink;
+  ++waits.unfinished;
+  return waits;
+}
+
 RankStatus status_of(const Journal& journal, Time time) {
   RankStatus status{.time = nanoseconds_of(time), .calls = journal.calls, .bytes = journal.bytes};
   visit_newest_first(journal, [&](const CallWords& call) {
@@ -24,7 +32,7 @@ RankStatus status_of(const Journal& journal, Time time) {
     if (call.sequence != 0) status.last_collective = call;
     return call.sequence == 0;
   });
-  status.waits = journal.waits.load();
+  status.waits = with_shrink(journal.waits.load(), journal.shrink.load());
   status.finished = journal.finished;
   return status;
 }

@@ -42,6 +42,7 @@ struct PendingCall {
     blocking,
     posted,  ///< a message or a kernel that no caller waits for yet
     queued,  ///< a collective behind an earlier turn of the same rank
+    shrink,  ///< its `call` is zeros
   };
 
   CallWords call;
@@ -73,7 +74,11 @@ struct alignas(2 * kCacheLine) Journal {
   std::array<CallSlot, 2 * TUTTI_HISTORY_LENGTH> ring;
   Published<PendingCalls> waits;
   Published<Identity> identity;
+  Published<PendingCall> shrink;  ///< apart from `waits`, since the driver does not write it
 };
+
+/// Puts a shrink first, if one is under way.
+PendingCalls with_shrink(PendingCalls waits, const PendingCall& shrink);
 
 /// A journal in brief.
 struct RankStatus {

@@ -1,5 +1,6 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <tutti/recovery.h>
 
 #include <filesystem>
 #include <fstream>
@@ -153,6 +154,37 @@ TEST(Inspect, TellsOfADeathAndOfTheFailureThatFollows) {
       return view["verdict"].get<std::string>().starts_with("failed: rank 1 died");
     });
   });
+}
+
+TEST(Inspect, NamesTheRankThatHoldsUpAShrink) {
+  for (const int per_host : {3, 1}) {
+    for (const unsigned flags : {0U, TUTTI_SHRINK_ABORT}) {
+      const auto body = [&](tutti_comm* comm) {
+        const int rank = tutti_comm_rank(comm);
+        const tutti_shrink_options options{.struct_size = sizeof options,
+                                           .flags = rank == 0 ? flags : 0};
+        tutti_comm* child = nullptr;
+        if (rank != 1) EXPECT_OK(tutti_comm_shrink(comm, &options, &child));
+      };
+      Scene::play({.size = 3, .ranks_per_host = per_host}, body, [&](const Scene& scene) {
+        const std::string failure =
+            "; it has failed: rank 0 aborted the communicator, in order to shrink it.";
+        const json view =
+            scene.await_verdict("ranks 0, 2 wait in shrink for rank 1, which has made no call yet" +
+                                (flags != 0 ? failure : ""));
+        EXPECT_EQ(view["ranks"][2]["open_calls"][0]["kind"], "shrink");
+        EXPECT_THAT(scene.inspect().output, ContainsRegex("0 B +shrink +[0-9. ms]+rank 1\n"));
+
+        scene.signal(1, SIGKILL);
+        scene.await([](const json& parent) { return parent["ranks"][0]["open_calls"].empty(); });
+      });
+    }
+  }
+}
+
+TEST(Inspect, SaysThatAProcessIsNoRank) {
+  EXPECT_THAT(shell("tutti inspect " + std::to_string(getpid())).output,
+              HasSubstr("Give the PID of a rank"));
 }
 
 TEST(Inspect, CoversRemoteRanksAndSaysWhenItCannotLearnOfThem) {

@@ -1,5 +1,6 @@
 // Shrinking, between real processes. CTest runs these again across hosts, on each transport.
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <array>
@@ -265,6 +266,31 @@ TEST(Shrink, GoesOnWithoutARankThatIsInterruptedInIt) {
     ASSERT_OK(replace_by_shrink(comm));
     shrunk.count_down();
     expect_group(comm, me, {0, 2});
+  });
+}
+
+// Between hosts it has no link yet to some of the others, and can neither make nor take one.
+TEST(Shrink, TellsARankThatItIsOutOfDescriptorsAndGoesOnWithoutIt) {
+  if (kSanitized) GTEST_SKIP() << "the sanitizers need descriptors themselves";
+  const Latch ready(6);
+  const Latch shrunk(5);
+  expect_ranks_pass({.size = 6, .limit = kPromptly}, [&](tutti_comm*& comm) {
+    const int me = tutti_comm_rank(comm);
+    if (me != 5) {
+      ready.arrive_and_wait();
+      ASSERT_OK(replace_by_shrink(comm));
+      shrunk.count_down();
+      return expect_group(comm, me, {0, 1, 2, 3, 4});
+    }
+    const rlimit few{128, 128};
+    ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &few), 0);
+    Ints hoard;
+    for (int fd = 0; (fd = dup(STDERR_FILENO)) >= 0;) hoard.push_back(fd);
+    ready.arrive_and_wait();
+    tutti_comm* child = nullptr;
+    EXPECT_ERROR(tutti_comm_shrink(comm, nullptr, &child), TUTTI_ERROR_RESOURCES, {"ulimit -n"});
+    shrunk.wait();
+    for (const int fd : hoard) close(fd);
   });
 }
 

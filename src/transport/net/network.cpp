@@ -84,6 +84,7 @@ void Network::serve() {
       Error error = current_error();
       if_memory_allows([&] { error = error.within(fmt::format("rank {}", host_.rank())); });
       bulletin_.fail(error);
+      fault_ = error;
       lines.clear();
       switchboard_lines = 0;
     }
@@ -244,6 +245,11 @@ void Network::read_ballots(Ballots& ballots) {
   // A rank that has just woken must read what was sent to it before it trusts a closed port.
   if (bulletin_.advance({})) rouse();
   bulletin_.read_ballots(ballots);
+}
+
+std::optional<Error> Network::take_fault() {
+  const std::lock_guard lock(mutex_);
+  return std::exchange(fault_, std::nullopt);
 }
 
 void Network::announce(const RankSet& left_out) {

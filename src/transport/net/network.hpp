@@ -45,6 +45,8 @@ class Network {
   void cast(const Ballot& ballot);
   /// Fills in the other hosts' ranks.
   void read_ballots(Ballots& ballots);
+  /// What has kept the network's thread from its work since this was last asked.
+  std::optional<Error> take_fault();
   void announce(const RankSet& left_out);
 
   void fail(const Error& error);
@@ -81,6 +83,7 @@ class Network {
   std::vector<std::weak_ptr<Wire>> taken_wires_;
   bool roused_ = false;
   bool channels_closed_ = false;
+  std::optional<Error> fault_;
   bool stopping_ = false;
   std::thread thread_;
 };

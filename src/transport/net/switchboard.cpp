@@ -1,6 +1,7 @@
 #include "transport/net/switchboard.hpp"
 
 #include <system_error>
+#include <utility>
 
 namespace tutti {
 namespace {
@@ -17,7 +18,7 @@ Switchboard::Switchboard(const Roster& roster, StreamListener listener)
 }
 
 // Says whether the call is over.
-bool Switchboard::advance(Call& call, std::vector<Connection>& made) {
+bool Switchboard::advance(Call& call) {
   if (!call.dial) {
     if (now() < call.next_try) return false;
     call.next_try = now() + call.patience;
@@ -35,7 +36,7 @@ bool Switchboard::advance(Call& call, std::vector<Connection>& made) {
   }
   if (state == Dial::State::accepted) {
     troubles_.erase(call.peer);
-    made.push_back({call.peer, call.purpose, true, std::move(call.dial->socket())});
+    made_.push_back({call.peer, call.purpose, true, std::move(call.dial->socket())});
     return true;
   }
   const int error = call.dial->socket().error();
@@ -43,7 +44,7 @@ bool Switchboard::advance(Call& call, std::vector<Connection>& made) {
                          : error != 0                   ? std::generic_category().message(error)
                                                         : "it hung up";
   if (error == ECONNREFUSED || state != Dial::State::unanswered) {
-    made.push_back({call.peer, call.purpose, true, std::nullopt});
+    made_.push_back({call.peer, call.purpose, true, std::nullopt});
     return true;
   }
   call.dial.reset();
@@ -52,17 +53,16 @@ bool Switchboard::advance(Call& call, std::vector<Connection>& made) {
 }
 
 std::vector<Switchboard::Connection> Switchboard::advance() {
-  std::vector<Connection> made;
   for (Door::Arrival& arrival : door_.admit()) {
     const auto [from, to, purpose] = arrival.introduction;
     if (from < 0 || from >= roster_.size() || from == to ||
         purpose > static_cast<uint32_t>(Purpose::transfers)) {
       continue;
     }
-    made.push_back({from, static_cast<Purpose>(purpose), false, std::move(arrival.socket)});
+    made_.push_back({from, static_cast<Purpose>(purpose), false, std::move(arrival.socket)});
   }
-  calls_.remove_if([&](Call& call) { return advance(call, made); });
-  return made;
+  calls_.remove_if([&](Call& call) { return advance(call); });
+  return std::exchange(made_, {});
 }
 
 Time Switchboard::watch(std::vector<pollfd>& lines) {

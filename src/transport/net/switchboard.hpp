@@ -44,12 +44,14 @@ class Switchboard {
     std::chrono::seconds patience = Dial::kFirstPatience;
   };
 
-  bool advance(Call& call, std::vector<Connection>& made);
+  bool advance(Call& call);
 
   const Roster& roster_;
   Credentials credentials_;
   Door door_;
   std::list<Call> calls_;
+  // They outlast an exception, since the peer would take a closed connection for our death.
+  std::vector<Connection> made_;
   std::map<int, std::string> troubles_;
 };
 
