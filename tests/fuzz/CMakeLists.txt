@@ -1,5 +1,5 @@
 option(TUTTI_FUZZ "Build the libFuzzer targets, which need clang" OFF)
-set(targets formats.cpp frames.cpp setup.cpp)
+set(targets formats.cpp frames.cpp messages.cpp setup.cpp)
 
 tutti_test(fuzz_replay_test replay_test.cpp ${targets})
 target_link_libraries(fuzz_replay_test PRIVATE tutti_cli_parts)
@@ -16,7 +16,7 @@ endif()
 # The folders that hold parsers are compiled again, with coverage.
 get_target_property(parsers tutti_objects SOURCES)
 list(FILTER parsers INCLUDE REGEX
-     "/src/(base|bootstrap|program|algorithms|transport|comm/trace_format|tasks/launch/(args_format|description))")
+     "/src/(base|bootstrap|program|algorithms|transport|comm/(matcher|membership|trace_format)|tasks/launch/(args_format|description))")
 list(FILTER parsers EXCLUDE REGEX "/src/transport/ucx/")
 # A program's reader asks only which kernels there are.
 set(kernels reduce.cpp reduce_scalar.cpp widen.cpp)

@@ -5,10 +5,12 @@
 
 #include <cstring>
 #include <optional>
+#include <sstream>
 
 #include "algorithms/tuning.hpp"
 #include "base/error.hpp"
 #include "base/mapping.hpp"
+#include "bootstrap/launcher.hpp"
 #include "bootstrap/rank_table.hpp"
 #include "bootstrap/slurm.hpp"
 #include "bootstrap/ticket.hpp"
@@ -98,6 +100,25 @@ bool layout_text(const std::string& text) {
           "a layout is read back");
   return true;
 }
+
+// Stands in for the process's environment while it lives.
+class EnvironmentOfLines {
+ public:
+  explicit EnvironmentOfLines(std::string_view text) {
+    std::istringstream stream{std::string(text)};
+    for (std::string line; std::getline(stream, line);) lines_.push_back(line);
+    for (std::string& line : lines_) entries_.push_back(line.data());
+    entries_.push_back(nullptr);
+    environ = entries_.data();
+  }
+  EnvironmentOfLines(const EnvironmentOfLines&) = delete;
+  ~EnvironmentOfLines() { environ = real_; }
+
+ private:
+  char** real_ = environ;
+  std::vector<std::string> lines_;
+  std::vector<char*> entries_;
+};
 
 }  // namespace
 
@@ -210,6 +231,23 @@ bool unique_id(std::string_view input) {
   if (!ticket) return false;
   for (const IpAddress& address : ticket->venue.addresses)
     require(IpAddress::parse(address.text()) == address, "an address is read back");
+  return true;
+}
+
+// Settings and launchers' variables, a NAME=value on each line. Nothing is connected to.
+bool environment_lines(std::string_view input) {
+  const EnvironmentOfLines lines(input);
+  const auto settings = unless_refused(Settings::from_environment);
+  if (!settings) return false;
+  require(settings->timeout > 0 && settings->threads >= 1 &&
+              settings->trace_bytes > sizeof(TraceHead) + sizeof(TraceEvent) &&
+              settings->network >= Transport::tcp,
+          "settings are in range");
+  const auto seat = unless_refused([&] { return seat_from_launcher(*settings); });
+  if (!seat) return false;
+  require(seat->rank >= 0 && seat->rank < seat->size && seat->local_size >= 0 &&
+              seat->local_size <= seat->size,
+          "a rank lies within its job");
   return true;
 }
 

@@ -1,6 +1,7 @@
 // What a peer sends once it is past the handshake. Buffers have exactly their size, so that
 // AddressSanitizer sees any access beyond them.
 
+#include "comm/membership.hpp"
 #include "fuzz/tape.hpp"
 #include "transport/net/transfers.hpp"
 #include "transport/tcp/tcp_wire.hpp"
@@ -65,6 +66,24 @@ struct IdleNetwork {
                   std::make_unique<TcpWireMaker>()};
 };
 
+void count_ballots(const Bulletin& bulletin) {
+  Ballots ballots{std::vector<Ballot>(LoneRank::kSize)};
+  bulletin.read_ballots(ballots);
+  for (const Ballot& ballot : ballots.latest)
+    require(ballot.stage <= Ballot::Stage::withdrawn, "a stage is a known one");
+  Membership membership(0, per_process<LoneRank>().roster().hosts, {}, 60);
+  try {
+    for (int round = 0; round < 2; ++round) {
+      membership.take_ballot(now());
+      membership.count(ballots, now());
+    }
+  } catch (const Error& error) {
+    return require(error.status() == TUTTI_ERROR_EXCLUDED, "ballots can only exclude a rank");
+  }
+  require(membership.members().at(0) == 0, "a rank that goes on is a member");
+  require(membership.stage() == Ballot::Stage::proposed, "nothing is committed before it is built");
+}
+
 // Rank 1 plays `heard`, and rank 2 is told whatever is passed on.
 bool hear_news(Tape& heard, Tape& told) {
   Host& host = per_process<LoneRank>().host();
@@ -80,6 +99,7 @@ bool hear_news(Tape& heard, Tape& told) {
     require(failure->status() > TUTTI_OK, "a failure is no success");
     require(failure->culprit() >= -1 && failure->culprit() < LoneRank::kSize, "a culprit exists");
   }
+  count_ballots(bulletin);
   return kept;
 }
 

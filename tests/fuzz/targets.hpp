@@ -20,12 +20,14 @@ bool trace_file(std::string_view input);
 bool inspected_segment(std::string_view input);
 bool unique_id(std::string_view input);
 bool short_texts(std::string_view input);
+bool environment_lines(std::string_view input);
 
 bool link_frames(std::string_view input);
 bool channel_requests(std::string_view input);
 bool channel_answers(std::string_view input);
 bool bulletin_news(std::string_view input);
 bool stamped_transfers(std::string_view input);
+bool message_ring(std::string_view input);
 
 bool handshake_bytes(std::string_view input);
 bool setup_line(std::string_view input);
@@ -45,11 +47,13 @@ inline constexpr auto kTargets = std::to_array<Target>({
     {"segment", inspected_segment},
     {"unique_id", unique_id},
     {"short_texts", short_texts},
+    {"environment", environment_lines},
     {"link", link_frames},
     {"channel_requests", channel_requests},
     {"channel_answers", channel_answers},
     {"bulletin", bulletin_news},
     {"transfers", stamped_transfers},
+    {"messages", message_ring},
     {"handshake", handshake_bytes},
     {"setup_line", setup_line},
 });
