@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Fails if the docs quote a message that the source no longer has."""
+"""Fails if the docs quote a message, or name a test, that the source no longer has."""
 
 import re
 import sys
@@ -39,5 +39,23 @@ def lost_messages() -> Iterator[str]:
             yield f'docs/troubleshooting.md quotes "{fragment}", which no message has'
 
 
+def lost_tests() -> Iterator[str]:
+    text = source("tests")
+    tests = {f"{suite}.{name}" for suite, name in re.findall(r"\bTEST\w*\((\w+),\s*(\w+)\)", text)}
+    tests.update(re.findall(r"^def (test_\w+)", text, flags=re.MULTILINE))
+    named = list(quoted("docs/reliability.md", "Tests"))
+    if not named:
+        yield "docs/reliability.md names no test"
+    for name in named:
+        if name not in tests:
+            yield f"docs/reliability.md names the test {name}, which does not exist"
+
+
+def odd_fuzz_targets() -> Iterator[str]:
+    targets = {path.name for path in (ROOT / "tests/fuzz/inputs").iterdir()}
+    for name in sorted(targets ^ set(quoted("docs/reliability.md", "Target"))):
+        yield f"the fuzz target {name} is in only one of docs/reliability.md and tests/fuzz/inputs"
+
+
 if __name__ == "__main__":
-    sys.exit("\n".join(lost_messages()) or None)
+    sys.exit("\n".join([*lost_messages(), *lost_tests(), *odd_fuzz_targets()]) or None)
