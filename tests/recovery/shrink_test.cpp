@@ -359,7 +359,8 @@ TEST(ShrinkOnOneHost, KeepsAWakingRankOutOfSharedBuffers) {
     if (me == 0) {
       // Its first read of this page, in the middle of a chunk of its share, is where it stops.
       static const Sleeper* const stopper = &sleeper;
-      static void* const page = in.data() + kCount / 4 + getpagesize() / sizeof(int32_t);
+      static void* const page =
+          reinterpret_cast<std::byte*>(in.data() + kCount / 4) + getpagesize();
       std::signal(SIGSEGV, [](int) {
         stopper->stop();
         mprotect(page, getpagesize(), PROT_READ | PROT_WRITE);
