@@ -30,6 +30,7 @@ struct Outcome {
 inline Outcome shell(const std::string& script) {
   setenv("TEST_SCRIPT", script.c_str(), 1);
   setenv("TEST_BIN", TUTTI_BIN_DIR, 1);
+  // NOLINTNEXTLINE(bugprone-command-processor): running a script is the point
   FILE* pipe = popen(R"(dir=$(mktemp -d) && cd "$dir" || exit
       PATH="$TEST_BIN:$PATH" timeout -k 5 120 bash -c "$TEST_SCRIPT" 2>&1 </dev/null
       status=$?; rm -r "$dir"; exit $status)",
