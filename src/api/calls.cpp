@@ -201,8 +201,14 @@ tutti_status tutti_submit(tutti_comm* comm, const tutti_call* calls, size_t coun
       return submit_now<TUTTI_ALL_REDUCE>(comm, *calls);
     return submit(comm, *calls, stream);
   }
-  return guarded(
-      [&] { submit_batch(required(comm, "the communicator"), read_calls(calls, count), stream); });
+  return guarded([&] {
+    const tutti_comm& on = required(comm, "the communicator");
+    const auto is_current = [](const tutti_call& call) { return call.struct_size == sizeof call; };
+    if (calls != nullptr && std::all_of(calls, calls + count, is_current)) {
+      return submit_batch(on, {calls, count}, stream);
+    }
+    submit_batch(on, read_calls(calls, count), stream);
+  });
 }
 
 tutti_status tutti_start(tutti_comm* comm, const tutti_call* calls, size_t count,

@@ -18,6 +18,9 @@ inline void relax() {
 #endif
 }
 
+/// Spins that take a few microseconds: long enough for a peer that is on time.
+inline constexpr unsigned kPatientSpins = 128;
+
 /// The stages of a wait: spin briefly, then yield, then sleep.
 class Backoff {
  public:

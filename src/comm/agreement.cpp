@@ -130,11 +130,15 @@ void check_headers(const Engine& engine, const std::vector<int>& ranks) {
 
 void state_pairs(Terms& terms, const Call& call, int size) {
   using program::Table;
-  terms.longest_block = call.launch.bytes;
+  // Counts often repeat, and a line that is not written stays in the peers' caches.
+  const auto update = [](uint64_t& word, uint64_t value) {
+    if (word != value) word = value;
+  };
+  update(terms.longest_block, call.launch.bytes);
   for (int rank = 0; rank < size; ++rank) {
-    terms.with[rank] = {call.entry(Table::send_bytes, rank, size),
-                        call.entry(Table::recv_bytes, rank, size),
-                        call.entry(Table::send_offset, rank, size)};
+    update(terms.with[rank].sends, call.entry(Table::send_bytes, rank, size));
+    update(terms.with[rank].receives, call.entry(Table::recv_bytes, rank, size));
+    update(terms.with[rank].send_offset, call.entry(Table::send_offset, rank, size));
   }
 }
 

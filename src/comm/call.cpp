@@ -97,6 +97,7 @@ void CallChecker::check_uneven(const tutti_call& given, Call& call) const {
   call.tables = std::make_unique<uint64_t[]>(program::kTableCount * size_);
   call.launch.tables = call.tables.get();
 
+  bool ascend = true;  // the blocks of each buffer, which then cannot overlap each other
   // Returns the buffer's length. A buffer of one block has it at 0 for every rank.
   const auto lay_out = [&](Table lengths, Table starts, const BufferUse& use, const size_t* counts,
                            size_t stride, const size_t* offsets) {
@@ -108,6 +109,7 @@ void CallChecker::check_uneven(const tutti_call& given, Call& call) const {
       if (!single && offsets != nullptr) start = checked_bytes(offsets[rank], given.dtype);
       row(call, lengths)[rank] = bytes;
       row(call, starts)[rank] = start;
+      ascend &= single || bytes == 0 || start >= end;
       if (bytes != 0) end = std::max(end, start + bytes);
       call.launch.bytes = std::max(call.launch.bytes, bytes);
     }
@@ -132,7 +134,7 @@ void CallChecker::check_uneven(const tutti_call& given, Call& call) const {
       lay_out(Table::recv_bytes, Table::recv_offset, call.collective().out, receives,
               matrix ? size_ : 1, matrix ? nullptr : given.recv_offsets);
   set_buffers(given, in_bytes, out_bytes, call);
-  if (buffers_overlap(call) || (!matrix && given.recv_offsets != nullptr)) check_blocks_apart(call);
+  if (buffers_overlap(call) || !ascend) check_blocks_apart(call);
 }
 
 // No byte may be written twice, nor both read and written, except by the two blocks that are

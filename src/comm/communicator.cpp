@@ -312,6 +312,13 @@ void Communicator::check_kernels(Request& request) {
 
 void Communicator::run(std::vector<Call> batch, std::optional<Turn> turn) {
   if (batch.size() == 1 && !batch[0].is_unordered()) return run(batch[0], turn ? &*turn : nullptr);
+  const auto is_message = [](const Call& call) {
+    return call.kind == TUTTI_SEND || call.kind == TUTTI_RECV;
+  };
+  if (std::ranges::all_of(batch, is_message)) {
+    driver_.try_messages(batch);
+    if (batch.empty()) return;
+  }
   wait(*issue(operations_of(std::move(batch)), turn));
 }
 

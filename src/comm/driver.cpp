@@ -122,6 +122,23 @@ void Driver::enlist(const std::shared_ptr<Request>& request) {
   if ((state_.fetch_or(kWanted) & kDriven) != 0) host_.wake(host_.rank());
 }
 
+void Driver::try_messages(std::vector<Call>& batch) {
+  // While both flags are clear nothing is pending, so these overtake nothing.
+  uint64_t state = state_.load(std::memory_order_relaxed) & ~(kDriven | kWanted);
+  if (!state_.compare_exchange_strong(state, state + kDriven, std::memory_order_acquire)) return;
+  bool goes_on = !host_.failed() && recorder_.tracer() == nullptr;
+  // Sends come first, since what we receive may depend on them.
+  for (const tutti_call_kind kind : {TUTTI_SEND, TUTTI_RECV}) {
+    std::erase_if(batch, [&](const Call& call) {
+      if (call.kind != kind) return false;
+      goes_on = goes_on && matcher_.try_now(call);
+      if (goes_on) recorder_.note_message(call);
+      return goes_on;
+    });
+  }
+  if ((state_.fetch_sub(kDriven, std::memory_order_release) & kWanted) != 0) leave(false);
+}
+
 void Driver::issue(const std::shared_ptr<Request>& request) {
   const std::lock_guard lock(mutex_);
   enlist(request);

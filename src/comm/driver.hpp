@@ -67,6 +67,9 @@ class Driver {
     return nullptr;
   }
 
+  /// Likewise finishes what it can of a batch of sends and receives, and leaves the rest in it.
+  void try_messages(std::vector<Call>& batch);
+
   /// Queues a request. Somebody must then wait() for it or leave() it to the progress thread.
   void issue(const std::shared_ptr<Request>& request);
   /// `try_first`: the request is small, so a step on this thread may spare waking another.

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/backoff.hpp"
+
 namespace tutti {
 
 // Frames start on cache lines, so a frame's own fields never wrap round the ring.
@@ -51,6 +53,43 @@ Matcher::Matcher(Fabric& fabric, size_t buffer_limit, Finish finish)
       finish_(std::move(finish)),
       links_(fabric.size()) {}
 
+bool Matcher::try_send(const Call& call) {
+  const uint64_t bytes = call.launch.bytes;
+  const Frame frame{
+      Frame::Kind::eager, static_cast<uint16_t>(call.dtype), call.tag, 0, bytes, bytes};
+  return bytes <= payload_bytes_ && write_frame(call.peer, frame, call.launch.input.data());
+}
+
+bool Matcher::try_receive(const Call& call) {
+  if (!incoming_.empty()) return false;  // those came first
+  const int peer = call.peer;
+  Link& link = links_[peer];
+  const std::byte* next = ring_from(peer) + in_ring(link.consumed);
+  // Acquire, as in drain().
+  for (unsigned spins = host_.crowded() ? 0 : kPatientSpins;
+       window_.mailboxes[peer].written.load(std::memory_order_acquire) == link.consumed; --spins) {
+    if (spins == 0) return false;
+    __builtin_prefetch(next);  // so that it crosses between the cores beside the signal
+    relax();
+  }
+  Frame frame{};
+  std::memcpy(&frame, next, sizeof frame);
+  if (frame.kind != Frame::Kind::eager || !makes_sense(peer, frame) ||
+      !matches(call, peer, frame.tag) || frame.dtype != call.dtype ||
+      frame.message_bytes > call.launch.bytes) {
+    return false;
+  }
+  read_ring(peer, link.consumed + sizeof frame, call.launch.output.data(), frame.payload_bytes);
+  if (call.envelope != nullptr) {
+    *call.envelope = {peer, frame.tag, frame.message_bytes / kDtypes[call.dtype].size};
+  }
+  link.consumed += frame.length();
+  // A frame is about a quarter of the ring at most, so a sender that finds no room has more than
+  // this in flight.
+  if (link.consumed - link.freed >= ring_bytes_ / 8) free_ring(peer);
+  return true;
+}
+
 void Matcher::post(Operation& operation) {
   pending_.push_back(&operation);
   const Call& call = operation.call;
@@ -93,11 +132,13 @@ bool Matcher::write_frame(int peer, const Frame& frame, const std::byte* payload
 
   Channel& channel = fabric_.channel(peer);
   const size_t ring = host_.layout().ring_offset(host_.rank());
-  const size_t at = link.written % ring_bytes_;
+  const size_t at = in_ring(link.written);
   const size_t before_wrap = std::min(frame.payload_bytes, ring_bytes_ - at - sizeof frame);
   channel.write(ring + at, reinterpret_cast<const std::byte*>(&frame), sizeof frame);
   channel.write(ring + at + sizeof frame, payload, before_wrap);
-  channel.write(ring, payload + before_wrap, frame.payload_bytes - before_wrap);
+  if (before_wrap != frame.payload_bytes) {
+    channel.write(ring, payload + before_wrap, frame.payload_bytes - before_wrap);
+  }
   link.written += frame.length();
   channel.signal(mailbox_offset(host_.rank()) + offsetof(Mailbox, written), link.written);
   return true;
@@ -170,9 +211,20 @@ bool Matcher::transmit(int peer) {
   return true;
 }
 
+const std::byte* Matcher::ring_from(int peer) const {
+  return reinterpret_cast<const std::byte*>(&window_) + host_.layout().ring_offset(peer);
+}
+
+void Matcher::free_ring(int peer) {
+  Link& link = links_[peer];
+  link.freed = link.consumed;
+  fabric_.channel(peer).signal(mailbox_offset(host_.rank()) + offsetof(Mailbox, consumed),
+                               link.freed);
+}
+
 void Matcher::read_ring(int peer, uint64_t at, std::byte* to, size_t bytes) const {
-  const std::byte* ring = host_.window_bytes(host_.rank()) + host_.layout().ring_offset(peer);
-  const size_t start = at % ring_bytes_;
+  const std::byte* ring = ring_from(peer);
+  const size_t start = in_ring(at);
   const size_t before_wrap = std::min(bytes, ring_bytes_ - start);
   std::copy_n(ring, bytes - before_wrap, std::copy_n(ring + start, before_wrap, to));
 }
@@ -190,8 +242,7 @@ bool Matcher::drain(int peer) {
     }
     if (!take_frame(peer, frame, link.consumed + sizeof frame)) break;
     link.consumed += frame.length();
-    fabric_.channel(peer).signal(mailbox_offset(host_.rank()) + offsetof(Mailbox, consumed),
-                                 link.consumed);
+    free_ring(peer);
   }
   return link.consumed != before;
 }

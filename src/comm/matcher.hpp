@@ -19,6 +19,13 @@ class Matcher {
   /// Beyond `buffer_limit` bytes of messages that nobody has asked for, senders must wait.
   Matcher(Fabric& fabric, size_t buffer_limit, Finish finish);
 
+  /// Finishes a small send or receive within the host at once, or returns false and changes
+  /// nothing. A receive waits for a moment. No operation may be pending.
+  bool try_now(const Call& call) {
+    return call.peer != TUTTI_ANY_SOURCE && host_.has(call.peer) &&
+           (call.kind == TUTTI_SEND ? try_send(call) : try_receive(call));
+  }
+
   void post(Operation& operation);
   /// Says whether anything happened.
   bool advance();
@@ -62,6 +69,7 @@ class Matcher {
   struct Link {
     uint64_t written = 0;   // to the peer's ring
     uint64_t consumed = 0;  // from ours
+    uint64_t freed = 0;     // as much of that as the peer knows of
     uint64_t last_id = 0;
     std::list<Outgoing> outbox;
     std::map<uint64_t, Operation*> offered;
@@ -70,12 +78,17 @@ class Matcher {
     std::map<uint64_t, Incoming*> arriving;
   };
 
+  bool try_send(const Call& call);
+  bool try_receive(const Call& call);
   bool transmit(int peer);
   bool stream(int peer, Outgoing& next);
   bool write_frame(int peer, const Frame& frame, const std::byte* payload);
   bool drain(int peer);
   bool makes_sense(int peer, const Frame& frame) const;
   bool take_frame(int peer, const Frame& frame, uint64_t payload_at);
+  size_t in_ring(uint64_t at) const { return at & (ring_bytes_ - 1); }
+  const std::byte* ring_from(int peer) const;
+  void free_ring(int peer);
   void read_ring(int peer, uint64_t at, std::byte* to, size_t bytes) const;
   void claim(Incoming& message, Operation& receive);
   void accept(Incoming& message);
@@ -87,7 +100,7 @@ class Matcher {
   Fabric& fabric_;
   Host& host_;
   Window& window_;
-  size_t ring_bytes_;
+  size_t ring_bytes_;     // a power of two
   size_t payload_bytes_;  // the most in one frame, and so in an eager message
   size_t buffer_limit_;
   Finish finish_;

@@ -42,11 +42,7 @@ Recorder::Recorder(const Fabric& fabric, const Settings& settings, std::string_v
 Recorder::~Recorder() = default;
 
 void Recorder::begin(Operation& operation) {
-  if (operation.call.is_unordered()) {
-    const CallWords words = words_of(operation);
-    history_.record(0, words.signature, words.count);
-  }
-  count(operation.call);
+  operation.call.is_unordered() ? note_message(operation.call) : count(operation.call);
   if (tracer_) tracer_->begin(operation);
 }
 

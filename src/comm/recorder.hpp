@@ -26,6 +26,11 @@ class Recorder {
   [[gnu::always_inline]] void count(const Call& call) {
     history_.add_bytes(std::max(call.launch.input.size(), call.launch.output.size()));
   }
+  /// Enters and counts a send, a receive or a kernel.
+  void note_message(const Call& call) {
+    history_.record(0, Signature{call.kind, call.dtype, call.op, call.peer}.word(), call.count);
+    count(call);
+  }
   /// On the slow path, which does the counting too.
   void begin(Operation& operation);
   void end(Operation& operation, tutti_status status);

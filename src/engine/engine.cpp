@@ -13,8 +13,6 @@ using program::Space;
 
 namespace {
 
-// A few microseconds: long enough for a peer that is on time.
-constexpr unsigned kSpins = 128;
 // With too few cores, enough for every rank to get its turn.
 constexpr unsigned kYields = 16;
 // About a round trip between hosts.
@@ -269,7 +267,7 @@ void Engine::prepare_extras(bool patient) {
 }
 
 Engine::State Engine::run(bool patient) {
-  spins_ = patient && !crowded_ ? kSpins : 0;
+  spins_ = patient && !crowded_ ? kPatientSpins : 0;
   yields_left_ = patient ? kYields : 0;
   if (has_extras_) [[unlikely]] {
     prepare_extras(patient);
