@@ -5,7 +5,7 @@ namespace {
 
 Executable record_executable(const program::Spec& spec, int rank,
                              const std::function<void(program::Builder&)>& write) {
-  return {spec.name, program::record_part(spec, rank, write)};
+  return {spec, rank, program::record_part(spec, rank, write)};
 }
 
 }  // namespace

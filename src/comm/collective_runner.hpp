@@ -57,6 +57,7 @@ class CollectiveRunner {
       return network_->advance(call, patient) && finish();
     }
     if (!offered_) {
+      if (patient && engine_.run_fused()) return finish();
       const Engine::State state = engine_.run(patient);
       if (state != Engine::State::headers_arrived)
         return state == Engine::State::finished && finish();

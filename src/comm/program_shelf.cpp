@@ -27,7 +27,7 @@ UserProgram& ProgramShelf::find_or_add(const std::shared_ptr<const program::Prog
   auto entry = programs_.find(program.get());
   if (entry == programs_.end()) {
     UserProgram adopted{
-        program, {spec.name, program->parts()[rank_]}, program->digest(), spec.maps_buffers};
+        program, {spec, rank_, program->parts()[rank_]}, program->digest(), spec.maps_buffers};
     entry = programs_.emplace(program.get(), std::move(adopted)).first;
   }
   last_.store(&entry->second, std::memory_order_release);

@@ -56,10 +56,12 @@ Engine::Engine(Fabric& fabric, const std::atomic<double>& timeout)
     half_ = &halves_[index];
     half_->regions.resize(size_ * program::kSpaceCount);
     half_->headers.resize(size_);
+    half_->packets.resize(size_);
     for (const int rank : host_.ranks()) {
       std::byte* window = fabric.channel(rank).direct_window();
       half_->headers[rank] = &reinterpret_cast<Window*>(window)->headers[index];
       region(Space::packet, rank) = header(rank).packet;
+      half_->packets[rank] = header(rank).packet.data();
       region(Space::board, rank) = reinterpret_cast<Window*>(window)->board;
       region(Space::stage, rank) = {window + host_.layout().half_offset(index),
                                     host_.layout().half_bytes()};
@@ -266,9 +268,33 @@ void Engine::prepare_extras(bool patient) {
   if (!flushing_) advance_transfers();
 }
 
-Engine::State Engine::run(bool patient) {
+inline void Engine::set_patience(bool patient) {
   spins_ = patient && !crowded_ ? kPatientSpins : 0;
   yields_left_ = patient ? kYields : 0;
+}
+
+// What can be done between posting and the peers' posts costs nothing, so all that can is.
+[[gnu::flatten]] bool Engine::reduce_packets(uint64_t bytes) {
+  const std::byte* input = region(Space::input, rank_).data();
+  std::memcpy(header(rank_).packet.data(), input, bytes);
+  signals_[0] = 1;
+  post();
+  host_.wake_awaiting();
+
+  set_patience(true);
+  lane_.pc = Executable::kFusedWait;
+  half_->packets[rank_] = input;
+  std::byte* output = region(Space::output, rank_).data();
+  const ReduceJob job{&output,       1, half_->packets.data(), half_->packets.size(), bytes,
+                      scales_.data()};
+  const DefaultFloatModes modes;
+  if (!agree() || !wait_all(0, 1)) return false;
+  kernel_(job);
+  return true;
+}
+
+Engine::State Engine::run(bool patient) {
+  set_patience(patient);
   if (has_extras_) [[unlikely]] {
     prepare_extras(patient);
   }

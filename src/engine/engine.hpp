@@ -58,6 +58,12 @@ class Engine {
   /// `patient`: the caller has nothing else to do, so a short wait is best spent in here. If the
   /// call then finishes, it is the caller who fences and wakes the sleepers.
   State run(bool patient);
+  /// On one host, straight after load(): true if the program's fused opening finished the call, as
+  /// a patient run() would have. Otherwise run() goes on.
+  bool run_fused() {
+    const uint64_t bytes = lane_.registers[program::kBytes];
+    return bytes - 1 < executable_->fused_bytes && reduce_packets(bytes);
+  }
 
   /// The number of the current call, or of the last.
   uint64_t sequence() const { return sequence_; }
@@ -100,13 +106,16 @@ class Engine {
   using Region = std::span<std::byte>;
 
   struct Half {
-    std::vector<Header*> headers;  // null for other hosts' ranks
-    std::vector<Region> regions;   // by rank, then by space
+    std::vector<Header*> headers;           // null for other hosts' ranks
+    std::vector<Region> regions;            // by rank, then by space
+    std::vector<const std::byte*> packets;  // by rank; ours is the input of a fused opening
   };
 
   Region& region(program::Space space, size_t rank) const {
     return half_->regions[rank * program::kSpaceCount + static_cast<size_t>(space)];
   }
+  void set_patience(bool patient);
+  bool reduce_packets(uint64_t bytes);
   void post();
   template <class Ready>
   bool spin_until(Ready ready);

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <algorithm>
-
 #include "program/program.hpp"
 
 namespace tutti {
@@ -9,16 +7,17 @@ namespace tutti {
 /// One rank's part, made ready to run.
 struct Executable {
   Executable() = default;
-  Executable(std::string program_name, program::Part rank_part)
-      : part(std::move(rank_part)),
-        registers(part.fresh_registers()),
-        uses_packet(std::ranges::count(part.operands, program::Space::packet,
-                                       &program::Operand::space) != 0),
-        name(std::move(program_name)) {}
+  Executable(const program::Spec& spec, int rank, program::Part rank_part);
+
+  /// Where the fused opening goes on if it must wait.
+  static constexpr uint32_t kFusedWait = 3;
 
   program::Part part;
   std::vector<uint64_t> registers;
   bool uses_packet = false;
+  /// Up to this size all that it does is to put its input in its packet, signal counter 0, await
+  /// the others' signals, and reduce in rank order. The engine runs that as one instruction.
+  uint64_t fused_bytes = 0;
   std::string name;
 };
 
