@@ -57,6 +57,39 @@ TEST(Messages, AreMatchedByTagInAnyOrder) {
   });
 }
 
+// Each is there before its receive, or is awaited briefly, so most bypass the queue.
+TEST(Messages, ThatAreSmallKeepTheirOrderRoundTheRing) {
+  expect_ranks_pass({.size = 2}, [](tutti_comm* comm) {
+    const int peer = 1 - tutti_comm_rank(comm);
+    for (int round = 0; round < 300; ++round) {
+      const auto message = [&](int index) {
+        return ascending(round * 13 % 2000, 3 * round + index);
+      };
+      for (const int index : {0, 1, 2})
+        ASSERT_OK(submit(comm, send_call(message(index), peer, index % 2)));
+      // Taking the second first leaves the first with the receiver, and the third in the ring.
+      const auto order = round % 5 == 0 ? std::array{1, 0, 2} : std::array{0, 1, 2};
+      for (const int index : order) expect_message(comm, message(index), peer, index % 2);
+    }
+  });
+}
+
+TEST(Messages, InABatchOvertakeNoneOfItsEarlierOnes) {
+  expect_ranks_pass({.size = 2}, [](tutti_comm* comm) {
+    const int peer = 1 - tutti_comm_rank(comm);
+    const std::array sent{ascending(1, 1), ascending(100'000, 2), ascending(3, 3)};
+    std::array received{Ints(1), Ints(100'000), Ints(3)};
+    std::vector<tutti_call> batch;
+    for (size_t i = 0; i < sent.size(); ++i) {
+      batch.push_back(recv_call(received[i], peer, 0));
+      batch.push_back(send_call(sent[i], peer, 0));
+    }
+    ASSERT_OK(tutti_submit(comm, batch.data(), batch.size(), nullptr));
+    EXPECT_TRUE(received == sent);
+    EXPECT_EQ(history(comm).size(), batch.size());
+  });
+}
+
 TEST(Messages, FromAnySourceSayWhereTheyCameFrom) {
   expect_ranks_pass({.size = 5}, [](tutti_comm* comm) {
     const auto message = [](int source, int tag) {

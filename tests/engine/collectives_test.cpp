@@ -2,6 +2,8 @@
 
 #include <cfenv>
 
+#include "algorithms/catalog.hpp"
+#include "engine/executable.hpp"
 #include "engine/recorded.hpp"
 #include "support/ranks.hpp"
 #include "support/trial.hpp"
@@ -177,13 +179,63 @@ TEST(UserCollective, ADeadlockAndAnEndlessLoopTimeOut) {
 
 TEST(Arithmetic, IgnoresARanksOwnRoundingMode) {
   expect_ranks_pass({.size = 2}, [](tutti_comm* comm) {
-    const Trial trial(comm, {.count = 1000});
-    const int mode = tutti_comm_rank(comm) == 0 ? FE_UPWARD : FE_TOWARDZERO;
-    ASSERT_EQ(std::fesetround(mode), 0);
-    EXPECT_OK(trial.run());
-    volatile float tiny = 1e-30F;
-    EXPECT_EQ(1 + tiny > 1, mode == FE_UPWARD) << "the caller's mode is put back";
-    EXPECT_TRUE(trial.verify());
+    for (const size_t count : {200, 1000}) {  // fused, and not
+      const Trial trial(comm, {.count = count});
+      const int mode = tutti_comm_rank(comm) == 0 ? FE_UPWARD : FE_TOWARDZERO;
+      ASSERT_EQ(std::fesetround(mode), 0);
+      EXPECT_OK(trial.run());
+      volatile float tiny = 1e-30F;
+      EXPECT_EQ(1 + tiny > 1, mode == FE_UPWARD) << "the caller's mode is put back";
+      std::fesetround(FE_TONEAREST);
+      EXPECT_TRUE(trial.verify());
+    }
+  });
+}
+
+enum class Twist { none, other_order, other_counter, late_packet };
+
+// The twists but the last are the same on every rank.
+void packet_all_reduce(Builder& p, Twist twist) {
+  p.when(p.bytes() <= 64, [&] {
+    const unsigned counter = twist == Twist::other_counter ? 1 : 0;
+    if (twist == Twist::late_packet && p.rank() == 1) p.agree();
+    p.copy(Builder::packet(p.rank()), p.input(), p.bytes());
+    p.signal(counter);
+    p.wait_all(counter, 1);
+    std::vector<Place> parts(p.size(), p.input());
+    for (const int rank : p.peers()) parts[rank] = Builder::packet(rank);
+    if (twist == Twist::other_order) std::ranges::reverse(parts);
+    p.reduce({p.output()}, parts, p.bytes());
+  });
+}
+
+TEST(FusedOpening, IsFoundInProgramsThatMeanExactlyIt) {
+  const auto fused_bytes = [](const Program& program, int rank) {
+    return Executable(program.spec(), rank, program.parts()[rank]).fused_bytes;
+  };
+  const auto twisted = [](Twist twist) {
+    return record_program({.name = "mine", .ranks = 3},
+                          [&](Builder& p) { packet_all_reduce(p, twist); });
+  };
+  EXPECT_EQ(fused_bytes(*builtin_program(TUTTI_ALL_REDUCE, Algorithm::packets, 5), 3),
+            kPacketBytes);
+  EXPECT_EQ(fused_bytes(*builtin_program(TUTTI_ALL_REDUCE, Algorithm::one_shot, 5), 3), 0U);
+  EXPECT_EQ(fused_bytes(*twisted(Twist::none), 1), 64U);
+  EXPECT_EQ(fused_bytes(*twisted(Twist::late_packet), 0), 64U);
+  for (const Twist twist : {Twist::other_order, Twist::other_counter, Twist::late_packet}) {
+    EXPECT_EQ(fused_bytes(*twisted(twist), 1), 0U);
+  }
+}
+
+TEST(FusedOpening, AwaitsAPeerWhoseHeaderComesBeforeItsPacket) {
+  expect_ranks_pass({.size = 2}, [](tutti_comm* comm) {
+    const Recorded program = recorded({.name = "mine", .ranks = 2},
+                                      [](Builder& p) { packet_all_reduce(p, Twist::late_packet); });
+    for (int round = 0; round < 200; ++round) {
+      Ints data = {round, tutti_comm_rank(comm)};
+      ASSERT_OK(launch(comm, program, data));
+      ASSERT_EQ(data, (Ints{2 * round, 1}));
+    }
   });
 }
 
