@@ -62,7 +62,9 @@ void every_instruction(Builder& p) {
 }
 
 TEST_P(EveryLayout, AUsersProgramRunsWhenNamedOrRegistered) {
-  expect_gpus_pass({GetParam()}, [](Gpu& gpu) {
+  // In a longer ring, other processes order the network thread's reads, unseen by ThreadSanitizer.
+  const int size = GetParam() == Layout::hosts ? 2 : 3;
+  expect_gpus_pass({GetParam(), size}, [](Gpu& gpu) {
     const Owned ring = record({.name = "ring", .ranks = gpu.size}, ring_sum);
     for (const size_t count : {0, 50, 60'001}) {
       ASSERT_TRUE(gpu.gives_right_result({.count = count, .dtype = TUTTI_INT32}, ring.get()));

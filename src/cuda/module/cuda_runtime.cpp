@@ -5,6 +5,7 @@
 #include <cudaTypedefs.h>
 #include <cuda_runtime_api.h>
 
+#include <algorithm>
 #include <bit>
 #include <cstdlib>
 #include <string>
@@ -76,12 +77,17 @@ class CudaRuntime final : public Runtime {
             std::string(properties.name) +
                 " is too old: Tutti needs compute capability 8.0 or more.");
     }
+    // Unasked, a multiprocessor could be set up with no room for a peer's larger program. What is
+    // left over is the first cache, which holds the loads under way.
+    const size_t wanted =
+        kBlocksPerMultiprocessor * (kMostSharedBytes + properties.reservedSharedMemPerBlock);
+    const auto percent = static_cast<int>(
+        std::min<size_t>(100 * wanted / properties.sharedMemPerMultiprocessor + 1, 100));
     for (const Kernel kernel : {Kernel::program, Kernel::messages, Kernel::quantise}) {
       cudaFuncAttributes attributes{};
       check(cudaFuncGetAttributes(&attributes, entry_of(kernel)), "load Tutti's kernels");
-      // Otherwise a multiprocessor could be set up with no room for a peer's larger program.
       check(cudaFuncSetAttribute(entry_of(kernel), cudaFuncAttributePreferredSharedMemoryCarveout,
-                                 cudaSharedmemCarveoutMaxShared),
+                                 percent),
             "set up Tutti's kernels");
     }
     int blocks = 0;

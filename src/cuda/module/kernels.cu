@@ -1,4 +1,4 @@
-// The kernels, for a GPU. Two blocks fit on a multiprocessor, which allows a thread 128 registers.
+// The kernels, for a GPU.
 
 #include "cuda/device/move_messages.hpp"
 #include "cuda/device/quantise.hpp"
@@ -11,17 +11,17 @@ extern __shared__ Piece shared_memory[];
 
 // Without __grid_constant__, indexing an argument would copy all of it to each thread's stack.
 
-__global__ void __launch_bounds__(kBlockThreads, 2)
+__global__ void __launch_bounds__(kBlockThreads, kBlocksPerMultiprocessor)
     program_kernel(const __grid_constant__ ProgramLaunch launch) {
   run_program(launch, reinterpret_cast<std::byte*>(shared_memory));
 }
 
-__global__ void __launch_bounds__(kBlockThreads, 2)
+__global__ void __launch_bounds__(kBlockThreads, kBlocksPerMultiprocessor)
     message_kernel(const __grid_constant__ MessageLaunch launch) {
   move_messages(launch, reinterpret_cast<std::byte*>(shared_memory));
 }
 
-__global__ void __launch_bounds__(kBlockThreads, 2)
+__global__ void __launch_bounds__(kBlockThreads, kBlocksPerMultiprocessor)
     quantise_kernel(const __grid_constant__ QuantiseLaunch launch) {
   quantise(launch, nullptr);
 }
