@@ -52,12 +52,13 @@ class Card {
       : ranks_(ranks), capacity_(capacity), seats_(ranks), times_(ranks), together_(ranks) {
     auto* const in = allocate(ranks * capacity);
     auto* const out = allocate(ranks * capacity);
+    const size_t each = capacity / sizeof(float);
     for (int rank = 0; rank < ranks; ++rank) {
       Seat& seat = seats_[rank];
-      seat.in = in + rank * capacity / sizeof(float);
-      seat.out = out + rank * capacity / sizeof(float);
+      seat.in = in + rank * each;
+      seat.out = out + rank * each;
       seat.spare = allocate(sizeof(float));
-      seat.seen.resize(capacity / sizeof(float));
+      seat.seen.resize(each);
       for (size_t i = 0; i < seat.seen.size(); ++i) seat.seen[i] = input_of(rank, i);
       check(cudaMemcpy(seat.in, seat.seen.data(), capacity, cudaMemcpyHostToDevice));
       check(cudaStreamCreateWithFlags(&seat.stream, cudaStreamNonBlocking));

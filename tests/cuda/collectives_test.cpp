@@ -252,7 +252,7 @@ TEST_P(EveryLayout, AQuantisedAllReduceGivesTheCpusBits) {
       gpu.reset();
       Floats values = noise(count, gpu.rank);
       for (size_t i = 0; i < std::min<size_t>(count, 900); ++i)
-        values[i] *= std::exp2(i / 128 * 35.0F - 130);
+        values[i] *= std::ldexp(1.0F, static_cast<int>(i / 128) * 35 - 130);
       if (count > 990 && gpu.rank == 1) values[990] = INFINITY;
       Bytes in(count * tutti_dtype_size(dtype));
       if (dtype == TUTTI_FLOAT32) std::memcpy(in.data(), values.data(), in.size());

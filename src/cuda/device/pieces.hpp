@@ -100,7 +100,7 @@ struct Worker {
 
   /// The sender has posted its header, so it is about to write this.
   TUTTI_DEVICE Piece await_piece(unsigned operand, uint64_t at) const {
-    const int sender = job.flagged_by[operand];
+    const unsigned sender = static_cast<uint8_t>(job.flagged_by[operand]);
     Patience patience{};
     for (;;) {
       const Flagged piece = Flagged::load(job.at[operand], at);

@@ -81,7 +81,8 @@ void lock_card(int device, short type) {
   const char* descriptor = std::getenv("TUTTI_SIMULATOR_LOCK");
   if (descriptor == nullptr) return;
   struct flock range = {.l_type = type, .l_whence = SEEK_SET, .l_start = device, .l_len = 1};
-  while (fcntl(std::atoi(descriptor), F_SETLKW, &range) != 0) {
+  const auto file = static_cast<int>(std::strtol(descriptor, nullptr, 10));
+  while (fcntl(file, F_SETLKW, &range) != 0) {
     if (errno != EINTR) std::abort();
   }
 }
