@@ -154,6 +154,9 @@ def recover_beside_another_backend(_):
     return tutti.recover()
 
 
+@pytest.mark.skipif(
+    not hasattr(torch._C._distributed_c10d.Backend, "bound_device_id"), reason="needs PyTorch 2.16"
+)
 def test_recover_leaves_alone_a_device_that_another_backend_serves(job):
     assert job.run(recover_beside_another_backend) == [[]] * SIZE
 
