@@ -12,7 +12,7 @@ FUZZ ?=
 
 configure = cmake --preset $(1) --log-level=WARNING
 check = $(call configure,$(1)) && cmake --build build/$(1) && \
-        ctest --test-dir build/$(1) --output-on-failure --no-tests=error
+        ctest --test-dir build/$(1) --output-on-failure --no-tests=error --parallel $$(nproc)
 
 build: packages
 	$(call configure,release)
