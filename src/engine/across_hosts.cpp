@@ -16,6 +16,8 @@ size_t counter_offset(int sender, unsigned counter) {
 void Engine::reach_everywhere(bool everywhere) {
   everywhere_ = everywhere;
   far_signals_ = {};
+  posted_everywhere_ = false;
+  if (everywhere) stage_ = Stage::meets;
 }
 
 void Engine::transfer(const Instruction& i, const Operand& operand, const uint64_t* registers) {
@@ -74,11 +76,34 @@ bool Engine::drain_network() {
 }
 
 // No rank's word is overwritten too early: such a call begins and ends with a barrier.
-void Engine::signal_everywhere(unsigned counter) {
-  const uint64_t word = program::stamped(sequence_, ++far_signals_[counter]);
+void Engine::publish_everywhere(unsigned counter) {
+  const uint64_t word = program::stamped(sequence_, far_signals_[counter]);
   for (int rank = 0; rank < size_; ++rank) {
     fabric_.channel(rank).signal(counter_offset(rank_, counter), word);
   }
+}
+
+// The stamp on counter 0 stands for the header, so the usual first signal posts at no cost.
+void Engine::signal_everywhere(unsigned counter) {
+  if (!std::exchange(posted_everywhere_, true) && counter != 0) publish_everywhere(0);
+  ++far_signals_[counter];
+  publish_everywhere(counter);
+}
+
+bool Engine::meet_everywhere() {
+  if (!std::exchange(posted_everywhere_, true)) publish_everywhere(0);
+  for (int rank = 0; rank < size_; ++rank) {
+    const std::atomic<uint64_t>& theirs = host_.window(rank_).mailboxes[rank].counters[0];
+    awaited_ = rank;
+    // Acquire, paired with the channel's signal: what the rank did before it posted is there.
+    const auto posted = [&] {
+      return program::is_stamped(theirs.load(std::memory_order_acquire), sequence_);
+    };
+    if (rank != rank_ && !spin_until(posted)) return false;
+  }
+  ++progress_;
+  stage_ = Stage::agreed;
+  return true;
 }
 
 bool Engine::reached_anywhere(int rank, unsigned counter, uint64_t count) {

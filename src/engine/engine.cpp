@@ -168,7 +168,8 @@ inline void Engine::signal(unsigned counter) {
 }
 
 inline bool Engine::agree() {
-  if (stage_ >= Stage::headers_arrived) return stage_ == Stage::agreed;
+  if (stage_ == Stage::agreed) return true;
+  if (stage_ >= Stage::headers_arrived) return stage_ == Stage::meets && meet_everywhere();
   if (stage_ == Stage::unposted) {
     post();
     host_.wake_awaiting();
@@ -300,7 +301,8 @@ Engine::State Engine::run(bool patient) {
   }
   program::Stop stop = program::interpret(lane_, *this);
   if (patient && stop == program::Stop::finished) return State::finished;
-  if (stop == program::Stop::blocked && agreed() && !lanes_.empty()) stop = run_lanes();
+  if (stop == program::Stop::blocked && stage_ == Stage::agreed && !lanes_.empty())
+    stop = run_lanes();
   std::atomic_thread_fence(std::memory_order_seq_cst);
   host_.wake_awaiting();
   paused_ = stop == program::Stop::paused;

@@ -80,7 +80,7 @@ class Engine {
 
   bool headers_alike() const { return headers_alike_; }
   void accept_headers() { stage_ = Stage::agreed; }
-  bool agreed() const { return stage_ == Stage::agreed; }
+  bool agreed() const { return stage_ >= Stage::agreed; }
   void set_bytes(uint64_t bytes) { lane_.registers[program::kBytes] = bytes; }
   void set_scale(int rank, double scale) { scales_[rank] = scale; }
   /// Puts a peer's buffers within the program's reach, until unmap_buffers().
@@ -102,7 +102,9 @@ class Engine {
   template <class Machine>
   friend program::Stop program::interpret(program::Lane&, Machine&);
 
-  enum class Stage : uint8_t { unposted, posted, headers_arrived, agreed };
+  // A program that reaches everywhere starts once the calls have been compared. It still `meets`:
+  // its agreement also orders what the ranks did before it.
+  enum class Stage : uint8_t { unposted, posted, headers_arrived, agreed, meets };
   using Region = std::span<std::byte>;
 
   struct Half {
@@ -188,7 +190,9 @@ class Engine {
   template <class Done>
   bool poll_transfers(Done done);
   bool drain_network();
+  void publish_everywhere(unsigned counter);
   void signal_everywhere(unsigned counter);
+  bool meet_everywhere();
   bool reached_anywhere(int rank, unsigned counter, uint64_t count);
   bool wait_all_everywhere(unsigned counter, uint64_t count);
 
@@ -239,6 +243,7 @@ class Engine {
 
   unsigned polls_left_ = 0;  // of the network, in this run
   bool flushing_ = false;
+  bool posted_everywhere_ = false;
   std::array<uint32_t, kCounters> far_signals_{};
   std::vector<int> unsettled_;  // ranks that our bits may not have reached yet
 };

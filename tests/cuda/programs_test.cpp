@@ -44,8 +44,7 @@ void every_instruction(Builder& p) {
   const Place widened = p.flags(1);
   p.store(Builder::packet(me) + 3, p.bytes() + me);
   p.widen(Builder::stage(me), TUTTI_INT32, p.input(), TUTTI_INT16, p.bytes() / 4);
-  p.signal(0);
-  p.wait_all(0, 1);
+  p.agree();
   p.lanes(p.size() + 1, [&](int lane) {
     if (lane == p.size()) {
       p.widen(wide, TUTTI_INT32, p.input(), TUTTI_INT8, p.bytes() / 4);

@@ -108,6 +108,31 @@ TEST(UserCollective, OneThatMapsBuffersGivesWayUnlessAllAreShared) {
   });
 }
 
+// Across hosts the calls have been compared before such a program starts, which orders nothing.
+TEST(UserCollective, AgreementOrdersWhatEveryRankDidBeforeIt) {
+  expect_ranks_pass({.size = 2}, [](tutti_comm* comm) {
+    const int rank = tutti_comm_rank(comm);
+    for (const bool signals : {false, true}) {
+      const auto swap = [signals](Builder& p) {
+        const Place mine = Builder::stage(p.rank());
+        if (p.rank() == 1) {
+          p.for_chunks(p.bytes(), 4,
+                       [&](Value at, Value n) { p.copy(mine + at, p.input() + at, n); });
+        } else {
+          p.copy(mine, p.input(), p.bytes());
+        }
+        if (signals) p.signal(1);
+        p.agree();
+        p.copy(p.output(), Builder::stage(1 - p.rank()), p.bytes());
+      };
+      Ints data(100'000, 2 * signals + rank + 1);
+      const Spec spec{.name = "swap", .ranks = 2, .own_result = true};
+      ASSERT_OK(launch(comm, recorded(spec, swap), data));
+      EXPECT_TRUE(data == Ints(100'000, 2 * signals + 2 - rank)) << signals;
+    }
+  });
+}
+
 TEST(UserCollective, RanksThatRunDifferentProgramsAreTold) {
   for (const bool builtin : {false, true}) {
     expect_ranks_pass({.size = 3}, [&](tutti_comm* comm) {
