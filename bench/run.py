@@ -137,11 +137,11 @@ def all_reduce(races: Races) -> Iterator[Figure]:
     print("\nLead over the faster MPI at each size")
     ordinary = speedups(runs, "all_reduce", "tutti")
     shared = speedups(runs, "all_reduce", "tutti-shared")
-    yield Figure("all_reduce: least lead at any size", min(ordinary.values()), "x", ">", 1)
+    yield Figure("all_reduce: least lead at any size", min(ordinary.values()), "x", ">=", 1.2)
     if 8 in ordinary:
-        yield Figure("all_reduce: lead at 8 bytes", ordinary[8], "x", ">=", 2.5)
-    yield Figure("all_reduce: mean lead", mean(ordinary), "x", ">=", 1.7)
-    yield Figure("all_reduce on tutti_alloc buffers: mean lead", mean(shared), "x", ">=", 2.4)
+        yield Figure("all_reduce: lead at 8 bytes", ordinary[8], "x", ">=", 3)
+    yield Figure("all_reduce: mean lead", mean(ordinary), "x", ">=", 2)
+    yield Figure("all_reduce on tutti_alloc buffers: mean lead", mean(shared), "x", ">=", 2.8)
     for name, buffers in (("tutti", "ordinary"), ("tutti-shared", "tutti_alloc")):
         costs = {
             size: statistics.geometric_mean(
