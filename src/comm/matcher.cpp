@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/backoff.hpp"
+#include "kernels/prefetch.hpp"
 
 namespace tutti {
 
@@ -226,7 +227,8 @@ void Matcher::read_ring(int peer, uint64_t at, std::byte* to, size_t bytes) cons
   const std::byte* ring = ring_from(peer);
   const size_t start = in_ring(at);
   const size_t before_wrap = std::min(bytes, ring_bytes_ - start);
-  std::copy_n(ring, bytes - before_wrap, std::copy_n(ring + start, before_wrap, to));
+  if (before_wrap != 0) copy_ahead(to, ring + start, before_wrap);
+  if (before_wrap != bytes) copy_ahead(to + before_wrap, ring, bytes - before_wrap);
 }
 
 bool Matcher::drain(int peer) {

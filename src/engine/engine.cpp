@@ -6,6 +6,7 @@
 
 #include "engine/lane_pool.hpp"
 #include "kernels/float_environment.hpp"
+#include "kernels/prefetch.hpp"
 
 namespace tutti {
 
@@ -22,21 +23,6 @@ constexpr uint64_t kRoundsBetweenPauses = 32;
 
 // How much of each peer's operand to fetch ahead of a slow kernel.
 constexpr size_t kPrefetchBytes = 8 * kKiB;
-
-void prefetch(const std::byte* data, size_t bytes) {
-  for (size_t at = 0; at < bytes; at += kCacheLine) __builtin_prefetch(data + at);
-}
-
-void prefetch_for_write(const void* data, size_t bytes) {
-  for (size_t at = 0; at < bytes; at += kCacheLine) {
-    const char* line = static_cast<const char*>(data) + at;
-#if defined(__x86_64__)
-    asm("prefetchw %0" : : "m"(*line));  // the builtin needs a -march flag to mean this
-#else
-    __builtin_prefetch(line, 1);
-#endif
-  }
-}
 
 }  // namespace
 
@@ -111,7 +97,7 @@ inline void Engine::copy(const Instruction& i, const Operand* operands, const ui
   if (to == nullptr || from == nullptr) [[unlikely]] {
     return copy_anywhere(i, operands, registers);
   }
-  if (to != from) std::memmove(to, from, bytes);
+  if (to != from) copy_ahead(to, from, bytes);
   ++progress_;
 }
 
@@ -182,8 +168,7 @@ inline bool Engine::agree() {
       return false;
     }
     ++progress_;
-    if (header_bytes_ > kCacheLine)
-      prefetch(reinterpret_cast<const std::byte*>(&theirs), header_bytes_);
+    if (header_bytes_ > kCacheLine) prefetch(&theirs, header_bytes_);
     headers_alike_ &= theirs.signature == signature_ && theirs.count == count_;
   }
   // Nobody reads our other header any more. Owning its lines now takes one crossing between cores

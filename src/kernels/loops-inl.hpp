@@ -19,6 +19,7 @@
 #include <cstring>
 #include <span>
 
+#include "kernels/prefetch.hpp"
 #include "kernels/reduce.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -87,6 +88,7 @@ class Loops {
 
     size_t at = 0;
     for (; end - at >= kBlockBytes; at += kBlockBytes) {
+      fetch_ahead(outputs, at, kBlockBytes, end);
       step<kBlockVectors>(outputs, inputs, scales, at, kVectorBytes);
     }
     while (at < end) {
@@ -142,9 +144,17 @@ class Loops {
     static_assert(Format::kElementBytes >= 2);
     if constexpr (Format::kElementBytes <= kSize && kSize <= kVectorBytes) {
       for (; at + kVectors * kSize <= end; at += kVectors * kSize) {
+        if constexpr (kVectors > 1) fetch_ahead(outputs, at, kVectors * kSize, end);
         step<kVectors>(outputs, inputs, scales, at, kSize);
       }
     }
+  }
+
+  /// Never beyond the end, where the lines may be another rank's to write.
+  template <class Outputs>
+  static HWY_INLINE void fetch_ahead(const Outputs& outputs, size_t at, size_t bytes, size_t end) {
+    if (at + kStoreLead + bytes > end) return;
+    for (const std::byte* output : outputs) prefetch_for_write(output + at + kStoreLead, bytes);
   }
 
   /// Reduces `kVectors` stretches of `size` bytes, from offset `at`.
