@@ -70,7 +70,8 @@ void time_shrink(tutti_comm* comm) {
     std::this_thread::sleep_for(std::chrono::duration<double, std::micro>(death - now_us()));
     std::raise(SIGKILL);
   }
-  if (tutti_barrier(comm, nullptr) != TUTTI_ERROR_PEER_LOST) throw std::runtime_error("no rank died");
+  if (tutti_barrier(comm, nullptr) != TUTTI_ERROR_PEER_LOST)
+    throw std::runtime_error("no rank died");
   tutti_comm* child = nullptr;
   check(tutti_comm_shrink(comm, nullptr, &child));
   const std::shared_ptr<tutti_comm> owner(child, tutti_comm_destroy);
@@ -109,7 +110,8 @@ void run(const std::string& what) {
 int main(int argc, char** argv) {
   try {
     const std::string what = argc == 2 ? argv[1] : "";
-    if (what != "setup" && what != "memory" && what != "shrink") throw std::runtime_error("pass setup, memory or shrink");
+    if (what != "setup" && what != "memory" && what != "shrink")
+      throw std::runtime_error("pass setup, memory or shrink");
     tutti::bench::run(what);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "footprint: %s\n", error.what());

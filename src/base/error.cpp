@@ -17,7 +17,8 @@ Error system_error(const std::string& message, int number) {
     case ENOBUFS:
       return {TUTTI_ERROR_RESOURCES, message + ". Free some memory, or raise its limit."};
     case EAGAIN:
-      return {TUTTI_ERROR_RESOURCES, message + ". Raise the limit on threads (ulimit -u), or on memory for their stacks."};
+      return {TUTTI_ERROR_RESOURCES,
+              message + ". Raise the limit on threads (ulimit -u), or on memory for their stacks."};
     default:
       return {TUTTI_ERROR_SYSTEM, message};
   }

@@ -50,7 +50,8 @@ template <class... Args>
 /// The exception being handled, as an Error. Call it only inside a catch block.
 Error current_error() noexcept;
 
-// The way from a failure to its callers must not itself fail for want of memory, or they would hang.
+// The way from a failure to its callers must not itself fail for want of memory, or they would
+// hang.
 
 /// Needs no memory, nor does a copy of any Error.
 const Error& out_of_memory() noexcept;

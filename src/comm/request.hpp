@@ -64,9 +64,9 @@ struct Operation {
   int source = -1;        ///< of a matched receive; the rank that a kernel waits for
   StallClock stall;
   std::optional<Operation*> next_to_fail;  ///< a list that needs no memory of its own
-  std::optional<Time> census_since;  ///< when the other hosts were all asked about it
-  std::optional<Time> first_seen;    ///< by Recorder::show_waits()
-  uint64_t traced_as = 0;            ///< its number in the trace, until it ends
+  std::optional<Time> census_since;        ///< when the other hosts were all asked about it
+  std::optional<Time> first_seen;          ///< by Recorder::show_waits()
+  uint64_t traced_as = 0;                  ///< its number in the trace, until it ends
 };
 
 /// A batch of calls in flight.

@@ -17,8 +17,8 @@ class Inputs : public testing::TestWithParam<size_t> {};
 TEST_P(Inputs, AreTakenOrRefusedAsTheirNamesSay) {
   const Target& target = kTargets[GetParam()];
   std::array<int, 2> seen{};
-  for (const auto& file :
-       std::filesystem::directory_iterator(std::filesystem::path(TUTTI_FUZZ_INPUTS) / target.name)) {
+  for (const auto& file : std::filesystem::directory_iterator(
+           std::filesystem::path(TUTTI_FUZZ_INPUTS) / target.name)) {
     SCOPED_TRACE(file.path());
     const bool good = file.path().filename().string().starts_with("good");
     const std::string input = read_file(file.path(), kMiB);

@@ -70,7 +70,8 @@ bool launcher_line(std::string_view input) {
   static SocketPair launcher;
   [[maybe_unused]] static const int once =
       setenv("PMI_FD", std::to_string(launcher.theirs.fd()).c_str(), 1);
-  const std::string line = std::string(input.substr(0, std::min(input.find('\n'), 2 * kKiB))) + '\n';
+  const std::string line =
+      std::string(input.substr(0, std::min(input.find('\n'), 2 * kKiB))) + '\n';
   launcher.say(line);
   struct Unknown : std::exception {};
   std::optional<std::string> text;
