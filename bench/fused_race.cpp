@@ -10,6 +10,7 @@
 #include <cstdio>
 #include <cstring>
 #include <random>
+#include <sstream>
 #include <stdexcept>
 #include <string>
 
@@ -174,9 +175,12 @@ void race_all(int argc, char** argv) {
   }
   for (int i = 4; i < argc; ++i) {
     size_t m = 0, k = 0, n = 0, tiles = 0;
-    if (std::sscanf(argv[i], "%zu,%zu,%zu,%zu", &m, &k, &n, &tiles) < 3) {
+    char comma = 0;
+    std::istringstream shape(argv[i]);
+    if (!(shape >> m >> comma >> k >> comma >> n)) {
       throw std::runtime_error(fmt::format("\"{}\" is not M,K,N", argv[i]));
     }
+    shape >> comma >> tiles;
     if (kind != TUTTI_ALL_REDUCE) m = round_up(m, tutti_comm_size(comm));
     Race(comm, kind, dtype, m, k, n, tiles).run(std::stod(argv[3]));
   }

@@ -8,6 +8,7 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <string>
 #include <vector>
 
 namespace {
@@ -22,7 +23,7 @@ void check(int code) {
 
 int variable(const char* name, int fallback) {
   const char* text = std::getenv(name);
-  return text != nullptr ? std::atoi(text) : fallback;
+  return text != nullptr ? std::stoi(text) : fallback;
 }
 
 template <class Param>

@@ -51,7 +51,7 @@ int run_rank(int rank, int size, const HcclRootInfo& root) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  const int size = argc > 1 ? std::atoi(argv[1]) : 4;
+  const int size = argc > 1 ? static_cast<int>(std::strtol(argv[1], nullptr, 10)) : 4;
   if (size < 1) {
     std::fprintf(stderr, "usage: %s [RANKS]\n", argv[0]);
     return EXIT_FAILURE;

@@ -45,6 +45,14 @@ function(tutti_test_across_hosts name)
 endfunction()
 
 file(GLOB folders CONFIGURE_DEPENDS */CMakeLists.txt)
+# Packaging gives a sanitizer nothing to find.
+if(TUTTI_SANITIZE)
+  list(FILTER folders EXCLUDE REGEX "/(gpu_check|install)/CMakeLists.txt$")
+endif()
+# Nor can the work of one thread race.
+if(TUTTI_SANITIZE STREQUAL "thread")
+  list(FILTER folders EXCLUDE REGEX "/(bootstrap|check|fuzz|kernels|program)/CMakeLists.txt$")
+endif()
 foreach(file ${folders})
   get_filename_component(folder ${file} DIRECTORY)
   add_subdirectory(${folder})

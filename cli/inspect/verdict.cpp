@@ -100,7 +100,7 @@ class Judge {
   Judge(const JobView& job, const CommunicatorView& view) : job_(job), view_(view) {}
 
   std::string verdict() const {
-    const std::string waits = who_waits();
+    std::string waits = who_waits();
     if (!view_.failure.empty()) {
       const bool shrinks = std::ranges::any_of(view_.ranks, [](const RankView& rank) {
         const OpenCall* open = held_up_call(rank);

@@ -18,7 +18,10 @@ std::string safe_for_terminal(std::string_view text) {
   const std::string quoted = quoted_for_terminal(text);
   std::string bare;
   for (size_t at = 1; at + 1 < quoted.size(); ++at) {
-    if (quoted[at] == '\\' && quoted[++at] != '"') bare += '\\';
+    if (quoted[at] == '\\') {
+      ++at;
+      if (quoted[at] != '"') bare += '\\';
+    }
     bare += quoted[at];
   }
   return bare;
@@ -38,10 +41,9 @@ std::string in_time_units(double seconds) {
 
 std::string in_byte_units(uint64_t bytes) {
   if (bytes < 1024) return fmt::format("{} B", bytes);
-  double value = static_cast<double>(bytes) / 1024;
   const char* prefix = "KMGTPE";
-  for (; value >= 1024; value /= 1024) ++prefix;
-  return fmt::format("{:.1f} {}iB", value, *prefix);
+  for (; bytes >= 1024 * 1024; bytes /= 1024) ++prefix;
+  return fmt::format("{:.1f} {}iB", static_cast<double>(bytes) / 1024, *prefix);
 }
 
 std::string counted(uint64_t number, std::string_view noun) {

@@ -74,7 +74,7 @@ void run_rank(uint32_t rank, uint32_t size, const HcclRootInfo& root) {
 }  // namespace example
 
 int main(int argc, char** argv) {
-  const int size = argc > 1 ? std::atoi(argv[1]) : 4;
+  const int size = argc > 1 ? static_cast<int>(std::strtol(argv[1], nullptr, 10)) : 4;
   if (size < 2 || size > 8) {
     std::fprintf(stderr, "usage: %s [RANKS], with 2 to 8 ranks\n", argv[0]);
     return EXIT_FAILURE;

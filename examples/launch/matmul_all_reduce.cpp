@@ -13,6 +13,7 @@
 #include <fstream>
 #include <iterator>
 #include <stdexcept>
+#include <string>
 
 #include "matmul_callbacks.hpp"
 #include "matmul_tiling.h"
@@ -97,7 +98,7 @@ size_t count_right(const Matrix& y, const Matrix& bias, int ranks) {
 
 int number_from(const char* variable, int fallback) {
   const char* text = std::getenv(variable);
-  return text != nullptr ? std::atoi(text) : fallback;
+  return text != nullptr ? std::stoi(text) : fallback;
 }
 
 bool run(const char* path, const char* kernel_library) {

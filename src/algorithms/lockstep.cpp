@@ -4,11 +4,11 @@ namespace tutti {
 
 void lockstep(Builder& p, const Placement& placement, Value piece_bytes,
               const std::vector<TimedPhase>& phases) {
-  constexpr unsigned kCounter = 0;
+  constexpr unsigned kStepCounter = 0;
   p.require(piece_bytes != 0, "the slot is too small for so many ranks");
   const Value pieces = (max(p.bytes(), 1) - 1) / piece_bytes + 1;
   p.repeat(pieces + phases.back().step, [&](Value step) {
-    if (!placement.alone()) p.wait_all(kCounter, step);
+    if (!placement.alone()) p.wait_all(kStepCounter, step);
     for (auto phase = phases.rbegin(); phase != phases.rend(); ++phase) {
       const Value index = step - phase->step;  // wraps, and so fails the test, while it fills
       p.when(index < pieces, [&] {
@@ -17,7 +17,7 @@ void lockstep(Builder& p, const Placement& placement, Value piece_bytes,
       });
     }
     p.flush(kNetworkSteps - 1);
-    if (!placement.alone()) p.signal(kCounter);
+    if (!placement.alone()) p.signal(kStepCounter);
   });
 }
 

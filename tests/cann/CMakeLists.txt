@@ -8,10 +8,11 @@ target_include_directories(cann_test PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(cann_test PRIVATE -O0)
 add_test(NAME cann_test COMMAND cann_test --gtest_brief=1)
 
-add_test(NAME cann_headers_test
-         COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/headers_test.sh
-                 ${PROJECT_SOURCE_DIR}/compat/cann/include ${CMAKE_C_COMPILER} ${CMAKE_CXX_COMPILER})
+if(NOT TUTTI_SANITIZE)
+  add_test(NAME cann_headers_test
+           COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/headers_test.sh
+                   ${PROJECT_SOURCE_DIR}/compat/cann/include ${CMAKE_C_COMPILER} ${CMAKE_CXX_COMPILER})
+endif()
 add_test(NAME hccl_threads_example COMMAND hccl_threads 4)
 add_test(NAME atb_graph_example COMMAND tutti_cli run -n 3 -- $<TARGET_FILE:atb_graph>)
-set_tests_properties(cann_test cann_headers_test hccl_threads_example atb_graph_example
-                     PROPERTIES TIMEOUT 900)
+set_tests_properties(cann_test hccl_threads_example atb_graph_example PROPERTIES TIMEOUT 900)

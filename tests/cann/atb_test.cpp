@@ -59,8 +59,7 @@ struct Runner {
     uint64_t bytes = 0;
     if (const Status status = operation->Setup(pack, bytes, context)) return status;
     const OnDevice workspace{std::vector<uint8_t>(bytes)};
-    const Status status = operation->Execute(
-        pack, static_cast<uint8_t*>(static_cast<void*>(workspace)), bytes, context);
+    const Status status = operation->Execute(pack, workspace.data(), bytes, context);
     EXPECT_OK(aclrtSynchronizeDevice());
     return status;
   }

@@ -38,6 +38,7 @@ class OnDevice {
   ~OnDevice() { EXPECT_OK(aclrtFree(data_)); }
 
   operator void*() const { return data_; }
+  T* data() const { return static_cast<T*>(data_); }
   size_t bytes() const { return count_ * sizeof(T); }
 
   /// Synchronises `stream` first.

@@ -173,8 +173,7 @@ TEST(LinearParallel, ComputesEveryType) {
       uint64_t bytes = 0;
       ASSERT_OK(operation->Setup(pack, bytes, context));
       const OnDevice workspace{std::vector<uint8_t>(bytes)};
-      EXPECT_OK(operation->Execute(pack, static_cast<uint8_t*>(static_cast<void*>(workspace)),
-                                   bytes, context));
+      EXPECT_OK(operation->Execute(pack, workspace.data(), bytes, context));
       EXPECT_EQ(out.read(), wanted) << type;
       if (param.keepIntermediate) EXPECT_EQ(mid.read(), halves(all_a(), false));
       EXPECT_OK(atb::DestroyOperation(operation));

@@ -2,18 +2,13 @@ add_test(NAME install_test
          COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/install_test.sh ${PROJECT_SOURCE_DIR}
                  ${PROJECT_BINARY_DIR} ${CMAKE_INSTALL_LIBDIR})
 set(environment CC=${CMAKE_C_COMPILER} CXX=${CMAKE_CXX_COMPILER} CMAKE=${CMAKE_COMMAND})
-if(TUTTI_SANITIZE)
-  list(APPEND environment CFLAGS=-fsanitize=${TUTTI_SANITIZE} CXXFLAGS=-fsanitize=${TUTTI_SANITIZE})
-endif()
 set_tests_properties(install_test PROPERTIES TIMEOUT 300 ENVIRONMENT "${environment}")
 
-if(NOT TUTTI_SANITIZE)
-  add_test(NAME headers_test
-           COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/headers_test.sh ${PROJECT_SOURCE_DIR}/include
-                   ${CMAKE_C_COMPILER} ${CMAKE_CXX_COMPILER})
-  foreach(library tutti tutti_cann)
-    add_test(NAME ${library}_exports
-             COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/exports_test.sh ${CMAKE_NM} $<TARGET_FILE:${library}>
-                     ${CMAKE_CURRENT_SOURCE_DIR}/${library}.symbols)
-  endforeach()
-endif()
+add_test(NAME headers_test
+         COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/headers_test.sh ${PROJECT_SOURCE_DIR}/include
+                 ${CMAKE_C_COMPILER} ${CMAKE_CXX_COMPILER})
+foreach(library tutti tutti_cann)
+  add_test(NAME ${library}_exports
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/exports_test.sh ${CMAKE_NM} $<TARGET_FILE:${library}>
+                   ${CMAKE_CURRENT_SOURCE_DIR}/${library}.symbols)
+endforeach()
