@@ -51,7 +51,7 @@ if(TUTTI_SANITIZE)
 endif()
 # Nor can the work of one thread race.
 if(TUTTI_SANITIZE STREQUAL "thread")
-  list(FILTER folders EXCLUDE REGEX "/(bootstrap|check|fuzz|kernels|program)/CMakeLists.txt$")
+  list(FILTER folders EXCLUDE REGEX "/(bootstrap|fuzz|kernels|program)/CMakeLists.txt$")
 endif()
 foreach(file ${folders})
   get_filename_component(folder ${file} DIRECTORY)

@@ -20,7 +20,7 @@ expect_right_sums() {
 expect_right_sums by_cmake/all_reduce
 prefix/bin/tutti run -n 2 -- by_cmake/pipeline
 
-read -ra flags <<<"${CFLAGS:-} $(PKG_CONFIG_PATH="$work/prefix/$libdir/pkgconfig" pkg-config --cflags --libs tutti)"
+read -ra flags <<<"$(PKG_CONFIG_PATH="$work/prefix/$libdir/pkgconfig" pkg-config --cflags --libs tutti)"
 "$CC" -std=c99 -Wall -Wextra -Wpedantic -Werror "$source/examples/all_reduce.c" "${flags[@]}" -o by_pkg_config
 expect_right_sums ./by_pkg_config
 
@@ -49,11 +49,11 @@ expect_right_hccl_sums() {
 expect_right_hccl_sums by_cmake/hccl_threads
 prefix/bin/tutti run -n 2 -- by_cmake/atb_graph
 
-read -ra flags <<<"${CXXFLAGS:-} $(PKG_CONFIG_PATH="$work/prefix/$libdir/pkgconfig" pkg-config --cflags --libs tutti-cann)"
+read -ra flags <<<"$(PKG_CONFIG_PATH="$work/prefix/$libdir/pkgconfig" pkg-config --cflags --libs tutti-cann)"
 "$CXX" -std=c++14 -Wall -Wextra -Wpedantic -Werror "$source/examples/hccl_threads.cpp" "${flags[@]}" -pthread -o hccl
 expect_right_hccl_sums ./hccl
 
-read -ra flags <<<"${CXXFLAGS:-} $(PKG_CONFIG_PATH="$work/prefix/$libdir/pkgconfig" pkg-config --cflags --libs tutti)"
+read -ra flags <<<"$(PKG_CONFIG_PATH="$work/prefix/$libdir/pkgconfig" pkg-config --cflags --libs tutti)"
 "$CXX" -std=c++20 -Wall -Wextra -Wpedantic -Werror "$source/examples/ring_all_reduce.cpp" "${flags[@]}" -o ring
 prefix/bin/tutti run -n 3 -- ./ring ring.tutti | sort |
   diff <(printf 'rank %d: 100000 of 100000 sums by user are right\n' 0 1 2) -
