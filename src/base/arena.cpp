@@ -72,6 +72,7 @@ void Arena::reserve() {
     reserved_head().bytes = bytes;
     reserved_head().base = reinterpret_cast<uintptr_t>(base_);
     lineage = new Lineage{{base_, bytes}, lineage.load()};
+    // Release, paired with range(): base_ is set.
     reserved_.store(bytes, std::memory_order_release);
     return;
   }

@@ -56,6 +56,7 @@ void Directory::replace(size_t first, size_t last, std::initializer_list<Range> 
     ranges_[index][0].store(range.start, kRelaxed);
     ranges_[index][1].store(range.end, kRelaxed);
   };
+  // A sequence lock: a reader that has seen any of these stores also sees the version change.
   version_.fetch_add(1, kRelaxed);
   std::atomic_thread_fence(std::memory_order_release);
   for (size_t moved = 0; tail != last && moved < count - last; ++moved) {

@@ -121,6 +121,8 @@ class Driver {
 
   Fabric& fabric_;
   Host& host_;
+  // Taking the driver's role acquires and leaving it releases, which hands the engine and the
+  // matcher from one thread to the next.
   std::atomic<uint64_t> state_{0};
   std::atomic<Algorithm> forced_;
   std::atomic<double> timeout_;

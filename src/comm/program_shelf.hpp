@@ -60,6 +60,7 @@ class ProgramShelf {
 
   int rank_;
   const Hosts& hosts_;
+  // Their releases and acquires hand over what they point to, which then never changes.
   std::array<std::atomic<const Rule*>, kKindNames.size()> latest_{};
   std::atomic<UserProgram*> last_{nullptr};
   std::mutex mutex_;

@@ -34,7 +34,7 @@ class Once {
   bool known() const { return known_.load(std::memory_order_acquire); }
 
   T value_{};
-  std::atomic<bool> known_{false};
+  std::atomic<bool> known_{false};  // its release and acquire hand over the value
 };
 
 /// What a communicator's ranks have measured. All but cores() are the same on every rank.

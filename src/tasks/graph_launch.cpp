@@ -291,7 +291,7 @@ class GraphLaunch final : public Task {
   std::vector<std::pair<Communicator*, Turn>> turns_;
   std::vector<Event::MarkPtr> marks_;
   std::mutex mutex_;
-  std::atomic<bool> failed_{false};
+  std::atomic<bool> failed_{false};  // its release and acquire hand over failure_
   std::unique_ptr<Error> failure_;
 };
 

@@ -141,6 +141,8 @@ void Stream::run_task(std::unique_ptr<Task> task) {
     if (!failure_) failure_ = current_error();
   }
   task.reset();
+  // Release, paired with the acquire of whoever finds the stream idle: the task's results are
+  // whole.
   finished_.store(finished_.load(std::memory_order_relaxed) + 1, std::memory_order_release);
 }
 

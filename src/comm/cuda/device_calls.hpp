@@ -44,7 +44,7 @@ class DeviceCalls {
   Communicator& communicator_;
   std::mutex mutex_;  // held while queuing, which may have to wait for room in a stream
   std::mutex poll_mutex_;
-  std::atomic<bool> attached_{false};
+  std::atomic<bool> attached_{false};       // its release and acquire hand over the routes
   std::unique_ptr<Attachment> attachment_;  // changed under both mutexes
 };
 

@@ -50,6 +50,7 @@ void Host::write_nameplate(const Roster& roster) {
                          .window_bytes = layout_.bytes()};
   std::ranges::copy(roster.hosts.by_rank(), facts.host_of.begin());
   common_->nameplate.facts.store(facts);
+  // Release: an outsider who sees the magic finds the facts whole.
   common_->nameplate.magic.store(Nameplate::kMagic, std::memory_order_release);
 }
 

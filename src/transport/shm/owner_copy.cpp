@@ -92,6 +92,7 @@ bool await(CopyRequest& request, const std::function<void()>& each_tick) {
   const timespec tick{0, std::chrono::nanoseconds(kTick).count()};
   for (;;) {
     sleep_while(request.state, CopyRequest::asked, &tick);
+    // Acquire, paired with the owner's answer: the bytes that it has copied are there.
     uint32_t state = request.state.load(std::memory_order_acquire);
     if (state != CopyRequest::asked) return state == CopyRequest::done;
     try {
