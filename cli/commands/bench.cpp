@@ -1,5 +1,3 @@
-#include <fmt/format.h>
-
 #include "algorithms/catalog.hpp"
 #include "bench/sweep.hpp"
 #include "commands/flags.hpp"
@@ -25,8 +23,9 @@ void add_bench(CLI::App& app, Invocation& invocation) {
   add_choice(*command, "-o,--op", sweep.op, "The operation", by_name<tutti_op>(kOpNames.size()));
   command->add_option("-r,--root", sweep.root, "A fixed root; without it, the root rotates")
       ->check(CLI::Range(0, std::numeric_limits<int>::max()).description(""));
-  command->add_option("-a,--algorithm", sweep.algorithm,
-                      fmt::format("One of: {}", fmt::join(kAlgorithmNames, ", ")));
+  command->add_option("-a,--algorithm", sweep.algorithm, "Default: $TUTTI_ALGORITHM")
+      ->check(
+          CLI::IsMember(std::vector<std::string>(kAlgorithmNames.begin(), kAlgorithmNames.end())));
   command->add_flag("--shared", sweep.shared, "Take the buffers from tutti_alloc");
   add_size(*command, "-b,--min-bytes", sweep.min_bytes, "The first size, such as 8, 4K or 1G", 1)
       ->capture_default_str();

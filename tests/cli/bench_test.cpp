@@ -67,7 +67,7 @@ TEST(Bench, RefusesWhatCannotRun) {
   expect_failure("tutti bench reduce -n 2 -r 2", 1, "the ranks are 0 to 1");
   expect_failure("tutti bench -n 2 -b 2K -e 1K", 1, "is above --max-bytes");
   expect_failure("tutti bench -n 2 -e 200T", 1, "Lower --max-bytes");
-  expect_failure("tutti bench -n 2 -a ring", 1, "ring");
+  expect_failure("tutti bench -n 2 -a ring", 2, "ring");
 }
 
 TEST(Pattern, AgreesWithTheKernelsAndCountsWrongElements) {

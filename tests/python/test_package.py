@@ -63,6 +63,20 @@ def test_the_wheel_needs_only_the_c_and_cxx_runtimes(run):
         assert len(links) > len(outside)
 
 
+def test_the_installed_library_finds_its_cuda_module(run):
+    script = f"""
+import ctypes
+library = ctypes.CDLL({str(PACKAGE / "lib/libtutti.so.0")!r})
+library.tutti_last_error.restype = ctypes.c_char_p
+assert library.tutti_cuda_check() != 0
+print(library.tutti_last_error())
+"""
+    # Only the module can miss a driver or a device.
+    has_module = (PACKAGE / "lib/libtutti_cuda.so").exists()
+    lacks = "Check nvidia-smi" if has_module else "built without CUDA"
+    assert lacks in run(sys.executable, "-c", script, CUDA_VISIBLE_DEVICES=-1)
+
+
 def test_the_name_alone_selects_the_backend_and_exit_is_clean(run):
     script = """
 import os, sys, torch, torch.distributed as dist
