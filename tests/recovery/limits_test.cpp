@@ -23,7 +23,7 @@ std::atomic<bool> has_refused{false};
 
 std::atomic<bool> heap_comes_back{false};  // after one refusal
 
-bool is_granted(std::atomic<int64_t>& left, bool comes_back) {
+[[maybe_unused]] bool is_granted(std::atomic<int64_t>& left, bool comes_back) {
   int64_t seen = left;
   while (seen >= (comes_back ? 0 : 1) && !left.compare_exchange_weak(seen, seen - 1)) {
   }
