@@ -10,9 +10,11 @@ FUZZ ?=
 .PHONY: gpu-programs gpu-check gpu-bundle
 .NOTPARALLEL:
 
+# Counted here, since nproc obeys the OMP_NUM_THREADS that tsan sets.
+cores := $(shell nproc)
 configure = cmake --preset $(1) --log-level=WARNING
 check = $(call configure,$(1)) && cmake --build build/$(1) && \
-        ctest --test-dir build/$(1) --output-on-failure --no-tests=error --parallel $$(nproc)
+        ctest --test-dir build/$(1) --output-on-failure --no-tests=error --parallel $(cores)
 
 build: packages
 	$(call configure,release)
