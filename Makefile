@@ -46,6 +46,10 @@ tsan: export TSAN_OPTIONS = atexit_sleep_ms=0
 # It cannot see how the matrix library's threads synchronise.
 tsan: export OMP_NUM_THREADS = 1
 
+# GCC's runtime can misjudge the bounds of a loaded library's thread-local storage, and its leak
+# check then crashes.
+asan: export ASAN_OPTIONS = intercept_tls_get_addr=0
+
 asan tsan: packages
 	$(call check,$@)
 
