@@ -76,21 +76,21 @@ def print_table(results: Results, title: str) -> None:
 
 
 def plot(results: Results, title: str, path: Path) -> None:
-    from matplotlib import rc_context
     from matplotlib.figure import Figure
+    from plots import BLUE, GREY, ORANGE, declutter, save
 
     figure = Figure(figsize=(10, 4.2), layout="constrained")
     figure.suptitle(f"{title}. Lower is better; the labels are Gloo's time over Tutti's.")
     panels = figure.subplots(1, len(DTYPES), sharey=True, squeeze=False)[0]
     for axes, dtype in zip(panels, DTYPES, strict=True):
         rows = [results[dtype, size] for size in SIZES]
-        styles = ((GLOO, "#777777", "o-"), (TUTTI, "#0b62c4", "o-"), (SHARED, "#e07b00", ".--"))
+        styles = ((GLOO, GREY, "o-"), (TUTTI, BLUE, "o-"), (SHARED, ORANGE, ".--"))
         for name, color, style in styles:
             axes.loglog(SIZES, [us[name] for us in rows], style, color=color, label=name, ms=4)
         for size, us in zip(SIZES, rows, strict=True):
             ratio = us[GLOO] / us[TUTTI]
             label = f"{ratio:.0f}×" if ratio >= 10 else f"{ratio:.1f}×"
-            axes.text(size / 1.4, us[GLOO] * 1.5, label, color="#0b62c4", ha="center", size=9)
+            axes.text(size / 1.4, us[GLOO] * 1.5, label, color=BLUE, ha="center", size=9)
         ticks = [8, 1 << 10, 32 << 10, 1 << 20, 64 << 20]
         axes.set_xticks(ticks, [name_of(size) for size in ticks])
         axes.set_yticks(
@@ -100,14 +100,10 @@ def plot(results: Results, title: str, path: Path) -> None:
             title=str(dtype).removeprefix("torch."), xlabel="size of the tensor", xlim=(1.5, None)
         )
         axes.margins(y=0.08)
-        axes.minorticks_off()
-        axes.grid(color="#e8e8e8")
-        axes.spines[["top", "right"]].set_visible(False)
+        declutter(axes)
     panels[0].set_ylabel("time a call")
     panels[0].legend(frameon=False, loc="upper left")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with rc_context({"svg.hashsalt": "tutti"}):  # so that only the data changes the file
-        figure.savefig(path, metadata={"Date": None})
+    save(figure, path)
 
 
 def run_rank(rank: int, options: argparse.Namespace, folder: str) -> None:
