@@ -71,8 +71,22 @@ void UcxWire::look_at_line() {
   peer.address = reinterpret_cast<const ucp_address_t*>(address.data());
   peer.err_mode = UCP_ERR_HANDLING_MODE_PEER;
   peer.err_handler.cb = [](void*, ucp_ep_h, ucs_status_t) {};
-  check(ucx_.ucp_ep_create(worker_.worker_.get(), &peer, &endpoint_), "reach another rank");
+  const ucs_status_t status = ucx_.ucp_ep_create(worker_.worker_.get(), &peer, &endpoint_);
+  if (status != UCS_OK) {
+    // UCX gives the same error for a peer that has gone since its greeting as for a wrong setting.
+    endpoint_ = nullptr;
+    broken_ = line_closes_soon();
+    if (!broken_) check(status, "reach another rank");
+  }
   ucx_.ucp_worker_signal(worker_.worker_.get());
+}
+
+bool UcxWire::line_closes_soon() const {
+  std::array line{pollfd{line_.socket().fd(), POLLRDHUP}};
+  for (const Time deadline = now() + kLastMessageWithin; now() < deadline;) {
+    if (poll_until(line, deadline)) return true;
+  }
+  return false;
 }
 
 // A message that has failed counts as none, and breaks the wire.
