@@ -23,6 +23,8 @@ target_compile_options(tutti_warnings INTERFACE
   $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>
   # It takes the files of a unity build for headers.
   $<$<AND:$<CXX_COMPILER_ID:GNU>,$<COMPILE_LANGUAGE:CXX>>:-Wno-subobject-linkage>
+  # Clang blames us for what libstdc++ 12 uses inside its stable sort. GCC still checks our own uses.
+  $<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>
   $<$<BOOL:${TUTTI_WERROR}>:-Werror>)
 
 # tutti_public_library(<target> <version script>)

@@ -5,6 +5,7 @@ tutti_test_across_hosts(api_test *Launcher* SetUp.* Settings.* Container.* Spawn
                         Resources.AWindow* Resources.AreAll* *MostRanks* *ThirtyTwoBits*)
 
 if(CMAKE_CROSSCOMPILING_EMULATOR)
+  # The most ranks would be 128 emulators, which can exhaust the machine's memory.
   add_test(NAME collectives_test COMMAND api_test --gtest_brief=1
-           --gtest_filter=EveryAlgorithm.*:EveryMode.*:Messages.*:Batch.*:Requests.*)
+           --gtest_filter=EveryAlgorithm.*:EveryMode.*:Messages.*:Batch.*:Requests.*-*MostRanks*)
 endif()
