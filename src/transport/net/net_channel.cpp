@@ -22,7 +22,7 @@ void NetChannel::issue_reads(Frame frame, std::span<std::byte> data) {
   const std::lock_guard lock(network_.mutex_);
   for (size_t at = 0; at < data.size(); at += Link::kMostPayload) {
     frame.value = std::min(Link::kMostPayload, data.size() - at);
-    readers_.push_back(data.subspan(at, frame.value));
+    readers_.push_back({issued_, data.subspan(at, frame.value)});
     issue(frame);
     frame.target += Link::kMostPayload;
   }
@@ -61,7 +61,7 @@ uint64_t NetChannel::compare_exchange(size_t offset, uint64_t expected, uint64_t
   uint64_t held = 0;
   {
     const std::lock_guard lock(network_.mutex_);
-    readers_.push_back(std::as_writable_bytes(std::span(&held, 1)));
+    readers_.push_back({issued_, std::as_writable_bytes(std::span(&held, 1))});
     issue({.kind = kCompareExchange, .target = offset, .value = value, .extra = expected});
   }
   finish(timeout);
@@ -91,15 +91,19 @@ void NetChannel::forget(uint64_t id) {
 
 std::optional<std::byte*> NetChannel::place_for(const Frame& frame) {
   if (frame.kind != kData) return std::nullopt;
-  const bool awaited = !readers_.empty() && readers_.front().size() == frame.bytes;
-  return awaited ? readers_.front().data() : nullptr;
+  const bool awaited = !readers_.empty() && readers_.front().place.size() == frame.bytes;
+  return awaited ? readers_.front().place.data() : nullptr;
 }
 
 bool NetChannel::take(const Frame& frame, std::span<std::byte> /*payload*/) {
   if (frame.kind == kData) readers_.pop_front();
   if (frame.kind == kUnregistered && !unregistered_) unregistered_ = frame.target;
-  if (frame.kind == kDone) done_ = frame.value;
-  return frame.kind >= kData && frame.kind <= kDone && done_ <= issued_;
+  if (frame.kind == kDone) {
+    // A read is not done before its data has come.
+    if (frame.value > (readers_.empty() ? issued_ : readers_.front().earlier)) return false;
+    done_ = frame.value;
+  }
+  return frame.kind >= kData && frame.kind <= kDone;
 }
 
 bool NetChannel::advance() {

@@ -37,6 +37,11 @@ class NetChannel final : public Channel, Express, Link::Receiver {
   bool advance();
 
  private:
+  struct Reader {
+    uint64_t earlier;  ///< how many operations were issued before it
+    std::span<std::byte> place;
+  };
+
   void expect(uint64_t id, std::span<std::byte> buffer) override;
   void forget(uint64_t id) override;
   void deliver(uint64_t id, size_t offset, const std::byte* data, size_t bytes) override;
@@ -55,7 +60,7 @@ class NetChannel final : public Channel, Express, Link::Receiver {
   Link link_;
   uint64_t issued_ = 0;
   uint64_t done_ = 0;
-  std::deque<std::span<std::byte>> readers_;
+  std::deque<Reader> readers_;
   std::optional<uint64_t> unregistered_;
   ExpectedBuffers expected_;
 };
