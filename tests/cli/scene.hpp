@@ -31,7 +31,10 @@ class Scene {
       if (index < cast.size) return scene.be_rank(cast, id, index, body);
       scene.joined_.wait();
       observe(scene);
-      for (int rank = 0; rank < cast.size; ++rank) scene.signal(rank, SIGKILL);
+      // All are stopped first, or one could see another die and fail its call.
+      for (const int number : {SIGSTOP, SIGKILL}) {
+        for (int rank = 0; rank < cast.size; ++rank) scene.signal(rank, number);
+      }
     });
     std::vector<Exit> expected(cast.size, KilledBy(SIGKILL));
     expected.push_back(Passed());
