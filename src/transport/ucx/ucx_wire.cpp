@@ -1,6 +1,7 @@
 #include "transport/ucx/ucx_wire.hpp"
 
 #include <sys/eventfd.h>
+#include <sys/socket.h>
 
 #include "base/packing.hpp"
 #include "base/types.hpp"
@@ -36,7 +37,12 @@ UcxWire::~UcxWire() {
   worker_.sleepers_.erase(this);
   // Only a forced close ends a send that the peer is not taking.
   const bool force = outgoing_.request != nullptr || incoming_.request != nullptr || broken_;
-  if (!force) line_.send(kTotal, pack(sent_), now());
+  // Either way the peer hears of it before UCX closes anything.
+  if (force) {
+    shutdown(line_.socket().fd(), SHUT_WR);
+  } else {
+    line_.send(kTotal, pack(sent_), now());
+  }
   const ucp_request_param_t how{.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
                                 .flags = force ? uint32_t{UCP_EP_CLOSE_FLAG_FORCE} : 0};
   void* closing = endpoint_ != nullptr ? ucx_.ucp_ep_close_nbx(endpoint_, &how) : nullptr;
@@ -55,12 +61,18 @@ void UcxWire::give_up(Message& message) {
 }
 
 void UcxWire::look_at_line() {
-  const std::optional<Line::Message> message = line_.receive();
+  std::optional<std::string> greeting;
+  while (std::optional<Line::Message> message = line_.receive()) {
+    std::string_view body = message->body;
+    if (message->kind == kTotal) total_ = unpack<uint64_t>(body);
+    if (message->kind == kGreeting) greeting = std::move(message->body);
+  }
   if (line_.ended() && !closed_at_) closed_at_ = now();
-  if (!message) return;
-  std::string_view address = message->body;
-  if (message->kind == kTotal) total_ = unpack<uint64_t>(address);
-  if (message->kind != kGreeting || endpoint_ != nullptr) return;
+  // Receiving needs no endpoint, and UCX's TCP transport can abort on one whose peer had closed.
+  if (greeting && endpoint_ == nullptr && !total_ && !closed_at_) connect(*greeting);
+}
+
+void UcxWire::connect(std::string_view address) {
   peer_tag_ = unpack<ucp_tag_t>(address).value_or(0);
   broken_ |= address.empty();
   if (broken_) return;
@@ -75,8 +87,7 @@ void UcxWire::look_at_line() {
   if (status != UCS_OK) {
     // UCX gives the same error for a peer that has gone since its greeting as for a wrong setting.
     endpoint_ = nullptr;
-    broken_ = line_closes_soon();
-    if (!broken_) check(status, "reach another rank");
+    if (!line_closes_soon()) check(status, "reach another rank");
   }
   ucx_.ucp_worker_signal(worker_.worker_.get());
 }

@@ -32,6 +32,7 @@ class UcxWire final : public Wire {
   };
 
   void look_at_line();
+  void connect(std::string_view address);
   bool line_closes_soon() const;
   bool is_complete(Message& message);
   void start_send(std::span<const iovec> parts);
