@@ -87,6 +87,7 @@ void Network::serve() {
       fault_ = error;
       lines.clear();
       switchboard_lines = 0;
+      until = now() + kTick;
     }
     lock.unlock();
     poll_until(lines, std::min(until, after(INFINITY)));
