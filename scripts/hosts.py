@@ -93,7 +93,7 @@ def _namespaces(entrance: Path) -> Iterator[int]:
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, start_new_session=True) as holder:
         if not (holder.stdout and holder.stdout.readline()):
             raise RuntimeError("cannot make namespaces")
-        enter = f"nsenter --target {holder.pid} --net --uts --mount"
+        enter = f"nsenter --target {holder.pid} --net --uts --mount --root"  # in a chroot too
         _write_script(entrance, f'exec {enter} env --chdir="$PWD" "$@"')
         try:
             yield holder.pid
