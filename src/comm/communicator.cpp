@@ -181,17 +181,17 @@ std::shared_ptr<Communicator> Communicator::subgroup(std::span<const int> ranks)
                   member);
     }
   };
-  return beget(fabric_.roster().ticket_for(ranks, "subgroup"), ranks, options_.setup_timeout,
-               watch);
+  return beget(fabric_.roster().ticket_for(ranks, "subgroup"), ranks, forced(),
+               options_.setup_timeout, watch);
 }
 
 std::shared_ptr<Communicator> Communicator::beget(const Ticket& ticket, std::span<const int> ranks,
-                                                  double setup_timeout,
+                                                  Algorithm algorithm, double setup_timeout,
                                                   const std::function<void()>& watch) const {
   CommOptions options = options_;
   options.setup_timeout = setup_timeout;
   options.settings.timeout = driver_.timeout();
-  options.settings.algorithm = name_of(driver_.forced());
+  options.settings.algorithm = name_of(algorithm);
   options.crowded = host_.crowded();
   options.ranks_in_process = ranks_in_process();
   std::shared_ptr<Communicator> child = join(ticket, options, watch);

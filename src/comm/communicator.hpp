@@ -39,7 +39,7 @@ class Communicator {
   std::shared_ptr<Communicator> subgroup(std::span<const int> ranks);
   /// Joins a communicator of `ranks`, which has this one's options as they are now.
   std::shared_ptr<Communicator> beget(const Ticket& ticket, std::span<const int> ranks,
-                                      double setup_timeout,
+                                      Algorithm algorithm, double setup_timeout,
                                       const std::function<void()>& watch) const;
   /// By rank; empty if there is no parent.
   const std::vector<int>& parent_ranks() const { return parent_ranks_; }

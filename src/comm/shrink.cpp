@@ -130,8 +130,10 @@ class Shrink {
       }
     };
     try {
+      // A failure may have caught the ranks on either side of a change of algorithm.
+      const Algorithm algorithm = parse_algorithm(parent_->options().settings.algorithm);
       // The ballots tell who is silent, so set-up's own deadline must come later.
-      child_ = parent_->beget(ticket, members, 2 * timeout_ + 1, watch);
+      child_ = parent_->beget(ticket, members, algorithm, 2 * timeout_ + 1, watch);
       membership_.note_built(proposal);
     } catch (const Error& error) {
       if (verdict) throw Error(*verdict);

@@ -80,6 +80,15 @@ TEST(Shrink, GoesOnAfterEachDeathDownToOneRank) {
   EXPECT_EQ(exits, all_passed_but(victims, 4));
 }
 
+TEST(Shrink, WorksIfOnlySomeRanksHadChangedTheAlgorithm) {
+  expect_ranks_pass({.size = 3}, [](tutti_comm*& comm) {
+    const int me = tutti_comm_rank(comm);
+    EXPECT_OK(tutti_comm_set_algorithm(comm, me == 0 ? "two_shot" : "one_shot"));
+    ASSERT_OK(replace_by_shrink(comm));
+    expect_group(comm, me, {0, 1, 2});
+  });
+}
+
 TEST(Shrink, NeedsNoMajorityAgainstTheDead) {
   const Latch joined(6);
   const auto exits = run_ranks({.size = 6, .limit = kPromptly}, [&](tutti_comm*& comm) {
