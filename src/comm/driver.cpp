@@ -408,20 +408,24 @@ void Driver::finish(Operation& operation, tutti_status status) {
 void Driver::fail_all(const Error& error) {
   fabric_.let_go();
   recorder_.fail(error);
-  if (!collectives_.empty() && collectives_.front()->sequence != 0 && host_.failed()) {
-    runner_.abandon(collectives_.front()->call);
-  }
   // One that was being admitted may be in two places.
   Operation* first = nullptr;
   Operation** end = &first;
   const auto note = [&](Operation* operation) {
     if (operation->next_to_fail) return;
+    const bool is_running = !operation->call.is_unordered() && operation->sequence != 0;
+    if (is_running && host_.failed()) runner_.abandon(operation->call);
     *end = operation;
     end = &operation->next_to_fail.emplace(nullptr);
   };
   std::ranges::for_each(collectives_, note);
   std::ranges::for_each(matcher_.pending(), note);
   std::ranges::for_each(admitted_, note);
+  if (faulted_) {  // perhaps for want of the memory to admit these
+    const std::lock_guard lock(mutex_);
+    std::ranges::for_each(arrivals_, note);
+    arrivals_.clear();
+  }
   kernels_.clear(note);
   collectives_.clear();
   matcher_.clear();
