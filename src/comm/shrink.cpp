@@ -42,12 +42,13 @@ class Shrink {
         relic_{{parent}} {}
 
   std::shared_ptr<Communicator> run() {
-    take_network_fault();  // it may be long over
+    const std::optional<Error> earlier_fault = take_network_fault();  // it may be long over
     try {
       agree();
     } catch (...) {
       journal().shrink.store({});
       withdraw();
+      explain_exclusion(current_error(), earlier_fault);
       throw;
     }
     journal().shrink.store({});
@@ -79,6 +80,17 @@ class Shrink {
 
   std::optional<Error> take_network_fault() const {
     return fabric_.network() != nullptr ? fabric_.network()->take_fault() : std::nullopt;
+  }
+
+  // Peers take a rank that had to drop their connections for dead.
+  void explain_exclusion(const Error& error, const std::optional<Error>& earlier_fault) const {
+    if (error.status() != TUTTI_ERROR_EXCLUDED) return;
+    std::optional<Error> fault = take_network_fault();
+    if (!fault) fault = earlier_fault;
+    if (!fault) return;
+    throw Error(error.status(),
+                fmt::format("{} Before that, its network failed: {}", error.what(), fault->what()),
+                error.culprit());
   }
 
   void look() {

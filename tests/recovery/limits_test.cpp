@@ -156,6 +156,7 @@ bool run_short(const Shortage& shortage, int64_t room, int victim, const char* h
   const tutti_unique_id id = new_id();
   const Latch ended(Tour::kRanks);
   const Shared<std::atomic<bool>> felt;
+  const Shared<std::atomic<bool>> named;
   const Shared<std::array<tutti_status, Tour::kRanks>> statuses;
   const auto be_rank = [&](int rank) {
     tutti_comm_options options = options_for(id, rank, Tour::kRanks);
@@ -166,8 +167,10 @@ bool run_short(const Shortage& shortage, int64_t room, int victim, const char* h
     if (victim == rank || victim == kEveryRank) shortage.impose(room);
     const tutti_status status = tour.take(options);
     lift_limits();
+    const bool has_remedy = tour.error().find(shortage.remedy) != std::string::npos;
+    if (has_remedy) *named = true;
     if (status == TUTTI_ERROR_RESOURCES) {
-      EXPECT_NE(tour.error().find(shortage.remedy), std::string::npos) << tour.error();
+      EXPECT_TRUE(has_remedy) << tour.error();
     } else if (status != TUTTI_OK) {
       // The rank that was short has given up, which this one must have noticed.
       EXPECT_TRUE(status == TUTTI_ERROR_PEER_LOST || status == TUTTI_ERROR_ABORTED ||
@@ -183,8 +186,7 @@ bool run_short(const Shortage& shortage, int64_t room, int victim, const char* h
   const auto names_the_cause = [&] {
     const auto count = [&](tutti_status status) { return std::ranges::count(*statuses, status); };
     // A busy machine may run into the short set-up timeout by itself.
-    return count(TUTTI_OK) == Tour::kRanks ||
-           count(TUTTI_ERROR_RESOURCES) + count(TUTTI_ERROR_TIMEOUT) > 0;
+    return count(TUTTI_OK) == Tour::kRanks || *named || count(TUTTI_ERROR_TIMEOUT) > 0;
   };
   expect_all_passed(run_forked(Tour::kRanks, be_rank, 2 * kPromptly));
   EXPECT_TRUE(names_the_cause()) << ::testing::PrintToString(*statuses);
@@ -239,6 +241,38 @@ TEST(Shortage, OfHeapForOneAllocationGivesAClearError) {
     allocations_left = room;
   };
   sweep({"memory", impose, stride_in_ci(89)});
+}
+
+// Its network thread is short while it takes the connections of ranks that are shrinking already.
+TEST(Shortage, ThatCostARankItsPlaceIsNamed) {
+  if (kSanitized) GTEST_SKIP() << "the sanitizers have their own heap";
+  const tutti_unique_id id = new_id();
+  const Latch ready(3);
+  const Latch shrunk(2);
+  const Latch ended(3);
+  expect_all_passed(run_forked(3, [&](int rank) {
+    tutti_comm_options options = options_for(id, rank, 3);
+    options.host = rank == 2 ? "b" : "a";
+    tutti_comm* comm = nullptr;
+    ASSERT_OK(tutti_comm_init_with(&options, &comm));
+    const tutti_shrink_options patience{.struct_size = sizeof patience, .timeout = 5};
+    tutti_comm* child = nullptr;
+    if (rank == 2) {
+      heap_comes_back = true;
+      allocations_left = 0;
+      ready.arrive_and_wait();
+      shrunk.wait();
+      lift_limits();
+      EXPECT_ERROR(tutti_comm_shrink(comm, &patience, &child), TUTTI_ERROR_EXCLUDED, {"memory"});
+    } else {
+      ready.arrive_and_wait();
+      EXPECT_OK(tutti_comm_shrink(comm, &patience, &child));
+      shrunk.count_down();
+    }
+    ended.arrive_and_wait();
+    EXPECT_OK(tutti_comm_destroy(child));
+    EXPECT_OK(tutti_comm_destroy(comm));
+  }));
 }
 
 TEST(Shortage, OfAddressSpaceGivesAClearError) {
