@@ -27,7 +27,8 @@ typedef struct tutti_shrink_options {
 
 /* Every rank that is left calls, once for each parent, which need not have failed. They agree on
  * who is left, even if more ranks end meanwhile, and get a communicator of those ranks in their old
- * order, with the parent's options. The parent must still be destroyed, before or after the child.
+ * order, with the parent's options but not what tutti_comm_set_algorithm forced. The parent must
+ * still be destroyed, before or after the child.
  *
  * A rank that the others have left out, or that is cut off from most of them, gets
  * TUTTI_ERROR_EXCLUDED. `options` may be null. */

@@ -1,12 +1,10 @@
 // Rank tables, and communicators from them.
 
-#include <fmt/format.h>
 #include <tutti/table.h>
-
-#include <numeric>
 
 #include "api/boundary.hpp"
 #include "bootstrap/rank_table.hpp"
+#include "bootstrap/table_group.hpp"
 
 using namespace tutti;
 
@@ -22,69 +20,27 @@ const RankTable::Rank* entry(const tutti_table* table, int rank) {
   return rank >= 0 && rank < tutti_table_size(table) ? &table->content.ranks[rank] : nullptr;
 }
 
-std::vector<int> members_of(const tutti_table& table, const int* ranks, int count) {
-  const int size = tutti_table_size(&table);
-  if (ranks == nullptr) {
-    std::vector<int> all(size);
-    std::iota(all.begin(), all.end(), 0);
-    return all;
-  }
-  if (count < 1 || count > size) {
-    fail_argument("the list has {} ranks, but must have 1 to {}.", count, size);
-  }
-  std::vector<bool> listed(size);
-  for (const int rank : std::span(ranks, count)) {
-    if (entry(&table, rank) == nullptr) {
-      fail_argument("the list has rank {}, but \"{}\" has ranks 0 to {}.", rank, table.path,
-                    size - 1);
-    }
-    if (listed[rank]) fail_argument("the list has rank {} twice.", rank);
-    listed[rank] = true;
-  }
-  return {ranks, ranks + count};
-}
-
 bool is_unset(const char* option, const char* setting) {
   return (option == nullptr || *option == '\0') && environment(setting).empty();
 }
 
-tutti_status join(const tutti_table& table, const std::vector<int>& members,
-                  tutti_comm_options options, tutti_comm** comm) {
-  const auto size = static_cast<int>(members.size());
-  if (options.size != 0 && options.size != size) {
-    fail_argument("the size is {}, but \"{}\" gives {} ranks.", options.size, table.path, size);
-  }
-  if (options.rank < 0 || options.rank >= size) {
-    fail_argument("there is no rank {} among the {} that \"{}\" gives.", options.rank, size,
-                  table.path);
-  }
-  const auto host_of = [&](int member) { return table.content.ranks[member].host; };
-  const int host = host_of(members[options.rank]);
-  const auto neighbours = static_cast<int>(std::ranges::count(members, host, host_of));
+tutti_status join(const TableGroup& group, tutti_comm_options options, tutti_comm** comm) {
+  group.check_place(options.rank, options.size);
   options.struct_size = sizeof options;
-  options.size = size;
-  if (options.local_size == 0) options.local_size = neighbours;
+  options.size = group.size();
+  if (options.local_size == 0) options.local_size = group.local_size(options.rank);
 
-  const std::string& label = table.content.hosts[host].name;
   std::string rendezvous;
-  if (neighbours < size) {
-    if (is_unset(options.host, "TUTTI_HOST")) options.host = label.c_str();
+  if (group.spans_hosts()) {
+    if (is_unset(options.host, "TUTTI_HOST")) options.host = group.host(options.rank).c_str();
     if (is_unset(options.rendezvous, "TUTTI_RENDEZVOUS")) {
-      rendezvous = table.content.rendezvous(members[0]);
-      if (rendezvous.empty()) {
-        fail_argument(
-            "rank table \"{}\" has no IP address for the host of rank {}, where the ranks meet. "
-            "Give it one (host_ip), or set TUTTI_RENDEZVOUS.",
-            table.path, members[0]);
-      }
+      rendezvous = group.rendezvous();
       options.rendezvous = rendezvous.c_str();
     }
   }
-  // Across hosts the port keeps jobs apart, and each host's `tutti run` has a job id of its own.
-  const std::string job = neighbours < size ? "" : environment("TUTTI_JOB_ID");
-  const std::string name = fmt::format("{}\n{}\n{}", table.digest, fmt::join(members, ","), job);
   tutti_unique_id id{};
   if (options.id == nullptr) {
+    const std::string name = group.name();
     if (const tutti_status status = tutti_unique_id_from_name(name.c_str(), &id)) return status;
     options.id = &id;
   }
@@ -129,8 +85,9 @@ tutti_status tutti_comm_init_from_table(const tutti_table* table, const int* ran
   tutti_status joined = TUTTI_OK;
   const tutti_status prepared = guarded([&] {
     required(comm, "the place for the new communicator") = nullptr;
-    const std::vector<int> members = members_of(required(table, "the table"), ranks, count);
-    joined = join(*table, members, read_comm_options(options), comm);
+    required(table, "the table");
+    const TableGroup group(table->content, table->path, ranks, count);
+    joined = join(group, read_comm_options(options), comm);
   });
   return prepared != TUTTI_OK ? prepared : joined;
 }

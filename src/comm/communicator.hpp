@@ -37,7 +37,7 @@ class Communicator {
 
   std::shared_ptr<Communicator> split(int color, int key);
   std::shared_ptr<Communicator> subgroup(std::span<const int> ranks);
-  /// Joins a communicator of `ranks`, which has this one's options as they are now.
+  /// Joins a communicator of `ranks`, with this one's present options, apart from those given.
   std::shared_ptr<Communicator> beget(const Ticket& ticket, std::span<const int> ranks,
                                       Algorithm algorithm, double setup_timeout,
                                       const std::function<void()>& watch) const;
