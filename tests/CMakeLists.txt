@@ -1,15 +1,22 @@
 find_package(GTest REQUIRED)
 find_package(rapidcheck REQUIRED)
 
-# tutti_test(<name> <source>...) makes one GoogleTest program, which CTest runs whole.
-function(tutti_test name)
+# tutti_user_test(<name> <source>...) makes one GoogleTest program, which CTest runs whole. Like a
+# user's program, it has none of Tutti's internals.
+function(tutti_user_test name)
   add_executable(${name} ${ARGN})
-  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
-  target_link_libraries(${name} PRIVATE tutti_objects tutti_warnings GTest::gmock_main)
+  target_link_libraries(${name} PRIVATE tutti_warnings GTest::gmock_main)
   # Test code gains nothing from the time that optimising it takes.
   target_compile_options(${name} PRIVATE -O0)
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
   set_tests_properties(${name} PROPERTIES TIMEOUT 900)
+endfunction()
+
+# tutti_test(<name> <source>...) makes one that has them.
+function(tutti_test name)
+  tutti_user_test(${name} ${ARGN})
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+  target_link_libraries(${name} PRIVATE tutti_objects)
 endfunction()
 
 # UCX has threads and memory hooks that the sanitizers cannot see into.

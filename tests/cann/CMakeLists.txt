@@ -1,12 +1,8 @@
-# Linked as a user's program is: with the shared libraries, and none of Tutti's internals.
-add_executable(cann_test atb_test.cpp constants.cpp ge_test.cpp hccl_test.cpp hosts_test.cpp
-                         lcal_test.cpp products_test.cpp quantisation_test.cpp)
-target_link_libraries(cann_test PRIVATE tutti::cann tutti_test_support tutti_warnings
-                                        GTest::gmock_main)
+tutti_user_test(cann_test atb_test.cpp constants.cpp ge_test.cpp hccl_test.cpp hosts_test.cpp
+                          lcal_test.cpp products_test.cpp quantisation_test.cpp)
+target_link_libraries(cann_test PRIVATE tutti::cann tutti_test_support)
 # The reference for float16 reads the table of types.
 target_include_directories(cann_test PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_compile_options(cann_test PRIVATE -O0)
-add_test(NAME cann_test COMMAND cann_test --gtest_brief=1)
 
 if(NOT TUTTI_SANITIZE)
   add_test(NAME cann_headers_test
@@ -15,4 +11,4 @@ if(NOT TUTTI_SANITIZE)
 endif()
 add_test(NAME hccl_threads_example COMMAND hccl_threads 4)
 add_test(NAME atb_graph_example COMMAND tutti_cli run -n 3 -- $<TARGET_FILE:atb_graph>)
-set_tests_properties(cann_test hccl_threads_example atb_graph_example PROPERTIES TIMEOUT 900)
+set_tests_properties(hccl_threads_example atb_graph_example PROPERTIES TIMEOUT 900)

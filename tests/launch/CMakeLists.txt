@@ -2,15 +2,11 @@
 add_library(launch_plugin MODULE plugin.c)
 target_link_libraries(launch_plugin PRIVATE tutti::tutti tutti_warnings)
 
-add_executable(launch_test formats_test.cpp run_test.cpp)
+tutti_user_test(launch_test formats_test.cpp run_test.cpp)
 add_dependencies(launch_test launch_plugin)
-target_link_libraries(launch_test PRIVATE tutti::tutti tutti_test_support tutti_warnings
-                                          GTest::gmock_main ${CMAKE_DL_LIBS})
-target_compile_options(launch_test PRIVATE -O0)
+target_link_libraries(launch_test PRIVATE tutti::tutti tutti_test_support ${CMAKE_DL_LIBS})
 target_compile_definitions(launch_test PRIVATE PLUGIN="$<TARGET_FILE:launch_plugin>"
                                                SAMPLE="${CMAKE_CURRENT_SOURCE_DIR}/version1.bin")
-add_test(NAME launch_test COMMAND launch_test --gtest_brief=1)
-set_tests_properties(launch_test PROPERTIES TIMEOUT 900)
 
 # One process builds and saves each list, and three others load and run it.
 foreach(server aicpu ccu)
