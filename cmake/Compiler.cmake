@@ -12,6 +12,10 @@ if(TUTTI_SANITIZE)
                       -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${TUTTI_SANITIZE})
 endif()
+# The same checks as calls: GCC compiles them a third faster than inline ones.
+if(TUTTI_SANITIZE MATCHES "address" AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  add_compile_options(--param=asan-instrumentation-with-call-threshold=0)
+endif()
 
 # Our own targets link this privately; downloaded dependencies keep their own flags.
 add_library(tutti_warnings INTERFACE)
