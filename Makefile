@@ -10,11 +10,12 @@ FUZZ ?=
 .PHONY: gpu-programs gpu-check gpu-bundle
 .NOTPARALLEL:
 
-# Counted here, since nproc obeys the OMP_NUM_THREADS that tsan sets.
-cores := $(shell nproc)
+# Two tests for each core, since many wait out a timeout. Counted here, since nproc obeys the
+# OMP_NUM_THREADS that tsan sets.
+tests_at_once := $(shell echo $$((2 * $$(nproc))))
 configure = cmake --preset $(1) --log-level=WARNING
 check = $(call configure,$(1)) && cmake --build build/$(1) && \
-        ctest --test-dir build/$(1) --output-on-failure --no-tests=error --parallel $(cores)
+        ctest --test-dir build/$(1) --output-on-failure --no-tests=error -j $(tests_at_once)
 
 build: packages
 	$(call configure,release)

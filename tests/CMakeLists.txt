@@ -8,6 +8,10 @@ function(tutti_user_test name)
   target_link_libraries(${name} PRIVATE tutti_warnings GTest::gmock_main)
   # Test code gains nothing from the time that optimising it takes.
   target_compile_options(${name} PRIVATE -O0)
+  # Checking the tests' own pointers would take a third of their compile time.
+  if(TUTTI_SANITIZE MATCHES "undefined")
+    target_compile_options(${name} PRIVATE -fno-sanitize=null,alignment,vptr,pointer-overflow,object-size)
+  endif()
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
   set_tests_properties(${name} PROPERTIES TIMEOUT 900)
 endfunction()
