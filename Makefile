@@ -32,6 +32,9 @@ test: packages
 
 test-python test-pytorch-suite bench-torch bench-perplexity: export TUTTI_CACHE_DIR = $(CURDIR)/build/shim
 
+# The packages are installed without bytecode, so the first import must be free to write it.
+unexport PYTHONDONTWRITEBYTECODE
+
 test-python: python-env
 	@scripts/install-packages network
 	build/python/bin/pytest -q
