@@ -17,10 +17,14 @@
 namespace tutti::test {
 namespace {
 
-// The part of each window that the tests use: a word for each rank to signal, and then data.
-constexpr size_t kData = 4 * kKiB;
+// The part of each window that the tests use: a word for each rank to signal, and then data. It
+// lies in the staging memory, since the network's thread keeps its news in the part before that.
+constexpr WindowLayout kLayout(1, WindowLayout::kOneHostStaging);
+constexpr size_t kWords = kLayout.half_offset(0);
+constexpr size_t kData = kWords + 4 * kKiB;
 constexpr size_t kDataBytes = kMiB;
-constexpr size_t word_of(int rank) { return rank * sizeof(uint64_t); }
+static_assert(kData + kDataBytes <= kLayout.half_offset(1));
+constexpr size_t word_of(int rank) { return kWords + rank * sizeof(uint64_t); }
 
 struct Kind {
   const char* name;
