@@ -9,5 +9,5 @@ if(test_ucx)
 endif()
 
 # A program of its own, since it replaces operator new and pthread_create.
-tutti_test(limits_test limits_test.cpp)
+tutti_test(limits_test limits_test.cpp link_shortage_test.cpp rationing.cpp)
 target_link_libraries(limits_test PRIVATE tutti_test_support)

@@ -51,11 +51,11 @@ bool Bulletin::is_connected(int peer) const {
 
 void Bulletin::attach(int peer, bool dialled, std::unique_ptr<Wire> wire) {
   Contact& contact = dialled ? *peers_[peer].called : contacts_.emplace_back(*this, peer);
+  contact.link.attach(std::move(wire));
   contact.binding = dialled;
   const int me = host_.rank();
   contact.gossips =
       std::ranges::count(neighbours_of(dialled ? me : peer), dialled ? peer : me) != 0;
-  contact.link.attach(std::move(wire));
   contact.link.post({kGreeting});
   if (!failure_.empty()) contact.link.post_copy({kFailure}, failure_);
   if (!ballot_.empty()) contact.link.post_copy({kBallot}, ballot_);

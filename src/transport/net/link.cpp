@@ -19,8 +19,8 @@ constexpr size_t kBookkeepingBytes = 256;
 
 void Link::attach(std::unique_ptr<Wire> wire) {
   if (closed_) return;
-  wire_ = std::move(wire);
   buffer_.resize(kBufferBytes);
+  wire_ = std::move(wire);
   ready_ = true;
 }
 
@@ -86,11 +86,11 @@ bool Link::is_backed_up() const { return owned_bytes_ > kMostOwnedBytes && !wire
 bool Link::begin_frame(Receiver& receiver) {
   Frame frame{};
   std::memcpy(&frame, &buffer_[start_], sizeof frame);
-  start_ += sizeof frame;
   if (frame.bytes > kMostPayload) return false;
   const std::optional<std::byte*> place = receiver.place_for(frame);
   if (place && *place == nullptr) return false;
   if (!place && own_payload_.size() < frame.bytes) own_payload_.resize(frame.bytes);
+  start_ += sizeof frame;
   payload_ = {place.value_or(own_payload_.data()), frame.bytes};
   received_ = 0;
   frame_ = frame;
@@ -117,6 +117,9 @@ bool Link::parse(Receiver& receiver) {
 }
 
 bool Link::receive(Receiver& receiver) {
+  // Only an exception leaves so much in the buffer.
+  const bool resumes = wire_ && end_ >= sizeof(Frame);
+  if (resumes && !parse(receiver)) close();
   size_t total = 0;
   while (wire_ && total < kMostPerTurn && !is_backed_up()) {
     const size_t missing = frame_ ? payload_.size() - received_ : 0;
@@ -132,7 +135,7 @@ bool Link::receive(Receiver& receiver) {
     }
     if (bytes < missing + parts[1].iov_len) break;
   }
-  return total != 0;
+  return resumes || total != 0;
 }
 
 bool Link::watch(std::vector<pollfd>& lines) {

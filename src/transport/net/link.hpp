@@ -17,7 +17,8 @@ struct Frame {
   uint64_t extra = 0;
 };
 
-/// Frames in both directions over one wire.
+/// Frames in both directions over one wire. A closed link means a lost peer, so running out of
+/// memory leaves it open and in step.
 class Link {
  public:
   static constexpr size_t kMostPayload = 256 * kKiB;
