@@ -201,7 +201,7 @@ TEST(Shortage, OfHeapForOneAllocationGivesAClearError) {
   sweep({"memory", impose, stride_in_ci(89)});
 }
 
-// Its network thread is short while it takes the connections of ranks that are shrinking already.
+// Its network thread is short while the others shrink, and it comes only after their timeout.
 TEST(Shortage, ThatCostARankItsPlaceIsNamed) {
   if (kSanitized) GTEST_SKIP() << "the sanitizers have their own heap";
   const tutti_unique_id id = new_id();
