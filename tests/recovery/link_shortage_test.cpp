@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "base/error.hpp"
+#include "fuzz/tape.hpp"
 #include "recovery/faults.hpp"
 #include "recovery/rationing.hpp"
 #include "transport/net/link.hpp"
@@ -14,34 +15,14 @@ namespace {
 constexpr uint32_t kFrames = 60;
 constexpr size_t kLongerBy = 3;
 
-// A peer that has sent the frames, and stays. It allocates only when it is made.
-class SentFrames final : public Wire {
- public:
-  SentFrames() {
-    for (uint32_t number = 0; number < kFrames; ++number) {
-      const Frame frame{.kind = number, .bytes = static_cast<uint32_t>(number * kLongerBy)};
-      bytes_.append(reinterpret_cast<const char*>(&frame), sizeof frame).append(frame.bytes, 'x');
-    }
+std::string sent_frames() {
+  std::string bytes;
+  for (uint32_t number = 0; number < kFrames; ++number) {
+    const Frame frame{.kind = number, .bytes = static_cast<uint32_t>(number * kLongerBy)};
+    bytes.append(pack(frame)).append(frame.bytes, 'x');
   }
-
-  size_t receive(std::span<const iovec> parts) override {
-    const size_t before = taken_;
-    for (const iovec& part : parts) {
-      ended_ |= part.iov_len == 0;  // as on a socket, reading nothing looks like the end
-      taken_ += bytes_.copy(static_cast<char*>(part.iov_base), part.iov_len, taken_);
-    }
-    return taken_ - before;
-  }
-  size_t send(std::span<const iovec> /*parts*/) override { return 0; }
-  bool ended() const override { return ended_; }
-  bool broken() const override { return false; }
-  bool watch(short /*events*/, std::vector<pollfd>& /*lines*/) override { return true; }
-
- private:
-  std::string bytes_;
-  size_t taken_ = 0;
-  bool ended_ = false;
-};
+  return bytes;
+}
 
 struct Counter final : Link::Receiver {
   bool take(const Frame& frame, std::span<std::byte> payload) override {
@@ -56,11 +37,13 @@ struct Counter final : Link::Receiver {
 
 TEST(Shortage, NeverMakesALinkTakeItsPeerForDead) {
   if (kSanitized) GTEST_SKIP() << "the sanitizers have their own heap";
+  const std::string sent = sent_frames();
   int64_t room = 0;
   for (bool felt = true; felt; ++room) {
+    fuzz::Tape tape{.unread = sent};
     Link link;
     Counter counter;
-    auto wire = std::make_unique<SentFrames>();
+    std::unique_ptr<Wire> wire = tape.wire();
     heap_comes_back = true;
     allocations_left = room;
     felt = !if_memory_allows([&] {
