@@ -93,7 +93,7 @@ void validate(const TuningRow& row) {
 }
 
 uint64_t Tuning::digest() const {
-  Digest digest;
+  Digest digest("tuning table");
   for (size_t index = 0; index < rows_.size(); ++index) {
     const TuningRow& row = rows_[index];
     const uint64_t above = row.above;

@@ -48,8 +48,8 @@ bool submit_to_device(tutti_comm* comm, const EvenCall& plain, const tutti_quant
     chunk.plain = part;
     submit_work(nullptr, make_composite(on, workshop, std::move(chunk)));
   };
-  const auto cut =
-      quantised::Cut::of_whole(communicator.hosts(), kCountMask, call.block, communicator.size());
+  const auto cut = quantised::Cut::of_whole(communicator.hosts(), CallChecker::kMostElements,
+                                            call.block, communicator.size());
   device.submit_quantised(plain, {call.format, call.block, cut.width(0), run_on_host},
                           stream.handle());
   return false;

@@ -11,7 +11,7 @@ namespace {
 struct Party {
   Signature signature;
   uint64_t count;
-  uint64_t program_digest;
+  CallDigests digests;
   std::vector<int> ranks;
 };
 
@@ -20,20 +20,20 @@ std::vector<Party> parties_of(const std::vector<Claim>& claims) {
   for (const Claim& claim : claims) {
     Signature signature = Signature::from(claim.signature);
     signature.offers_zero_copy = false;
-    const uint64_t digest = claim.program_digest;
-    const uint64_t count = claim.count ^ digest;
     auto party = std::ranges::find_if(parties, [&](const Party& known) {
-      return known.signature.word() == signature.word() && known.count == count &&
-             known.program_digest == digest;
+      return known.signature.word() == signature.word() && known.count == claim.count &&
+             known.digests == claim.digests;
     });
-    if (party == parties.end()) party = parties.insert(party, {signature, count, digest});
+    if (party == parties.end()) {
+      party = parties.insert(party, {signature, claim.count, claim.digests});
+    }
     party->ranks.push_back(claim.rank);
   }
   // The first is taken to be right: the largest of those whose call was accepted, or else of
   // those who posted a mark.
   std::ranges::stable_sort(parties, std::greater(), [](const Party& party) {
     const bool refused = party.signature.refused;
-    return std::pair(!refused, refused && party.count == 0 ? 0 : party.ranks.size());
+    return std::pair(!refused, refused && party.digests.arguments == 0 ? 0 : party.ranks.size());
   });
   return parties;
 }
@@ -51,7 +51,7 @@ std::string contrast(const Party& odd, const Party& usual) {
   };
   const auto shape = [](const Party& party) {
     const tutti_call_kind kind = party.signature.kind;
-    return is_known(kind) && !kCollectives[kind].uneven ? party.count >> kCountBits : 0;
+    return is_known(kind) && !kCollectives[kind].uneven ? party.digests.arguments : 0;
   };
   if (shape(odd) != shape(usual)) {
     const auto call = [&](const Party& party, const char* fused) {
@@ -74,22 +74,22 @@ std::string contrast(const Party& odd, const Party& usual) {
   if (a.peer != b.peer) {
     return say("passed root", a.peer, b.peer, "Pass the same root on every rank.");
   }
-  if (odd.count != usual.count && a.kind == TUTTI_ALL_TO_ALL_MATRIX) {
+  if (odd.digests.arguments != usual.digests.arguments && a.kind == TUTTI_ALL_TO_ALL_MATRIX) {
     return say("passed", "one matrix", "another", "Pass the same matrix on every rank.");
   }
-  if (odd.count != usual.count && is_known(a.kind) && kCollectives[a.kind].uneven) {
+  if (odd.digests.arguments != usual.digests.arguments) {
     return say("passed", "one array of counts", "another", "Pass the same counts on every rank.");
   }
   if (odd.count != usual.count) {
-    return say("passed", fmt::format("{} elements", odd.count & kCountMask),
-               usual.count & kCountMask,
+    return say("passed", fmt::format("{} elements", odd.count), usual.count,
                "Pass the same count on every rank; if the counts look right, check whether a rank "
                "skipped an earlier collective.");
   }
-  if (odd.program_digest != usual.program_digest) {
+  if (odd.digests.program != usual.digests.program) {
     const auto program = [](const Party& party) {
-      return party.signature.user_program ? fmt::format("the program {:016x}", party.program_digest)
-                                          : "a built-in program";
+      return party.signature.user_program
+                 ? fmt::format("the program {:016x}", party.digests.program)
+                 : "a built-in program";
     };
     return say("ran", program(odd), program(usual),
                "Launch or register the same program on every rank.");
@@ -106,8 +106,8 @@ std::vector<Claim> posted_claims(const Engine& engine, const std::vector<int>& r
     const Header& header = engine.header(rank);
     const Signature signature = Signature::from(header.signature);
     claims.push_back(
-        {rank, header.signature, header.count,
-         signature.user_program ? engine.terms(rank).program_digest : 0,
+        {rank, header.signature, header.count & ~Header::kHasDigests,
+         (header.count & Header::kHasDigests) != 0 ? engine.terms(rank).digests : CallDigests{},
          signature.refused ? reinterpret_cast<const char*>(header.packet.data()) : ""});
   }
   return claims;

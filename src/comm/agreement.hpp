@@ -10,7 +10,7 @@ struct Claim {
   int rank;
   uint64_t signature;
   uint64_t count;
-  uint64_t program_digest;
+  CallDigests digests;
   std::string refusal;
 };
 

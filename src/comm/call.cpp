@@ -122,9 +122,9 @@ void CallChecker::check_uneven(const tutti_call& given, Call& call) const {
   required(receives, "the array of receive counts");
   const bool matrix = given.kind == TUTTI_ALL_TO_ALL_MATRIX;
   if (matrix) {
-    Digest digest;
+    Digest digest("matrix");
     for (int entry = 0; entry < size_ * size_; ++entry) digest.add(sends[entry]);
-    call.count = digest.value();
+    call.digest = digest.value();
     receives += rank_;
     sends += rank_ * size_;
   }

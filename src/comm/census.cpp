@@ -99,11 +99,11 @@ std::vector<Claim> Census::claims() const {
     const std::optional<Report>& report = news_[rank].report;
     if (report && report->posting.sequence == engine_.sequence()) {
       const Posting& theirs = report->posting;
-      claims.push_back(
-          {rank, theirs.signature, theirs.count, theirs.program_digest, report->refusal});
+      claims.push_back({rank, theirs.signature, theirs.count, theirs.digests, report->refusal});
     } else if (discord && discord->peer == rank) {
+      const Posting& theirs = discord->theirs.call;
       claims.push_back(
-          {rank, discord->theirs.signature, discord->theirs.count, 0, "had its call refused."});
+          {rank, theirs.signature, theirs.count, theirs.digests, "had its call refused."});
     }
   }
   std::ranges::sort(claims, {}, &Claim::rank);
@@ -114,14 +114,14 @@ void Census::check_lengths() const {
   const std::optional<Transfers::Discord>& discord = fabric_.transfers()->discord();
   if (!discord) return;
   const auto& [peer, theirs, ours] = *discord;
-  if (theirs.sequence != ours.sequence) {
+  if (theirs.call.sequence != ours.call.sequence) {
     throw Error(TUTTI_ERROR_PROGRAM,
                 fmt::format("rank {} sent data for call #{} to rank {}, which is in call #{}. Run "
                             "the programs through the checker.",
-                            peer, theirs.sequence, fabric_.rank(), ours.sequence),
+                            peer, theirs.call.sequence, fabric_.rank(), ours.call.sequence),
                 peer);
   }
-  if (theirs.signature == ours.signature && theirs.count == ours.count) {
+  if (theirs.call == ours.call) {
     fail_pair(operation_.call, peer, theirs.bytes, fabric_.rank(), ours.bytes, peer);
   }
 }

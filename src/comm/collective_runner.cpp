@@ -51,8 +51,8 @@ void CollectiveRunner::start_user_program(const Call& call, Choice staged) {
   staged_ = staged;
   offered_ = user.maps_buffers && call.can_be_mapped(arena_);
   Signature signature{call.kind, call.dtype, call.op, call.peer, staged, offered_, true};
-  engine_.begin(signature.word(), call.count ^ user.digest, offered_);
-  engine_.terms(host_.rank()).program_digest = user.digest;  // read only to explain a mismatch
+  engine_.begin(signature.word(), call.count, offered_);
+  engine_.state_digests({user.digest, call.digest});
   signature.user_program = offered_ || !user.maps_buffers;
   history_.record(engine_.sequence(), signature.word(), call.count);
   if (!signature.user_program) return load(call, staged);
@@ -68,12 +68,14 @@ void CollectiveRunner::start_user_program(const Call& call, Choice staged) {
 
 void CollectiveRunner::start_refusal(const Call& call, std::string_view reason) {
   offered_ = false;
-  // All refusals look alike, so that ranks which were all refused agree. Only marks have counts.
-  engine_.begin(Signature{.refused = true}.word(), call.count, false);
+  // All refusals look alike, so that ranks which were all refused agree. Only marks have digests.
+  const uint64_t signature = Signature{.refused = true}.word();
+  engine_.begin(signature, 0, false);
+  if (call.digest != 0) engine_.state_digests({.arguments = call.digest});
   history_.record(engine_.sequence(), Signature{.kind = call.kind, .refused = true}.word(), 0);
   auto* text = reinterpret_cast<char*>(engine_.header(host_.rank()).packet.data());
   text[reason.copy(text, kKiB)] = '\0';
-  if (network_) return network_->start_refusal(reason);
+  if (network_) return network_->start_refusal(signature, call.digest, reason);
   load(Call(TUTTI_BARRIER), {Algorithm::packets, 0});
 }
 

@@ -39,6 +39,9 @@ class CollectiveRunner {
     staged_ = staged;
     offered_ = offered;
     engine_.begin(signature, call.count, has_terms);
+    if (call.digest != 0) [[unlikely]] {
+      engine_.state_digests({.arguments = call.digest});
+    }
     history_.record(engine_.sequence(), signature,
                     uneven ? call.launch.bytes / kDtypes[call.dtype].size : call.count);
     if (has_terms) {

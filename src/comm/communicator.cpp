@@ -252,11 +252,12 @@ std::shared_ptr<Request> Communicator::decline(const std::vector<tutti_call_kind
   return request;
 }
 
-std::shared_ptr<Request> Communicator::mark(uint64_t word, const std::string& reason, Turn turn) {
+std::shared_ptr<Request> Communicator::mark(const Digest& digest, const std::string& reason,
+                                            Turn turn) {
   std::vector<Operation> marks;
   marks.push_back(
       {.call = Call(TUTTI_BARRIER), .role = Operation::Role::refusal, .refusal = reason});
-  marks.front().call.count = word;
+  marks.front().call.digest = digest.value();
   std::shared_ptr<Request> request = issue(std::move(marks), turn);
   driver_.leave(true);
   return request;

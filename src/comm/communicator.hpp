@@ -85,8 +85,8 @@ class Communicator {
   /// name. If all ranks decline alike, the communicator lives on. Nobody need wait for the result.
   std::shared_ptr<Request> decline(const std::vector<tutti_call_kind>& kinds,
                                    const std::string& reason, std::optional<Turn> turn);
-  /// Like declining one call, but the peers must all give the same `word`, which is not 0.
-  std::shared_ptr<Request> mark(uint64_t word, const std::string& reason, Turn turn);
+  /// Like declining one call, but the peers must all give the same `digest`.
+  std::shared_ptr<Request> mark(const Digest& digest, const std::string& reason, Turn turn);
 
   /// Runs a collective to its end. It takes a turn if it has none.
   [[gnu::always_inline]] void run(Call& call, const Turn* turn = nullptr) {

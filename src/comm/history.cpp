@@ -44,7 +44,7 @@ tutti_call_record decode_call(const CallWords& call) {
   const Algorithm algorithm = algorithm_of(signature);
   const char* builtin = algorithm == Algorithm::automatic ? "" : name_of(algorithm);
   return {call.sequence,
-          call.count & kCountMask,
+          call.count,
           signature.kind,
           signature.dtype,
           signature.op,

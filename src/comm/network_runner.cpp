@@ -10,10 +10,11 @@ namespace {
 using program::Table;
 
 // Hosts cannot compare their counts pair by pair, but in these calls all ranks have them all.
-uint64_t count_to_agree_on(const Call& call, int size) {
-  if (call.kind != TUTTI_ALL_GATHER_V && call.kind != TUTTI_REDUCE_SCATTER_V) return call.count;
+uint64_t digest_of_arguments(const Call& call, int size) {
+  if (call.kind != TUTTI_ALL_GATHER_V && call.kind != TUTTI_REDUCE_SCATTER_V) return call.digest;
   const Table row = call.kind == TUTTI_ALL_GATHER_V ? Table::recv_bytes : Table::send_bytes;
-  Digest digest;
+  Digest digest("counts");
+  digest.add(call.digest);
   for (int rank = 0; rank < size; ++rank) digest.add(call.entry(row, rank, size));
   return digest.value();
 }
@@ -30,11 +31,9 @@ void NetworkRunner::load_user_program(const Call& call) {
   engine_.provide_private_memory();
 }
 
-void NetworkRunner::announce(uint64_t program_digest, std::string_view refusal) {
-  const uint64_t sequence = engine_.sequence();
-  fabric_.transfers()->begin(sequence, engine_.signature(), engine_.count());
-  fabric_.network()->publish({sequence, engine_.signature(), engine_.count(), program_digest},
-                             refusal);
+void NetworkRunner::announce(const Posting& call, std::string_view refusal) {
+  fabric_.transfers()->begin(call);
+  fabric_.network()->publish(call, refusal);
 }
 
 void NetworkRunner::start(const Call& call, Algorithm forced) {
@@ -48,28 +47,29 @@ void NetworkRunner::start(const Call& call, Algorithm forced) {
   const size_t bytes = uneven ? SIZE_MAX : launch.bytes;
   choice_ = user != nullptr ? selection_.untuned(call.kind, bytes, forced)
                             : selection_.staged(call.kind, bytes, forced);
-  const uint64_t digest = user != nullptr ? user->digest : 0;
+  const CallDigests digests{user != nullptr ? user->digest : 0,
+                            digest_of_arguments(call, fabric_.size())};
   const uint64_t signature =
       Signature{call.kind, call.dtype, call.op, call.peer, choice_, false, user != nullptr}.word();
 
-  engine_.begin(signature, count_to_agree_on(call, fabric_.size()) ^ digest, counts_by_pair(call));
+  engine_.begin(signature, call.count, counts_by_pair(call));
+  if (digests != CallDigests{}) engine_.state_digests(digests);
   history_.record(engine_.sequence(), signature,
                   uneven ? call.launch.bytes / kDtypes[call.dtype].size : call.count);
-  announce(digest, {});
+  announce({engine_.sequence(), signature, call.count, digests}, {});
   if (counts_by_pair(call)) state_pairs(engine_.terms(fabric_.rank()), call, fabric_.size());
 
   phase_ = Phase::only;
   if (user == nullptr)
     return engine_.load(programs_.get(call.kind, choice_.algorithm), launch, choice_.slot_bytes);
-  engine_.terms(fabric_.rank()).program_digest = digest;
   if (!user->program->spec().hosts.empty()) return load_user_program(call);
   phase_ = Phase::opening;
   load_barrier(0);
 }
 
-void NetworkRunner::start_refusal(std::string_view reason) {
+void NetworkRunner::start_refusal(uint64_t signature, uint64_t digest, std::string_view reason) {
   plain_.reset();
-  announce(0, reason);
+  announce({engine_.sequence(), signature, 0, {.arguments = digest}}, reason);
   phase_ = Phase::only;
   load_barrier(0);
 }

@@ -6,6 +6,8 @@
 
 namespace tutti {
 
+struct Posting;
+
 /// CollectiveRunner's work where the communicator has several hosts.
 ///
 /// A placed program, as the built-in ones are, runs as it is. A user's program that is not placed
@@ -23,14 +25,14 @@ class NetworkRunner {
 
   void start(const Call& call, Algorithm forced);
   /// For the header that the engine has just begun.
-  void start_refusal(std::string_view reason);
+  void start_refusal(uint64_t signature, uint64_t digest, std::string_view reason);
   /// Says whether the call has finished.
   bool advance(const Call& call, bool patient);
 
  private:
   enum class Phase { only, opening, body, closing };
 
-  void announce(uint64_t program_digest, std::string_view refusal);
+  void announce(const Posting& call, std::string_view refusal);
   void load_barrier(unsigned counter) { engine_.load(programs_.network_barrier(counter), {}, 0); }
   void load_user_program(const Call& call);
   bool next_phase(const Call& call);

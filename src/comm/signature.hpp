@@ -6,13 +6,8 @@
 
 namespace tutti {
 
-/// Counts fit in so many bits. Above them, the collectives of a fused call carry a digest of its
-/// shape.
-inline constexpr int kCountBits = 49;
-inline constexpr uint64_t kCountMask = (uint64_t{1} << kCountBits) - 1;
-
-/// All that ranks must agree on besides the count. It travels as one word, so that one comparison
-/// checks it.
+/// All that ranks must agree on besides the count and the digests. It travels as one word, so that
+/// one comparison checks it.
 struct Signature {
   tutti_call_kind kind{};
   tutti_dtype dtype{};

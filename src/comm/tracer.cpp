@@ -27,7 +27,7 @@ TraceEvent trace_event_for(const CallWords& call, uint64_t number) {
   const Signature signature = Signature::from(call.signature);
   const auto builtin = static_cast<uint8_t>(algorithm_of(signature));
   return {.number = number,
-          .count = call.count & kCountMask,
+          .count = call.count,
           .kind = static_cast<uint8_t>(signature.kind),
           .dtype = static_cast<uint8_t>(signature.dtype),
           .op = static_cast<uint8_t>(signature.op),

@@ -18,8 +18,8 @@ static_assert(sizeof(TableClaim) * kMaxRanks <= Line::kMostBytes);
 std::string describe_table(const TableClaim& claim) {
   const std::string path(claim.path.begin(), std::ranges::find(claim.path, '\0'));
   if (path.empty()) return "none";
-  return fmt::format("\"{}\" ({} row{}, digest {:08x})", path, claim.rows,
-                     claim.rows == 1 ? "" : "s", claim.digest >> 32);
+  return fmt::format("\"{}\" ({} row{}, digest {:016x})", path, claim.rows,
+                     claim.rows == 1 ? "" : "s", claim.digest);
 }
 
 [[noreturn]] void fail_tables(const std::vector<TableClaim>& claims) {

@@ -48,7 +48,7 @@ struct alignas(16) Job {
 /// What ranks must agree on.
 struct Claim {
   uint64_t signature;
-  uint64_t count;
+  uint64_t count;   ///< an uneven call has none, and gives the digest of its matrix here
   uint64_t digest;  ///< of a user's program, or of a quantised call's terms
 };
 

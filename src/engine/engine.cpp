@@ -61,6 +61,14 @@ void Engine::spread_over(LanePool* pool) {
   inline_ranks_ = size_;
 }
 
+void Engine::state_digests(const CallDigests& digests) {
+  count_ |= Header::kHasDigests;
+  digests_ = digests;
+  // Calls often repeat, and a line that is not written stays in the peers' caches.
+  CallDigests& shown = terms(rank_).digests;
+  if (shown != digests) shown = digests;
+}
+
 void Engine::map_buffers(int rank, Region input, Region output) {
   region(Space::input, rank) = input;
   region(Space::output, rank) = output;
@@ -170,6 +178,9 @@ inline bool Engine::agree() {
     ++progress_;
     if (header_bytes_ > kCacheLine) prefetch(&theirs, header_bytes_);
     headers_alike_ &= theirs.signature == signature_ && theirs.count == count_;
+    if ((count_ & Header::kHasDigests) != 0) [[unlikely]] {
+      headers_alike_ &= terms(rank).digests == digests_;
+    }
   }
   // Nobody reads our other header any more. Owning its lines now takes one crossing between cores
   // out of the next call, which is likely to be as long as this one.

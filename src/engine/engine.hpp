@@ -46,6 +46,8 @@ class Engine {
 
   /// Starts the next call by filling in this rank's header, which the program posts.
   void begin(uint64_t signature, uint64_t count, bool inspect_headers);
+  /// After begin(), for a call that has any: the ranks must agree on these too.
+  void state_digests(const CallDigests& digests);
   /// Sets the program to run, from its start.
   void load(Executable& executable, const Launch& launch, uint64_t slot_bytes);
   /// Provides the scratch and flags that the loaded program asks for. Built-in ones ask for none.
@@ -67,8 +69,6 @@ class Engine {
 
   /// The number of the current call, or of the last.
   uint64_t sequence() const { return sequence_; }
-  uint64_t signature() const { return signature_; }
-  uint64_t count() const { return count_; }
   // Of this host's ranks.
   Header& header(int rank) const { return *half_->headers[rank]; }
   Terms& terms(int rank) const { return host_.window(rank).terms[sequence_ % kHalves]; }
@@ -245,6 +245,7 @@ class Engine {
   bool flushing_ = false;
   bool posted_everywhere_ = false;
   std::array<uint32_t, kCounters> far_signals_{};
+  CallDigests digests_;         // of this call, if `count_` says that it has any
   std::vector<int> unsettled_;  // ranks that our bits may not have reached yet
 };
 

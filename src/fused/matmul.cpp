@@ -165,9 +165,7 @@ std::string Matmul::describe() const {
 
 Digest Matmul::shape() const {
   const tutti_product& p = product.operands;
-  Digest digest;
-  digest.add(kind, p.dtype, p.m, kind == TUTTI_ALL_GATHER ? p.k : p.n, p.tiles);
-  return digest;
+  return Digest("matmul").add(kind, p.dtype, p.m, kind == TUTTI_ALL_GATHER ? p.k : p.n, p.tiles);
 }
 
 void Matmul::check(const Communicator& communicator) const {

@@ -42,7 +42,7 @@ std::unique_lock<std::mutex> take_state(QuantState& state, Digest terms,
 
 void run(Communicator& communicator, const Turn& turn, fused::Scratch& scratch,
          const QuantisedCall& call) {
-  Digest terms;
+  Digest terms("quantised call");
   terms.add(call.plain.kind, call.plain.dtype, call.plain.op, call.plain.count, call.format,
             call.block, call.flags);
   quantised::Pipeline pipeline(communicator, turn, terms, scratch);

@@ -235,7 +235,7 @@ void check(const DequantisedCall& call) {
 
 void run(Communicator& communicator, const Turn& turn, fused::Scratch& scratch,
          const DequantisedCall& call) {
-  Digest terms;
+  Digest terms("dequantised call");
   terms.add(call.count, call.dtype, call.scales.channels);
   Pipeline pipeline(communicator, turn, terms, scratch);
   // Few elements make a single all_reduce, which is left to compare the ranks' terms.

@@ -55,7 +55,7 @@ void Pipeline::agree(const std::string& call) {
   const std::string reason =
       "called " + call + ", unlike its peers. Make the same call on every rank.";
   try {
-    communicator_.wait(*communicator_.mark(terms_.value() | 1, reason, turn_));
+    communicator_.wait(*communicator_.mark(terms_, reason, turn_));
   } catch (const Error& error) {
     throw Error(error.status(), fmt::format("{} This call: {}.", error.what(), call),
                 error.culprit());

@@ -2,17 +2,16 @@
 
 #include "base/digest.hpp"
 #include "comm/communicator.hpp"
-#include "comm/signature.hpp"
 
 namespace tutti::fused {
 
 /// Makes the collectives of one fused call, all in one turn. Each carries a digest of the call's
-/// shape, so ranks that differ find out in the first one, at no cost to those that agree.
+/// shape, so ranks that differ find out in the first one.
 class Sequence {
  public:
   /// If `turn.ends`, run_last() ends it.
   Sequence(Communicator& communicator, Turn turn, const Digest& shape)
-      : communicator_(communicator), turn_(turn), shape_(shape.value() >> kCountBits | 1) {}
+      : communicator_(communicator), turn_(turn), shape_(shape) {}
 
   Communicator& communicator() const { return communicator_; }
   bool ended() const { return ended_; }
@@ -47,13 +46,13 @@ class Sequence {
   template <class Given>
   Call checked(const Given& given) const {
     Call call = communicator_.checker().check(given);
-    if (!call.collective().uneven) call.count |= shape_ << kCountBits;
+    call.digest = Digest(shape_).add(call.digest).value();
     return call;
   }
 
   Communicator& communicator_;
   Turn turn_;
-  uint64_t shape_;
+  Digest shape_;
   bool ended_ = false;
 };
 

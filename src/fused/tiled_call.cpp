@@ -40,9 +40,8 @@ std::string TiledCall::describe() const {
 }
 
 Digest TiledCall::shape() const {
-  Digest digest;
-  digest.add(given.rows, given.row_length, given.tile_rows, given.dtype, given.kind);
-  return digest;
+  const tutti_tiled_call& g = given;
+  return Digest("tiled call").add(g.rows, g.row_length, g.tile_rows, g.dtype, g.kind);
 }
 
 void TiledCall::check(const Communicator& communicator) const {

@@ -7,7 +7,8 @@ namespace tutti::program {
 namespace {
 
 void add_part(Digest& digest, const Part& part) {
-  digest.add(part.code.size(), part.register_count, part.scratch_bytes, part.flag_words);
+  digest.add(part.code.size(), part.operands.size(), part.constants.size());
+  digest.add(part.register_count, part.scratch_bytes, part.flag_words);
   for (const Instruction& i : part.code) {
     digest.add(i.opcode, i.selector, i.outputs, i.types, i.opcode == Opcode::fault ? 0 : i.a, i.b,
                i.c);
@@ -36,9 +37,9 @@ Program::Program(Spec spec, std::vector<Part> parts)
   if (parts_.size() != static_cast<size_t>(spec_.ranks)) {
     fail_argument("the program is for {} ranks, but has {} parts.", spec_.ranks, parts_.size());
   }
-  Digest digest;
+  Digest digest("program");
   digest.add(spec_.kind, spec_.maps_buffers, spec_.own_result, spec_.least_bytes, spec_.most_bytes,
-             spec_.arguments);
+             spec_.arguments, spec_.ranks, spec_.hosts.size());
   for (const int host : spec_.hosts) digest.add(host);
   for (int rank = 0; rank < spec_.ranks; ++rank) {
     try {

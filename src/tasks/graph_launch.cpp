@@ -243,11 +243,11 @@ class GraphLaunch final : public Task {
       if (use.fewest_collectives == use.most_collectives) continue;
       const auto found = std::ranges::find(branch.uses, use.communicator, &Use::communicator);
       const Use taken = found != branch.uses.end() ? *found : Use{};
-      const uint64_t word = std::rotl(taken.fewest_collectives, 32) + taken.most_collectives + 1;
+      const Digest calls = Digest("branch").add(taken.fewest_collectives, taken.most_collectives);
       Communicator& communicator = *use.communicator;
       marks.emplace_back(
           &communicator,
-          communicator.mark(word,
+          communicator.mark(calls,
                             "took a branch of a conditional with another number of collectives. "
                             "Make the condition the same on every rank.",
                             *turn_on(communicator)));

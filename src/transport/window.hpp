@@ -12,6 +12,7 @@
 #include <cstdint>
 #include <tutti/program.hpp>
 
+#include "base/digest.hpp"
 #include "base/types.hpp"
 #include "transport/journal.hpp"
 
@@ -24,10 +25,13 @@ inline constexpr size_t kHeaderFieldBytes = 32;
 
 /// What a rank says of a collective. A small call crosses between cores as this one cache line.
 struct alignas(4096) Header {
+  /// This bit of `count` says that the rank's Terms hold digests, which must be compared too.
+  static constexpr uint64_t kHasDigests = uint64_t{1} << 63;
+
   std::atomic<uint32_t> sequence;  ///< the call's low bits; stored last, it publishes the rest
   std::array<std::atomic<uint32_t>, kCounters> counters;  ///< the signals sent in this call
   uint64_t signature;
-  uint64_t count;  ///< mixed with the digest of a user's program
+  uint64_t count;
   std::array<std::byte, kPacketBytes> packet;
 };
 static_assert(offsetof(Header, packet) == kHeaderFieldBytes);
@@ -40,7 +44,7 @@ struct alignas(2 * kCacheLine) Terms {
     uint64_t send_offset;
   };
 
-  uint64_t program_digest;
+  CallDigests digests;
   double scale;
   uint64_t longest_block;
   std::array<Pair, kMaxRanks> with;

@@ -195,5 +195,19 @@ TEST(FusedMistakes, IncludeShapesThatMakeTheSameCount) {
   }
 }
 
+TEST(FusedMistakes, IncludeShapesThatAShortDigestWouldConfuse) {
+  for (const Job& job : {Job{}, kTwoHosts}) {
+    on_ranks(job, [](const Comm& comm) {
+      const size_t rows = comm.rank() == 0 ? 1 : 19;
+      Ints data(304);
+      tutti_tiled_call call{sizeof call, TUTTI_ALL_REDUCE,   TUTTI_INT32, TUTTI_SUM,
+                            rows,        data.size() / rows, 10000};
+      call.in = call.out = data.data();
+      EXPECT_ERROR(tutti_submit_tiled(comm.get(), &call, nullptr), TUTTI_ERROR_MISMATCH,
+                   {"another shape"});
+    });
+  }
+}
+
 }  // namespace
 }  // namespace tutti::test

@@ -179,11 +179,12 @@ bool bulletin_news(std::string_view input) {
 
 bool stamped_transfers(std::string_view input) {
   constexpr std::array<size_t, 4> kLengths = {5, 0, 64, 300};
+  constexpr Posting kCall{1, 2, 3, {4, 5}};
   Tape tape = Tape::of(input);
   const std::string_view all = tape.unread;
   std::vector<Bytes> buffers(kLengths.begin(), kLengths.end());
   Transfers transfers({[&](int) { return std::shared_ptr(tape.wire()); }, [](int) {}}, 2);
-  transfers.begin(1, 2, 3);
+  transfers.begin(kCall);
   for (Bytes& buffer : buffers) transfers.receive(1, buffer.data(), buffer.size());
   transfers.end_batch();
   tape.play([&] { return transfers.advance(); });
@@ -192,7 +193,7 @@ bool stamped_transfers(std::string_view input) {
   bool stamps_differ = false;
   for (std::string_view rest = all; const size_t length : kLengths) {
     const auto stamp = unpack<Transfers::Stamp>(rest);
-    stamps_differ = stamp && *stamp != Transfers::Stamp{1, 2, 3, length};
+    stamps_differ = stamp && *stamp != Transfers::Stamp{kCall, length};
     whole = stamp && !stamps_differ && rest.size() >= length;
     if (!whole) break;
     rest.remove_prefix(length);

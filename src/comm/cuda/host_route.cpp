@@ -135,13 +135,14 @@ std::function<void()> HostRoute::host_call(const Call& call, const Chunk& chunk,
   const UserProgram* user = program_of(call);
   return [this, given, sends = chunk.in.counts, receives = chunk.out.counts,
           program = tutti_program{user != nullptr ? user->program : nullptr},
-          forced = communicator_.forced()] {
+          forced = communicator_.forced(), digest = call.digest] {
     tutti_call whole = given;
     whole.send_counts = sends.data();
     whole.recv_counts = receives.data();
     if (program.program) whole.program = &program;
     side_->force(forced);
     Call checked = side_->check(whole);
+    checked.digest = digest;
     side_->run(checked);
   };
 }
@@ -149,13 +150,14 @@ std::function<void()> HostRoute::host_call(const Call& call, const Chunk& chunk,
 // Calls of several chunks may be alike in their first.
 std::function<void()> HostRoute::agreement(const Call& call,
                                            const DeviceQuantisation* quantisation) const {
-  Digest terms;
-  terms.add(call.kind, call.dtype, call.op, call.peer, call.launch.bytes, quantisation != nullptr);
+  Digest terms("chunked call");
+  terms.add(call.kind, call.dtype, call.op, call.peer, call.launch.bytes, call.digest);
+  if (quantisation != nullptr) terms.add(quantisation->format, quantisation->block);
   std::string reason = fmt::format(
       "called {} of {} {}, unlike its peers. Make the same call on every rank.", name_of(call.kind),
       call.launch.bytes / kDtypes[call.dtype].size, name_of(call.dtype));
-  return [this, word = terms.value() | 1, reason = std::move(reason)] {
-    side_->wait(*side_->mark(word, reason, side_->take_turn()));
+  return [this, terms, reason = std::move(reason)] {
+    side_->wait(*side_->mark(terms, reason, side_->take_turn()));
   };
 }
 

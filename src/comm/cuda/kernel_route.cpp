@@ -68,7 +68,7 @@ void KernelRoute::launch_quantised(Stream stream, const Call& call,
                       .format = static_cast<uint8_t>(quantisation.format),
                       .averages = call.op == TUTTI_AVERAGE};
   const uint64_t at_a_time = room / team_.size / step.place_bytes() * step.count;
-  Digest terms;
+  Digest terms("quantised call");
   terms.add(call.count, call.dtype, call.op, quantisation.format, quantisation.block);
 
   const auto compute = [&](QuantiseLaunch::Step which) {
@@ -80,7 +80,7 @@ void KernelRoute::launch_quantised(Stream stream, const Call& call,
     const Call bytes = communicator_.checker().check(
         EvenCall{kind, TUTTI_UINT8, {}, 0, in, out, step.place_bytes()});
     Plan plan = plan_builtin(bytes, choose(bytes));
-    plan.launch.claim.digest = terms.value() | 1;
+    plan.launch.claim.digest = terms.value();
     launch(stream, plan);
   };
   for (uint64_t done = 0; done < call.count; done += at_a_time) {

@@ -38,6 +38,8 @@ size_t slot_within(size_t stage_bytes, size_t most) {
   return std::min(most, round_down(stage_bytes / staging_slots(Algorithm::two_shot), kKiB));
 }
 
+uint64_t extent_of(const Call& call) { return call.collective().uneven ? call.digest : call.count; }
+
 }  // namespace
 
 KernelRoute::KernelRoute(Communicator& communicator, const Site& site, Resources& resources,
@@ -101,7 +103,7 @@ KernelRoute::Plan KernelRoute::outline(const Call& call) const {
   const auto& [input, output] = std::tie(call.launch.input, call.launch.output);
   Plan plan{
       {.team = team_,
-       .claim = {.count = call.count},
+       .claim = {.count = extent_of(call)},
        .buffers = {const_cast<std::byte*>(input.data()), input.size(), output.data(),
                    output.size()},
        .bytes = call.launch.bytes,
@@ -216,7 +218,8 @@ KernelRoute::Plan KernelRoute::plan(const Call& call) {
 
 KernelRoute::Plan KernelRoute::plan_agreement(const Call& call) {
   Plan plan = plan_builtin(Call(TUTTI_BARRIER), Algorithm::packets);
-  plan.launch.claim = {Signature{call.kind, call.dtype, call.op, call.peer}.word(), call.count};
+  plan.launch.claim = {Signature{call.kind, call.dtype, call.op, call.peer}.word(),
+                       extent_of(call)};
   return plan;
 }
 

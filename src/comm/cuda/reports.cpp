@@ -31,8 +31,13 @@ Error explain_mismatch(const Site& site, int reporter, const Report& report) {
               other};
     }
     const char* refusal = site.note(rank).refusal;
+    // An uneven call has no count, so that word holds the digest of its counts.
+    const bool uneven = is_known(fields.kind) && kCollectives[fields.kind].uneven;
     claims.push_back(
-        {rank, signature, count ^ digest, digest,
+        {rank,
+         signature,
+         uneven ? 0 : count,
+         {digest, uneven ? count : 0},
          fields.refused ? std::string(refusal, strnlen(refusal, sizeof(Note::refusal))) : ""});
   }
   return find_mismatch(claims).value_or(

@@ -5,8 +5,8 @@
 namespace tutti::launch {
 namespace {
 
-// What ranks compare at the end of a queue. No conditional announces it.
-constexpr uint64_t kEndOfQueue = UINT32_MAX;
+// What ranks compare at the end of a queue.
+constexpr Digest kEndOfQueue("end of queue");
 
 void check_collective(const tutti_call& call) {
   if (!is_known(call.kind) || !is_unordered(call.kind)) return;

@@ -7,6 +7,7 @@
 
 #include <list>
 
+#include "base/digest.hpp"
 #include "transport/net/gossip.hpp"
 #include "transport/net/link.hpp"
 
@@ -17,7 +18,9 @@ struct Posting {
   uint64_t sequence = 0;
   uint64_t signature = 0;
   uint64_t count = 0;
-  uint64_t program_digest = 0;
+  CallDigests digests{};
+
+  bool operator==(const Posting&) const = default;
 };
 
 struct Report {

@@ -13,9 +13,7 @@ class Transfers {
  public:
   /// It travels ahead of every transfer, in the same write. That is how hosts agree on a call.
   struct Stamp {
-    uint64_t sequence;
-    uint64_t signature;
-    uint64_t count;
+    Posting call;
     uint64_t bytes;
     bool operator==(const Stamp&) const = default;
   };
@@ -39,9 +37,7 @@ class Transfers {
                    std::bind_front(&Network::note_unreachable, &network)},
                   size) {}
 
-  void begin(uint64_t sequence, uint64_t signature, uint64_t count) {
-    stamp_ = {sequence, signature, count, 0};
-  }
+  void begin(const Posting& call) { stamp_ = {call, 0}; }
   /// The buffers are in use until their batch has finished.
   void send(int peer, const std::byte* data, size_t bytes);
   void receive(int peer, std::byte* data, size_t bytes);
