@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 
 #include "base/descriptor.hpp"
 
@@ -13,10 +14,26 @@ void resize_memory_file(const Descriptor& file, size_t bytes);
 
 size_t page_size();
 
-/// The start of a memory file, mapped shared. A forked child does not get it.
+/// Puts private zeros in the place of these pages. False, with errno set, if it cannot.
+bool make_private(std::span<std::byte> pages);
+
+/// Reads a memory file without committing its untouched pages, there or in the copy.
+class SparseReader {
+ public:
+  explicit SparseReader(int file) : file_(file) {}
+  /// Offsets must ascend from call to call. False, with errno set, if it cannot.
+  bool read(size_t offset, std::span<std::byte> zeros);
+
+ private:
+  int file_;
+  size_t data_start_ = 0;  // the run of touched pages that was found last
+  size_t data_end_ = 0;
+};
+
+/// A part of a memory file, mapped shared. A forked child does not get it.
 class Mapping {
  public:
-  Mapping(const Descriptor& file, size_t bytes);
+  Mapping(const Descriptor& file, size_t bytes, size_t offset = 0);
   Mapping(const Mapping&) = delete;
   ~Mapping();
 

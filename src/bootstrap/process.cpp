@@ -3,11 +3,9 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include <bit>
 #include <cstdlib>
 
 #include "base/arena.hpp"
-#include "base/types.hpp"
 
 namespace tutti {
 namespace {
@@ -64,16 +62,10 @@ Process::Fate Process::fate() const {
   return (line.revents & POLLIN) != 0 ? Fate::exited : Fate::died;
 }
 
-std::span<std::byte> Process::map_arena(size_t bytes) {
-  if (is_self_) {
-    Arena::mine().head();  // reserves the range
-    return Arena::mine().range();
-  }
-  const std::lock_guard lock(mutex_);
-  if (views_.empty() || views_.back().size() < bytes) {
-    views_.emplace_back(arena_, std::bit_ceil(std::max(bytes, 256 * kMiB)));
-  }
-  return {views_.back().data(), views_.back().size()};
+ArenaHead& Process::arena_head() { return is_self_ ? Arena::mine().head() : view_.head(); }
+
+std::byte* Process::map_arena(size_t offset) {
+  return is_self_ ? Arena::mine().lend(offset) : view_.at(offset);
 }
 
 }  // namespace tutti

@@ -1,12 +1,9 @@
 #pragma once
 
-#include <deque>
 #include <memory>
-#include <mutex>
-#include <span>
 
+#include "base/arena_view.hpp"
 #include "base/descriptor.hpp"
-#include "base/mapping.hpp"
 
 namespace tutti {
 
@@ -30,15 +27,16 @@ class Process {
   Fate fate() const;
   bool is_self() const { return is_self_; }
 
-  /// At least the first `bytes` of its arena. The addresses stay valid as long as this object.
-  std::span<std::byte> map_arena(size_t bytes);
+  ArenaHead& arena_head();
+  /// The whole buffer at this offset of its arena, until that is freed or this object ends. Only
+  /// the first look at an extent takes a lock.
+  std::byte* map_arena(size_t offset);
 
  private:
   Descriptor lifeline_;
   Descriptor arena_;
   bool is_self_;
-  std::mutex mutex_;
-  std::deque<Mapping> views_;  // ever longer ones: another thread may still use the shorter
+  ArenaView view_{arena_};
 };
 
 }  // namespace tutti

@@ -214,8 +214,7 @@ std::vector<void*> Communicator::share(void* mine, size_t bytes) {
   std::vector<void*> addresses;
   for (const auto& [start, length] : exchange({*offset, bytes})) {
     const auto owner = static_cast<int>(addresses.size());
-    addresses.push_back(
-        host_.has(owner) ? host_.process(owner).map_arena(start + length).data() + start : nullptr);
+    addresses.push_back(host_.has(owner) ? host_.process(owner).map_arena(start) : nullptr);
   }
   return addresses;
 }

@@ -23,8 +23,8 @@ bool uses_board(const Program& program) {
 
 // The arguments, the registered ranges, and then the program's text.
 std::string describe_launch(const Call& call) {
-  std::vector<Directory::Range> ranges;
-  Arena::mine().edit_directory([&](const Directory& directory) { ranges = directory.list(); });
+  const std::vector<Directory::Range> ranges =
+      Arena::mine().with_directory([](const Directory& directory) { return directory.list(); });
   std::string text = fmt::format("{} {}", call.count, ranges.size());
   for (const uint64_t argument : std::span(call.tables.get(), call.count)) {
     text += fmt::format(" {}", argument);

@@ -27,7 +27,8 @@ Scratch::Lease::Lease(Scratch& owner, size_t bytes) : owner_(owner) {
   // With room to grow, which costs nothing until it is touched.
   block_.bytes = bytes <= kMostKept ? std::bit_ceil(bytes) : bytes;
   block_.memory.reset();
-  block_.memory.reset(static_cast<std::byte*>(Arena::mine().allocate(block_.bytes)));
+  block_.memory.reset(
+      static_cast<std::byte*>(Arena::mine().allocate(block_.bytes, Arena::Use::by_library)));
 }
 
 Scratch::Lease::~Lease() {

@@ -1,7 +1,7 @@
 tutti_test(transport_test channel_test.cpp)
 target_link_libraries(transport_test PRIVATE tutti_test_support)
 if(test_ucx)
-  target_sources(transport_test PRIVATE ucx_wire_test.cpp)
+  target_sources(transport_test PRIVATE ucx_memory_test.cpp ucx_wire_test.cpp)
   target_compile_definitions(transport_test PRIVATE TEST_UCX)
   set_tests_properties(transport_test PROPERTIES ENVIRONMENT "${ucx_on_loopback}")
 endif()

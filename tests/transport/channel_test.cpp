@@ -275,7 +275,7 @@ TEST_P(EveryChannel, PointsIntoThePeersMemoryIfItIsMapped) {
       for (size_t i = 0; i < kBuffers.size(); ++i) {
         auto* buffer = static_cast<std::byte*>(Arena::mine().allocate(kBuffers[i]));
         places.push_back(buffer + kBuffers[i] - data.size());
-        const uint64_t offset = places.back() - Arena::mine().range().data();
+        const uint64_t offset = Arena::mine().offset_of(places.back(), data.size()).value_or(0);
         end.to(0).write(kData + i * sizeof offset, reinterpret_cast<const std::byte*>(&offset),
                         sizeof offset);
       }

@@ -48,7 +48,7 @@ void wake(std::atomic<uint32_t>& word) {
 }
 
 struct Service {
-  std::mutex mutex;  // held while copying
+  std::mutex mutex;
   bool started = false;
 };
 
@@ -126,7 +126,7 @@ void register_memory(void* address, size_t bytes) {
     start_background_thread("tutti-memory", [&] { serve_for_ever(head); }).detach();
     service.started = true;
   }
-  arena.edit_directory([&](Directory& directory) { directory.add(start, bytes, true); });
+  arena.with_directory([&](Directory& directory) { directory.add(start, bytes, true); });
 }
 
 void unregister_memory(void* address, size_t bytes) {
@@ -136,17 +136,17 @@ void unregister_memory(void* address, size_t bytes) {
     fail_argument("the {} bytes at {} are not all registered.", bytes, address);
   }
   if (arena.offset_of(address, 0)) return;  // within reach until it is freed
-  const std::lock_guard lock(per_process<Service>().mutex);
-  arena.edit_directory([&](Directory& directory) { directory.remove(start, bytes); });
+  arena.with_directory([&](Directory& directory) { directory.remove(start, bytes); });
 }
 
 bool copy_registered(uint64_t address, std::span<std::byte> data, bool writes) {
-  const Directory& directory = Arena::mine().head().directory;
-  const std::lock_guard lock(per_process<Service>().mutex);
-  if (!directory.covers(address, data.size())) return false;
-  auto* memory = reinterpret_cast<std::byte*>(address);
-  copy_for_peer(writes ? memory : data.data(), writes ? data.data() : memory, data.size());
-  return true;
+  // The range can be neither unregistered nor freed during the copy.
+  return Arena::mine().with_directory([&](const Directory& directory) {
+    if (!directory.covers(address, data.size())) return false;
+    auto* memory = reinterpret_cast<std::byte*>(address);
+    copy_for_peer(writes ? memory : data.data(), writes ? data.data() : memory, data.size());
+    return true;
+  });
 }
 
 bool copy_by_owner(ArenaHead& head, uint64_t address, std::byte* data, size_t bytes, bool writes,

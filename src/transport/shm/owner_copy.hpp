@@ -5,7 +5,7 @@
 #include <functional>
 #include <span>
 
-#include "base/directory.hpp"
+#include "base/arena_head.hpp"
 
 namespace tutti {
 

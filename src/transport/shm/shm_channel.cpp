@@ -42,9 +42,8 @@ class ShmChannel final : public Channel {
 
   std::byte* direct_window() override { return window_; }
 
-  std::byte* direct_arena(size_t offset, size_t bytes) override {
-    if (offset + bytes > arena_.size()) arena_ = host_.process(peer_).map_arena(offset + bytes);
-    return arena_.data() + offset;
+  std::byte* direct_arena(size_t offset, size_t /*bytes*/) override {
+    return host_.process(peer_).map_arena(offset);
   }
 
   bool may_be_registered(uint64_t address, size_t bytes) override {
@@ -52,9 +51,10 @@ class ShmChannel final : public Channel {
   }
 
   std::byte* direct_memory(uint64_t address, size_t bytes) override {
-    if (host_.process(peer_).is_self()) return reinterpret_cast<std::byte*>(address);
-    const uint64_t offset = address - head().base;
-    return offset < head().bytes ? direct_arena(offset, bytes) : nullptr;
+    if (const auto offset = head().extents.offset_of(address, bytes)) {
+      return direct_arena(*offset, bytes);
+    }
+    return host_.process(peer_).is_self() ? reinterpret_cast<std::byte*>(address) : nullptr;
   }
 
   void read_memory(uint64_t address, std::byte* data, size_t bytes, double timeout) override {
@@ -70,7 +70,7 @@ class ShmChannel final : public Channel {
   std::atomic<uint64_t>& word(size_t offset) {
     return *reinterpret_cast<std::atomic<uint64_t>*>(window_ + offset);
   }
-  ArenaHead& head() { return *reinterpret_cast<ArenaHead*>(direct_arena(0, sizeof(ArenaHead))); }
+  ArenaHead& head() { return host_.process(peer_).arena_head(); }
 
   void ask_owner(uint64_t address, std::byte* data, size_t bytes, bool writes, double timeout) {
     const auto give_up = [&](tutti_status status, const char* why) {
@@ -94,7 +94,6 @@ class ShmChannel final : public Channel {
   Host& host_;
   int peer_;
   std::byte* window_;
-  std::span<std::byte> arena_;
 };
 
 }  // namespace
