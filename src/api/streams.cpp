@@ -118,7 +118,9 @@ tutti_status tutti_stream_record(tutti_stream* stream, tutti_event* event) {
 }
 
 tutti_status tutti_stream_wait(tutti_stream* stream, tutti_event* event, double timeout) {
-  return guarded([&] { submit_work(stream, Wait{open(event), checked_timeout(timeout, event)}); });
+  return guarded([&] {
+    submit_work(stream, Wait{open(event), checked_timeout(timeout, event), timeout != 0});
+  });
 }
 
 tutti_status tutti_event_create(const char* name, unsigned flags, tutti_event** event) {
@@ -152,7 +154,9 @@ tutti_status tutti_event_synchronize(tutti_event* event, double timeout) {
   return guarded([&] {
     const Event::MarkPtr mark = open(event)->latest();
     const double seconds = checked_timeout(timeout, event);
-    if (mark) event->event->await(*mark, seconds, "a synchronise");
+    if (!mark) return;
+    mark->longest_wait.note(timeout);
+    event->event->await(*mark, seconds, "a synchronise");
   });
 }
 

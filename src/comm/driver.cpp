@@ -114,6 +114,7 @@ void Driver::enlist(const std::shared_ptr<Request>& request) {
   }
   for (Operation& operation : request->operations) {
     operation.request = request.get();
+    operation.timeout = timeout();
     arrivals_.push_back(&operation);
   }
   request->self = request;
@@ -187,6 +188,7 @@ void Driver::wait(Request& request, Time deadline, const std::function<void()>& 
     if (time >= tick) {
       tick = time + kTick;
       lock.unlock();
+      request.longest_wait.raise(Errand::least_timeout());
       each_tick();
       lock.lock();
     } else if (!closing_ && try_take()) {
@@ -374,11 +376,15 @@ bool Driver::advance_collectives() {
 void Driver::check_health() {
   if (!std::exchange(moved_since_check_, false)) take_in_offers();
   try {
-    const HealthCheck health(fabric_, timeout());
+    HealthCheck health(fabric_, timeout());
     step();  // takes whatever a departed peer left for us, before it is blamed
     if (host_.failed()) return;
     if (!collectives_.empty()) {
       Operation& first = *collectives_.front();
+      // Whoever waits for a later collective waits for this one too.
+      for (const Operation* later : collectives_) {
+        first.raise_timeout(later->request->longest_wait.seconds());
+      }
       if (first.sequence != 0) {
         health.check_collective(first, runner_.engine());
       } else {

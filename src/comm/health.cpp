@@ -21,7 +21,15 @@ std::string name_of(const Operation& operation) {
 }
 
 HealthCheck::HealthCheck(const Fabric& fabric, double timeout)
-    : fabric_(fabric), host_(fabric.host()), timeout_(timeout), presence_(fabric.roll_call()) {}
+    : fabric_(fabric),
+      host_(fabric.host()),
+      least_timeout_(timeout),
+      presence_(fabric.roll_call()) {}
+
+void HealthCheck::turn_to(Operation& operation) {
+  operation.raise_timeout(operation.request->longest_wait.seconds());
+  timeout_ = std::max(least_timeout_, operation.timeout);
+}
 
 void HealthCheck::check_present(const std::vector<int>& needed) const {
   // A death comes first: it is the likely reason why others have left.
@@ -69,7 +77,8 @@ void HealthCheck::fail_timeout(const Operation& operation, const std::vector<int
       first);
 }
 
-void HealthCheck::check_collective(Operation& operation, const Engine& engine) const {
+void HealthCheck::check_collective(Operation& operation, const Engine& engine) {
+  turn_to(operation);
   if (fabric_.network() != nullptr) return Census(*this, operation, engine).check();
   std::vector<int> unfinished;
   for (int rank = 0; rank < fabric_.size(); ++rank) {
@@ -87,7 +96,8 @@ void HealthCheck::check_collective(Operation& operation, const Engine& engine) c
   if (stalled >= timeout_) fail_timeout(operation, engine.stragglers());
 }
 
-void HealthCheck::check_message(Operation& operation) const {
+void HealthCheck::check_message(Operation& operation) {
+  turn_to(operation);
   const int peer = operation.source >= 0 ? operation.source : operation.call.peer;
   std::vector<int> partners;
   for (int rank = 0; rank < fabric_.size(); ++rank) {
@@ -113,7 +123,8 @@ void HealthCheck::check_message(Operation& operation) const {
   if (stalled > 0 && !host_.has(partners.front())) fabric_.network()->ask(partners.front());
 }
 
-void HealthCheck::check_queued(Operation& operation, uint64_t served) const {
+void HealthCheck::check_queued(Operation& operation, uint64_t served) {
+  turn_to(operation);
   if (operation.stall.seconds_at(served, time_) < timeout_) return;
   throw Error(TUTTI_ERROR_TIMEOUT,
               fmt::format("rank {} timed out after {:g} s: its {} waits for an earlier collective, "

@@ -9,16 +9,18 @@ namespace tutti {
 /// then ask: a peer may have done its part just before it left.
 class HealthCheck {
  public:
+  /// `timeout` is the communicator's. An operation's own may be longer.
   HealthCheck(const Fabric& fabric, double timeout);
 
   /// Each throws the reason why the operation never will finish.
-  void check_collective(Operation& operation, const Engine& engine) const;
+  void check_collective(Operation& operation, const Engine& engine);
   /// A kernel too is checked as a receive, from the rank that it waits for.
-  void check_message(Operation& operation) const;
+  void check_message(Operation& operation);
   /// For a collective that waits for an earlier turn of this same rank.
-  void check_queued(Operation& operation, uint64_t served) const;
+  void check_queued(Operation& operation, uint64_t served);
 
   const Fabric& fabric() const { return fabric_; }
+  /// Of the operation that is being checked.
   double timeout() const { return timeout_; }
   Presence presence(int rank) const { return presence_[rank]; }
   double seconds_stalled(Operation& operation, uint64_t progress) const {
@@ -29,11 +31,13 @@ class HealthCheck {
   [[noreturn]] void fail_timeout(const Operation& operation, const std::vector<int>& awaited) const;
 
  private:
+  void turn_to(Operation& operation);
   std::string whereabouts(int rank) const;
 
   const Fabric& fabric_;
   const Host& host_;
-  double timeout_;
+  double least_timeout_;
+  double timeout_ = least_timeout_;
   Time time_ = now();
   std::vector<Presence> presence_;
 };

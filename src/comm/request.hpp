@@ -8,6 +8,7 @@
 
 #include "algorithms/catalog.hpp"
 #include "base/clock.hpp"
+#include "base/errand.hpp"
 #include "comm/call.hpp"
 
 namespace tutti {
@@ -62,17 +63,26 @@ struct Operation {
   uint64_t sequence = 0;  ///< of a collective that has started
   uint64_t progress = 0;  ///< of a message or a kernel
   int source = -1;        ///< of a matched receive; the rank that a kernel waits for
+  double timeout = 0;     ///< the communicator's when it was issued, unless that has been raised
   StallClock stall;
   std::optional<Operation*> next_to_fail;  ///< a list that needs no memory of its own
   std::optional<Time> census_since;        ///< when the other hosts were all asked about it
   std::optional<Time> first_seen;          ///< by Recorder::show_waits()
   uint64_t traced_as = 0;                  ///< its number in the trace, until it ends
+
+  /// A longer timeout counts from now, so that the wait which brought it gets its whole time.
+  void raise_timeout(double seconds) {
+    if (seconds <= timeout) return;
+    timeout = seconds;
+    stall.stop();
+  }
 };
 
 /// A batch of calls in flight.
 struct Request {
   std::vector<Operation> operations;
   std::atomic<int> waiters{0};
+  LongestWait longest_wait;
   /// Release, paired with the waiters' acquire: the buffers and `error` are theirs to read.
   std::atomic<bool> done{false};
   std::optional<Error> error;

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/backoff.hpp"
+#include "comm/request.hpp"
 #include "tasks/slab.hpp"
 
 namespace tutti {
@@ -77,18 +78,35 @@ void Event::reach(Mark& mark, const Error* failure) {
   reached_.notify_all();
 }
 
-void Event::await(const Mark& mark, double timeout, const std::string& waiter) {
+void Event::await(Mark& mark, double timeout, const std::string& waiter) {
   if (!mark.reached) sleep_until_reached(mark, timeout, waiter);
   if (mark.failure) throw Error(*mark.failure);
 }
 
-void Event::sleep_until_reached(const Mark& mark, double timeout, const std::string& waiter) {
+void Event::sleep_until_reached(Mark& mark, double timeout, const std::string& waiter) {
+  constexpr double kLookEvery = std::chrono::duration<double>(kTick).count();
+  const auto reached = [&] { return mark.reached.load(); };
+  // A plain deadline would also count the time for which the job is suspended.
+  StallClock clock;
+  clock.seconds_at(0, now());
+  const auto next_look = [&] { return after(std::min(timeout - clock.seconds(), kLookEvery)); };
+
   std::unique_lock lock(mutex_);
   ++sleepers_;
-  const bool reached =
-      wait_for_thread(lock, reached_, after(timeout), [&] { return mark.reached.load(); });
+  wait_for_thread(lock, reached_, next_look(), reached);
+  while (!reached()) {
+    // Whoever waits for this thread's stream waits for the mark too. A stream takes its own mutex
+    // before an event's.
+    lock.unlock();
+    const double owed = Errand::least_timeout();
+    lock.lock();
+    mark.longest_wait.raise(owed);
+    timeout = std::max(timeout, owed);
+    if (clock.seconds_at(0, now()) >= timeout) break;
+    reached_.wait_until(lock, next_look(), reached);
+  }
   --sleepers_;
-  if (!reached) {
+  if (!reached()) {
     fail(TUTTI_ERROR_TIMEOUT, "{} timed out after {:g} s waiting for event \"{}\". {}", waiter,
          timeout, name_,
          mark.recorded ? "Find what holds up the stream that records it."

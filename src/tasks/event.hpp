@@ -9,6 +9,7 @@
 #include <string>
 
 #include "base/clock.hpp"
+#include "base/errand.hpp"
 #include "base/error.hpp"
 #include "base/types.hpp"
 
@@ -24,6 +25,7 @@ class Event {
     std::atomic<bool> reached{false};
     Time time;
     std::optional<Error> failure;
+    LongestWait longest_wait;
   };
   using MarkPtr = std::shared_ptr<Mark>;
 
@@ -44,7 +46,7 @@ class Event {
   /// and no two may overlap.
   void reach(Mark& mark, const Error* failure);
   /// Throws the mark's failure, or a timeout that names `waiter`.
-  void await(const Mark& mark, double timeout, const std::string& waiter);
+  void await(Mark& mark, double timeout, const std::string& waiter);
 
   tutti_event_state state() const;
   /// The latest record, if any was ever queued.
@@ -53,7 +55,7 @@ class Event {
   Time time() const;
 
  private:
-  void sleep_until_reached(const Mark& mark, double timeout, const std::string& waiter);
+  void sleep_until_reached(Mark& mark, double timeout, const std::string& waiter);
 
   std::string name_;
   bool paired_;

@@ -84,6 +84,7 @@ class GraphLaunch final : public Task {
 
   void queued() override {
     for (const Use& use : plan_->uses) {
+      timeout_ = std::min(timeout_.value_or(INFINITY), use.communicator->timeout());
       if (use.most_collectives == 0) continue;
       Turn turn = use.communicator->take_turn();
       turn.ends = false;
@@ -100,6 +101,13 @@ class GraphLaunch final : public Task {
   void skip(const Error& cause) override {
     note(cause);
     traverse();
+  }
+
+  double timeout() const override { return timeout_.value_or(0); }
+  double longest_wait() const override {
+    double seconds = 0;
+    for (const auto& mark : marks_) seconds = std::max(seconds, mark->longest_wait.seconds());
+    return seconds;
   }
 
  private:
@@ -290,6 +298,7 @@ class GraphLaunch final : public Task {
   std::vector<tutti_binding> bindings_;
   std::vector<std::pair<Communicator*, Turn>> turns_;
   std::vector<Event::MarkPtr> marks_;
+  std::optional<double> timeout_;  // the shortest of its communicators'
   std::mutex mutex_;
   std::atomic<bool> failed_{false};  // its release and acquire hand over failure_
   std::unique_ptr<Error> failure_;

@@ -89,6 +89,17 @@ void Stream::check_outside() const {
   }
 }
 
+double Stream::least_timeout() const {
+  // A task that is being destroyed may still call the library, from a release function.
+  const Task* const running = taken_[next_ - 1].get();
+  double seconds = running != nullptr ? std::max(running->timeout(), running->longest_wait()) : 0;
+  const auto note = [&](const auto& task) { seconds = std::max(seconds, task->longest_wait()); };
+  std::ranges::for_each(std::span(taken_).subspan(next_), note);
+  const std::lock_guard lock(mutex_);
+  std::ranges::for_each(queued_, note);
+  return seconds;
+}
+
 void Stream::synchronize() {
   check_outside();
   if (capturing_) fail_argument("{} is being captured. End the capture first.", label_);
@@ -123,14 +134,14 @@ void Stream::run_tasks(std::unique_lock<std::mutex>& lock, uint64_t until, bool 
       next_ = 0;
     }
     lock.unlock();
-    while (next_ < taken_.size() && go_on()) run_task(std::move(taken_[next_++]));
+    while (next_ < taken_.size() && go_on()) run_task(taken_[next_++]);
     lock.lock();
   }
   running_ = false;
   callers_turn_.notify_all();
 }
 
-void Stream::run_task(std::unique_ptr<Task> task) {
+void Stream::run_task(std::unique_ptr<Task>& task) {
   try {
     if (failure_) {
       task->skip(*failure_);

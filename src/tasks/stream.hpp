@@ -9,7 +9,7 @@ namespace tutti {
 
 /// An ordered queue of tasks. One thread at a time runs them: a caller who synchronises, otherwise
 /// the stream's own, which starts with the first task and sleeps when there is none.
-class Stream {
+class Stream final : public Errand::Source {
  public:
   using Capture = std::function<void(Work)>;
 
@@ -28,6 +28,7 @@ class Stream {
   bool idle() const;
   /// Throws if called from one of the stream's own tasks, which could never see it finish.
   void check_outside() const;
+  double least_timeout() const override;
 
   /// Until end_capture(), work goes to `capture` and does not run.
   void begin_capture(Capture capture);
@@ -38,7 +39,7 @@ class Stream {
   void push(std::unique_ptr<Task> task);
   bool try_capture(const std::function<Work()>& work);
   void run_tasks(std::unique_lock<std::mutex>& lock, uint64_t until, bool is_caller);
-  void run_task(std::unique_ptr<Task> task);
+  void run_task(std::unique_ptr<Task>& task);
   void linger() const;
   void run_in_background();
 

@@ -29,6 +29,7 @@ class CallsTask final : public Task {
   void skip(const Error& cause) override {
     skip_calls(*communicator_, kinds_of(calls()), cause, turn_);
   }
+  double timeout() const override { return timeout_; }
 
  private:
   std::span<Call> calls() { return all_in(calls_); }
@@ -36,6 +37,7 @@ class CallsTask final : public Task {
   std::shared_ptr<Communicator> communicator_;
   Calls calls_;
   std::optional<Turn> turn_;
+  double timeout_ = communicator_->timeout();
 };
 static_assert(sizeof(CallsTask<Call>) <= kMostSlabBytes, "a Call has outgrown the slabs");
 
@@ -57,10 +59,12 @@ class CompositeTask final : public Task {
   void skip(const Error& cause) override {
     skip_calls(*composite_.communicator, {TUTTI_BARRIER}, cause, turn_);
   }
+  double timeout() const override { return timeout_; }
 
  private:
   Composite composite_;
   Turn turn_{};
+  double timeout_ = composite_.communicator->timeout();
 };
 
 class CopyTask final : public Task {
@@ -92,6 +96,7 @@ class RecordTask final : public Task {
   void queued() override { mark_ = event_->queue_record(); }
   void run(const std::string& /*waiter*/) override { event_->reach(*mark_, nullptr); }
   void skip(const Error& cause) override { event_->reach(*mark_, &cause); }
+  double longest_wait() const override { return mark_->longest_wait.seconds(); }
 
  private:
   std::shared_ptr<Event> event_;
@@ -102,7 +107,10 @@ class WaitTask final : public Task {
  public:
   explicit WaitTask(Wait wait) : wait_(std::move(wait)) {}
 
-  void queued() override { mark_ = wait_.event->queue_wait(); }
+  void queued() override {
+    mark_ = wait_.event->queue_wait();
+    if (wait_.is_given) mark_->longest_wait.note(wait_.timeout);
+  }
   void run(const std::string& waiter) override {
     wait_.event->await(*mark_, wait_.timeout, waiter);
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/errand.hpp"
 #include "tasks/slab.hpp"
 #include "tasks/work.hpp"
 
@@ -18,29 +19,11 @@ class Task {
   virtual void run(const std::string& waiter) = 0;
   /// Releases whoever depends on this task.
   virtual void skip(const Error& /*cause*/) {}
-};
 
-/// Notes, while it lives, that this thread runs tasks of a stream. Errands nest, since a task may
-/// synchronise another stream, and the threads that help with a graph continue its errand.
-class Errand {
- public:
-  Errand(const void* stream, const Errand* outer)
-      : stream_(stream), outer_(outer), before_(std::exchange(current_, this)) {}
-  Errand(const Errand&) = delete;
-  ~Errand() { current_ = before_; }
-
-  static const Errand* current() { return current_; }
-  static bool serves(const void* stream) {
-    const Errand* errand = current_;
-    while (errand != nullptr && errand->stream_ != stream) errand = errand->outer_;
-    return errand != nullptr;
-  }
-
- private:
-  static inline thread_local const Errand* current_ = nullptr;
-  const void* stream_;
-  const Errand* outer_;
-  const Errand* before_;
+  /// The communicator's timeout when the task was queued, if it makes calls.
+  virtual double timeout() const { return 0; }
+  /// The longest wait for this task's records, which is one for all tasks before it too.
+  virtual double longest_wait() const { return 0; }
 };
 
 std::unique_ptr<Task> make_task(std::shared_ptr<Communicator> communicator,

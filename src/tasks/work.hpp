@@ -62,7 +62,8 @@ struct Record {
 
 struct Wait {
   std::shared_ptr<Event> event;
-  double timeout;  ///< on a stream; in a graph a wait is an edge
+  double timeout;         ///< on a stream; in a graph a wait is an edge
+  bool is_given = false;  ///< the timeout is the caller's, and not the default
 };
 
 /// What some work does on one communicator, whichever branches it takes.

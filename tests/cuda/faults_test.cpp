@@ -76,6 +76,23 @@ TEST_P(EveryLayout, AWaitTimesOutAndNamesTheLateRank) {
   });
 }
 
+TEST_P(EveryLayout, AQueuedCallKeepsItsTimeout) {
+  const Latch queued(1);
+  expect_gpus_pass({GetParam(), 2}, [&](Gpu& gpu) {
+    ASSERT_OK(tutti_comm_attach_cuda(gpu.comm));
+    int32_t* data = gpu.upload(Ints(1000, 1));
+    if (gpu.rank == 1) {
+      queued.wait();
+      std::this_thread::sleep_for(Seconds(0.4));
+    }
+    EXPECT_OK(gpu.sum(data, 1000));
+    EXPECT_OK(tutti_comm_set_timeout(gpu.comm, 0.05));
+    if (gpu.rank == 0) queued.count_down();
+    EXPECT_OK(gpu.synchronize());
+    EXPECT_TRUE(gpu.download(data, 1000) == Ints(1000, 2));
+  });
+}
+
 TEST_P(EveryLayout, APeersAbortReachesWaitingCalls) {
   const Latch queued(2);
   expect_gpus_pass({GetParam()}, [&](Gpu& gpu) {

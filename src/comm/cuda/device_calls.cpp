@@ -87,6 +87,12 @@ class DeviceCalls::Attachment {
   const CallChecker& checker() const { return checker_; }
   void poll() { watcher_.poll(); }
 
+  /// Gives the calls that are about to be queued the communicator's present timeout. A replay has
+  /// the one of its own time.
+  void keep_timeout(const Queue& queue) {
+    if (queue.capture == 0) watcher_.keep_timeout([&] { return is_idle(); });
+  }
+
   /// For each collective that has a kernel. Throws if one cannot run.
   Plans plan(const std::vector<Call>& calls) {
     Plans plans(calls.size());
@@ -140,13 +146,10 @@ class DeviceCalls::Attachment {
 
   void drain() {
     const cuda::OnDevice on_device(device());
-    const auto is_idle = [&] {
-      return std::ranges::all_of(orders_, [](const auto& entry) { return entry.second.is_idle(); });
-    };
     if (!is_idle()) {
       communicator_.abort(TUTTI_ERROR_ABORTED,
                           "destroyed the communicator before its device calls had finished.");
-      poll_until(is_idle);
+      poll_until([&] { return is_idle(); });
     }
     poll();
     const bool expects_peers = resources_->detach();
@@ -159,6 +162,10 @@ class DeviceCalls::Attachment {
   }
 
  private:
+  bool is_idle() const {
+    return std::ranges::all_of(orders_, [](const auto& entry) { return entry.second.is_idle(); });
+  }
+
   // Host calls for device buffers run whenever a stream gets to them, so they cannot share the
   // order of the caller's own.
   std::shared_ptr<Communicator> make_side() const {
@@ -304,6 +311,7 @@ void DeviceCalls::submit(std::span<const tutti_call> batch, const DeviceQuantisa
   const Attachment::Plans plans = or_refuse(
       [&] { return quantisation != nullptr ? Attachment::Plans() : attachment_->plan(calls); });
   try {
+    attachment_->keep_timeout(queue);
     quantisation != nullptr ? attachment_->enqueue_quantised(queue, calls[0], *quantisation)
                             : attachment_->enqueue(queue, calls, plans);
   } catch (const std::exception&) {

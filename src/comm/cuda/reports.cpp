@@ -82,7 +82,8 @@ Error explain_fault(int rank, const Report& report, const program::Program* prog
           rank};
 }
 
-Error explain_wait(const Communicator& communicator, int rank, const Report& report) {
+Error explain_wait(const Communicator& communicator, const Site& site, int rank,
+                   const Report& report) {
   const std::vector<int> awaited = ranks_in(report.ranks);
   try {
     HealthCheck(communicator.fabric(), communicator.timeout()).check_present(awaited);
@@ -92,7 +93,7 @@ Error explain_wait(const Communicator& communicator, int rank, const Report& rep
   return {TUTTI_ERROR_TIMEOUT,
           fmt::format("rank {} timed out after {} s, waiting for {}. Check that all ranks make the "
                       "call, and that nothing holds up their streams; or raise TUTTI_TIMEOUT.",
-                      rank, communicator.timeout(),
+                      rank, std::atomic_ref(site.note(rank).timeout_ns).load() / 1e9,
                       awaited.empty() ? "its program to get further" : name_ranks(awaited)),
           awaited.empty() ? rank : awaited.front()};
 }
@@ -102,7 +103,7 @@ Error explain_trouble(const Communicator& communicator, const Site& site, int ra
   switch (static_cast<Trouble>(report.trouble)) {
     case Trouble::timeout:
     case Trouble::lost:
-      return explain_wait(communicator, rank, report);
+      return explain_wait(communicator, site, rank, report);
     case Trouble::mismatch:
       return explain_mismatch(site, rank, report);
     case Trouble::message_mismatch:

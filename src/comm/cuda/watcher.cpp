@@ -38,6 +38,11 @@ void Watcher::remember(const std::shared_ptr<const program::Program>& program) {
   programs_.emplace(program->digest(), program);
 }
 
+void Watcher::keep_timeout(const std::function<bool()>& is_idle) {
+  const double wanted = communicator_.timeout();
+  if (wanted >= kept_timeout_ || is_idle()) kept_timeout_ = wanted;
+}
+
 uint32_t Watcher::ended_processes() const {
   return ranks_where(communicator_.fabric().roll_call(), [](Presence presence) {
     return presence == Presence::died || presence == Presence::exited;
@@ -77,15 +82,14 @@ void Watcher::poll() {
   }
 
   const std::optional<Error> failure = fabric.host().failure();
-  const double timeout = communicator_.timeout();
   if (side_ != nullptr) {
-    side_->set_timeout(timeout);
+    side_->set_timeout(timeout());
     if (failure && !side_->fabric().host().failed()) side_->fabric().fail(*failure);
   }
   if (!has_kernels) return;
   Note& note = site_.note(fabric.rank());
   std::atomic_ref(note.timeout_ns)
-      .store(static_cast<uint64_t>(std::min(timeout, 3e9) * 1e9), std::memory_order_relaxed);
+      .store(static_cast<uint64_t>(std::min(timeout(), 3e9) * 1e9), std::memory_order_relaxed);
   if (!failure) return;
   std::atomic_ref(note.stop).store(1);
   // Again each time, since a kernel that was just starting may have closed one.
@@ -131,7 +135,7 @@ void Watcher::watch_gates(uint32_t gone) {
   if (missing == 0 || !stands) return stall_.stop();
 
   const bool lost = (missing & gone) != 0;
-  if (!lost && stall_.seconds_at(round, now()) <= communicator_.timeout()) return;
+  if (!lost && stall_.seconds_at(round, now()) <= timeout()) return;
   const Report report{.trouble = static_cast<uint64_t>(lost ? Trouble::lost : Trouble::timeout),
                       .sequence = round >> Note::kRoundBits,
                       .ranks = missing};

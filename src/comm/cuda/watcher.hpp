@@ -23,10 +23,14 @@ class Watcher {
   void poll();
   /// So that a report can name the program's lines.
   void remember(const std::shared_ptr<const program::Program>& program);
+  /// Device work reads one timeout for all of its calls. So the communicator's is kept from now on,
+  /// even if it is lowered, until `is_idle` says that the calls which were given it have finished.
+  void keep_timeout(const std::function<bool()>& is_idle);
   /// A bit for each rank that has died or exited.
   uint32_t ended_processes() const;
 
  private:
+  double timeout() const { return std::max(communicator_.timeout(), kept_timeout_.load()); }
   void watch();
   void watch_gates(uint32_t gone);
   const program::Program* program_of(const Claim& claim);
@@ -37,6 +41,7 @@ class Watcher {
   const Site& site_;
   Communicator* side_;
   StallClock stall_;
+  std::atomic<double> kept_timeout_{0};
 
   std::mutex mutex_;
   std::condition_variable woken_;
