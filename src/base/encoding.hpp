@@ -5,12 +5,8 @@
 
 namespace tutti {
 
-struct Converted {
-  std::string text;
-  size_t unread;  ///< bytes from the first that is broken to the end; 0 if none is
-};
-
-/// `encoding` is a form of UTF-16 or UTF-32, as iconv names it.
-Converted convert_to_utf8(std::string_view bytes, const char* encoding);
+/// The text of a file's bytes, in UTF-8. A byte-order mark names their encoding, and is left out.
+/// Nothing is guessed: bytes without a mark are taken as they are.
+std::string decode_text(std::string_view bytes);
 
 }  // namespace tutti

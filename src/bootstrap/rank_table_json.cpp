@@ -12,25 +12,6 @@ namespace tutti {
 namespace {
 
 using Json = nlohmann::json;
-using namespace std::string_view_literals;
-
-// JSON begins with an ASCII character, so its zero bytes tell the encoding where no mark does.
-const char* wide_encoding(std::string_view bytes) {
-  if (bytes.size() < 4) return nullptr;
-  if (bytes.starts_with("\0\0"sv)) return "UTF-32BE";
-  if (bytes[0] == '\0' || bytes.starts_with("\xfe\xff")) return "UTF-16BE";
-  if (bytes[1] != '\0' && !bytes.starts_with("\xff\xfe")) return nullptr;
-  return bytes.substr(2, 2) == "\0\0"sv ? "UTF-32LE" : "UTF-16LE";
-}
-
-std::string to_utf8(std::string_view bytes, const char* encoding) {
-  auto [text, unread] = convert_to_utf8(bytes, encoding);
-  if (unread != 0) {
-    fail_argument("it begins like {}, but byte {} is not. Save it as UTF-8.", encoding,
-                  bytes.size() - unread);
-  }
-  return std::move(text);
-}
 
 // Printable ASCII, of a length that suits a message.
 std::string brief(const Json& value) {
@@ -128,15 +109,16 @@ struct JsonValue::Document {
 };
 
 JsonValue JsonValue::parse(std::string_view bytes) {
-  std::string converted;
-  if (const char* encoding = wide_encoding(bytes)) bytes = converted = to_utf8(bytes, encoding);
-  if (bytes.find_first_not_of(" \t\r\n") == std::string_view::npos) fail_argument("it is empty.");
+  const std::string text = decode_text(bytes);
+  if (text.find_first_not_of(" \t\r\n") == std::string::npos) fail_argument("it is empty.");
   // The library would take it for the end.
-  if (bytes.find('\0') != std::string_view::npos) fail_argument("not JSON: it holds a zero byte.");
+  if (text.find('\0') != std::string::npos) {
+    fail_argument("not JSON: it holds a zero byte. Save it as UTF-8.");
+  }
 
   const auto document = std::make_shared<Document>();
   Builder builder(document->root, document->repeated);
-  Json::sax_parse(bytes, &builder, Json::input_format_t::json, /*strict=*/true,
+  Json::sax_parse(text, &builder, Json::input_format_t::json, /*strict=*/true,
                   /*ignore_comments=*/true);
   return {document, document->root, ""};
 }

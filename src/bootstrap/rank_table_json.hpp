@@ -17,7 +17,7 @@ inline constexpr size_t kMostJsonValues = 4'000'000;
 /// Each accessor refuses what it cannot give, naming the path, the value and what was expected.
 class JsonValue {
  public:
-  /// Takes UTF-8, UTF-16 or UTF-32, with or without a byte-order mark, and comments.
+  /// Takes a file's bytes, as decode_text() does, and allows comments.
   static JsonValue parse(std::string_view bytes);
 
   /// A null counts as absent.

@@ -7,18 +7,6 @@
 #include "program/syntax.hpp"
 
 namespace tutti::program {
-namespace {
-
-std::string from_utf16(std::string_view text, const std::string& file) {
-  Converted result = convert_to_utf8(text, "UTF-16");
-  if (result.unread != 0) {
-    fail_argument("{}:{}: the UTF-16 text is broken here.", file,
-                  std::ranges::count(result.text, '\n') + 1);
-  }
-  return std::move(result.text);
-}
-
-}  // namespace
 
 std::string excerpt(std::string_view text) {
   constexpr size_t kLongest = 40;
@@ -30,11 +18,11 @@ std::string excerpt(std::string_view text) {
 }
 
 Scanner::Scanner(std::string_view text, std::string file) : file_(std::move(file)) {
-  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
-    decoded_ = from_utf16(text, file_);
-    text = decoded_;
+  try {
+    later_lines_ = decoded_ = decode_text(text);
+  } catch (const Error& error) {
+    throw error.within(file_);
   }
-  later_lines_ = text.substr(text.starts_with("\xef\xbb\xbf") ? 3 : 0);
 }
 
 bool Scanner::next_line(std::vector<std::string>* skipped) {

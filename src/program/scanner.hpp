@@ -16,7 +16,7 @@ namespace tutti::program {
 /// the thing that was wanted.
 class Scanner {
  public:
-  /// `text` is UTF-8, or UTF-16 with a byte order mark. It outlives the scanner.
+  /// `text` is a file's bytes, as decode_text() takes them.
   Scanner(std::string_view text, std::string file);
   Scanner(const Scanner&) = delete;
 

@@ -14,7 +14,7 @@ std::string to_text(const Program& program);
 /// Each instruction as to_text spells it, without its label and source.
 std::vector<std::string> spell_instructions(const Part& part, const Spec& spec, int rank);
 /// Throws, naming `file` and the line, unless `text` is a valid program within the limits. It is
-/// UTF-8, or UTF-16 with a byte order mark.
+/// UTF-8, or what a byte-order mark names.
 std::shared_ptr<const Program> from_text(std::string_view text, const std::string& file = "text");
 
 void save_file(const Program& program, const std::string& path);

@@ -102,13 +102,11 @@ TEST(RankTables, FilesAsPeopleSaveThemReadTheSame) {
       edited(kServers, "\n", R"("note": "//", "note": 2,)"),
       edited(kServers, R"("rank_id": "2")", R"("rank_id": 2, "host_port": null)"),
       edited(kServers, R"("1.0")", "1.0")};
-  for (const char* mark : {"", "\xff\xfe"}) {
-    std::string wide = mark;
-    for (const char letter : kServers) wide += {letter, '\0'};
-    saved.push_back(wide);
-    for (size_t i = 0; i < wide.size(); i += 2) std::swap(wide[i], wide[i + 1]);
-    saved.push_back(wide);
-  }
+  std::string wide = "\xff\xfe";
+  for (const char letter : kServers) wide += {letter, '\0'};
+  saved.push_back(wide);
+  EXPECT_THAT([&] { parse_rank_table(wide.substr(2)); },
+              ::testing::ThrowsMessage<Error>(::testing::HasSubstr("Save it as UTF-8")));
   const std::string clean = parse_rank_table(kServers).digest();
   for (const std::string& bytes : saved) EXPECT_EQ(parse_rank_table(bytes).digest(), clean);
   EXPECT_NE(parse_rank_table(edited(kServers, "7001", "7002")).digest(), clean);

@@ -218,7 +218,8 @@ TEST(ProgramText, TakesWhatEditorsSave) {
   for (const std::string& text : variants(sample())) EXPECT_EQ(to_text(*from_text(text)), expected);
   for (const std::string& text : variants(one_rank("\noops")))
     EXPECT_THAT(refusal(text), StartsWith("f:7: "));
-  EXPECT_EQ(refusal(utf16("a\nb", false) + "c"), "f:2: the UTF-16 text is broken here.");
+  EXPECT_EQ(refusal(utf16("a\nb", false) + "c"),
+            "f: line 2 is not valid UTF-16LE. Save it as UTF-8.");
 }
 
 TEST(ProgramText, NamesTheLineOfEachMistake) {
