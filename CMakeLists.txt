@@ -1,9 +1,9 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 3.22)
 # include/tutti/tutti.h has the version too, and install_test compares them.
 project(tutti VERSION 0.1.0 DESCRIPTION "Collective communication" LANGUAGES C CXX)
 
 option(TUTTI_BUILD_TESTS "Build the tests, the benchmarks and the examples" OFF)
-option(TUTTI_WERROR "Treat warnings as errors" OFF)
+set(TUTTI_WERROR OFF CACHE STRING "Treat warnings as errors: ON, OFF, or AUTO for CI's compiler alone")
 set(TUTTI_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)

@@ -1,7 +1,7 @@
 // The data that contestants are given, and the check of what they return.
 #include "contestant.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 #include <bit>

@@ -4,7 +4,7 @@
 //
 // M is the rows of the whole product. For each shape, rank 0 prints a line of medians.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <tutti/fused.h>
 
 #include <cstdio>

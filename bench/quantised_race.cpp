@@ -2,7 +2,7 @@
 //
 //   quantised_race BYTES...            microseconds a call; BYTES are those of the float32 values
 //   quantised_race --sent FILE BYTES   how much each call adds to the counter in FILE, on rank 0
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <tutti/quantised.h>
 
 #include <array>

@@ -1,5 +1,5 @@
 // Tutti and MPI in turn, in the same processes. Prints a row per collective and size.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <mpi.h>
 
 #include <cstdio>

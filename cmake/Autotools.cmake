@@ -1,6 +1,10 @@
 # For dependencies that have no CMake package, and build with configure and make.
 find_package(PkgConfig QUIET)
 include(ExternalProject)
+# With the archive's own time stamps, make does not try to generate the configure script again.
+if(POLICY CMP0135)
+  set(keep_time_stamps DOWNLOAD_EXTRACT_TIMESTAMP ON)
+endif()
 
 # tutti_autotools_dependency(<name> <pkg-config module> <URL> CONFIGURE <flag>... FOLDERS <folder>...
 #                            [LINK <library>...])
@@ -22,8 +26,7 @@ function(tutti_autotools_dependency name module url)
   endforeach()
   list(POP_FRONT install)
   ExternalProject_Add(${name}_build
-    URL ${url}
-    DOWNLOAD_EXTRACT_TIMESTAMP ON
+    URL ${url} ${keep_time_stamps}
     PREFIX ${prefix}
     CONFIGURE_COMMAND <SOURCE_DIR>/configure --prefix=${prefix} --libdir=${prefix}/lib
                       --enable-static --disable-shared --with-pic ${arg_CONFIGURE}

@@ -1,6 +1,7 @@
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
@@ -17,6 +18,12 @@ if(TUTTI_SANITIZE MATCHES "address" AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   add_compile_options(--param=asan-instrumentation-with-call-threshold=0)
 endif()
 
+# Each release of a compiler brings new warnings, which must not stop a user's build.
+set(werror ${TUTTI_WERROR})
+if(werror STREQUAL "AUTO" AND NOT "${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}" MATCHES "^GNU 12")
+  set(werror OFF)
+endif()
+
 # Our own targets link this privately; downloaded dependencies keep their own flags.
 add_library(tutti_warnings INTERFACE)
 target_compile_options(tutti_warnings INTERFACE
@@ -29,7 +36,7 @@ target_compile_options(tutti_warnings INTERFACE
   $<$<AND:$<CXX_COMPILER_ID:GNU>,$<COMPILE_LANGUAGE:CXX>>:-Wno-subobject-linkage>
   # Clang blames us for what libstdc++ 12 uses inside its stable sort. GCC still checks our own uses.
   $<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>
-  $<$<BOOL:${TUTTI_WERROR}>:-Werror>)
+  $<$<BOOL:${werror}>:-Werror>)
 
 # tutti_public_library(<target> <version script>)
 function(tutti_public_library target script)

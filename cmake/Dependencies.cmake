@@ -2,21 +2,33 @@
 include(FetchContent)
 include(${CMAKE_CURRENT_LIST_DIR}/Autotools.cmake)
 
-# tutti_dependency(<package> <version> <repository> <tag> [<option>=<value>...])
-macro(tutti_dependency package version repository tag)
+# The download's targets are built only as far as we need them, and its headers raise no warnings.
+function(tutti_download package repository tag)
+  message(STATUS "${package} is not installed, or too old: downloading ${tag} of ${repository}")
+  foreach(setting ${ARGN})
+    string(REPLACE "=" ";" pair ${setting})
+    set(${pair} CACHE INTERNAL "")
+  endforeach()
+  # A subfolder that does not exist leaves adding it to us, which CMake 3.22 cannot be told otherwise.
+  FetchContent_Declare(${package} GIT_REPOSITORY https://github.com/${repository} GIT_TAG ${tag}
+                       SOURCE_SUBDIR none)
+  FetchContent_MakeAvailable(${package})
+  FetchContent_GetProperties(${package} SOURCE_DIR source BINARY_DIR binary)
+  set(CMAKE_POLICY_VERSION_MINIMUM 3.10)  # CMake 4 refuses the older ones that some ask for
+  add_subdirectory(${source} ${binary} EXCLUDE_FROM_ALL)
+  set_property(DIRECTORY ${source} PROPERTY TUTTI_DOWNLOADED ON)
+  get_directory_property(targets DIRECTORY ${source} BUILDSYSTEM_TARGETS)
+  foreach(target ${targets})
+    set_property(TARGET ${target} APPEND PROPERTY INTERFACE_SYSTEM_INCLUDE_DIRECTORIES
+                 $<TARGET_PROPERTY:${target},INTERFACE_INCLUDE_DIRECTORIES>)
+  endforeach()
+endfunction()
+
+# tutti_dependency(<package> <oldest version, or ""> <repository> <tag> [<option>=<value>...])
+macro(tutti_dependency package version)
   find_package(${package} ${version} QUIET)
   if(NOT ${package}_FOUND)
-    message(STATUS "${package} is not installed: downloading ${tag} of ${repository}")
-    foreach(setting ${ARGN})
-      string(REPLACE "=" ";" pair ${setting})
-      set(${pair} CACHE INTERNAL "")
-    endforeach()
-    FetchContent_Declare(${package} GIT_REPOSITORY https://github.com/${repository} GIT_TAG ${tag}
-                         GIT_SHALLOW ON)
-    FetchContent_GetProperties(${package})
-    FetchContent_Populate(${package})
-    string(TOLOWER ${package} lower)
-    add_subdirectory(${${lower}_SOURCE_DIR} ${${lower}_BINARY_DIR} EXCLUDE_FROM_ALL SYSTEM)
+    tutti_download(${package} ${ARGN})
   endif()
 endmacro()
 
@@ -27,7 +39,7 @@ tutti_dependency(hwy 1.0.3 google/highway 1.0.3
 if(NOT TARGET hwy::hwy)
   add_library(hwy::hwy ALIAS hwy)
 endif()
-tutti_dependency(nlohmann_json 3.11 nlohmann/json v3.11.2)
+tutti_dependency(nlohmann_json 3.10 nlohmann/json v3.11.2)
 tutti_autotools_dependency(sodium libsodium>=1.0.18
   https://github.com/jedisct1/libsodium/releases/download/1.0.20-RELEASE/libsodium-1.0.20.tar.gz
   FOLDERS src)

@@ -1,5 +1,5 @@
 find_package(GTest REQUIRED)
-find_package(rapidcheck REQUIRED)
+tutti_dependency(rapidcheck "" emil-e/rapidcheck a5724ea5b0b00147109b0605c377f1e54c353ba2)
 
 # tutti_user_test(<name> <source>...) makes one GoogleTest program, which CTest runs whole. Like a
 # user's program, it has none of Tutti's internals.

@@ -1,6 +1,6 @@
 #include "show/svg.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <nlohmann/json.hpp>
 

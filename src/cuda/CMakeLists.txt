@@ -38,6 +38,17 @@ if(NOT TUTTI_NVCC OR NOT TUTTI_CUDA_INCLUDE OR NOT TUTTI_CUDART OR CMAKE_MATCH_1
   return()
 endif()
 
+# An nvcc refuses compilers and C libraries that are newer than itself.
+file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/probe.cu "#include <cmath>\n")
+execute_process(COMMAND ${nvcc} -ccbin ${CMAKE_CXX_COMPILER} -std=c++20 --cuda probe.cu
+                WORKING_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}
+                RESULT_VARIABLE refused OUTPUT_VARIABLE reason ERROR_VARIABLE reason)
+if(refused)
+  message(WARNING "${nvcc} does not work with ${CMAKE_CXX_COMPILER}: building without the CUDA "
+                  "module. For the module, name an older compiler in CXX.\n${reason}")
+  return()
+endif()
+
 foreach(architecture ${TUTTI_CUDA_ARCHITECTURES})
   list(APPEND targets -gencode=arch=compute_${architecture},code=sm_${architecture})
 endforeach()

@@ -1,7 +1,8 @@
 // What all entry points share: the way from exceptions to each interface's codes, and handles.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <tutti/tutti.h>
 
 #include <atomic>
