@@ -112,6 +112,9 @@ TUTTI_API tutti_status tutti_unique_id_create(tutti_unique_id* id);
 /* The same name gives the same id, so ranks that share a name need exchange nothing. The caller
  * keeps concurrent jobs apart by their names. It holds no secret and no address. */
 TUTTI_API tutti_status tutti_unique_id_from_name(const char* name, tutti_unique_id* id);
+/* Likewise for ranks of one host, but the id also depends on all that launchers and batch systems
+ * call this job, or else on TUTTI_JOB_ID. So jobs may use the same name at once. */
+TUTTI_API tutti_status tutti_unique_id_in_job(const char* name, tutti_unique_id* id);
 
 /* Zero it, then set struct_size; a field left at zero takes its default. */
 typedef struct tutti_comm_options {
@@ -132,6 +135,9 @@ typedef struct tutti_comm_options {
   const char* secret;     /* default TUTTI_SECRET; added to the id's own */
   const char* host;       /* ranks with different labels share no memory; default TUTTI_HOST */
   int local_size;         /* the ranks on this host, if known. If that is all, no port is opened */
+  /* For a group within a larger job: each rank's number in that job, which errors quote. Null: the
+   * launcher's numbers. */
+  const int* global_ranks;
 } tutti_comm_options;
 
 /* Joins the job that `tutti run`, torchrun, Open MPI, MPICH or Slurm started. A process started
@@ -142,7 +148,8 @@ TUTTI_API tutti_status tutti_comm_init_with(const tutti_comm_options* options, t
 /* Every rank calls. Ranks of one colour form a communicator, ordered by key and then by rank. A
  * negative colour gets null. The child inherits the parent's options. */
 TUTTI_API tutti_status tutti_comm_split(tutti_comm* parent, int color, int key, tutti_comm** child);
-/* Only the listed ranks call, all with the same list; ranks[i] becomes rank i. */
+/* Only the listed ranks call, all with the same list; ranks[i] becomes rank i. Ranks that wait for
+ * each other with different lists fail the parent with TUTTI_ERROR_MISMATCH. */
 TUTTI_API tutti_status tutti_comm_subgroup(tutti_comm* parent, const int* ranks, int count,
                                            tutti_comm** child);
 

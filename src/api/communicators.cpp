@@ -39,6 +39,12 @@ tutti_status tutti_unique_id_from_name(const char* name, tutti_unique_id* id) {
       [&] { required(id, "id") = make_unique_id(std::string_view(&required(name, "name"))); });
 }
 
+tutti_status tutti_unique_id_in_job(const char* name, tutti_unique_id* id) {
+  return guarded([&] {
+    required(id, "id") = make_unique_id(job_name_on_host() + '\n' + &required(name, "name"));
+  });
+}
+
 tutti_status tutti_comm_init(tutti_comm** comm) {
   const tutti_comm_options defaults{.struct_size = sizeof defaults};
   return tutti_comm_init_with(&defaults, comm);

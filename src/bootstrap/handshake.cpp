@@ -42,6 +42,10 @@ Proof prove(const Credentials& credentials, Side side, const Challenge& challeng
 
 bool is_same(const Proof& a, const Proof& b) { return crypto_verify_32(a.data(), b.data()) == 0; }
 
+bool may_talk(const Credentials& credentials, const StreamSocket& socket) {
+  return credentials.admits_other_users || !socket.is_other_user();
+}
+
 Nonce new_nonce() {
   Nonce nonce;
   randombytes_buf(nonce.data(), nonce.size());
@@ -80,7 +84,7 @@ Dial::State Dial::advance() {
       return socket_.ended() ? State::unanswered : State::pending;
     }
     if (challenge_.mark != kMark || challenge_.job_tag != credentials_.job_tag ||
-        socket_.is_other_user()) {
+        !may_talk(credentials_, socket_)) {
       return State::stranger;
     }
     answer_ = {new_nonce(), introduction_, {}};
@@ -126,15 +130,15 @@ void Door::greet(const StreamListener& listener) {
 
 void Door::greet(StreamSocket socket) {
   const Challenge challenge{kMark, credentials_.job_tag, new_nonce()};
-  if (socket.is_other_user() || !send_whole(socket, challenge)) return;
+  if (!may_talk(credentials_, socket) || !send_whole(socket, challenge)) return;
   if (callers_.size() == kMostCallers) callers_.pop_front();
-  callers_.push_back({std::move(socket), now(), challenge});
+  callers_.push_back({std::move(socket), now(), Deadline(kAnswerWithin), challenge});
 }
 
 bool Door::hear(Caller& caller, std::vector<Arrival>& arrivals) {
   const Answer& answer = caller.answer;
   if (!receive_whole(caller.socket, caller.answer, caller.received)) {
-    return caller.socket.ended() || now() - caller.since >= kAnswerWithin;
+    return caller.socket.ended() || caller.deadline.has_passed();
   }
   if (!is_same(answer.proof, prove(credentials_, Side::caller, caller.challenge, answer))) {
     ++rejections_;

@@ -9,6 +9,7 @@
 #include <deque>
 #include <vector>
 
+#include "base/deadline.hpp"
 #include "base/stream_socket.hpp"
 #include "bootstrap/job_key.hpp"
 
@@ -19,6 +20,7 @@ struct Credentials {
 
   std::array<uint8_t, 16> job_tag;  ///< public: it tells a caller whether this is its job's port
   std::array<uint8_t, 32> key;
+  bool admits_other_users = false;  ///< on a Unix socket, where the kernel tells the user
 };
 
 /// What a caller says of itself. Its answer vouches for it.
@@ -109,6 +111,7 @@ class Door {
   struct Caller {
     StreamSocket socket;
     Time since;
+    Deadline deadline;
     handshake::Challenge challenge;
     handshake::Answer answer;
     size_t received;

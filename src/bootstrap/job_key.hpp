@@ -16,6 +16,7 @@ struct JobKey {
   static JobKey from_name(std::string_view name);
 
   std::string hex() const;
+  bool operator==(const JobKey&) const = default;
 };
 
 }  // namespace tutti

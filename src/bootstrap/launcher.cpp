@@ -1,32 +1,35 @@
 #include "bootstrap/launcher.hpp"
 
 #include <sodium.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <filesystem>
-#include <fstream>
 #include <mutex>
-#include <optional>
-#include <sstream>
+#include <span>
+#include <vector>
 
 #include "base/error.hpp"
 #include "base/fork.hpp"
 #include "base/number.hpp"
+#include "bootstrap/ancestry.hpp"
 #include "bootstrap/noticeboard.hpp"
 #include "bootstrap/slurm.hpp"
+#include "bootstrap/ticket.hpp"
 
 namespace tutti {
 namespace {
 
+bool is_set(const char* variable) { return !environment(variable).empty(); }
+
+// Empty if none of them is set.
 std::string joined(std::initializer_list<const char*> variables) {
   std::string text;
-  for (const char* variable : variables) text += environment(variable) + '\n';
+  for (const char* variable : variables) {
+    if (is_set(variable)) text += fmt::format("{}={}\n", variable, environment(variable));
+  }
   return text;
 }
-
-bool is_set(const char* variable) { return !environment(variable).empty(); }
 
 int whole_number(const char* variable) {
   const std::string text = environment(variable);
@@ -37,52 +40,30 @@ int whole_number(const char* variable) {
 
 int number_or_zero(const char* variable) { return is_set(variable) ? whole_number(variable) : 0; }
 
-bool has_variable(const std::string& process, const std::string& name) {
-  std::ifstream variables(process + "/environ");
-  for (std::string entry; std::getline(variables, entry, '\0');) {
-    if (entry.starts_with(name + '=')) return true;
-  }
-  return false;
-}
-
-// The nearest ancestor that is not itself part of a rank: there may be shells and wrappers between.
-pid_t launching_process(const char* rank_variable) {
-  for (pid_t pid = getppid();;) {
-    const std::string process = fmt::format("/proc/{}", pid);
-    std::string stat;
-    std::getline(std::ifstream(process + "/stat"), stat, '\0');
-    std::istringstream fields(stat.substr(stat.rfind(')') + 1));
-    char state = 0;
-    pid_t parent = 0;
-    fields >> state >> parent;
-    if (parent <= 0 || !has_variable(process, rank_variable)) return pid;
-    pid = parent;
-  }
-}
-
-// For a job on one host whose launcher publishes no name.
-std::string name_by_ancestor(const char* rank_variable) {
-  // Containers on the host's network share our sockets' names, but repeat each other's process ids.
-  std::error_code unknown;
-  const std::string id_space = std::filesystem::read_symlink("/proc/self/ns/pid", unknown);
-  return id_space + std::to_string(launching_process(rank_variable));
-}
-
-// Hydra tells each host's proxy where mpiexec listens, and which of its jobs this is.
-std::string hydra_job_name() {
-  std::ifstream arguments(fmt::format("/proc/{}/cmdline", launching_process("PMI_RANK")));
-  std::string name;
-  for (std::string flag, word; std::getline(arguments, word, '\0'); flag = word) {
-    if (flag == "--control-port" || flag == "--pgid") name += word + '\n';
-  }
-  return name;
-}
-
 int slurm_local_size() {
   if (number_or_zero("SLURM_STEP_NUM_NODES") == 1) return whole_number("SLURM_STEP_NUM_TASKS");
   if (!is_set("SLURM_NODEID")) return 0;
   return slurm_tasks_on(environment("SLURM_STEP_TASKS_PER_NODE"), whole_number("SLURM_NODEID"));
 }
+
+std::string allocation_name() {
+  return joined({"SLURM_JOB_ID", "SLURM_RESTART_COUNT", "PBS_JOBID", "LSB_JOBID"});
+}
+
+// An agent counts only the restarts that its own workers caused, and starts again from 0 when it is
+// run again. But it makes a folder for each attempt, and in it one for each worker's error file.
+std::string torchrun_attempt() {
+  const std::filesystem::path error_file = environment("TORCHELASTIC_ERROR_FILE");
+  return joined({"TORCHELASTIC_RESTART_COUNT"}) + error_file.parent_path().parent_path().string();
+}
+
+// They are kept, since MPI_Finalize may close the way to the launcher.
+struct LaunchersAnswers {
+  std::mutex mutex;  // held while it is asked
+  std::atomic<int> size = 0;
+  std::atomic<int> local_size = 0;
+  std::string id;
+};
 
 // What one launcher says of its job. Zero or empty where it says nothing.
 struct Facts {
@@ -90,129 +71,273 @@ struct Facts {
   std::string rendezvous;
   std::string name;        // equal on all hosts
   std::string local_name;  // tells more jobs apart, but may differ between hosts
+  // Like those two, but they may differ within a job, so TUTTI_JOB_ID can replace them.
+  std::string weak_name;
+  std::string weak_local_name;
   std::string (*consult)(const Notice&) = nullptr;
 };
 
+Facts pmix_facts(int local_size) {
+  return {.local_size = local_size,
+          .name = joined({"PMIX_NAMESPACE"}),
+          .local_name = joined({"PMIX_SERVER_TMPDIR", "PMIX_SERVER_URI2"}),
+          .consult = [](const Notice& notice) {
+            return consult_pmix(notice, launching_process("PMIX_RANK"));
+          }};
+}
+
 struct Launcher {
   const char* rank;
-  const char* size;
+  const char* size;  // null if no variable gives it
   Facts (*facts)();
+
+  bool is_present() const {
+    // The size decides: a Slurm batch script has a SLURM_PROCID, but is no rank.
+    if (size != nullptr) return is_set(size);
+    // srun speaks PMIx too, but its own variables say more.
+    return is_set(rank) && !environment("PMIX_NAMESPACE").starts_with("slurm.");
+  }
+  bool is_pmix() const { return std::string_view(rank) == "PMIX_RANK"; }
+  // 0 if it is unknown.
+  int job_size() const {
+    if (is_pmix()) return per_process<LaunchersAnswers>().size;
+    return size != nullptr ? parse_number<int>(environment(size)).value_or(0) : 0;
+  }
 };
 
 // Innermost first: torchrun may run under mpirun, and either under Slurm.
 constexpr auto kLaunchers = std::to_array<Launcher>({
     {"RANK", "WORLD_SIZE",
      [] {
-       Facts facts{number_or_zero("LOCAL_WORLD_SIZE"), environment("MASTER_ADDR")};
-       if (is_set("MASTER_PORT")) {
-         facts.name = joined({"MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID"});
-       }
-       // Each host's agent counts only the restarts that its own workers caused.
-       facts.local_name = environment("TORCHELASTIC_RESTART_COUNT");
-       return facts;
+       return Facts{.local_size = number_or_zero("LOCAL_WORLD_SIZE"),
+                    .rendezvous = environment("MASTER_ADDR"),
+                    .name = joined({"TORCHELASTIC_RUN_ID"}),
+                    .local_name = torchrun_attempt(),
+                    .weak_name = is_set("MASTER_PORT") ? joined({"MASTER_ADDR", "MASTER_PORT"})
+                                                       : std::string()};
      }},
     {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
-     [] {
-       return Facts{.local_size = number_or_zero("OMPI_COMM_WORLD_LOCAL_SIZE"),
-                    .name = environment("PMIX_NAMESPACE"),
-                    .local_name = environment("PMIX_SERVER_TMPDIR"),
-                    .consult = [](const Notice& notice) {
-                      return consult_pmix(notice, launching_process("OMPI_COMM_WORLD_RANK"));
-                    }};
-     }},
+     [] { return pmix_facts(number_or_zero("OMPI_COMM_WORLD_LOCAL_SIZE")); }},
     {"PMI_RANK", "PMI_SIZE",
      [] {
        return Facts{.local_size = number_or_zero("MPI_LOCALNRANKS"),
-                    .name = hydra_job_name(),
-                    .local_name = name_by_ancestor("PMI_RANK"),
+                    .weak_name = hydra_job_name(),
+                    .weak_local_name = name_by_ancestor("PMI_RANK"),
                     .consult = [](const Notice& notice) {
                       return consult_hydra(notice, launching_process("PMI_RANK"));
                     }};
      }},
+    // mpiexec -pmi-port gives the size only to a process that then has to play MPI to its end.
+    {"PMI_ID", nullptr, [] { return Facts{.name = joined({"PMI_PORT"})}; }},
+    {"PMIX_RANK", nullptr, [] { return pmix_facts(per_process<LaunchersAnswers>().local_size); }},
     {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS",
      [] {
        return Facts{slurm_local_size(), first_slurm_node(environment("SLURM_STEP_NODELIST")),
-                    joined({"SLURM_JOB_ID", "SLURM_STEP_ID"})};
+                    joined({"SLURM_JOB_ID", "SLURM_RESTART_COUNT", "SLURM_STEP_ID"})};
      }},
 });
+
+// Innermost first.
+std::vector<Launcher> present_launchers() {
+  std::vector<Launcher> present;
+  std::ranges::copy_if(kLaunchers, std::back_inserter(present), &Launcher::is_present);
+  return present;
+}
+
+// Any script can set these variables, and any shell or container image can leave them behind.
+bool is_torchrun_style(const Launcher& launcher) { return launcher.rank == kLaunchers[0].rank; }
+
+// A size of 1 may have come through the outer launcher from wherever that was started. It is meant
+// for this process if one of the outer launcher's ranks has set it for a child, as torchrun does.
+bool may_be_inherited(std::span<const Launcher> launchers) {
+  if (launchers.size() < 2 || !is_torchrun_style(launchers[0]) || launchers[0].job_size() != 1) {
+    return false;
+  }
+  const Launcher& outer = launchers[1];
+  const auto is_set_within = [&](const char* variable) {
+    return is_set(variable) && has_variable(launching_process(variable),
+                                            outer.size != nullptr ? outer.size : outer.rank);
+  };
+  return outer.job_size() != 1 && !is_set_within("WORLD_SIZE") &&
+         !is_set_within("LOCAL_WORLD_SIZE");
+}
+
+[[noreturn]] void fail_without_size(const char* rank_variable) {
+  fail_argument(
+      "{} is set, so a launcher has started this process, but nothing gives the job's size. Set "
+      "RANK and WORLD_SIZE on every rank, or use mpiexec without -pmi-port.",
+      rank_variable);
+}
 
 struct Job : Facts {
   const char* rank_variable;
   int rank;
   int size;
+  std::string surroundings = {};  // the names of all outer launchers
 };
 
 // An outer launcher that numbers the ranks alike has started these very processes: a script has
 // copied its variables, or it speaks the inner one's protocol. It knows what the inner one omits.
 void complete(Job& job, const Launcher& outer) {
-  if (environment(outer.size) != std::to_string(job.size) ||
-      environment(outer.rank) != std::to_string(job.rank)) {
-    return;
-  }
+  if (outer.job_size() != job.size || environment(outer.rank) != std::to_string(job.rank)) return;
   const Facts facts = outer.facts();
-  if (job.local_size == 0) job.local_size = facts.local_size;
+  job.local_size = facts.local_size;
   if (job.rendezvous.empty()) job.rendezvous = facts.rendezvous;
-  if (job.name.empty()) job.name = facts.name;
   if (job.consult == nullptr) job.consult = facts.consult;
 }
 
-std::optional<Job> read_job() {
-  for (const auto* launcher = kLaunchers.begin(); launcher != kLaunchers.end(); ++launcher) {
-    // The size decides: a Slurm batch script has a SLURM_PROCID, but is no rank.
-    if (!is_set(launcher->size)) continue;
-    const int size = whole_number(launcher->size);
-    const int rank = whole_number(launcher->rank);
-    if (rank >= size) {
-      fail_argument("{} is {}, but must be below {}, which is {}.", launcher->rank, rank,
-                    launcher->size, size);
-    }
-    Job job{launcher->facts(), launcher->rank, rank, size};
-    // An inner launcher that knows its hosts may number only some of the ranks as the outer does.
-    while (job.local_size == 0 && ++launcher != kLaunchers.end()) complete(job, *launcher);
-    job.local_size = std::min(job.local_size, size);
-    return job;
+// Only a launcher that has started all ranks, or all of torchrun's agents, gives them one name.
+// MPI's own names need no help, and its daemons may run under Slurm on only some of the hosts.
+void add_outer_names(Job& job, std::span<const Launcher> launchers) {
+  bool needs_name = is_torchrun_style(launchers[0]) || (job.name + job.weak_name).empty();
+  const int agents = number_or_zero("GROUP_WORLD_SIZE");
+  for (const Launcher& outer : launchers.subspan(1)) {
+    const Facts facts = outer.facts();
+    job.surroundings += facts.name + facts.weak_name;
+    const int size = outer.job_size();
+    if (!needs_name || size == 0 || (size != job.size && size != agents)) continue;
+    job.name += facts.name;
+    job.weak_name += facts.weak_name;
+    needs_name = (facts.name + facts.weak_name).empty();
   }
-  if (is_set("RANK")) fail_argument("RANK is set, but WORLD_SIZE is not. Set both.");
-  return std::nullopt;
+}
+
+std::optional<Job> read_job() {
+  const std::vector<Launcher> launchers = present_launchers();
+  if (launchers.empty()) {
+    if (is_set("RANK")) fail_argument("RANK is set, but WORLD_SIZE is not. Set both.");
+    for (const char* rank : {"OMPI_COMM_WORLD_RANK", "PMI_RANK", "PALS_RANKID", "ALPS_APP_PE"}) {
+      if (is_set(rank)) fail_without_size(rank);
+    }
+    return std::nullopt;
+  }
+  const Launcher& inner = launchers[0];
+  const int size = inner.size != nullptr ? whole_number(inner.size) : inner.job_size();
+  if (inner.size == nullptr && size == 0) fail_without_size(inner.rank);
+  const int rank = whole_number(inner.rank);
+  if (rank >= size) {
+    fail_argument("{} is {}, but must be below {}, which is {}.", inner.rank, rank,
+                  inner.size != nullptr ? inner.size : "the job's size", size);
+  }
+  if (may_be_inherited(launchers)) {
+    fail_argument(
+        "WORLD_SIZE is 1, but {} says that this process is a rank of another job. To join that, "
+        "unset RANK and WORLD_SIZE. To run alone, start it with `tutti run -n 1`.",
+        launchers[1].rank);
+  }
+  Job job{inner.facts(), inner.rank, rank, size};
+  // An inner launcher that knows its hosts may number only some of the ranks as the outer does.
+  for (size_t i = 1; job.local_size == 0 && i < launchers.size(); ++i) complete(job, launchers[i]);
+  job.local_size = std::min(job.local_size, size);
+  add_outer_names(job, launchers);
+  return job;
+}
+
+std::string rendezvous_of(const Job& job, const Settings& settings) {
+  return settings.rendezvous.empty() ? job.rendezvous : settings.rendezvous;
+}
+
+bool is_on_one_host(const Job& job, const Settings& settings) {
+  if (job.local_size != 0) return job.local_size == job.size;
+  return settings.rendezvous.empty() && Venue::at(job.rendezvous).is_this_machine();
 }
 
 std::string name_of(const Job& job, const Settings& settings) {
-  if (!settings.job_id.empty()) return settings.job_id;
-  const std::string& rendezvous =
-      settings.rendezvous.empty() ? job.rendezvous : settings.rendezvous;
-  const bool one_host = job.local_size == job.size || (job.local_size == 0 && rendezvous.empty());
-  if (!one_host) return job.name.empty() ? rendezvous : job.name;
-  return (job.name.empty() ? name_by_ancestor(job.rank_variable) : job.name) + job.local_name;
+  const bool one_host = is_on_one_host(job, settings);
+  std::string name = job.name + (one_host ? job.local_name : "");
+  if (!settings.job_id.empty()) return name + settings.job_id;
+  if ((job.name + job.weak_name).empty()) {
+    const std::string rendezvous = rendezvous_of(job, settings);
+    const bool has_one_parent = one_host && (job.local_size != 0 || rendezvous.empty());
+    name += has_one_parent ? name_by_ancestor(job.rank_variable) : rendezvous;
+  }
+  name += job.weak_name;
+  return one_host ? name + job.weak_local_name + job.surroundings + allocation_name() : name;
+}
+
+Origin origin_of(const Settings& settings) {
+  Origin origin;
+  if (is_set("GROUP_RANK")) {
+    origin.agent = whole_number("GROUP_RANK");
+    origin.attempt = JobKey::from_name(torchrun_attempt());
+  }
+  // An elastic job may take its hosts from several allocations.
+  const int nodes = number_or_zero("SLURM_JOB_NUM_NODES");
+  const bool has_several = nodes != 0 && nodes < number_or_zero("GROUP_WORLD_SIZE");
+  if (settings.job_id.empty() && !has_several && !allocation_name().empty()) {
+    origin.allocation = JobKey::from_name(allocation_name());
+  }
+  return origin;
+}
+
+// torchrun's workers outlive an agent that is killed, and on several hosts its rerun has their key.
+std::function<void()> watch_torchrun() {
+  constexpr const char* kRunId = "TORCHELASTIC_RUN_ID";
+  if (!is_set(kRunId)) return {};
+  return [agent = launching_process(kRunId)] {
+    if (launching_process(kRunId) == agent) return;
+    fail(TUTTI_ERROR_ABORTED,
+         "the torchrun that started this rank has ended. Start the job again.");
+  };
 }
 
 }  // namespace
 
+std::string job_name_on_host() {
+  if (is_set("TUTTI_JOB_ID")) return environment("TUTTI_JOB_ID");
+  std::string name = allocation_name();
+  for (const Launcher& launcher : kLaunchers) {
+    const Facts facts = launcher.facts();
+    name += facts.name + facts.local_name + facts.weak_name;
+  }
+  return name;
+}
+
+void ask_launcher_for_size(const std::function<void()>& watch) {
+  auto& answers = per_process<LaunchersAnswers>();
+  const std::lock_guard lock(answers.mutex);
+  const std::vector<Launcher> launchers = present_launchers();
+  const size_t decisive = may_be_inherited(launchers) ? 1 : 0;
+  if (launchers.empty() || !launchers[decisive].is_pmix() || answers.size != 0) return;
+  try {
+    const JobSize job = size_from_pmix(launching_process("PMIX_RANK"), watch);
+    answers.local_size = job.local_ranks;
+    answers.size = job.ranks;
+  } catch (const Error& error) {
+    if (error.status() != TUTTI_ERROR_SYSTEM) throw;
+    fail(TUTTI_ERROR_SYSTEM,
+         "PMIX_RANK is {}, but the launcher cannot be asked for the job's size: {}. Use mpirun, or "
+         "set RANK and WORLD_SIZE on every rank.",
+         environment("PMIX_RANK"), error.what());
+  }
+}
+
 Seat seat_from_launcher(const Settings& settings) {
   const std::optional<Job> job = read_job();
-  if (!job) return {JobKey::random(), 0, 1, 1};
-  const std::string name = name_of(*job, settings);
-  return {JobKey::from_name(fmt::format("{}\n{}", job->rank_variable, name)), job->rank, job->size,
-          job->local_size, job->rendezvous};
+  if (!job || job->size == 1) return {JobKey::random(), 0, 1, 1};
+  return {JobKey::from_name(fmt::format("{}\n{}", job->rank_variable, name_of(*job, settings))),
+          job->rank,
+          job->size,
+          job->local_size,
+          job->rendezvous,
+          origin_of(settings),
+          watch_torchrun()};
 }
 
 std::optional<tutti_unique_id> id_through_launcher(const tutti_unique_id& offer,
                                                    const std::function<void()>& watch) {
   const std::optional<Job> job = read_job();
   if (!job || job->consult == nullptr) return std::nullopt;
-  // Kept, since MPI_Finalize may close the way to the launcher.
-  struct Known {
-    std::mutex mutex;
-    std::string text;
-  };
-  auto& known = per_process<Known>();
-  const std::lock_guard lock(known.mutex);
+  auto& answers = per_process<LaunchersAnswers>();
+  const std::lock_guard lock(answers.mutex);
 
-  Notice notice{.key = "tutti-" + JobKey::from_name(job->name).hex(), .watch = watch};
+  Notice notice{.key = "tutti-" + JobKey::from_name(job->name + job->weak_name).hex(),
+                .watch = watch};
   char digits[2 * sizeof offer + 1];
   if (job->rank == 0)
     notice.offer = sodium_bin2hex(digits, sizeof digits, offer.bytes, sizeof offer);
   try {
-    if (known.text.empty()) known.text = job->consult(notice);
+    if (answers.id.empty()) answers.id = job->consult(notice);
   } catch (const Error& error) {
     if (error.status() != TUTTI_ERROR_SYSTEM) throw;
     fail(TUTTI_ERROR_SYSTEM,
@@ -221,7 +346,7 @@ std::optional<tutti_unique_id> id_through_launcher(const tutti_unique_id& offer,
          job->rank, error.what());
   }
   tutti_unique_id id{};  // a damaged one is refused like any other
-  sodium_hex2bin(id.bytes, sizeof id, known.text.data(), known.text.size(), nullptr, nullptr,
+  sodium_hex2bin(id.bytes, sizeof id, answers.id.data(), answers.id.size(), nullptr, nullptr,
                  nullptr);
   return id;
 }
@@ -229,7 +354,8 @@ std::optional<tutti_unique_id> id_through_launcher(const tutti_unique_id& offer,
 LauncherHints launcher_hints() {
   try {
     const std::optional<Job> job = read_job();
-    return job ? LauncherHints{job->size, job->local_size, job->rendezvous} : LauncherHints{};
+    if (!job) return {};
+    return {job->rank, job->size, job->local_size, job->rendezvous, job->name + job->weak_name};
   } catch (const Error&) {
     return {};
   }

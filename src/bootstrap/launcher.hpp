@@ -1,3 +1,4 @@
+// What launchers say of the job that this process belongs to.
 #pragma once
 
 #include <tutti/tutti.h>
@@ -11,6 +12,14 @@
 
 namespace tutti {
 
+/// What tells jobs apart, but cannot be part of their key because only some ranks may know it.
+/// Rank 0 compares it as the others arrive.
+struct Origin {
+  int64_t agent = -1;      ///< which of torchrun's agents started the rank; -1 if none did
+  JobKey attempt = {};     ///< that agent's run and restart
+  JobKey allocation = {};  ///< the batch system's job; zeros if unknown
+};
+
 /// One rank's place in a job.
 struct Seat {
   JobKey key;
@@ -18,10 +27,16 @@ struct Seat {
   int size;
   int local_size = 0;           ///< the ranks on this host; 0 if unknown
   std::string rendezvous = {};  ///< rank 0's host; empty if unknown
-  std::string secret = {};
+  Origin origin = {};
+  /// It throws once the launcher has ended. It is empty if the key alone keeps orphans out.
+  std::function<void()> check_launcher = {};
 };
 
-/// What the launcher says. Without a launcher, the only rank of a job of its own.
+/// Asks a launcher whose variables do not give the job's size, and keeps the answer for the
+/// functions below. `watch` is called meanwhile, and throws to give up.
+void ask_launcher_for_size(const std::function<void()>& watch);
+
+/// Without a launcher, this is the only rank of a job of its own. It connects to nothing.
 Seat seat_from_launcher(const Settings& settings);
 
 /// Gives every rank of the launcher's job the id that its rank 0 offered first. Empty if the
@@ -32,12 +47,18 @@ std::optional<tutti_unique_id> id_through_launcher(const tutti_unique_id& offer,
 /// What the launcher says, for a communicator that is made from an id. Zero or empty where nothing
 /// is known.
 struct LauncherHints {
+  int rank = 0;
   int size = 0;
   int local_size = 0;
   std::string rendezvous;
+  std::string name;  ///< equal on all ranks of the job, even if they were started by hand
 };
 
-/// From the environment alone. A variable that makes no sense gives no hints, and no error.
+/// It connects to nothing. A variable that makes no sense gives no hints, and no error.
 LauncherHints launcher_hints();
+
+/// All that launchers and batch systems call this job on this host, or else TUTTI_JOB_ID. It is for
+/// ranks that bring their own numbers, and it is empty if they were started by hand.
+std::string job_name_on_host();
 
 }  // namespace tutti

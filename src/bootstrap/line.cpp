@@ -1,16 +1,19 @@
 #include "bootstrap/line.hpp"
 
+#include "base/deadline.hpp"
+
 namespace tutti {
 
-void Line::send(uint32_t kind, std::string_view body, Time deadline) {
+void Line::send(uint32_t kind, std::string_view body, double timeout) {
+  Deadline deadline(timeout);
   const Head head{kind, static_cast<uint32_t>(body.size())};
   const std::string whole =
       std::string(reinterpret_cast<const char*>(&head), sizeof head).append(body);
   for (auto rest = std::as_bytes(std::span(whole));;) {
     rest = rest.subspan(socket_.send(rest));
-    if (rest.empty() || socket_.broken() || now() >= deadline) return;
+    if (rest.empty() || socket_.broken() || deadline.has_passed()) return;
     pollfd room{socket_.fd(), POLLOUT};
-    poll_until({&room, 1}, deadline);
+    poll_until({&room, 1}, deadline.next_look());
   }
 }
 

@@ -23,8 +23,9 @@ class Line {
   const StreamSocket& socket() const { return socket_; }
   bool ended() const { return garbled_ || socket_.ended(); }
 
-  /// Gives up in silence at the deadline, or if the other end has gone: its answer will be missed.
-  void send(uint32_t kind, std::string_view body, Time deadline);
+  /// Gives up in silence after the timeout, or if the other end has gone: its answer will be
+  /// missed.
+  void send(uint32_t kind, std::string_view body, double timeout);
   /// Does not wait.
   std::optional<Message> receive();
 

@@ -26,6 +26,14 @@ struct Notice {
 std::string consult_hydra(const Notice& notice, pid_t daemon);
 std::string consult_pmix(const Notice& notice, pid_t daemon);
 
+struct JobSize {
+  int ranks;
+  int local_ranks;  ///< on this host
+};
+
+/// Like those two.
+JobSize size_from_pmix(pid_t daemon, const std::function<void()>& watch);
+
 /// What the two have in common. `board` has read(key), which does not wait, and post(key, text).
 template <class Board>
 std::string consult(const Board& board, const Notice& notice) {

@@ -3,8 +3,8 @@
 #include <poll.h>
 #include <sys/socket.h>
 
-#include <cerrno>
-
+#include "base/deadline.hpp"
+#include "base/descriptor.hpp"
 #include "base/error.hpp"
 #include "base/number.hpp"
 #include "base/settings.hpp"
@@ -31,7 +31,7 @@ class Hydra {
   }
 
  private:
-  static constexpr int kPatienceMs = 30'000;
+  static constexpr std::chrono::seconds kPatience{30};
   static constexpr size_t kLongestLine = 4096;
 
   static std::optional<std::string> value_in(const std::string& line, const std::string& key) {
@@ -46,12 +46,12 @@ class Hydra {
       fail(TUTTI_ERROR_SYSTEM, "the launcher has closed PMI_FD");
     }
     std::string line;
-    while (!line.ends_with('\n')) {
+    for (Deadline deadline(kPatience); !line.ends_with('\n');) {
       pollfd readable{.fd = socket_, .events = POLLIN};
-      const int ready = poll(&readable, 1, kPatienceMs);
-      if (ready < 0 && errno == EINTR) continue;
+      const bool is_ready = poll_until({&readable, 1}, deadline.next_look());
+      if (!is_ready && !deadline.has_passed()) continue;
       char part[kLongestLine];
-      const ssize_t got = ready > 0 ? recv(socket_, part, sizeof part, 0) : 0;
+      const ssize_t got = is_ready ? recv(socket_, part, sizeof part, 0) : 0;
       if (got <= 0 || line.size() > kLongestLine) {
         fail(TUTTI_ERROR_SYSTEM, "the launcher does not answer on PMI_FD");
       }

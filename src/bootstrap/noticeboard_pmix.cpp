@@ -1,50 +1,22 @@
-// Open MPI's launcher speaks PMIx. Its library is loaded on demand, so Tutti does not depend on it.
+// Open MPI's launchers speak PMIx. Its library is loaded on demand, so Tutti does not depend on it.
 
 #include <dlfcn.h>
-#include <fcntl.h>
-#include <poll.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
-#include <unistd.h>
+#include <pmix.h>
 
-#include <cerrno>
-#include <climits>
-#include <csignal>
-#include <cstdint>
 #include <cstdlib>
 #include <fstream>
 #include <memory>
+#include <sstream>
 
 #include "base/error.hpp"
+#include "base/settings.hpp"
 #include "bootstrap/noticeboard.hpp"
+#include "bootstrap/pmix_helper.hpp"
 
 namespace tutti {
 namespace {
 
-// The little that we use of the ABI of libpmix.so.2.
 constexpr const char* kLibrary = "libpmix.so.2";
-constexpr uint16_t kStringType = 3;
-constexpr int kNotFound = -46;
-
-struct Value {
-  uint16_t type;
-  char* string;
-  void* rest_of_union[2];
-};
-struct PmixProcess {
-  char job[256];
-  uint32_t rank;
-};
-struct Info {
-  char key[512];
-  uint32_t flags;
-  Value value;
-};
-struct Published {
-  PmixProcess publisher;
-  char key[512];
-  Value value;
-};
 
 // The program's own copy if it has one, else the launcher's.
 void* load_library(pid_t daemon) {
@@ -59,103 +31,103 @@ void* load_library(pid_t daemon) {
   fail(TUTTI_ERROR_SYSTEM, "{} is not to be found", kLibrary);
 }
 
+#define TUTTI_PMIX(function) find<decltype(function)>(#function)
+
+// The structs are filled in directly, since the header's macros may call into the library.
 class Pmix {
  public:
   explicit Pmix(void* library) : library_(library) {}
 
-  bool is_connected() const { return library_ != nullptr && call("PMIx_Initialized") > 0; }
+  bool is_connected() const { return library_ != nullptr && TUTTI_PMIX(PMIx_Initialized)() > 0; }
   void connect() const {
-    PmixProcess self{};
-    check(call("PMIx_Init", &self, kNoInfo, size_t{0}), "PMIx_Init");
+    pmix_proc_t self{};
+    check(TUTTI_PMIX(PMIx_Init)(&self, nullptr, 0), "PMIx_Init");
   }
-  void disconnect() const { call("PMIx_Finalize", kNoInfo, size_t{0}); }
+  void disconnect() const { TUTTI_PMIX(PMIx_Finalize)(nullptr, 0); }
 
   void post(const std::string& key, const std::string& text) const {
-    Info notice{.value = {kStringType, const_cast<char*>(text.c_str())}};
+    pmix_info_t notice{};
     key.copy(notice.key, sizeof notice.key - 1);
-    check(call("PMIx_Publish", &notice, size_t{1}), "PMIx_Publish");
+    notice.value.type = PMIX_STRING;
+    notice.value.data.string = const_cast<char*>(text.c_str());
+    check(TUTTI_PMIX(PMIx_Publish)(&notice, 1), "PMIx_Publish");
   }
 
   std::optional<std::string> read(const std::string& key) const {
-    Published notice{};
+    pmix_pdata_t notice{};
     key.copy(notice.key, sizeof notice.key - 1);
-    const int status = call("PMIx_Lookup", &notice, size_t{1}, kNoInfo, size_t{0});
-    if (status != kNotFound) check(status, "PMIx_Lookup");
-    if (notice.value.type != kStringType || notice.value.string == nullptr) return std::nullopt;
-    const std::unique_ptr<char, void (*)(void*)> text(notice.value.string, std::free);
+    const pmix_status_t status = TUTTI_PMIX(PMIx_Lookup)(&notice, 1, nullptr, 0);
+    if (status != PMIX_ERR_NOT_FOUND) check(status, "PMIx_Lookup");
+    if (notice.value.type != PMIX_STRING || notice.value.data.string == nullptr)
+      return std::nullopt;
+    const Owned<char> text(notice.value.data.string, std::free);
     return text.get();
   }
 
- private:
-  static constexpr Info* kNoInfo = nullptr;
-
-  template <class... Arguments>
-  int call(const char* name, Arguments... arguments) const {
-    const auto function = reinterpret_cast<int (*)(Arguments...)>(dlsym(library_, name));
-    return function != nullptr ? function(arguments...) : -1;
+  uint32_t number_of_job(const char* key) const {
+    pmix_proc_t job{.rank = PMIX_RANK_WILDCARD};
+    environment("PMIX_NAMESPACE").copy(job.nspace, sizeof job.nspace - 1);
+    pmix_value_t* found = nullptr;
+    check(TUTTI_PMIX(PMIx_Get)(&job, key, nullptr, 0, &found), "PMIx_Get");
+    const Owned<pmix_value_t> value(found, std::free);
+    if (value->type != PMIX_UINT32) fail(TUTTI_ERROR_SYSTEM, "{} is not a number", key);
+    return value->data.uint32;
   }
 
-  static void check(int status, const char* name) {
-    if (status != 0) fail(TUTTI_ERROR_SYSTEM, "{} returned {}", name, status);
+ private:
+  template <class T>
+  using Owned = std::unique_ptr<T, void (*)(void*)>;
+
+  template <class Function>
+  Function* find(const char* name) const {
+    void* function = dlsym(library_, name);
+    if (function == nullptr) fail(TUTTI_ERROR_SYSTEM, "{} has no {}", kLibrary, name);
+    return reinterpret_cast<Function*>(function);
+  }
+
+  static void check(pmix_status_t status, const char* name) {
+    if (status != PMIX_SUCCESS) fail(TUTTI_ERROR_SYSTEM, "{} returned {}", name, status);
   }
 
   void* library_;
 };
 
-// Answers in one packet: '+' and the text, or '-' and what went wrong.
-[[noreturn]] void be_messenger(const Notice& notice, pid_t daemon, int answer_to) {
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
-  std::string answer;
-  try {
-    const Pmix pmix(load_library(daemon));
-    pmix.connect();
-    answer = '+' + consult(pmix, {notice.key, notice.offer, [] {}});
-    pmix.disconnect();
-  } catch (const std::exception& error) {
-    answer = std::string("-") + error.what();
-  }
-  _exit(write(answer_to, answer.data(), answer.size()) > 0 ? 0 : 1);
-}
+#undef TUTTI_PMIX
 
-// An MPI_Init fails, or corrupts the heap, in a process where someone else has initialised PMIx,
-// whether or not they have finalised it since. So a child does it for us. Its departure would end
-// an MPI_Init's fence early, but no rank gets that far before all have met.
-std::string send_messenger(const Notice& notice, pid_t daemon) {
-  int ends[2];
-  if (pipe2(ends, O_CLOEXEC) != 0) fail_errno("make a pipe");
-  // Not Descriptors, which a child closes.
-  const auto close_end = [](const int* end) { close(*end); };
-  const std::unique_ptr<int, decltype(close_end)> reading(&ends[0]);
-  std::unique_ptr<int, decltype(close_end)> writing(&ends[1]);
-  pid_t child = fork();
-  if (child < 0) fail_errno("start a process");
-  if (child == 0) be_messenger(notice, daemon, *writing);
-  writing.reset();
+using Watch = std::function<void()>;
 
-  const auto reap = [](const pid_t* pid) {
-    while (waitpid(*pid, nullptr, 0) < 0 && errno == EINTR) {
-    }
+// MPI's connection is shared if there is one. Otherwise a child process asks: MPI_Init fails, or
+// corrupts the heap, in a process where someone else has initialised PMIx, even in the past.
+std::string ask_pmix(pid_t daemon, const Watch& watch,
+                     const std::function<std::string(const Pmix&, const Watch&)>& question) {
+  const Pmix of_mpi(dlopen(kLibrary, RTLD_NOW | RTLD_NOLOAD));
+  if (of_mpi.is_connected()) return question(of_mpi, watch);
+  const auto ask = [&] {
+    const Pmix own(load_library(daemon));
+    own.connect();
+    std::string answer = question(own, [] {});
+    own.disconnect();
+    return answer;
   };
-  const std::unique_ptr<pid_t, decltype(reap)> reaper(&child);
-  try {
-    for (pollfd readable{.fd = *reading, .events = POLLIN}; poll(&readable, 1, 10) <= 0;)
-      notice.watch();
-  } catch (...) {
-    kill(child, SIGKILL);
-    throw;
-  }
-  std::string answer(PIPE_BUF, '\0');
-  answer.resize(std::max<ssize_t>(read(*reading, answer.data(), answer.size()), 0));
-  if (answer.starts_with('+')) return answer.substr(1);
-  fail(TUTTI_ERROR_SYSTEM, "{}", answer.empty() ? "PMIx crashed" : answer.substr(1));
+  return run_pmix_helper(ask, watch);
 }
 
 }  // namespace
 
 std::string consult_pmix(const Notice& notice, pid_t daemon) {
-  // A rank has one connection at a time, so MPI's is shared.
-  const Pmix of_mpi(dlopen(kLibrary, RTLD_NOW | RTLD_NOLOAD));
-  return of_mpi.is_connected() ? consult(of_mpi, notice) : send_messenger(notice, daemon);
+  return ask_pmix(daemon, notice.watch, [&](const Pmix& pmix, const Watch& watch) {
+    return consult(pmix, {notice.key, notice.offer, watch});
+  });
+}
+
+JobSize size_from_pmix(pid_t daemon, const Watch& watch) {
+  std::istringstream answer(ask_pmix(daemon, watch, [](const Pmix& pmix, const Watch&) {
+    return fmt::format("{} {}", pmix.number_of_job(PMIX_JOB_SIZE),
+                       pmix.number_of_job(PMIX_LOCAL_SIZE));
+  }));
+  JobSize size{};
+  answer >> size.ranks >> size.local_ranks;
+  return size;
 }
 
 }  // namespace tutti

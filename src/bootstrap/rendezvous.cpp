@@ -11,7 +11,7 @@ namespace {
 constexpr uint32_t kProtocol = 4;
 
 // Rank 0 speaks for everyone at the deadline; the others give it this much longer to do so.
-constexpr std::chrono::seconds kRankZerosGrace{1};
+constexpr double kRankZerosGrace = 1;
 
 enum Word : uint32_t { kHello, kPart, kFailure };
 
@@ -20,6 +20,7 @@ struct Hello {
   int rank;
   int size;
   uint32_t milliseconds_left;
+  Origin origin;
 };
 
 [[noreturn]] void fail_lost(int rank) {
@@ -39,15 +40,20 @@ Rendezvous::Rendezvous(const Ticket& ticket, const std::string& interface, doubl
     : rank_(ticket.rank),
       size_(ticket.size),
       timeout_(timeout),
-      watch_(std::move(watch)),
+      watch_([watch = std::move(watch), check_launcher = ticket.check_launcher] {
+        if (check_launcher) check_launcher();
+        watch();
+      }),
       watched_to_the_end_(ticket.watched_to_the_end),
-      deadline_(after(timeout)),
+      deadline_(timeout),
+      origin_(ticket.origin),
       lines_(rank_ == 0 ? size_ : 1),
       heard_(lines_.size()) {
   if (rank_ != 0) {
-    Line& line = lines_[0].emplace(reach_rank_zero(ticket, timeout, watch_));
-    const double left = std::clamp(1e3 * seconds_between(now(), deadline_), 0.0, 1.0 * UINT32_MAX);
-    line.send(kHello, pack(Hello{kProtocol, rank_, size_, static_cast<uint32_t>(left)}), deadline_);
+    Line& line = lines_[0].emplace(reach_rank_zero(ticket, timeout, deadline_, watch_));
+    const double left = std::clamp(1e3 * deadline_.seconds_left(), 0.0, 1.0 * UINT32_MAX);
+    line.send(kHello, pack(Hello{kProtocol, rank_, size_, static_cast<uint32_t>(left), origin_}),
+              deadline_.seconds_left());
     return;
   }
   try {
@@ -57,13 +63,15 @@ Rendezvous::Rendezvous(const Ticket& ticket, const std::string& interface, doubl
     throw;
   }
   callers_.clear();
-  deadline_ = after(timeout_);
+  deadline_ = Deadline(timeout_);
 }
 
 // The listeners close before anyone may go on, so the next meeting can reuse their names.
 void Rendezvous::receive_guests(const Ticket& ticket, const std::string& interface) {
-  Door door({ticket.key, ticket.secret}, 0);
-  door.add(listen_nearby(ticket, deadline_, watch_));
+  Door door(credentials_of(ticket), 0);
+  for (StreamListener& listener : listen_nearby(ticket, deadline_, watch_)) {
+    door.add(std::move(listener));
+  }
   Time network_at = network_from(ticket, now());
   std::string hint;
   for (;;) {
@@ -72,7 +80,7 @@ void Rendezvous::receive_guests(const Ticket& ticket, const std::string& interfa
       if (!lines_[rank]) absent.push_back(rank);
     }
     if (absent.empty()) return;
-    if (now() >= deadline_) {
+    if (deadline_.has_passed()) {
       if (door.rejections() != 0) hint = "A caller did not know the secret: check TUTTI_SECRET.";
       fail_absent(absent, timeout_, hint);
     }
@@ -86,7 +94,7 @@ void Rendezvous::receive_guests(const Ticket& ticket, const std::string& interfa
     std::vector<pollfd> watched;
     door.watch(watched);
     for (const Line& caller : callers_) watched.push_back({caller.socket().fd(), POLLIN});
-    poll_until(watched, std::min(deadline_, now() + kTick));
+    poll_until(watched, next_tick(deadline_));
     for (Door::Arrival& arrival : door.admit()) callers_.emplace_back(std::move(arrival.socket));
     for (size_t i = callers_.size(); i-- > 0;) {
       if (hear_hello(callers_[i])) callers_.erase(callers_.begin() + static_cast<ptrdiff_t>(i));
@@ -100,13 +108,17 @@ bool Rendezvous::hear_hello(Line& caller) {
   const std::optional<Line::Message> message = caller.receive();
   if (!message) return caller.ended();
   std::string_view body = message->body;
+  if (message->kind != kHello) return true;
   const std::optional<Hello> hello = unpack<Hello>(body);
-  if (message->kind != kHello || !hello) return true;
   const auto refuse = [&](const std::string& why) {
     throw Error(TUTTI_ERROR_MISMATCH, why, hello->rank);
   };
-  if (hello->protocol != kProtocol) {
+  if (!hello || hello->protocol != kProtocol) {
     fail(TUTTI_ERROR_MISMATCH, "the ranks use different versions of Tutti. Install the same one.");
+  }
+  if (const std::optional<Error> objection = objection_to(hello->rank, hello->origin)) {
+    caller.send(kFailure, pack(*objection), 0);
+    return true;
   }
   if (hello->size != size_ || hello->rank <= 0 || hello->rank >= size_) {
     refuse(fmt::format("rank {} expects {} ranks, but rank 0 expects {}. Pass the same size.",
@@ -116,10 +128,37 @@ bool Rendezvous::hear_hello(Line& caller) {
     refuse(fmt::format("two callers claim to be rank {}. Give each its own rank.", hello->rank));
   }
   if (hello->milliseconds_left != UINT32_MAX) {
-    deadline_ = std::min(deadline_, now() + std::chrono::milliseconds(hello->milliseconds_left));
+    const double left = 1e-3 * hello->milliseconds_left;
+    if (left < deadline_.seconds_left()) deadline_ = Deadline(left);
   }
   lines_[hello->rank] = std::move(caller);
   return true;
+}
+
+// A caller of another job than rank 0's is turned away, and this job goes on. Of two callers that
+// differ only from each other, either may be the orphan, so that throws.
+std::optional<Error> Rendezvous::objection_to(int rank, const Origin& origin) {
+  const auto mismatch = [&](const std::string& why) {
+    return Error(TUTTI_ERROR_MISMATCH, why, rank);
+  };
+  constexpr JobKey kUnknown{};
+  if (origin.allocation != origin_.allocation && origin.allocation != kUnknown &&
+      origin_.allocation != kUnknown) {
+    return mismatch(
+        "the rank 0 that answered belongs to another job of the batch system. Give each job its "
+        "own MASTER_PORT. If they are meant to be one, set one TUTTI_JOB_ID in both.");
+  }
+  if (origin.agent < 0) return std::nullopt;
+  attempts_.try_emplace(origin_.agent, 0, origin_.attempt);
+  const auto& [first, attempt] =
+      attempts_.try_emplace(origin.agent, rank, origin.attempt).first->second;
+  if (attempt == origin.attempt) return std::nullopt;
+  const Error error = mismatch(
+      fmt::format("ranks {} and {} come from different runs or restarts of torchrun. End what is "
+                  "left of the earlier one.",
+                  first, rank));
+  if (first != 0) throw Error(error);
+  return error;
 }
 
 void Rendezvous::listen(Time until) {
@@ -153,14 +192,15 @@ std::vector<int> Rendezvous::silent() const {
 
 std::string Rendezvous::gather_bytes(const std::string& mine) {
   if (rank_ != 0) {
-    deadline_ += kRankZerosGrace;
-    if (lines_[0]) lines_[0]->send(kPart, mine, deadline_);
+    deadline_ = Deadline(deadline_.seconds_left() + kRankZerosGrace);
+    if (lines_[0]) lines_[0]->send(kPart, mine, deadline_.seconds_left());
   }
   while (!silent().empty()) {
-    if (now() >= deadline_) fail_absent(silent(), timeout_, "It arrived, but then fell silent.");
-    listen(std::min(deadline_, now() + kTick));
+    if (deadline_.has_passed())
+      fail_absent(silent(), timeout_, "It arrived, but then fell silent.");
+    listen(next_tick(deadline_));
   }
-  deadline_ = after(timeout_);
+  deadline_ = Deadline(timeout_);
 
   if (rank_ == 0) heard_[0] = mine;
   std::string all;
@@ -170,14 +210,14 @@ std::string Rendezvous::gather_bytes(const std::string& mine) {
     all += part;
   }
   for (std::optional<Line>& line : lines_) {
-    if (line && rank_ == 0) line->send(kPart, all, deadline_);
+    if (line && rank_ == 0) line->send(kPart, all, deadline_.seconds_left());
   }
   return all;
 }
 
 void Rendezvous::keep_watch(const std::vector<int>& awaited) {
   listen(now());
-  if (now() >= deadline_) fail_absent(awaited, timeout_, "It arrived, but then fell silent.");
+  if (deadline_.has_passed()) fail_absent(awaited, timeout_, "It arrived, but then fell silent.");
 }
 
 void Rendezvous::finish() {
@@ -192,9 +232,9 @@ void Rendezvous::tell(const Error& error) {
   const std::string body =
       pack(needs_name ? blaming.within(fmt::format("rank {}", rank_)) : blaming);
   for (std::optional<Line>& line : lines_) {
-    if (line) line->send(kFailure, body, now());
+    if (line) line->send(kFailure, body, 0);
   }
-  for (Line& caller : callers_) caller.send(kFailure, body, now());
+  for (Line& caller : callers_) caller.send(kFailure, body, 0);
 }
 
 IpAddress Rendezvous::own_address() const {

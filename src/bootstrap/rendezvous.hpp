@@ -1,7 +1,9 @@
 #pragma once
 
 #include <functional>
+#include <map>
 
+#include "base/deadline.hpp"
 #include "base/packing.hpp"
 #include "bootstrap/line.hpp"
 #include "bootstrap/ticket.hpp"
@@ -42,6 +44,7 @@ class Rendezvous {
  private:
   void receive_guests(const Ticket& ticket, const std::string& interface);
   bool hear_hello(Line& caller);
+  std::optional<Error> objection_to(int rank, const Origin& origin);
   std::string gather_bytes(const std::string& mine);
   std::vector<int> silent() const;
   void listen(Time until);
@@ -51,7 +54,10 @@ class Rendezvous {
   double timeout_;
   std::function<void()> watch_;
   bool watched_to_the_end_;
-  Time deadline_;
+  Deadline deadline_;
+  Origin origin_;
+  // By torchrun's agent: the first of its ranks to arrive, and that rank's attempt.
+  std::map<int64_t, std::pair<int, JobKey>> attempts_;
   // By rank. Rank 0 has a line to each of the others, and they have one to it.
   std::vector<std::optional<Line>> lines_;
   std::vector<std::optional<std::string>> heard_;

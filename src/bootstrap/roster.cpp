@@ -13,7 +13,9 @@ struct Greeting {
   Transport transport;
   Transport network;
   uint64_t beside_rank_zero;
+  RankInfo member;
 };
+static_assert(kMaxRanks * sizeof(Greeting) <= Line::kMostBytes);
 
 void check_hosts(const Hosts& hosts, const Settings& settings) {
   if (hosts.count() > 1 && settings.transport == Transport::shm) {
@@ -52,9 +54,10 @@ void exchange_addresses(Rendezvous& rendezvous, const Settings& settings, bool o
 Roster draw_up_roster(Rendezvous& rendezvous, Doorstep& doorstep, const Ticket& ticket,
                       const Settings& settings, StreamListener& listener) {
   const bool apart = settings.transport >= Transport::tcp;
-  const std::vector<Greeting> greetings = rendezvous.gather(Greeting{
-      doorstep.token(), JobKey::random(), apart ? settings.transport : Transport::automatic,
-      settings.network, rendezvous.own_address().is_any() ? 1U : 0U});
+  const std::vector<Greeting> greetings = rendezvous.gather(
+      Greeting{doorstep.token(), JobKey::random(),
+               apart ? settings.transport : Transport::automatic, settings.network,
+               rendezvous.own_address().is_any() ? 1U : 0U, RankInfo::self(ticket.global_rank)});
   std::vector<JobKey> tokens;
   bool one_machine = true;
   for (const Greeting& theirs : greetings) {
@@ -71,6 +74,11 @@ Roster draw_up_roster(Rendezvous& rendezvous, Doorstep& doorstep, const Ticket& 
 
   Roster roster{ticket.rank, greetings[0].session, ticket.secret,
                 Hosts(rendezvous.gather(apart ? ticket.rank : doorstep.find_leader(tokens)))};
+  roster.is_subgroup = !ticket.members.empty();
+  for (const Greeting& theirs : greetings) {
+    roster.is_subgroup |= theirs.member.global_rank != std::ssize(roster.members);
+    roster.members.push_back(theirs.member);
+  }
   check_hosts(roster.hosts, settings);
   if (roster.hosts.count() > 1)
     exchange_addresses(rendezvous, settings, one_machine, roster, listener);
@@ -83,7 +91,10 @@ Ticket Roster::ticket_for(std::span<const int> ranks, std::string_view name) con
       .rank = static_cast<int>(std::ranges::find(ranks, rank) - ranks.begin()),
       .size = static_cast<int>(ranks.size()),
       .secret = secret};
+  for (const int member : ranks) ticket.members.push_back(members[member]);
+  ticket.global_rank = members[rank].global_rank;
   if (addresses.empty()) return ticket;
+  ticket.admits_other_users = true;  // only the parent's ranks know the key
   // Ranks of one machine can do without the network here, even if they share no memory.
   const IpAddress first = addresses[ranks[0]].ip;
   const auto is_elsewhere = [&](int member) {

@@ -7,6 +7,7 @@
 
 #include "base/error.hpp"
 #include "base/settings.hpp"
+#include "bootstrap/launcher.hpp"
 
 namespace tutti {
 
@@ -61,8 +62,11 @@ std::string TableGroup::rendezvous() const {
 }
 
 std::string TableGroup::name() const {
-  // Across hosts the port keeps jobs apart, and each host's `tutti run` has a job id of its own.
-  const std::string job = spans_hosts() ? "" : environment("TUTTI_JOB_ID");
+  // Each host may have a launcher of its own, whose names the other hosts do not know.
+  const LauncherHints hints = launcher_hints();
+  const bool one_launcher = hints.size == size() && members_.size() == table_.ranks.size() &&
+                            environment("TUTTI_JOB_ID").empty();
+  const std::string job = !spans_hosts() ? job_name_on_host() : one_launcher ? hints.name : "";
   return fmt::format("{}\n{}\n{}", table_.digest(), fmt::join(members_, ","), job);
 }
 

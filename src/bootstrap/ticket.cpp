@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstring>
 
+#include "base/deadline.hpp"
 #include "base/error.hpp"
 #include "base/number.hpp"
 #include "bootstrap/launcher.hpp"
@@ -44,14 +45,6 @@ Machines machines_of(int local_size, int size) {
   return local_size == size ? Machines::one : Machines::several;
 }
 
-Venue venue_at(const std::string& host) {
-  const std::optional<IpAddress> address =
-      host == "localhost" ? IpAddress::loopback() : IpAddress::parse(host);
-  if (!address) return {.name = host};
-  // A name may resolve to loopback here and still reach us from elsewhere. A number cannot.
-  return {.addresses = {*address}, .listen_on = address->is_loopback() ? *address : IpAddress()};
-}
-
 bool names_venue(const tutti_comm_options& options) {
   return options.rendezvous != nullptr && *options.rendezvous != '\0';
 }
@@ -66,44 +59,51 @@ Ticket ticket_from_id(const tutti_comm_options& options, const Settings& setting
   // Not among the braces: if the second threw, GCC 12 would destroy the first twice.
   ticket.venue.addresses = addresses_in(id);
   ticket.secret = id.secret.hex();
+  ticket.admits_other_users = id.secret != JobKey{};
   // The launcher speaks of its whole job. Any other group may have ranks from elsewhere.
   const LauncherHints hints = launcher_hints();
+  if (hints.size > 1) ticket.global_rank = hints.rank;
   const bool whole_job = hints.size == ticket.size;
   if (whole_job) ticket.machines = machines_of(std::min(hints.local_size, hints.size), hints.size);
   if (ticket.venue.is_known()) return ticket;
   if (!settings.rendezvous.empty()) {
     ticket.venue = Venue::parse(settings.rendezvous);
   } else if (whole_job) {
-    ticket.venue = venue_at(hints.rendezvous);
+    ticket.venue = Venue::at(hints.rendezvous);
   }
   return ticket;
 }
 
-std::optional<tutti_unique_id> id_of_rank_zero(int rank, const tutti_comm_options& options,
-                                               const Settings& settings) {
+// Ends a wait for the launcher if the caller interrupts it, or by `time_out`.
+std::function<void()> launcher_watch(const tutti_comm_options& options, const Settings& settings,
+                                     void (*time_out)(double timeout)) {
   const double timeout = options.setup_timeout != 0 ? options.setup_timeout
                          : options.timeout != 0     ? options.timeout
                                                     : settings.timeout;
-  return id_through_launcher(make_unique_id(settings), [&, deadline = after(timeout)] {
+  return [=, deadline = Deadline(timeout)]() mutable {
     if (options.interrupted != nullptr && options.interrupted(options.interrupted_context) != 0) {
-      throw Error(TUTTI_ERROR_INTERRUPTED, fmt::format("rank {} was interrupted.", rank), rank);
+      fail(TUTTI_ERROR_INTERRUPTED, "this rank was interrupted while it asked the launcher.");
     }
-    if (now() > deadline) fail_absent({0}, timeout, "The launcher has not heard from it.");
-  });
+    if (deadline.has_passed()) time_out(timeout);
+  };
 }
 
 Ticket ticket_from_launcher(tutti_comm_options options, const Settings& settings) {
+  ask_launcher_for_size(launcher_watch(options, settings, [](double timeout) {
+    fail(TUTTI_ERROR_TIMEOUT, "the launcher did not tell the job's size within {:g} s.", timeout);
+  }));
   const Seat seat = seat_from_launcher(settings);
   Ticket ticket{
-      seat.key,
-      seat.rank,
-      seat.size,
-      machines_of(std::min(seat.local_size, seat.size), seat.size),
-      settings.rendezvous.empty() ? venue_at(seat.rendezvous) : Venue::parse(settings.rendezvous),
-      seat.secret};
+      seat.key, seat.rank, seat.size, machines_of(std::min(seat.local_size, seat.size), seat.size),
+      settings.rendezvous.empty() ? Venue::at(seat.rendezvous) : Venue::parse(settings.rendezvous)};
+  ticket.origin = seat.origin;
+  ticket.check_launcher = seat.check_launcher;
   if (ticket.machines != Machines::several || ticket.venue.is_known() || names_venue(options))
     return ticket;
-  const std::optional<tutti_unique_id> id = id_of_rank_zero(seat.rank, options, settings);
+  const std::optional<tutti_unique_id> id = id_through_launcher(
+      make_unique_id(settings), launcher_watch(options, settings, [](double timeout) {
+        fail_absent({0}, timeout, "The launcher has not heard from it.");
+      }));
   if (!id) return ticket;
   options.id = &*id;
   options.rank = seat.rank;
@@ -113,13 +113,21 @@ Ticket ticket_from_launcher(tutti_comm_options options, const Settings& settings
 
 }  // namespace
 
+Venue Venue::at(const std::string& host) {
+  const std::optional<IpAddress> address =
+      host == "localhost" ? IpAddress::loopback() : IpAddress::parse(host);
+  if (!address) return {.name = host};
+  // A name may resolve to loopback here and still reach us from elsewhere. A number cannot.
+  return {.addresses = {*address}, .listen_on = address->is_loopback() ? *address : IpAddress()};
+}
+
 Venue Venue::parse(const std::string& text) {
   const size_t colon = text.rfind(':');
   const bool has_port =
       colon != std::string::npos && !text.ends_with(']') && !IpAddress::parse(text);
   std::string host = has_port ? text.substr(0, colon) : text;
   if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
-  Venue venue = venue_at(host);
+  Venue venue = Venue::at(host);
   bool good = venue.is_known() && venue.name.find_first_of(":[]/ \t") == std::string::npos;
   if (has_port) {
     venue.port = parse_number<uint16_t>(text.substr(colon + 1)).value_or(0);
@@ -167,15 +175,25 @@ Ticket ticket_for(const tutti_comm_options& options, const Settings& settings) {
       ticket.machines = Machines::several;
   }
   if (options.local_size != 0) ticket.machines = machines_of(options.local_size, ticket.size);
-  const bool out_of_reach = !ticket.venue.is_known() || ticket.venue.listen_on.is_loopback();
+  // Users are hosts of their own, so a caller who vouches for one host has vouched for one user.
+  ticket.admits_other_users |= !settings.secret.empty();
+  ticket.admits_other_users &= options.local_size != ticket.size;
   if (ticket.size == 1 || settings.transport == Transport::shm ||
-      (ticket.machines == Machines::unknown && out_of_reach)) {
+      (ticket.machines == Machines::unknown && ticket.venue.is_this_machine())) {
     ticket.machines = Machines::one;
   }
   if (ticket.machines == Machines::several && !ticket.venue.is_known()) {
-    fail_argument(
-        "this job has ranks on several hosts, but nothing says where rank 0 is. Set "
-        "TUTTI_RENDEZVOUS to its host on every rank.");
+    if (!own_addresses().empty()) {
+      fail_argument(
+          "this job has ranks on several hosts, but nothing says where rank 0 is. Set "
+          "TUTTI_RENDEZVOUS to its host on every rank.");
+    }
+    // A machine that has only loopback holds all the hosts, as labels or as users.
+    ticket.venue = Venue::at("localhost");
+  }
+  if (options.global_ranks != nullptr) {
+    ticket.members = members_from({options.global_ranks, static_cast<size_t>(ticket.size)});
+    ticket.global_rank = options.global_ranks[ticket.rank];
   }
   if (names_venue(options) && ticket.machines != Machines::one) ticket.label = settings.host;
   return ticket;

@@ -5,7 +5,8 @@
 
 #include "base/address.hpp"
 #include "base/settings.hpp"
-#include "bootstrap/job_key.hpp"
+#include "bootstrap/launcher.hpp"
+#include "bootstrap/rank_info.hpp"
 
 namespace tutti {
 
@@ -18,7 +19,11 @@ struct Venue {
 
   /// From "host", "host:port" or "[host]:port".
   static Venue parse(const std::string& text);
+  /// From a host's name or address alone.
+  static Venue at(const std::string& host);
   bool is_known() const { return !name.empty() || !addresses.empty(); }
+  /// No other machine can reach it.
+  bool is_this_machine() const { return !is_known() || listen_on.is_loopback(); }
 };
 
 struct Ticket {
@@ -34,6 +39,13 @@ struct Ticket {
   std::string label = {};
   /// Set-up's watch goes on while other ranks may be through already.
   bool watched_to_the_end = false;
+  /// Without a secret, only the user tells this job from another user's of the same name.
+  bool admits_other_users = false;
+  Origin origin = {};
+  std::function<void()> check_launcher = {};  ///< as a Seat's
+  /// By rank, if this is a group within a larger job. Otherwise it is empty.
+  std::vector<RankInfo> members = {};
+  int global_rank = rank;
 };
 
 /// It holds a new key, a secret, and this host's addresses.

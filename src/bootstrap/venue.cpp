@@ -1,6 +1,7 @@
 #include "bootstrap/venue.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <unistd.h>
 
 #include <system_error>
@@ -13,13 +14,36 @@ namespace {
 
 using std::chrono::milliseconds;
 
+constexpr milliseconds kOwnUserOnlyFor{50};
 constexpr std::chrono::seconds kNearbyOnlyFor{1};
-
 constexpr std::chrono::seconds kResolveEvery{1};
 
-std::string nearby_name(const Ticket& ticket) {
-  return fmt::format("tutti/{}/{}", geteuid(),
-                     JobKey::from_name(ticket.key.hex() + ticket.label).hex());
+// The first is for this user. Ranks need not agree on whether to use the second, which is for all.
+std::vector<std::string> nearby_names(const Ticket& ticket) {
+  const std::string job = JobKey::from_name(ticket.key.hex() + ticket.label).hex();
+  std::vector names{fmt::format("tutti/{}/{}", geteuid(), job)};
+  if (ticket.admits_other_users) {
+    // The secret keeps users' jobs of one name apart. Anyone can read the name, so it is hashed.
+    const Credentials hashed(ticket.key, fmt::format("{}\n{}", job, ticket.secret));
+    names.push_back(fmt::format("tutti/all/{:02x}", fmt::join(hashed.key, "")));
+  }
+  return names;
+}
+
+// A name that is taken but answers nobody is the last meeting's. A child process that was being
+// started just then holds it for a moment longer.
+StreamListener take_name(const std::string& name, Deadline& deadline,
+                         const std::function<void()>& watch) {
+  for (;;) {
+    if (StreamListener listener = StreamListener::at(name)) return listener;
+    if (!StreamSocket::dial(name).ended() || deadline.has_passed()) {
+      fail(TUTTI_ERROR_MISMATCH,
+           "another process is rank 0 of this job already. Give each process its own rank, and "
+           "each job its own id, MASTER_PORT or TUTTI_JOB_ID.");
+    }
+    watch();
+    std::this_thread::sleep_for(kTick / 4);
+  }
 }
 
 // Below those that Linux hands out by itself, and clear of torchrun's 29400 and 29500.
@@ -38,10 +62,15 @@ class Search {
  public:
   explicit Search(const Ticket& ticket)
       : ticket_(ticket),
-        credentials_(ticket.key, ticket.secret),
-
-        resolve_at_(network_from(ticket, now())),
-        ways_(1) {}
+        credentials_(credentials_of(ticket)),
+        resolve_at_(network_from(ticket, now())) {
+    for (const std::string& name : nearby_names(ticket)) {
+      Way& way = ways_.emplace_back();
+      way.name = name;
+      // Most ranks are rank 0's own user's, and get through without a second call.
+      if (ways_.size() > 1) way.next_try = now() + kOwnUserOnlyFor;
+    }
+  }
 
   std::optional<StreamSocket> advance() {
     if (now() >= resolve_at_) add_network_ways();
@@ -66,17 +95,19 @@ class Search {
 
   std::string hint() const {
     if (!searches_network_) return "";
-    if (ways_.size() == 1) {
+    const auto way = std::ranges::find_if(ways_, [](const Way& w) { return w.name.empty(); });
+    if (way == ways_.end()) {
       return fmt::format("The name \"{}\" is not known here.", ticket_.venue.name);
     }
     return fmt::format(
         "It was sought at {} ({}). Check that address and any firewall, or set TUTTI_RENDEZVOUS.",
-        ways_[1].address->text(), ways_[1].outcome);
+        way->address->text(), way->outcome);
   }
 
  private:
   struct Way {
-    std::optional<SocketAddress> address;  // none for the Unix socket
+    std::string name;                      // of a Unix socket
+    std::optional<SocketAddress> address;  // or else
     std::unique_ptr<Dial> dial;
     Time next_try;
     std::chrono::microseconds pause{100};
@@ -94,14 +125,14 @@ class Search {
       }
     }
     searches_network_ = true;
-    resolve_at_ = ways_.size() == 1 ? now() + kResolveEvery : Time::max();
+    resolve_at_ = !ways_.back().address ? now() + kResolveEvery : Time::max();
   }
 
   void start(Way& way) {
     if (way.dial) way.patience *= 2;
     way.dial = std::make_unique<Dial>(
-        way.address ? StreamSocket::dial(*way.address) : StreamSocket::dial(nearby_name(ticket_)),
-        credentials_, Introduction{ticket_.rank, 0, 0});
+        way.address ? StreamSocket::dial(*way.address) : StreamSocket::dial(way.name), credentials_,
+        Introduction{ticket_.rank, 0, 0});
     way.next_try = way.address ? now() + way.patience : Time::max();
   }
 
@@ -109,7 +140,8 @@ class Search {
     const int error = way.dial->socket().error();
     if (state == Dial::State::stranger && !way.address) {
       fail(TUTTI_ERROR_MISMATCH,
-           "a process of another user claims to be rank 0. Run all ranks as one user.");
+           "a process of another user claims to be rank 0. Run all ranks as one user, or set "
+           "TUTTI_SECRET on all of them.");
     }
     if (state == Dial::State::rejected) {
       throw Error(
@@ -135,26 +167,24 @@ class Search {
 
 }  // namespace
 
+Credentials credentials_of(const Ticket& ticket) {
+  Credentials credentials(ticket.key, ticket.secret);
+  credentials.admits_other_users = ticket.admits_other_users;
+  return credentials;
+}
+
 Time network_from(const Ticket& ticket, Time start) {
   if (ticket.machines == Ticket::Machines::one) return Time::max();
   return ticket.machines == Ticket::Machines::several ? start : start + kNearbyOnlyFor;
 }
 
-// A name that is taken but answers nobody is the last meeting's. A child process that was being
-// started just then holds it for a moment longer.
-StreamListener listen_nearby(const Ticket& ticket, Time deadline,
-                             const std::function<void()>& watch) {
-  const std::string name = nearby_name(ticket);
-  for (;;) {
-    if (StreamListener listener = StreamListener::at(name)) return listener;
-    if (!StreamSocket::dial(name).ended() || now() >= deadline) {
-      fail(TUTTI_ERROR_MISMATCH,
-           "another process is rank 0 of this job already. Give each process its own rank, and "
-           "each job its own id, MASTER_PORT or TUTTI_JOB_ID.");
-    }
-    watch();
-    std::this_thread::sleep_for(kTick / 4);
+std::vector<StreamListener> listen_nearby(const Ticket& ticket, Deadline& deadline,
+                                          const std::function<void()>& watch) {
+  std::vector<StreamListener> listeners;
+  for (const std::string& name : nearby_names(ticket)) {
+    listeners.push_back(take_name(name, deadline, watch));
   }
+  return listeners;
 }
 
 StreamListener listen_on_network(const Ticket& ticket, const std::string& interface) {
@@ -175,24 +205,24 @@ StreamListener listen_on_network(const Ticket& ticket, const std::string& interf
        fmt::join(ports, ", "));
 }
 
-StreamSocket reach_rank_zero(const Ticket& ticket, double timeout,
+StreamSocket reach_rank_zero(const Ticket& ticket, double timeout, Deadline& deadline,
                              const std::function<void()>& watch) {
-  const Time deadline = after(timeout);
-  for (Search search(ticket);; search.sleep(std::min(deadline, now() + kTick))) {
+  for (Search search(ticket);; search.sleep(next_tick(deadline))) {
     if (std::optional<StreamSocket> socket = search.advance()) return std::move(*socket);
-    if (now() >= deadline) fail_absent({0}, timeout, search.hint());
+    if (deadline.has_passed()) fail_absent({0}, timeout, search.hint());
     watch();
   }
 }
 
 void fail_absent(const std::vector<int>& ranks, double timeout, const std::string& hint) {
-  throw Error(
-      TUTTI_ERROR_TIMEOUT,
-      fmt::format("{} did not join in time (the timeout is {:g} s). Check that every rank "
-                  "started, with the same job or id. {}",
-                  name_ranks(ranks), timeout,
-                  hint.empty() ? "They were expected on this host, and as this user." : hint),
-      ranks.front());
+  constexpr const char* kOnThisHost =
+      "They were expected on this host, and as this user unless all know an id or TUTTI_SECRET. "
+      "Ranks that different launchers start need one TUTTI_JOB_ID.";
+  throw Error(TUTTI_ERROR_TIMEOUT,
+              fmt::format("{} did not join in time (the timeout is {:g} s). Check that every rank "
+                          "started, with the same job or id. {}",
+                          name_ranks(ranks), timeout, hint.empty() ? kOnThisHost : hint),
+              ranks.front());
 }
 
 }  // namespace tutti

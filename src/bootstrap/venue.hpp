@@ -8,17 +8,24 @@
 
 namespace tutti {
 
+Credentials credentials_of(const Ticket& ticket);
+
 /// When the network comes into play. A job that may be on one machine first gets time to prove so.
 Time network_from(const Ticket& ticket, Time start);
 
 /// Rank 0's. They throw if the place is taken. `watch` throws to give up.
-StreamListener listen_nearby(const Ticket& ticket, Time deadline,
-                             const std::function<void()>& watch);
+std::vector<StreamListener> listen_nearby(const Ticket& ticket, Deadline& deadline,
+                                          const std::function<void()>& watch);
 StreamListener listen_on_network(const Ticket& ticket, const std::string& interface);
 
 /// Tries all ways at once, again and again, and returns the first that passes the handshake.
-StreamSocket reach_rank_zero(const Ticket& ticket, double timeout,
+StreamSocket reach_rank_zero(const Ticket& ticket, double timeout, Deadline& deadline,
                              const std::function<void()>& watch);
+
+/// When set-up looks at its deadline and its watch again.
+inline Time next_tick(const Deadline& deadline) {
+  return std::min(deadline.next_look(), now() + kTick);
+}
 
 [[noreturn]] void fail_absent(const std::vector<int>& ranks, double timeout,
                               const std::string& hint);

@@ -1,4 +1,4 @@
-target_sources(tutti_objects PRIVATE membership.cpp shrink.cpp)
+target_sources(tutti_objects PRIVATE membership.cpp shrink.cpp subgroup_check.cpp)
 target_sources(tutti_objects PRIVATE
   agreement.cpp builtin_programs.cpp call.cpp census.cpp collective_runner.cpp communicator.cpp driver.cpp
   first_launch.cpp health.cpp history.cpp kernel_runner.cpp matcher.cpp network_runner.cpp

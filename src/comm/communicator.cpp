@@ -81,7 +81,10 @@ std::shared_ptr<Communicator> Communicator::join(const Ticket& ticket, const Com
   try {
     return std::make_shared<Communicator>(ticket, options, watch_all);
   } catch (const Error& error) {
-    throw error.within(fmt::format("rank {} of {}: set-up", ticket.rank, ticket.size));
+    throw Error(error.status(),
+                fmt::format("rank {} of {}: set-up: {}{}", ticket.rank, ticket.size, error.what(),
+                            name_global_ranks(ticket.members, ticket.rank, error.culprit())),
+                error.culprit());
   }
 }
 
@@ -156,7 +159,7 @@ std::shared_ptr<Communicator> Communicator::split(int color, int key) {
     if (wishes[other][0] == wish(color)) members.push_back(other);
   }
   std::ranges::stable_sort(members, {}, [&](int member) { return wishes[member][1]; });
-  return subgroup(members);
+  return meet_in_subgroup(members, [] {});
 }
 
 std::shared_ptr<Communicator> Communicator::subgroup(std::span<const int> ranks) {
@@ -169,20 +172,41 @@ std::shared_ptr<Communicator> Communicator::subgroup(std::span<const int> ranks)
     listed[member] = true;
   }
   if (!listed[rank()]) fail_argument("rank {} is not in the list. Only members call.", rank());
-  check_alive();
+  SubgroupCheck lists(fabric_, subgroup_calls_, ranks);
+  return meet_in_subgroup(ranks, [&] { lists.look(); });
+}
 
-  const auto watch = [&] {
-    check_alive();
+std::shared_ptr<Communicator> Communicator::meet_in_subgroup(std::span<const int> ranks,
+                                                             const std::function<void()>& look) {
+  check_alive();
+  const auto trouble = [&]() -> std::optional<Error> {
+    device_calls_->poll();
+    if (host_.failed()) return host_.failure();
     const std::vector<Presence> presence = fabric_.roll_call();
-    for (const int member : ranks) {
-      if (presence[member] == Presence::present) continue;
-      throw Error(TUTTI_ERROR_PEER_LOST,
-                  fmt::format("rank {} of the parent has gone. Look at its output.", member),
-                  member);
-    }
+    const auto gone = std::ranges::find_if(
+        ranks, [&](int member) { return presence[member] != Presence::present; });
+    if (gone == ranks.end()) return std::nullopt;
+    return Error(TUTTI_ERROR_PEER_LOST,
+                 fmt::format("rank {} of the parent has gone. Look at its output.", *gone), *gone);
   };
-  return beget(fabric_.roster().ticket_for(ranks, "subgroup"), ranks, forced(),
-               options_.setup_timeout, watch);
+  // Set-up numbers the ranks as the subgroup does, and passes what this throws on to the others.
+  std::optional<Error> parents;
+  const auto watch = [&] {
+    look();
+    parents = trouble();
+    if (!parents) return;
+    const auto place = std::ranges::find(ranks, parents->culprit());
+    throw Error(parents->status(), parents->what(),
+                place != ranks.end() ? static_cast<int>(place - ranks.begin()) : -1);
+  };
+  try {
+    return beget(fabric_.roster().ticket_for(ranks, "subgroup"), ranks, forced(),
+                 options_.setup_timeout, watch);
+  } catch (const Error&) {
+    if (!parents) parents = host_.failure();
+    if (parents) throw explain(*parents, "subgroup");
+    throw;
+  }
 }
 
 std::shared_ptr<Communicator> Communicator::beget(const Ticket& ticket, std::span<const int> ranks,
@@ -358,7 +382,8 @@ void Communicator::check_alive() const {
 Error Communicator::explain(const Error& error, const std::string& call) const {
   std::string text = fmt::format("rank {} of {}: {}", rank(), size(), call);
   if (!options_.name.empty()) text += fmt::format(" on \"{}\"", options_.name);
-  text += fmt::format(": {}{}", error.what(), quote_calls_behind(error, fabric_));
+  text += fmt::format(": {}{}{}", error.what(), fabric_.roster().name_global_ranks(error.culprit()),
+                      quote_calls_behind(error, fabric_));
   return {error.status(), text, error.culprit()};
 }
 

@@ -3,6 +3,7 @@
 #include <span>
 
 #include "comm/driver.hpp"
+#include "comm/subgroup_check.hpp"
 
 namespace tutti {
 
@@ -131,6 +132,10 @@ class Communicator {
                            const Error& error);
   std::shared_ptr<Request> issue(std::vector<Operation> operations, std::optional<Turn> turn);
 
+  /// `look` is called every tick while members are awaited.
+  std::shared_ptr<Communicator> meet_in_subgroup(std::span<const int> ranks,
+                                                 const std::function<void()>& look);
+
   void check_kernels(Request& request);
   void prepare(Rendezvous& rendezvous);
 
@@ -142,6 +147,7 @@ class Communicator {
   std::vector<int> parent_ranks_;
   std::vector<std::shared_ptr<const Relic>> relics_;
   std::atomic<bool> shrunk_{false};
+  SubgroupCheck::Calls subgroup_calls_;
 
   CommOptions options_;
   std::unique_ptr<LanePool> pool_;  // null unless TUTTI_THREADS is above 1

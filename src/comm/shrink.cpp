@@ -228,7 +228,11 @@ std::shared_ptr<Communicator> shrink(const std::shared_ptr<Communicator>& parent
   try {
     return shrink.run();
   } catch (const Error& error) {
-    throw error.within(fmt::format("rank {} of {}: shrink", parent->rank(), parent->size()));
+    throw Error(
+        error.status(),
+        fmt::format("rank {} of {}: shrink: {}{}", parent->rank(), parent->size(), error.what(),
+                    parent->fabric().roster().name_global_ranks(error.culprit())),
+        error.culprit());
   }
 }
 

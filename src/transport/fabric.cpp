@@ -127,6 +127,10 @@ void Fabric::fail(const Error& error) const {
   network_ ? network_->fail(error) : host_->fail(error);
 }
 
+std::vector<int> Fabric::subgroup_awaited_by(int peer) const {
+  return host_->has(peer) ? host_->subgroup_notice(peer).get() : network_->ask_subgroup(peer);
+}
+
 void Fabric::cast(const Ballot& ballot) const {
   host_->ballot_box(rank()).put(ballot);
   if (network_) network_->cast(ballot);

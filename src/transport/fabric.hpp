@@ -42,6 +42,10 @@ class Fabric {
   /// Ends the communicator for all ranks. Any thread may call.
   void fail(const Error& error) const;
 
+  /// The list with which `peer` waits in tutti_comm_subgroup; empty if it does not. Of another host
+  /// this asks, and the answer comes with a later call. Any thread may ask.
+  std::vector<int> subgroup_awaited_by(int peer) const;
+
   // For a shrink. They work after a failure, and after leaving.
   void cast(const Ballot& ballot) const;
   Ballots ballots() const;

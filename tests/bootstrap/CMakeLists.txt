@@ -1,2 +1,2 @@
-tutti_test(reading_test launcher_test.cpp rank_table_test.cpp)
+tutti_test(reading_test jobs_test.cpp launcher_test.cpp rank_table_test.cpp)
 target_link_libraries(reading_test PRIVATE tutti_test_support)

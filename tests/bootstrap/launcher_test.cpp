@@ -93,6 +93,88 @@ TEST(Seats, SlurmKnowsTheHostsOfTasksThatCarryOtherVariablesToo) {
   });
 }
 
+Environment operator+(Environment first, const Environment& second) {
+  first.insert(second.begin(), second.end());
+  return first;
+}
+
+const Environment kExported{
+    {"RANK", "1"}, {"WORLD_SIZE", "4"}, {"MASTER_ADDR", "a"}, {"MASTER_PORT", "29500"}};
+const Environment kOneHost{{"LOCAL_WORLD_SIZE", "4"}};
+
+Environment under_srun(const char* tasks) {
+  return {{"SLURM_PROCID", "1"}, {"SLURM_STEP_NUM_TASKS", tasks}};
+}
+
+TEST(Seats, JobsWithOnePortDifferInAllThatTheirLaunchersOffer) {
+  const Environment agents{{"LOCAL_WORLD_SIZE", "2"}, {"GROUP_WORLD_SIZE", "2"}};
+  const Environment mpirun{{"OMPI_COMM_WORLD_RANK", "1"}, {"OMPI_COMM_WORLD_SIZE", "4"}};
+  const Environment named{{"TUTTI_JOB_ID", "mine"}};
+  const std::vector<std::pair<const char*, Environment>> differences{
+      {"SLURM_JOB_ID", under_srun("4")},
+      {"SLURM_STEP_ID", under_srun("4") + Environment{{"LOCAL_WORLD_SIZE", "2"}}},
+      {"SLURM_RESTART_COUNT", under_srun("4")},
+      {"SLURM_STEP_ID", under_srun("2") + agents},
+      {"SLURM_STEP_ID", under_srun("4") + named},
+      {"SLURM_JOB_ID", kOneHost},
+      {"PBS_JOBID", {{"MASTER_ADDR", "localhost"}}},
+      {"PMIX_NAMESPACE", mpirun},
+      {"TORCHELASTIC_RUN_ID", agents},
+      {"TORCHELASTIC_RESTART_COUNT", kOneHost + named},
+      {"TORCHELASTIC_RESTART_COUNT", {{"MASTER_ADDR", "127.0.0.1"}}},
+  };
+  in_child([&] {
+    for (const auto& [variable, job] : differences) {
+      EXPECT_NE(seat_with({{variable, "1"}}, job + kExported).key.hex(),
+                seat_with({{variable, "2"}}, job + kExported).key.hex())
+          << variable;
+    }
+  });
+}
+
+TEST(Seats, ATorchrunThatIsRunAgainIsAnotherJob) {
+  in_child([] {
+    const auto key = [](const char* file) {
+      return seat_with({{"TORCHELASTIC_ERROR_FILE", file}}, kOneHost + kExported).key.hex();
+    };
+    EXPECT_EQ(key("/tmp/a/attempt_0/0/error.json"), key("/tmp/a/attempt_0/1/error.json"));
+    EXPECT_NE(key("/tmp/a/attempt_0/1/error.json"), key("/tmp/b/attempt_0/1/error.json"));
+  });
+}
+
+TEST(Seats, ALauncherOfOnlySomeHostsDoesNotNameTheJob) {
+  in_child([] {
+    const Environment agent = Environment{{"LOCAL_WORLD_SIZE", "2"}, {"GROUP_WORLD_SIZE", "2"}};
+    const Environment step = under_srun("1") + Environment{{"SLURM_JOB_ID", "7"}};
+    EXPECT_EQ(seat_with(step + Environment{{"SLURM_STEP_ID", "3"}}, agent + kExported).key.hex(),
+              seat_with({}, agent + kExported).key.hex());
+  });
+}
+
+TEST(Seats, ARankOfAJobOfUnknownSizeIsNoJobOfItsOwn) {
+  const Environment alone{{"RANK", "0"}, {"WORLD_SIZE", "1"}};
+  const Environment pmi_port{{"PMI_ID", "1"}, {"PMI_PORT", "a:1"}};
+  const std::vector<std::pair<Environment, const char*>> refusals{
+      {pmi_port, "-pmi-port"},
+      {pmi_port + under_srun("2"), "-pmi-port"},
+      {{{"PMIX_RANK", "1"}}, "PMIX_RANK"},
+      {{{"PALS_RANKID", "1"}}, "PALS_RANKID"},
+      {alone + pmi_port, "WORLD_SIZE is 1"},
+      {alone + under_srun("2"), "WORLD_SIZE is 1"},
+      {alone + Environment{{"PMI_RANK", "0"}, {"PMI_SIZE", "2"}}, "WORLD_SIZE is 1"},
+  };
+  in_child([&] {
+    for (const auto& refusal : refusals) {
+      EXPECT_THAT([&] { seat_with(refusal.first, {}); },
+                  FailsWith(TUTTI_ERROR_INVALID_ARGUMENT, refusal.second));
+    }
+    EXPECT_EQ(seat_with(alone, under_srun("1")).size, 1);
+    EXPECT_EQ(
+        seat_with({{"PMIX_RANK", "1"}, {"PMIX_NAMESPACE", "slurm.pmix.7.0"}}, under_srun("2")).size,
+        2);
+  });
+}
+
 TEST(Seats, ABadVariableGivesAnErrorButNoHints) {
   in_child([] {
     EXPECT_THAT(

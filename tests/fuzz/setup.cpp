@@ -133,7 +133,7 @@ bool setup_line(std::string_view input) {
   for (size_t at = 0; at < input.size() && !line.ended(); at += piece) {
     pair.say(input.substr(at, piece));
     while (const std::optional<Line::Message> message = line.receive()) {
-      line.send(message->kind, message->body, now());
+      line.send(message->kind, message->body, 0);
       echoed += pair.hear(2 * sizeof(uint32_t) + message->body.size());
       const std::optional<Error> error = unpack_error(message->body, kRanks);
       if (!error) continue;

@@ -1,5 +1,4 @@
-// Where UCX cannot reach the other end of a wire, a peer that has gone is told from a wrong
-// setting.
+// How a wire over UCX begins and ends.
 #include <gmock/gmock.h>
 #include <sys/socket.h>
 
@@ -30,7 +29,7 @@ class UcxWire : public ::testing::Test {
       Line tap(socket_on(own[0]));
       open_wire_maker(Transport::ucx)->make(socket_on(own[1]));
       const Line::Message greeting = tap.receive().value();
-      peer.send(greeting.kind, greeting.body, after(1));
+      peer.send(greeting.kind, greeting.body, 1);
     }
 
     const std::jthread later(then, fds[1]);
@@ -52,6 +51,51 @@ TEST_F(UcxWire, BlamesTheSettingsIfAPeerThatIsThereCannotBeReached) {
   expect_all_passed(run_forked(1, [](int) {
     EXPECT_THAT([] { send_to_lost_worker([](int) {}); },
                 ::testing::ThrowsMessage<Error>(::testing::HasSubstr("UCX_TLS")));
+  }));
+}
+
+struct UcxEnds {
+  UcxEnds(WireMaker& first, WireMaker& second) {
+    std::array<int, 2> fds{};
+    EXPECT_EQ(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, fds.data()), 0);
+    wires = {first.make(StreamSocket(Descriptor(fds[0], "make a socket"))),
+             second.make(StreamSocket(Descriptor(fds[1], "make a socket")))};
+  }
+
+  std::array<std::unique_ptr<Wire>, 2> wires;
+};
+
+TEST_F(UcxWire, MayBeDestroyedAtAnyStepOfConnecting) {
+  expect_all_passed(run_forked(1, [](int) {
+    std::vector<char> bytes(1 << 20);
+    for (int round = 0; round < 100; ++round) {
+      const std::array makers{open_wire_maker(Transport::ucx), open_wire_maker(Transport::ucx)};
+      const std::array pairs{UcxEnds(*makers[0], *makers[1]), UcxEnds(*makers[1], *makers[0])};
+      for (int step = 0; step <= round % 10; ++step) {
+        Wire& wire = *pairs[step / 2 % 2].wires[step % 2];
+        wire.send(std::array{iovec{bytes.data(), round / 10 % 2 == 0 ? 1 : bytes.size()}});
+      }
+    }
+  }));
+}
+
+TEST_F(UcxWire, HoldsBackWhatTheOtherEndHasNotAskedFor) {
+  expect_all_passed(run_forked(1, [](int) {
+    constexpr size_t kAll = 32 << 20;
+    const std::array makers{open_wire_maker(Transport::ucx), open_wire_maker(Transport::ucx)};
+    std::vector<char> out(kAll, 'x');
+    std::vector<char> in(kAll);
+    const UcxEnds ends(*makers[0], *makers[1]);
+    size_t sent = 0;
+    const auto send = [&] {
+      if (sent < kAll) sent += ends.wires[0]->send(std::array{iovec{&out[sent], kAll - sent}});
+    };
+    for (const Time until = after(0.3); now() < until;) send();
+    EXPECT_LE(sent, kAll / 4);
+    for (size_t received = 0; received < kAll; send()) {
+      received += ends.wires[1]->receive(std::array{iovec{&in[received], kAll - received}});
+    }
+    EXPECT_TRUE(in == out);
   }));
 }
 

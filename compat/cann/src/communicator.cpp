@@ -14,15 +14,10 @@ tutti_unique_id id_named(const std::string& name) {
 }
 
 tutti_unique_id id_in_job(const std::string& purpose) {
-  std::string name = "cann\n" + environment("ATB_SHARE_MEMORY_NAME_SUFFIX") + '\n';
-  name += environment("TUTTI_JOB_ID");
-  if (environment("TUTTI_JOB_ID").empty()) {
-    for (const char* variable :
-         {"MASTER_PORT", "PMIX_NAMESPACE", "SLURM_JOB_ID", "SLURM_STEP_ID"}) {
-      name += '\n' + environment(variable);
-    }
-  }
-  return id_named(name + '\n' + purpose);
+  const std::string name = "cann\n" + environment("ATB_SHARE_MEMORY_NAME_SUFFIX") + '\n' + purpose;
+  tutti_unique_id id{};
+  check(tutti_unique_id_in_job(name.c_str(), &id));
+  return id;
 }
 
 // A random name and not the process id, which containers that share a network may have in common.

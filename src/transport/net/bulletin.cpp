@@ -14,6 +14,8 @@ enum Kind : uint32_t {
   kGossip,
   kBallot,
   kLeftOut,
+  kSubgroupQuestion,
+  kSubgroup,
 };
 
 constexpr size_t kMostRefusal = kKiB;
@@ -134,6 +136,16 @@ bool Bulletin::Contact::take(const Frame& frame, std::span<std::byte> payload) {
       if (left_out) bulletin.announce(*left_out);
       return left_out.has_value();
     }
+    case kSubgroupQuestion: {
+      std::string list;
+      for (const int rank : bulletin.host_.subgroup_notice(bulletin.host_.rank()).get()) {
+        list += pack(static_cast<uint16_t>(rank));
+      }
+      link.post_copy({kSubgroup}, list);
+      return true;
+    }
+    case kSubgroup:
+      return bulletin.take_subgroup(peer, text);
     default:
       return false;
   }
@@ -207,6 +219,29 @@ void Bulletin::ask(int peer) {
   connect(peer);
   known.called->link.post({kQuestion});
   known.called->link.send();
+}
+
+std::vector<int> Bulletin::ask_subgroup(int peer) {
+  Peer& known = peers_[peer];
+  if (known.news.presence == Presence::present && !std::exchange(known.asked_for_subgroup, true)) {
+    connect(peer);
+    known.called->link.post({kSubgroupQuestion});
+    known.called->link.send();
+  }
+  return now() < known.subgroup_lapses ? known.subgroup : std::vector<int>();
+}
+
+bool Bulletin::take_subgroup(int peer, std::string_view payload) {
+  std::vector<int> ranks;
+  while (const auto rank = unpack<uint16_t>(payload)) {
+    if (*rank >= peers_.size()) return false;
+    ranks.push_back(*rank);
+  }
+  Peer& known = peers_[peer];
+  known.asked_for_subgroup = false;
+  known.subgroup = std::move(ranks);
+  known.subgroup_lapses = now() + SubgroupNotice::kHoldsFor;
+  return payload.empty();
 }
 
 void Bulletin::note_refusal(int peer) {

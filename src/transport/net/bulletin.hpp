@@ -59,6 +59,9 @@ class Bulletin {
   /// Asks for a new report, unless one is on its way.
   void ask(int peer);
   const News& news(int peer) const { return peers_[peer].news; }
+  /// Asks likewise for the peer's SubgroupNotice, and returns the last answer unless that has
+  /// lapsed.
+  std::vector<int> ask_subgroup(int peer);
   void note_unreachable(int peer) { note(peer, Presence::unreachable); }
   /// Its machine says that it listens no more.
   void note_refusal(int peer);
@@ -97,6 +100,9 @@ class Bulletin {
     bool asked = false;
     bool refuses = false;
     Ballot ballot;
+    bool asked_for_subgroup = false;
+    std::vector<int> subgroup;
+    Time subgroup_lapses;
   };
 
   std::vector<int> neighbours_of(int rank) const;
@@ -105,6 +111,7 @@ class Bulletin {
   bool take_report(int peer, std::string_view payload);
   bool take_departure(const Frame& frame, std::string_view payload);
   bool take_ballot(int peer, std::string_view payload);
+  bool take_subgroup(int peer, std::string_view payload);
   bool note(int peer, Presence way);
   void spread(const Frame& frame, const std::string& payload);
 

@@ -125,7 +125,7 @@ bool NetChannel::idle() {
   return true;
 }
 
-void NetChannel::check_peer(Time deadline) {
+void NetChannel::check_peer(Deadline& deadline) {
   const auto give_up = [&](tutti_status status, const char* why) {
     throw Error(status,
                 fmt::format("rank {} {} while rank {} was using its memory.", peer_, why,
@@ -136,16 +136,16 @@ void NetChannel::check_peer(Time deadline) {
   if (network_.presence_of(peer_) != Presence::present && !link_.attached()) {
     give_up(TUTTI_ERROR_PEER_LOST, "ended");
   }
-  if (now() >= deadline) give_up(TUTTI_ERROR_TIMEOUT, "stopped answering");
+  if (deadline.has_passed()) give_up(TUTTI_ERROR_TIMEOUT, "stopped answering");
 }
 
 void NetChannel::finish(double timeout) {
   std::unique_lock lock(network_.mutex_);
   Backoff backoff(true);
-  Time deadline = after(timeout);
+  Deadline deadline(timeout);
   Time tick = now() + kTick;
   for (uint64_t seen = done_; advance(), is_busy(); seen = done_) {
-    if (seen != done_) deadline = after(timeout);
+    if (seen != done_) deadline = Deadline(timeout);
     try {
       check_peer(deadline);
       lock.unlock();

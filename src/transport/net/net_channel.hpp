@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/deadline.hpp"
 #include "transport/channel.hpp"
 #include "transport/net/one_sided.hpp"
 
@@ -53,7 +54,7 @@ class NetChannel final : public Channel, Express, Link::Receiver {
   void issue_writes(Frame frame, std::span<const std::byte> data);
   void issue_reads(Frame frame, std::span<std::byte> data);
   void issue_now(const Frame& frame);
-  void check_peer(Time deadline);
+  void check_peer(Deadline& deadline);
 
   Network& network_;
   int peer_;

@@ -235,6 +235,11 @@ News Network::news(int peer) const {
   return bulletin_.news(peer);
 }
 
+std::vector<int> Network::ask_subgroup(int peer) {
+  const std::lock_guard lock(mutex_);
+  return bulletin_.ask_subgroup(peer);
+}
+
 void Network::cast(const Ballot& ballot) {
   const std::lock_guard lock(mutex_);
   bulletin_.cast(ballot);
@@ -270,7 +275,7 @@ void Network::say_goodbye(Presence way) {
   const bool failed = host_.failed();
   const Clock::duration patience = failed ? kNewsSettles : kDeliveryStalls;
   size_t least = SIZE_MAX;
-  for (Time deadline = Time::max(); now() < deadline;
+  for (Deadline deadline(INFINITY); !deadline.has_passed();
        moved_.wait_for(lock, std::chrono::milliseconds(1))) {
     size_t bytes = bulletin_.unconfirmed();
     for (const std::weak_ptr<Wire>& taken : taken_wires_) {
@@ -278,7 +283,7 @@ void Network::say_goodbye(Presence way) {
         bytes += wire->unconfirmed();
     }
     if (bytes == 0) return;
-    if (bytes < least) deadline = now() + patience;
+    if (bytes < least) deadline = Deadline(patience);
     least = std::min(least, bytes);
   }
 }

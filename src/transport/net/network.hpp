@@ -41,6 +41,7 @@ class Network {
   void attend();
   void ask(int peer);
   News news(int peer) const;
+  std::vector<int> ask_subgroup(int peer);
 
   void cast(const Ballot& ballot);
   /// Fills in the other hosts' ranks.

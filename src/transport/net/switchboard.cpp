@@ -21,7 +21,7 @@ Switchboard::Switchboard(const Roster& roster, StreamListener listener)
 bool Switchboard::advance(Call& call) {
   if (!call.dial) {
     if (now() < call.next_try) return false;
-    call.next_try = now() + call.patience;
+    call.answer = Deadline(call.patience);
     troubles_.try_emplace(call.peer, "no answer");
     call.dial.emplace(StreamSocket::dial(roster_.addresses[call.peer], roster_.dial_from),
                       credentials_,
@@ -29,7 +29,7 @@ bool Switchboard::advance(Call& call) {
   }
   const Dial::State state = call.dial->advance();
   if (state == Dial::State::pending) {
-    if (now() < call.next_try) return false;
+    if (!call.answer.has_passed()) return false;
     call.patience *= 2;
     call.dial.reset();
     return false;
@@ -70,7 +70,7 @@ Time Switchboard::watch(std::vector<pollfd>& lines) {
   Time until = door_.has_callers() ? now() + kTick : Time::max();
   for (Call& call : calls_) {
     if (call.dial) lines.push_back({call.dial->socket().fd(), POLLIN});
-    until = std::min(until, call.next_try);
+    until = std::min(until, call.dial ? call.answer.next_look() : call.next_try);
   }
   return until;
 }

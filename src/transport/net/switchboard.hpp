@@ -40,7 +40,8 @@ class Switchboard {
     int peer;
     Purpose purpose;
     std::optional<Dial> dial = {};
-    Time next_try = {};
+    Time next_try = {};    // without a dial
+    Deadline answer{0.0};  // with one
     std::chrono::seconds patience = Dial::kFirstPatience;
   };
 

@@ -13,7 +13,7 @@ static_assert(kMaxHostRanks < kOnAnyone);
 }  // namespace
 
 size_t Host::segment_bytes(int ranks, const WindowLayout& layout) {
-  return WindowLayout::kAlignment + ranks * (layout.bytes() + sizeof(BallotBox));
+  return WindowLayout::kAlignment + ranks * (layout.bytes() + sizeof(Notices));
 }
 
 Host::Host(Meeting meeting, const Roster& roster, const WindowLayout& layout)

@@ -9,6 +9,7 @@
 #include "base/unix_socket.hpp"
 #include "bootstrap/roster.hpp"
 #include "transport/ballot.hpp"
+#include "transport/subgroup_notice.hpp"
 #include "transport/window.hpp"
 
 namespace tutti {
@@ -16,7 +17,7 @@ namespace tutti {
 /// One rank's view of the ranks that it shares memory with: their windows, their doorbells,
 /// whether they are still there, and the first failure among them.
 ///
-/// One segment holds a common page, the windows and the ballots, so a communicator costs one
+/// One segment holds a common page, the windows and the notices, so a communicator costs one
 /// mapping and two descriptors however many ranks it has. Ranks go by their numbers in the
 /// communicator.
 class Host {
@@ -40,10 +41,8 @@ class Host {
 
   std::byte* window_bytes(int rank) const { return windows_ + index_of_[rank] * layout_.bytes(); }
   Window& window(int rank) const { return *reinterpret_cast<Window*>(window_bytes(rank)); }
-  BallotBox& ballot_box(int rank) const {
-    return reinterpret_cast<BallotBox*>(windows_ +
-                                        ranks_.size() * layout_.bytes())[index_of_[rank]];
-  }
+  BallotBox& ballot_box(int rank) const { return notices(rank).ballot; }
+  SubgroupNotice& subgroup_notice(int rank) const { return notices(rank).subgroup; }
 
   /// Sleeps until rung, until a peer's process ends, or until the deadline. `awaited` is the rank
   /// whose signals should ring. `last_look` runs once the peers can know that we sleep. It may add
@@ -87,6 +86,15 @@ class Host {
     std::array<std::atomic<bool>, kMaxHostRanks> has_left;
   };
 
+  // What a rank tells the others while they make a new communicator.
+  struct Notices {
+    BallotBox ballot;
+    SubgroupNotice subgroup;
+  };
+
+  Notices& notices(int rank) const {
+    return reinterpret_cast<Notices*>(windows_ + ranks_.size() * layout_.bytes())[index_of_[rank]];
+  }
   void write_nameplate(const Roster& roster);
   void ring_awaiting();
   void wake_all();

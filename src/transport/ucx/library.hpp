@@ -5,6 +5,8 @@
 // clang-format off
 #define TUTTI_UCX_FUNCTIONS(each)                                                          \
   each(ucp_init_version) each(ucp_cleanup) each(ucs_status_string)                         \
+  each(ucp_get_version) each(ucp_config_read) each(ucp_config_modify)                      \
+  each(ucp_config_release)                                                                 \
   each(ucp_worker_create) each(ucp_worker_destroy) each(ucp_worker_progress)               \
   each(ucp_worker_get_address) each(ucp_worker_release_address) each(ucp_worker_get_efd)   \
   each(ucp_worker_arm) each(ucp_worker_signal) each(ucp_ep_create) each(ucp_ep_close_nbx)  \

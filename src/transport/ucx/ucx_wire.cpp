@@ -11,14 +11,17 @@ namespace {
 
 constexpr size_t kGatherUpTo = 8 * kKiB;
 constexpr size_t kLongestMessage = kMiB;
+// UCX stores any number of eager messages that nobody has asked for yet, so the sender holds back.
+constexpr size_t kMostUntaken = 4 * kLongestMessage;
 constexpr ucp_tag_t kWholeTag = ~ucp_tag_t{0};
 // A process that exits closes the socket at once, perhaps ahead of its last message.
 constexpr std::chrono::milliseconds kLastMessageWithin{300};
 constexpr std::chrono::milliseconds kCancelWithin{100};
+constexpr double kGreetWithin = 0.02;
 
 constexpr ucp_request_param_t kPlain{};
 
-enum Kind : uint32_t { kGreeting, kTotal };
+enum Kind : uint32_t { kGreeting, kTotal, kTaken };
 
 }  // namespace
 
@@ -29,7 +32,7 @@ UcxWire::UcxWire(Worker& worker, StreamSocket socket)
       alarm_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "make an event counter") {
   const std::lock_guard lock(worker_.mutex_);
   own_tag_ = ++worker_.last_tag_;
-  line_.send(kGreeting, pack(own_tag_) + worker_.address_, now() + kTick);
+  line_.send(kGreeting, pack(own_tag_) + worker_.address_, kGreetWithin);
 }
 
 UcxWire::~UcxWire() {
@@ -41,7 +44,7 @@ UcxWire::~UcxWire() {
   if (force) {
     shutdown(line_.socket().fd(), SHUT_WR);
   } else {
-    line_.send(kTotal, pack(sent_), now());
+    line_.send(kTotal, pack(sent_), 0);
   }
   const ucp_request_param_t how{.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
                                 .flags = force ? uint32_t{UCP_EP_CLOSE_FLAG_FORCE} : 0};
@@ -56,7 +59,7 @@ UcxWire::~UcxWire() {
 void UcxWire::give_up(Message& message) {
   if (message.request == nullptr) return;
   ucx_.ucp_request_cancel(worker_.worker_.get(), message.request);
-  if (!worker_.await(message.request, now() + kCancelWithin)) worker_.frozen_ = true;
+  if (!worker_.await(message.request, Deadline(kCancelWithin))) worker_.frozen_ = true;
   ucx_.ucp_request_free(message.request);
 }
 
@@ -65,11 +68,12 @@ void UcxWire::look_at_line() {
   while (std::optional<Line::Message> message = line_.receive()) {
     std::string_view body = message->body;
     if (message->kind == kTotal) total_ = unpack<uint64_t>(body);
+    if (message->kind == kTaken) taken_ = unpack<uint64_t>(body).value_or(taken_);
     if (message->kind == kGreeting) greeting = std::move(message->body);
   }
-  if (line_.ended() && !closed_at_) closed_at_ = now();
+  if (line_.ended() && !last_message_) last_message_.emplace(kLastMessageWithin);
   // Receiving needs no endpoint, and UCX's TCP transport can abort on one whose peer had closed.
-  if (greeting && endpoint_ == nullptr && !total_ && !closed_at_) connect(*greeting);
+  if (greeting && endpoint_ == nullptr && !total_ && !last_message_) connect(*greeting);
 }
 
 void UcxWire::connect(std::string_view address) {
@@ -94,8 +98,8 @@ void UcxWire::connect(std::string_view address) {
 
 bool UcxWire::line_closes_soon() const {
   std::array line{pollfd{line_.socket().fd(), POLLRDHUP}};
-  for (const Time deadline = now() + kLastMessageWithin; now() < deadline;) {
-    if (poll_until(line, deadline)) return true;
+  for (Deadline deadline(kLastMessageWithin); !deadline.has_passed();) {
+    if (poll_until(line, deadline.next_look())) return true;
   }
   return false;
 }
@@ -130,17 +134,17 @@ void UcxWire::start_send(std::span<const iovec> parts) {
 
 size_t UcxWire::send(std::span<const iovec> parts) {
   const std::lock_guard lock(worker_.mutex_);
-  if (endpoint_ == nullptr || outgoing_.bytes != 0) {
+  if (endpoint_ == nullptr || outgoing_.bytes != 0 || !has_room()) {
     look_at_line();
     worker_.progress();
   }
-  if (outgoing_.bytes == 0 && endpoint_ != nullptr && !broken_ && !worker_.frozen_)
+  if (outgoing_.bytes == 0 && endpoint_ != nullptr && has_room() && !broken_ && !worker_.frozen_)
     start_send(parts);
   if (is_complete(outgoing_)) {
     sent_ += outgoing_.bytes;
     return std::exchange(outgoing_.bytes, 0);
   }
-  broken_ |= closed_at_ && now() - *closed_at_ >= kLastMessageWithin;
+  broken_ |= is_too_late();
   return 0;
 }
 
@@ -179,6 +183,9 @@ size_t UcxWire::receive(std::span<const iovec> parts) {
   if (is_complete(incoming_)) {
     const size_t bytes = hand_over(parts);
     received_ += bytes;
+    if (received_ - told_ >= kLongestMessage) line_.send(kTaken, pack(told_ = received_), 0);
+    // Messages that keep coming are no sign of a stream's end, however long ago the line closed.
+    if (last_message_) last_message_.emplace(kLastMessageWithin);
     return bytes;
   }
   look_at_line();
@@ -187,21 +194,22 @@ size_t UcxWire::receive(std::span<const iovec> parts) {
   return 0;
 }
 
-bool UcxWire::is_over() const {
-  if (total_) return received_ >= *total_;
-  return closed_at_ && now() - *closed_at_ >= kLastMessageWithin;
-}
+bool UcxWire::has_room() const { return sent_ - taken_ < kMostUntaken; }
 
-bool UcxWire::is_ready() const {
+bool UcxWire::is_too_late() { return last_message_ && last_message_->has_passed(); }
+
+bool UcxWire::is_over() { return total_ ? received_ >= *total_ : is_too_late(); }
+
+bool UcxWire::is_ready() {
   const auto has_finished = [&](const Message& message) {
     return message.request == nullptr ||
            ucx_.ucp_request_check_status(message.request) != UCS_INPROGRESS;
   };
   if ((awaited_ & POLLIN) != 0 && is_over()) return true;
-  if ((awaited_ & POLLOUT) != 0 && closed_at_ && now() - *closed_at_ >= kLastMessageWithin)
-    return true;
+  if ((awaited_ & POLLOUT) != 0 && is_too_late()) return true;
   if (worker_.frozen_) return false;
-  if ((awaited_ & POLLOUT) != 0 && endpoint_ != nullptr && has_finished(outgoing_)) return true;
+  if ((awaited_ & POLLOUT) != 0 && endpoint_ != nullptr && has_room() && has_finished(outgoing_))
+    return true;
   if ((awaited_ & POLLIN) == 0) return false;
   if (incoming_.bytes != 0) return has_finished(incoming_);
   ucp_tag_recv_info_t found{};
@@ -220,7 +228,7 @@ bool UcxWire::watch(short events, std::vector<pollfd>& lines) {
   // What we have started since the worker was armed may raise no event by itself.
   if (outgoing_.bytes != 0 || incoming_.bytes != 0) ucx_.ucp_worker_signal(worker_.worker_.get());
   lines.push_back({alarm_.get(), POLLIN});
-  if (!closed_at_) lines.push_back({line_.socket().fd(), POLLIN});
+  if (!last_message_) lines.push_back({line_.socket().fd(), POLLIN});
   return true;
 }
 

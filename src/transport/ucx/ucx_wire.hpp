@@ -8,8 +8,8 @@ namespace tutti::ucx {
 /// A stream made of tagged messages. A long part is a message of its own, which UCX can move by
 /// RDMA from one user's buffer to the other's; short ones are gathered.
 ///
-/// The TCP connection brings each end the other's address and tag, and by closing, the stream's
-/// end.
+/// The TCP connection brings each end the other's address and tag, how much that has received, and
+/// by closing, the stream's end.
 class UcxWire final : public Wire {
  public:
   UcxWire(Worker& worker, StreamSocket socket);
@@ -38,8 +38,10 @@ class UcxWire final : public Wire {
   void start_send(std::span<const iovec> parts);
   void start_receive(const iovec& first);
   size_t hand_over(std::span<const iovec> parts);
-  bool is_over() const;
-  bool is_ready() const;
+  bool has_room() const;
+  bool is_too_late();
+  bool is_over();
+  bool is_ready();
   void give_up(Message& message);
 
   Worker& worker_;
@@ -50,9 +52,11 @@ class UcxWire final : public Wire {
   ucp_tag_t peer_tag_ = 0;
   ucp_ep_h endpoint_ = nullptr;
   short awaited_ = 0;
-  std::optional<Time> closed_at_;
+  std::optional<Deadline> last_message_;  // from when the line has closed
   uint64_t sent_ = 0;
+  uint64_t taken_ = 0;  // of those, as far as the other end has told
   uint64_t received_ = 0;
+  uint64_t told_ = 0;              // of those
   std::optional<uint64_t> total_;  // that the other end had sent when it closed in good order
   bool ended_ = false;
   bool broken_ = false;

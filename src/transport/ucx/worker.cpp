@@ -10,13 +10,36 @@ namespace {
 constexpr std::chrono::milliseconds kAdvanceEvery{100};
 constexpr std::chrono::milliseconds kFlushWithin{500};
 
+using Config = std::unique_ptr<ucp_config_t, void (*)(ucp_config_t*)>;
+
+// Before 1.14, UCX fails an assertion if an endpoint ends while its reply to a wire-up request is
+// still queued: at a close, at the peer's death, or with the worker. Such requests are made for
+// keep-alives and for the rendezvous protocol, and a wire can do without both.
+Config read_config(const Library& ucx) {
+  ucp_config_t* read = nullptr;
+  check(ucx.ucp_config_read(nullptr, nullptr, &read), "read its settings");
+  Config config(read, ucx.ucp_config_release);
+  unsigned major = 0;
+  unsigned minor = 0;
+  unsigned patch = 0;
+  ucx.ucp_get_version(&major, &minor, &patch);
+  if (std::pair(major, minor) >= std::pair(1U, 14U)) return config;
+  // A version that does not know one of these settings does not need it.
+  ucx.ucp_config_modify(read, "KEEPALIVE_INTERVAL", "inf");
+  ucx.ucp_config_modify(read, "RESOLVE_REMOTE_EP_ID", "off");
+  ucx.ucp_config_modify(read, "RNDV_THRESH", "inf");
+  return config;
+}
+
 }  // namespace
 
 Worker::Worker() {
   const ucp_params_t features{.field_mask = UCP_PARAM_FIELD_FEATURES,
                               .features = UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP};
   ucp_context_h context = nullptr;
-  check(ucx_.ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &features, nullptr, &context), "start");
+  check(ucx_.ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &features, read_config(ucx_).get(),
+                              &context),
+        "start");
   context_.reset(context);
 
   const ucp_worker_params_t threading{.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
@@ -41,8 +64,8 @@ Worker::~Worker() {
     ucx_.ucp_worker_signal(worker_.get());
   }
   thread_.join();
-  for (const Time deadline = now() + kFlushWithin;
-       !closing_.empty() && !frozen_ && now() < deadline; sched_yield()) {
+  for (Deadline deadline(kFlushWithin); !closing_.empty() && !frozen_ && !deadline.has_passed();
+       sched_yield()) {
     progress();
   }
   for (const Closing& closing : closing_) ucx_.ucp_request_free(closing.request);
@@ -70,9 +93,9 @@ void Worker::progress() {
   });
 }
 
-bool Worker::await(void* request, Time deadline) {
+bool Worker::await(void* request, Deadline deadline) {
   for (; ucx_.ucp_request_check_status(request) == UCS_INPROGRESS; progress()) {
-    if (frozen_ || now() >= deadline) return false;
+    if (frozen_ || deadline.has_passed()) return false;
   }
   return true;
 }

@@ -5,6 +5,7 @@
 #include <set>
 #include <thread>
 
+#include "base/deadline.hpp"
 #include "bootstrap/line.hpp"
 #include "transport/ucx/library.hpp"
 #include "transport/wire.hpp"
@@ -38,7 +39,7 @@ class Worker final : public WireMaker {
   // These need the lock.
   void progress();
   /// Advances until the request has completed or the time is up. Says which.
-  bool await(void* request, Time deadline);
+  bool await(void* request, Deadline deadline);
 
   const Library& ucx_ = library();
   std::unique_ptr<ucp_context, void (*)(ucp_context_h)> context_{nullptr, ucx_.ucp_cleanup};
