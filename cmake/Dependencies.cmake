@@ -17,10 +17,10 @@ function(tutti_download package repository tag)
   set(CMAKE_POLICY_VERSION_MINIMUM 3.10)  # CMake 4 refuses the older ones that some ask for
   add_subdirectory(${source} ${binary} EXCLUDE_FROM_ALL)
   set_property(DIRECTORY ${source} PROPERTY TUTTI_DOWNLOADED ON)
+  # They come first, since the folder of another dependency may hold the version that is too old.
   get_directory_property(targets DIRECTORY ${source} BUILDSYSTEM_TARGETS)
   foreach(target ${targets})
-    set_property(TARGET ${target} APPEND PROPERTY INTERFACE_SYSTEM_INCLUDE_DIRECTORIES
-                 $<TARGET_PROPERTY:${target},INTERFACE_INCLUDE_DIRECTORIES>)
+    include_directories(SYSTEM BEFORE $<TARGET_PROPERTY:${target},INTERFACE_INCLUDE_DIRECTORIES>)
   endforeach()
 endfunction()
 

@@ -33,9 +33,7 @@ const Error* make_out_of_memory() {
 
 }  // namespace
 
-void throw_formatted(tutti_status status, fmt::string_view format, fmt::format_args args) {
-  throw Error(status, fmt::vformat(format, args));
-}
+void throw_error(tutti_status status, const std::string& message) { throw Error(status, message); }
 
 void fail_errno(const char* action) {
   const int number = errno;

@@ -30,14 +30,13 @@ class Error : public std::runtime_error {
   int culprit_;
 };
 
-[[noreturn]] void throw_formatted(tutti_status status, fmt::string_view format,
-                                  fmt::format_args args);
+[[noreturn]] void throw_error(tutti_status status, const std::string& message);
 
 template <class... Args>
 [[noreturn, gnu::cold, gnu::noinline]] void fail(tutti_status status,
                                                  fmt::format_string<Args...> format,
                                                  Args&&... args) {
-  throw_formatted(status, format, fmt::make_format_args(args...));
+  throw_error(status, fmt::format(format, std::forward<Args>(args)...));
 }
 
 template <class... Args>

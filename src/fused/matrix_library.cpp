@@ -9,8 +9,10 @@ namespace tutti::fused {
 namespace {
 
 // oneDNN comes first: it is level with OpenBLAS on large products, and far ahead on single rows.
-constexpr const char* kKnownFiles[] = {"libdnnl.so.3",   "libdnnl.so.2",  "libopenblas.so.0",
-                                       "libmkl_rt.so.2", "libcblas.so.3", "libblas.so.3"};
+// Debian 13 has a name of its own for it, and the one without a number finds any other release.
+constexpr const char* kKnownFiles[] = {"libdnnl.so.3",  "libdnnl.so.3.6",   "libdnnl.so.2",
+                                       "libdnnl.so",    "libopenblas.so.0", "libmkl_rt.so.2",
+                                       "libcblas.so.3", "libblas.so.3"};
 
 constexpr int kCblasRowMajor = 101;
 constexpr int kCblasNoTrans = 111;
@@ -32,7 +34,8 @@ const MatrixLibrary& MatrixLibrary::get() {
 
 MatrixLibrary::MatrixLibrary() {
   constexpr const char* kRemedy =
-      "Install oneDNN (on Debian: libdnnl2; on conda-forge: onednn) or OpenBLAS, or set "
+      "Install oneDNN (on Debian and Ubuntu: libdnnl-dev; on conda-forge: onednn) or OpenBLAS, or "
+      "set "
       "TUTTI_MATMUL_LIBRARY to the file of either, or of another CBLAS.";
   if (const std::string chosen = environment("TUTTI_MATMUL_LIBRARY"); !chosen.empty()) {
     const std::string cause = load(chosen);

@@ -102,12 +102,12 @@ TEST(FirstLaunch, GathersEachRanksKernelArgumentsAndMemory) {
     ASSERT_EQ(tutti_stream_create(nullptr, &stream), TUTTI_OK);
     EXPECT_EQ(launch(comm, wrong, call, stream), TUTTI_OK);
     expect_refused(tutti_stream_synchronize(stream), "rank 1 may have ended");
-    EXPECT_THAT(output, ElementsAre(0, 0, 0));
+    EXPECT_THAT(std::vector(output.begin(), output.end()), ElementsAre(0, 0, 0));
 
     for (int round = 0; round < 2; ++round) EXPECT_EQ(launch(comm, right, call, stream), TUTTI_OK);
     EXPECT_EQ(tutti_barrier(comm, stream), TUTTI_OK);
     EXPECT_EQ(tutti_stream_destroy(stream), TUTTI_OK) << tutti_last_error();
-    EXPECT_THAT(output, ElementsAre(10, 11, 12));
+    EXPECT_THAT(std::vector(output.begin(), output.end()), ElementsAre(10, 11, 12));
   });
 }
 

@@ -4,6 +4,7 @@
 #include <tutti/recovery.h>
 
 #include <csignal>
+#include <thread>
 
 #include "cuda/gpu.hpp"
 #include "quantised/quantised.hpp"

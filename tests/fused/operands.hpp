@@ -4,6 +4,7 @@
 #include <tutti/fused.h>
 
 #include <random>
+#include <thread>
 
 #include "base/arena.hpp"
 #include "support/reference.hpp"
