@@ -60,6 +60,19 @@ template <tutti_call_kind Kind>
   });
 }
 
+// Calls that cannot be read take a place in the order, or the peers would take this rank's next
+// collective for theirs. Only a lone message is known to need none.
+std::vector<tutti_call> read_or_refuse(Communicator& communicator, const tutti_call* calls,
+                                       size_t count) {
+  try {
+    return read_calls(calls, count);
+  } catch (const Error& error) {
+    const tutti_call_kind kind = calls != nullptr && count == 1 ? calls->kind : TUTTI_BARRIER;
+    communicator.decline({kind}, fmt::format("had its call refused: {}", error.what()), {});
+    throw;
+  }
+}
+
 }  // namespace
 
 std::vector<tutti_call> tutti::read_calls(const tutti_call* calls, size_t count) {
@@ -207,7 +220,7 @@ tutti_status tutti_submit(tutti_comm* comm, const tutti_call* calls, size_t coun
     if (calls != nullptr && std::all_of(calls, calls + count, is_current)) {
       return submit_batch(on, {calls, count}, stream);
     }
-    submit_batch(on, read_calls(calls, count), stream);
+    submit_batch(on, read_or_refuse(open(comm), calls, count), stream);
   });
 }
 
@@ -216,12 +229,11 @@ tutti_status tutti_start(tutti_comm* comm, const tutti_call* calls, size_t count
   return guarded([&] {
     if (request != nullptr) *request = nullptr;
     Communicator& communicator = open(comm);
-    if (request == nullptr) {
-      refuse_null(communicator, kinds_of(read_calls(calls, count)), "the place for the request");
-    }
+    const std::vector<tutti_call> batch = read_or_refuse(communicator, calls, count);
+    if (request == nullptr) refuse_null(communicator, kinds_of(batch), "the place for the request");
     communicator.check_alive();
     auto handle = std::make_unique<tutti_request>(tutti_request{comm->communicator});
-    handle->request = communicator.start(communicator.check_batch(read_calls(calls, count)));
+    handle->request = communicator.start(communicator.check_batch(batch));
     *request = handle.release();
   });
 }

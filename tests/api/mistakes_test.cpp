@@ -166,6 +166,18 @@ TEST(BadArguments, OnOneRankFailTheOthersByItsName) {
   });
 }
 
+TEST(BadArguments, ThatCannotBeReadKeepTheirPlaceInTheOrder) {
+  expect_ranks_pass({.size = 2}, [](tutti_comm* comm) {
+    Ints data(10);
+    if (tutti_comm_rank(comm) == 1) {
+      tutti_call call = sum_call(data);
+      call.struct_size = 0;
+      EXPECT_ERROR(submit(comm, call), TUTTI_ERROR_INVALID_ARGUMENT, {"struct_size"});
+    }
+    EXPECT_ERROR(submit(comm, sum_call(data)), TUTTI_ERROR_MISMATCH);
+  });
+}
+
 // Of four ranks, `odd` makes another call than the rest. Nobody leaves before all have failed, so
 // no rank learns of it from another's exit.
 void expect_mismatch(const Case& usual, const Case& unusual, int odd, const Latency& latency) {
