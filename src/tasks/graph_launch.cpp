@@ -66,6 +66,18 @@ bool move_buffers(Engine::Launch& launch, const Scope& scope) {
   return gap() == before || (gap() >= input.size() && -gap() >= output.size());
 }
 
+// An argument may as well be a peer's address or a plain number, so it cannot be moved.
+void check_unbound(std::span<const uint64_t> arguments, const Scope& scope) {
+  for (size_t index = 0; index < arguments.size(); ++index) {
+    const auto* address = reinterpret_cast<const void*>(arguments[index]);
+    if (scope.locate(address, 0) == address) continue;
+    fail_argument(
+        "argument {} of a kernel points into a binding, but a kernel's arguments cannot move. Make "
+        "a graph for each set of addresses.",
+        index);
+  }
+}
+
 thread_local const Scope* current_scope = nullptr;
 
 template <class Callback>
@@ -190,6 +202,11 @@ class GraphLaunch final : public Task {
       tutti_call call = entry.call;
       call.in = scope.locate(call.in, entry.in_bytes);
       call.out = scope.locate(call.out, entry.out_bytes);
+      if (call.kind == TUTTI_RECV && call.envelope != nullptr) {
+        call.envelope =
+            static_cast<tutti_envelope*>(scope.locate(call.envelope, sizeof *call.envelope));
+      }
+      if (call.kind == TUTTI_KERNEL) check_unbound({call.arguments, call.count}, scope);
       return communicator.checker().check(call);
     };
     const auto& entries = calls.entries();

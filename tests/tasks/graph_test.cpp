@@ -163,6 +163,39 @@ TEST(Graphs, BindTheBuffersOfCallsAndOfNestedLaunches) {
   });
 }
 
+TEST(Graphs, BindAnEnvelope) {
+  on_ranks({.size = 1}, [](const Comm& comm) {
+    Ints sent{1, 2}, received(2);
+    tutti_envelope first{}, second{};
+    Graph graph;
+    graph.add_calls(comm, std::array{send_call(sent, 0, 7), recv_call(received, 0, 7, &first)});
+    EXPECT_OK(launch(graph, {{&first, sizeof first, &second}}));
+    EXPECT_EQ(first.tag, 0);
+    EXPECT_EQ(second.tag, 7);
+  });
+}
+
+TEST(Graphs, RefuseABindingThatAKernelWouldIgnore) {
+  on_ranks({.size = 1}, [](const Comm& comm) {
+    const Program store({.kind = TUTTI_KERNEL, .ranks = 1, .arguments = 1},
+                        [](program::Builder& p) {
+                          p.store({program::Space::memory, 0, p.argument(0)}, 7);
+                        });
+    uint64_t first = 0, second = 0, other = 0;
+    const auto address = reinterpret_cast<uint64_t>(&first);
+    Graph graph;
+    graph.add_calls(comm, std::array{tutti_call{.struct_size = sizeof(tutti_call),
+                                                .kind = TUTTI_KERNEL,
+                                                .count = 1,
+                                                .program = store.get(),
+                                                .arguments = &address}});
+    EXPECT_OK(launch(graph, {{&other, sizeof other, &second}}));
+    EXPECT_EQ(std::exchange(first, 0), 7U);
+    EXPECT_ERROR(launch(graph, {{&first, sizeof first, &second}}), kBad, {"argument 0", "binding"});
+    EXPECT_EQ(first, 0U);
+  });
+}
+
 TEST(Graphs, AreTakenAsTheyAreWhenLaunched) {
   alone([] {
     const Stream stream;
