@@ -14,6 +14,8 @@
 #include <algorithm>
 #include <concepts>
 #include <cstddef>
+#include <cstdio>
+#include <exception>
 #include <initializer_list>
 #include <memory>
 #include <ranges>
@@ -100,6 +102,14 @@ class Handle {
  private:
   std::unique_ptr<T, Deleter<Destroy>> handle_;
 };
+
+/// A destructor cannot throw, but outputs that were never written must not pass for results. While
+/// an exception is on its way, nobody takes them for that.
+inline void destroy_stream(tutti_stream* stream) {
+  if (tutti_stream_destroy(stream) == TUTTI_OK || std::uncaught_exceptions() > 0) return;
+  std::fprintf(stderr, "tutti: a stream ended with a failure that nobody had seen: %s\n",
+               tutti_last_error());
+}
 
 inline tutti_status status_of_exception() noexcept {
   try {
@@ -235,8 +245,8 @@ class Event : public detail::Handle<tutti_event, tutti_event_destroy> {
   }
 };
 
-/// Its destructor waits for the tasks but cannot report their failure: synchronise first.
-class Stream : public detail::Handle<tutti_stream, tutti_stream_destroy> {
+/// Its destructor waits for the tasks but can only print their failure: synchronise first.
+class Stream : public detail::Handle<tutti_stream, detail::destroy_stream> {
  public:
   explicit Stream(const char* name = nullptr)
       : Handle(detail::result_of<tutti_stream*>(tutti_stream_create, name)) {}

@@ -132,6 +132,17 @@ TEST(Wrapper, TakesMoveOnlyLambdasAndEndsACaptureThatThrows) {
   });
 }
 
+TEST(Wrapper, AStreamPrintsTheFailureThatNobodyAskedFor) {
+  alone([] {
+    ::testing::internal::CaptureStderr();
+    Stream().run([] {});
+    Stream().run([] { throw std::runtime_error("no input"); });
+    const std::string printed = ::testing::internal::GetCapturedStderr();
+    EXPECT_EQ(std::ranges::count(printed, '\n'), 1);
+    EXPECT_PRED_FORMAT2(::testing::IsSubstring, "no input", printed);
+  });
+}
+
 TEST(Share, LetsEveryRankWriteEveryRange) {
   for (const Mode mode : {Mode::processes, Mode::threads}) {
     on_ranks({3, mode}, [](const Comm& comm) {
