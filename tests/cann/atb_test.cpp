@@ -224,6 +224,34 @@ TEST_P(Atb, EverySetupDecidesAConditionAfresh) {
   });
 }
 
+TEST(AtbConditions, AtSeveralNodesMustChooseAlike) {
+  alone([] {
+    const Runner runner;
+    Copy first, second;
+    struct Choice {
+      bool alternates = false;
+      bool last = false;
+    } choice;
+    const auto ask = [](void* given) {
+      auto& [alternates, last] = *static_cast<Choice*>(given);
+      return last = last != alternates;
+    };
+    Operation* condition = create(IfCondParam{&choice, ask, &first, &second});
+    GraphParam param{"twice", 1, 1, 1};
+    param.nodes = {{condition, {0}, {2}}, {condition, {2}, {1}}};
+    const std::unique_ptr<Operation> graph(create(param));
+    runner.expect(graph.get(), {5}, {1}, {5}, {1});
+    choice.last = true;
+    runner.expect(graph.get(), {5}, {1}, {5}, {1});
+
+    choice.alternates = true;
+    const Tensor tensor{.desc = {ACL_INT32, ACL_FORMAT_ND, {{1}, 1}}, .dataSize = 4};
+    uint64_t workspace = 0;
+    EXPECT_EQ(graph->Setup({{tensor}, {tensor}}, workspace, runner.context), ERROR_INVALID_GRAPH);
+    EXPECT_PRED_FORMAT2(::testing::IsSubstring, "chooses differently", aclGetRecentErrMsg());
+  });
+}
+
 TEST(AtbEvents, AWaitResetsItsEventAndIsBounded) {
   alone([] {
     const Runner runner;

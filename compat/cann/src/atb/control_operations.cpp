@@ -1,5 +1,7 @@
 // The operations of atb/common_op_params.h: events and conditions.
 
+#include <utility>
+
 #include "operation.hpp"
 
 using namespace atb;
@@ -76,8 +78,14 @@ class OperationOf<common::IfCondParam> final : public BuiltIn {
   }
 
   uint64_t set_up(const VariantPack& pack, Context& context) override {
-    chosen_ = nullptr;
+    const Operation* earlier = std::exchange(chosen_, nullptr);
     Operation* branch = decide();
+    // Only the last choice is kept, so the earlier node would run the wrong branch.
+    if (std::exchange(setup_, outermost_setup()) == outermost_setup() && earlier != nullptr &&
+        branch != earlier) {
+      fail_with(ERROR_INVALID_GRAPH,
+                "it stands at several nodes, and chooses differently at two. Create one for each.");
+    }
     const uint64_t workspace_bytes = set_up_inner(*branch, pack, context);
     chosen_ = branch;
     return workspace_bytes;
@@ -90,6 +98,7 @@ class OperationOf<common::IfCondParam> final : public BuiltIn {
 
   Param param_;
   Operation* chosen_ = nullptr;
+  uint64_t setup_ = 0;  // in which it chose
 };
 
 }  // namespace tutti::cann

@@ -1,6 +1,7 @@
 #include "operation.hpp"
 
 #include <algorithm>
+#include <atomic>
 
 using namespace atb;
 
@@ -36,6 +37,8 @@ class StreamList final : public Context {
 
   std::vector<aclrtStream> streams_{nullptr};
 };
+
+thread_local uint64_t current_setup = 0;  // 0 outside any
 
 // An inner operation's message is the last error if it is one of ours.
 void check_inner(Status status, const Operation& operation) {
@@ -108,12 +111,19 @@ Status BuiltIn::InferShape(const Descs& in, Descs& out) const {
   });
 }
 
+uint64_t BuiltIn::outermost_setup() { return current_setup; }
+
 Status BuiltIn::Setup(const VariantPack& pack, uint64_t& workspace_bytes, Context* context) {
-  return atb_call([&] {
+  static std::atomic<uint64_t> setups{0};
+  const uint64_t outer = current_setup;
+  if (outer == 0) current_setup = ++setups;
+  const Status status = atb_call([&] {
     Placement placement(*this, context);
     check_pack(pack);
     workspace_bytes = set_up(pack, *placement.context());
   });
+  current_setup = outer;
+  return status;
 }
 
 Status BuiltIn::Execute(const VariantPack& pack, uint8_t* workspace, uint64_t workspace_bytes,

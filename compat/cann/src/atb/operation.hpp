@@ -41,6 +41,9 @@ class BuiltIn : public atb::Operation {
                       atb::Context* context) final;
 
  protected:
+  /// Tells apart the caller's calls of Setup. All the operations inside one see the same number.
+  static uint64_t outermost_setup();
+
   virtual bool takes_host_tensors() const { return false; }
   virtual Descs infer(const Descs& in) const = 0;
   /// Returns the bytes of workspace that it needs.
