@@ -31,9 +31,7 @@ bool addresses_are_limited() {
 }
 
 // The offset must be in a mapped extent.
-auto& block_around(auto& blocks, size_t offset) {
-  return std::prev(blocks.upper_bound(offset))->second;
-}
+auto& block_around(auto& blocks, size_t offset) { return *std::prev(blocks.upper_bound(offset)); }
 
 }  // namespace
 
@@ -220,7 +218,7 @@ void Arena::quarantine(std::span<const std::byte> buffer) {
   const std::lock_guard lock(mutex_);
   const std::optional<size_t> offset = offset_of(buffer.data(), buffer.size());
   if (!offset || buffer.empty()) return;
-  auto& [start, block] = *std::prev(blocks_.upper_bound(*offset));
+  auto& [start, block] = block_around(blocks_, *offset);
   if (block.state != Block::allocated || block.detached) return;
   const size_t end = std::min(round_up(*offset + buffer.size(), page_size()), start + block.bytes);
   block.quarantined = true;
@@ -249,7 +247,10 @@ std::optional<size_t> Arena::pin(const void* pointer, size_t bytes) {
   const std::lock_guard lock(mutex_);
   const std::optional<size_t> offset = offset_of(pointer, bytes);
   if (!offset) return std::nullopt;
-  Block& block = block_around(blocks_, *offset);
+  auto& [start, block] = block_around(blocks_, *offset);
+  if (bytes != 0 && (block.state != Block::allocated || *offset + bytes > start + block.bytes)) {
+    return std::nullopt;
+  }
   if (block.detached) return std::nullopt;
   block.pinned = true;
   lend(*offset);  // peers keep their mappings as long as the owner does
@@ -258,7 +259,7 @@ std::optional<size_t> Arena::pin(const void* pointer, size_t bytes) {
 
 bool Arena::is_detached(size_t offset) const {
   const std::lock_guard lock(mutex_);
-  return block_around(blocks_, offset).detached;
+  return block_around(blocks_, offset).second.detached;
 }
 
 }  // namespace tutti

@@ -33,7 +33,7 @@ class Arena {
   /// Makes ordinary memory of the quarantined pages, with the same addresses and contents, so that
   /// such a peer's writes go nowhere. Nothing may use them meanwhile.
   void detach_quarantined();
-  /// As offset_of(), for a range whose address peers will keep. It is never detached.
+  /// As offset_of(), for a range of one buffer whose address peers will keep. It is never detached.
   std::optional<size_t> pin(const void* pointer, size_t bytes);
   /// The buffer at `offset`, for a rank that is another thread of this process. Such a rank may be
   /// late to let go of it, so the address stays mapped for good. Takes no lock.

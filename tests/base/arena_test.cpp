@@ -128,6 +128,17 @@ TEST(Arena, RefusesToReleaseWhatItDoesNotHold) {
   });
 }
 
+TEST(Arena, PinsOnlyWhatLiesInOneLiveBuffer) {
+  with_arena([](Arena& arena) {
+    std::byte* first = allocate(arena, page_size());
+    std::byte* second = allocate(arena, page_size());
+    EXPECT_EQ(arena.pin(first + 1, page_size() - 1), offset_of(arena, first + 1));
+    EXPECT_FALSE(arena.pin(first + 1, page_size()));
+    arena.release(second);
+    EXPECT_FALSE(arena.pin(second, 1));
+  });
+}
+
 TEST(Arena, RefusesTooMuchAndCarriesOn) {
   with_arena([](Arena& arena) {
     std::byte* first = allocate(arena, 1);
