@@ -80,6 +80,10 @@ class Runtime {
   virtual void destroy(Event event) = 0;
   virtual void record(Stream stream, Event event) = 0;
   virtual void wait(Stream stream, Event event) = 0;
+  /// For a stream that is being captured. Each launch of the graph records the event anew, or waits
+  /// for what it holds at that launch, as if record() or wait() had been called then.
+  virtual void record_in_replays(Stream stream, Event event) = 0;
+  virtual void wait_in_replays(Stream stream, Event event) = 0;
   virtual bool is_reached(Event event) = 0;
 
   // What a user does with CUDA itself. Through these, one test runs on either module.
@@ -100,7 +104,7 @@ using Thrower = void (*)(tutti_status status, const char* message);
 /// Changes with Runtime and with what the kernels read, or else a module from another build would
 /// be misread.
 inline constexpr uint64_t kModuleVersion =
-    1 | sizeof(ProgramLaunch) << 8 | sizeof(MessageLaunch) << 20 | sizeof(Window) << 32;
+    2 | sizeof(ProgramLaunch) << 8 | sizeof(MessageLaunch) << 20 | sizeof(Window) << 32;
 
 /// The module's, which is loaded at first use. Throws if there is none, or no device.
 Runtime& runtime();

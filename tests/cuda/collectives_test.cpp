@@ -1,6 +1,7 @@
 // Results, bit for bit, and the order in which calls run.
 
 #include <tutti/quantised.h>
+#include <unistd.h>
 
 #include <cmath>
 #include <numeric>
@@ -228,6 +229,49 @@ TEST_P(EveryLayout, AGraphReplaysBetweenOtherCalls) {
       EXPECT_TRUE(gpu.download(passed, kLong) == ascending(kLong, 100 * replay + previous));
     }
     runtime().destroy(graph);
+  });
+}
+
+// Each rank holds up another of its two streams, so without an order the calls would pair up
+// wrongly.
+TEST_P(EveryLayout, AReplayKeepsItsPlaceAmongCallsOnOtherStreams) {
+  expect_gpus_pass({GetParam(), 2}, [](Gpu& gpu) {
+    constexpr size_t kCount = 5;
+    ASSERT_OK(tutti_comm_attach_cuda(gpu.comm));
+    const std::array streams{gpu.cuda_stream, runtime().create_stream()};
+    const std::array data{gpu.upload(Ints(kCount)), gpu.upload(Ints(kCount))};
+    std::array<cuda::Graph, 2> graphs{};
+    for (const int call : {0, 1}) {
+      runtime().begin_capture(gpu.cuda_stream);
+      ASSERT_OK(gpu.sum(data[call], kCount));
+      graphs[call] = runtime().end_capture(gpu.cuda_stream);
+    }
+    // A bit for each of the two calls that is a replay.
+    for (const int replays : {0b01, 0b10, 0b11}) {
+      for (const int call : {0, 1}) {
+        gpu.write(data[call], Ints(kCount, 1 + 100 * call).data(), kCount * sizeof(int32_t));
+      }
+      ASSERT_OK(tutti_barrier(gpu.comm, nullptr));
+      runtime().call(
+          streams[gpu.rank], [](void*) { usleep(30'000); }, nullptr);
+      for (const int call : {0, 1}) {
+        if ((replays >> call & 1) != 0) {
+          runtime().replay(streams[call], graphs[call]);
+          continue;
+        }
+        tutti_stream* stream = nullptr;
+        ASSERT_OK(tutti_stream_from_cuda(streams[call], &stream));
+        ASSERT_OK(tutti_all_reduce(gpu.comm, data[call], data[call], kCount, TUTTI_INT32, TUTTI_SUM,
+                                   stream));
+        ASSERT_OK(tutti_stream_destroy(stream));
+      }
+      for (const cuda::Stream stream : streams) runtime().synchronize(stream);
+      ASSERT_OK(tutti_comm_status(gpu.comm));
+      EXPECT_EQ(gpu.download(data[0], kCount), Ints(kCount, 2)) << replays;
+      EXPECT_EQ(gpu.download(data[1], kCount), Ints(kCount, 202)) << replays;
+    }
+    for (const cuda::Graph graph : graphs) runtime().destroy(graph);
+    runtime().destroy(streams[1]);
   });
 }
 

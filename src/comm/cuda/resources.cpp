@@ -141,16 +141,19 @@ bool Resources::release() {
 // A stream's handle may be reused, or mean another stream on each thread. So even a call on the
 // same handle waits for the last.
 void Order::enter(const Queue& queue) const {
-  if (queue.capture == 0) {
-    runtime().wait(queue.stream, last_);
-  } else if (queue.capture == captured_on_.capture && queue.stream != captured_on_.stream) {
-    runtime().wait(queue.stream, last_captured_);
-  }
+  if (queue.capture == 0) return runtime().wait(queue.stream, last_);
+  const auto earlier = last_captured_.find(queue.capture);
+  if (earlier == last_captured_.end()) return runtime().wait_in_replays(queue.stream, last_);
+  runtime().wait(queue.stream, earlier->second);
 }
 
+// Nothing tells which call is a capture's last, so each records. The edges order those records.
 void Order::leave(const Queue& queue) {
-  runtime().record(queue.stream, queue.capture == 0 ? last_ : last_captured_);
-  if (queue.capture != 0) captured_on_ = queue;
+  if (queue.capture == 0) return runtime().record(queue.stream, last_);
+  runtime().record_in_replays(queue.stream, last_);
+  Event& captured = last_captured_[queue.capture];
+  if (captured == nullptr) captured = resources_.create_event();
+  runtime().record(queue.stream, captured);
 }
 
 }  // namespace tutti::cuda

@@ -1,6 +1,7 @@
 // What one rank holds of CUDA's, and when it may let go.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -97,22 +98,22 @@ struct Queue {
   uint64_t capture;  ///< 0 unless the stream is being captured
 };
 
-/// Keeps calls in their order of issue, whatever their streams. A captured call can follow only
-/// those of its own capture.
+/// Keeps calls in their order of issue, whatever their streams. The calls of a graph are issued
+/// whenever it is launched: its first waits for the last call before it, and each counts as the
+/// last for those that follow.
 class Order {
  public:
-  explicit Order(Resources& resources)
-      : last_(resources.create_event()), last_captured_(resources.create_event()) {}
+  explicit Order(Resources& resources) : resources_(resources), last_(resources.create_event()) {}
 
   void enter(const Queue& queue) const;
   void leave(const Queue& queue);
-  /// Replays aside.
   bool is_idle() const { return runtime().is_reached(last_); }
 
  private:
+  Resources& resources_;
   Event last_;
-  Event last_captured_;
-  Queue captured_on_{};
+  /// By capture, since several may be open at once. These become edges within their graphs.
+  std::map<uint64_t, Event> last_captured_;
 };
 
 }  // namespace tutti::cuda

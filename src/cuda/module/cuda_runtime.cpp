@@ -257,6 +257,16 @@ class CudaRuntime final : public Runtime {
           "wait for an event");
   }
 
+  void record_in_replays(Stream stream, Event event) override {
+    check(cudaEventRecordWithFlags(native(event), native(stream), cudaEventRecordExternal),
+          "capture the record of an event");
+  }
+
+  void wait_in_replays(Stream stream, Event event) override {
+    check(cudaStreamWaitEvent(native(stream), native(event), cudaEventWaitExternal),
+          "capture a wait for an event");
+  }
+
   bool is_reached(Event event) override {
     const BesideCaptures beside;
     return is_ready(cudaEventQuery(native(event)));

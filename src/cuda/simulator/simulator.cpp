@@ -26,7 +26,8 @@ using SimulatedWork = std::function<void()>;
 struct OpaqueGraph {
   uint64_t capture;
   bool open = true;
-  std::vector<SimulatedWork> nodes = {};
+  /// A replay calls each, to queue its work on the stream.
+  std::vector<std::function<void(OpaqueStream&)>> nodes = {};
 };
 
 struct OpaqueEvent {
@@ -43,7 +44,9 @@ struct OpaqueStream {
   bool is_capturing() const { return graph && graph->open; }
 
   void push(SimulatedWork work) {
-    if (work && is_capturing()) return graph->nodes.push_back(std::move(work));
+    if (work && is_capturing()) {
+      return graph->nodes.push_back([work](OpaqueStream& stream) { stream.push(work); });
+    }
     const std::lock_guard lock(mutex);
     queue.push_back(std::move(work));
     changed.notify_all();
@@ -220,6 +223,14 @@ class Simulator final : public Runtime {
     stream.graph = event->captured_in;
   }
 
+  void record_in_replays(Stream stream, Event event) override {
+    capture_in(stream).nodes.emplace_back([=, this](OpaqueStream& on) { record(&on, event); });
+  }
+
+  void wait_in_replays(Stream stream, Event event) override {
+    capture_in(stream).nodes.emplace_back([=, this](OpaqueStream& on) { wait(&on, event); });
+  }
+
   bool is_reached(Event event) override {
     demand(!event->captured_in, "the event was last recorded in a capture");
     return *event->reached;
@@ -233,13 +244,12 @@ class Simulator final : public Runtime {
   }
 
   Graph end_capture(Stream stream) override {
-    demand(of(stream).is_capturing(), "the stream is not being captured");
-    of(stream).graph->open = false;
+    capture_in(stream).open = false;
     return new OpaqueGraph(*of(stream).graph);
   }
 
   void replay(Stream stream, Graph graph) override {
-    for (const SimulatedWork& node : graph->nodes) of(stream).push(node);
+    for (const auto& node : graph->nodes) node(of(stream));
   }
 
   void destroy(Graph graph) override { delete graph; }
@@ -279,6 +289,11 @@ class Simulator final : public Runtime {
   OpaqueStream& outside_captures(Stream stream) {
     demand(!of(stream).is_capturing(), "that is not permitted while the stream is being captured");
     return of(stream);
+  }
+
+  OpaqueGraph& capture_in(Stream stream) {
+    demand(of(stream).is_capturing(), "the stream is not being captured");
+    return *of(stream).graph;
   }
 
   std::byte* map(int file, size_t bytes) {
