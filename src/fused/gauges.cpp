@@ -41,7 +41,7 @@ double greatest(Sequence& sequence, double mine) {
 }
 
 int Gauges::cores(Sequence& sequence) {
-  return cores_.get(sequence, [&] {
+  return cores_.get([&] {
     const Communicator& communicator = sequence.communicator();
     const cpu_set_t mine = allowed_cores();
     std::vector<cpu_set_t> all(communicator.size());
@@ -56,7 +56,7 @@ int Gauges::cores(Sequence& sequence) {
 }
 
 const Link& Gauges::link(Sequence& sequence, Scratch& scratch) {
-  return link_.get(sequence, [&] {
+  return link_.get([&] {
     constexpr double kLongEnough = 5e-3;
     constexpr size_t kMostBytes = 16 * kMiB;
     const double latency = time_all_reduce(sequence, scratch, 1);
@@ -84,7 +84,7 @@ double Gauges::pace(Sequence& sequence, tutti_dtype dtype, bool few_rows,
   };
   // A tiny product times the library's overhead, which says nothing of later ones.
   const auto is_telling = [](const Pace& pace) { return pace.multiply_adds >= 1e6; };
-  return paces_[dtype][few_rows ? 1 : 0].get(sequence, measure, is_telling).seconds;
+  return paces_[dtype][few_rows ? 1 : 0].get(measure, is_telling).seconds;
 }
 
 }  // namespace tutti::fused

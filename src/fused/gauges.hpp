@@ -1,40 +1,34 @@
 #pragma once
 
-#include <atomic>
-
 #include "fused/scratch.hpp"
 #include "fused/sequence.hpp"
 #include "fused/tiling.hpp"
 
 namespace tutti::fused {
 
-/// A value that all ranks find together, in the first call that needs it.
+/// A value that all ranks find together, in the first call that needs it. Calls use it only in
+/// their turns, so one at a time.
 template <class T>
 class Once {
  public:
   template <class Find>
-  const T& get(Sequence& sequence, Find find) {
-    return get(sequence, find, [](const T&) { return true; });
+  const T& get(Find find) {
+    return get(find, [](const T&) { return true; });
   }
 
   /// A value that is not `worth_keeping` serves only the call that found it.
   template <class Find, class Judge>
-  const T& get(Sequence& sequence, Find find, Judge worth_keeping) {
-    // An earlier call, on another stream, may be about to find it. Unless that is waited for,
-    // some ranks would take part a second time and others not.
-    if (!known()) sequence.await_turn();
-    if (!known()) {
+  const T& get(Find find, Judge worth_keeping) {
+    if (!known_) {
       value_ = find();
-      known_.store(worth_keeping(value_), std::memory_order_release);
+      known_ = worth_keeping(value_);
     }
     return value_;
   }
 
  private:
-  bool known() const { return known_.load(std::memory_order_acquire); }
-
   T value_{};
-  std::atomic<bool> known_{false};  // its release and acquire hand over the value
+  bool known_ = false;
 };
 
 /// What a communicator's ranks have measured. All but cores() are the same on every rank.

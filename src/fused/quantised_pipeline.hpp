@@ -67,8 +67,8 @@ class Pipeline {
 
   Communicator& communicator() const { return communicator_; }
 
-  /// Compares all of the terms, at the cost of a round trip; the collectives compare only a few
-  /// bits of them. `call` describes this rank's to the others.
+  /// Compares the terms, at the cost of a round trip. The collectives would too, but could not say
+  /// how the ranks differ. `call` describes this rank's to the others.
   void agree(const std::string& call);
   /// Runs one collective to its end.
   void exchange(const tutti_call& call) { sequence_.run(call); }

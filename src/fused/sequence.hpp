@@ -9,15 +9,15 @@ namespace tutti::fused {
 /// shape, so ranks that differ find out in the first one.
 class Sequence {
  public:
-  /// If `turn.ends`, run_last() ends it.
+  /// Waits for the turn, since an earlier collective may still be using the call's operands. If
+  /// `turn.ends`, run_last() ends it.
   Sequence(Communicator& communicator, Turn turn, const Digest& shape)
-      : communicator_(communicator), turn_(turn), shape_(shape) {}
+      : communicator_(communicator), turn_(turn), shape_(shape) {
+    communicator_.await(open_turn());
+  }
 
   Communicator& communicator() const { return communicator_; }
   bool ended() const { return ended_; }
-
-  /// Returns when all earlier collectives have finished here.
-  void await_turn() { communicator_.await(open_turn()); }
 
   template <class Given = EvenCall>
   void run(const Given& given) {

@@ -1,4 +1,6 @@
 // Callbacks fused with collectives, and the order and mistakes of all fused calls.
+#include <tutti/quantised.h>
+
 #include "fused/operands.hpp"
 
 namespace tutti::test {
@@ -81,6 +83,43 @@ TEST(FusedCalls, HoldOnePlaceInTheOrder) {
     if (between != nullptr) EXPECT_OK(finish(between));
     EXPECT_EQ(data, Ints{2});
     EXPECT_TRUE(first.out == first.expected() && second.out == second.expected());
+  });
+}
+
+TEST(FusedCalls, TakeTheResultOfAnEarlierCollectiveAsTheirOperand) {
+  on_ranks({}, [](const Comm& comm) {
+    expect_right(TUTTI_ALL_REDUCE, comm, {1, 1, 1});  // a first call would wait in order to measure
+    // Runs `use` while rank 1's `wanted` is still on its way into `operand`.
+    const auto while_arriving = [&](void* operand, const void* wanted, size_t bytes, auto use) {
+      if (comm.rank() == 1) std::this_thread::sleep_for(std::chrono::milliseconds(30));
+      tutti_request* earlier = start(comm.get(), {.struct_size = sizeof(tutti_call),
+                                                  .kind = TUTTI_BROADCAST,
+                                                  .dtype = TUTTI_UINT8,
+                                                  .root = 1,
+                                                  .in = wanted,
+                                                  .out = operand,
+                                                  .count = bytes});
+      EXPECT_OK(use());
+      EXPECT_OK(finish(earlier));
+    };
+
+    const std::array<float, 1> three{3};
+    float a = 0, weight = 2, product = 0;
+    while_arriving(&a, three.data(), sizeof a, [&] {
+      const tutti_product p{sizeof p, TUTTI_FLOAT32, 0, 1, 1, 1, &a, &weight, 0, nullptr, &product};
+      return tutti_matmul_all_reduce(comm.get(), &p, nullptr);
+    });
+    EXPECT_EQ(product, 12);
+
+    const int8_t five = 5;
+    int8_t code = 0;
+    float sum = 0;
+    while_arriving(&code, &five, sizeof code, [&] {
+      const tutti_quant_scales scales{sizeof scales, TUTTI_FLOAT32, 1, &weight};
+      return tutti_dequantised_all_reduce(comm.get(), &code, &sum, 1, TUTTI_FLOAT32, &scales,
+                                          nullptr);
+    });
+    EXPECT_EQ(sum, 20);
   });
 }
 
