@@ -13,6 +13,7 @@
 #include "algorithms/tuning.hpp"
 #include "base/error.hpp"
 #include "check/layout.hpp"
+#include "kernels/combine.hpp"
 
 namespace tutti::cli {
 namespace {
@@ -78,6 +79,17 @@ std::pair<std::vector<uint64_t>, uint64_t> edges_of(const Collective& collective
   const uint64_t wrapped = (staging_slots(algorithm) + 1) * chunk;
   if (algorithm == Algorithm::two_shot) return {{kCacheLine, kCacheLine * ranks, chunk}, wrapped};
   return {{chunk}, wrapped};
+}
+
+// A step moves so many times fewer elements, to make room for their partial results.
+uint64_t widest_growth(const Collective& collective, Algorithm algorithm, const Hosts& hosts,
+                       tutti_dtype dtype) {
+  if (!collective.reduces() || hosts.count() == 1) return 1;
+  if (algorithm == Algorithm::doubling && hosts.count() > 2) {
+    return growth_of(program::Precision::node, dtype, TUTTI_SUM);
+  }
+  return hosts.count() < ranks_of(hosts) ? growth_of(program::Precision::host, dtype, TUTTI_SUM)
+                                         : 1;
 }
 
 // The library runs an all-to-all in place through staging, or from a copy of its input.
@@ -190,15 +202,22 @@ std::vector<Scenario> builtin_scenarios(tutti_call_kind kind, Algorithm algorith
   for (int root = 1; collective.rooted() && ranks <= kFewRanks && root < ranks; ++root)
     roots.push_back(root);
 
+  // The narrowest type comes closest to each edge, and the widest is the easiest to cut apart.
+  std::vector dtypes = {TUTTI_FLOAT64, TUTTI_UINT8};
+  // Between hosts, each of these has partial results of other lengths.
+  if (collective.reduces() && hosts.count() > 1) {
+    dtypes.insert(dtypes.end(), {TUTTI_FLOAT16, TUTTI_BFLOAT16, TUTTI_FLOAT8_E4M3});
+  }
+
   std::vector<Scenario> scenarios;
   for (const bool in_place : {false, true}) {
     if (!serves(kind, algorithm, in_place)) continue;
-    // The narrowest type comes closest to each edge, and the widest is the easiest to cut apart.
-    for (const tutti_dtype dtype : {TUTTI_FLOAT64, TUTTI_UINT8}) {
-      if (ranks > kFewRanks && in_place != (dtype == TUTTI_UINT8)) continue;
+    for (const tutti_dtype dtype : dtypes) {
       const uint64_t element = kDtypes[dtype].size;
-      std::set<uint64_t> sizes = {0, element, longest + element};
-      for (const uint64_t edge : edges) sizes.insert({edge, edge + element});
+      if (ranks > kFewRanks && in_place != (element == 1)) continue;
+      const uint64_t growth = widest_growth(collective, algorithm, hosts, dtype);
+      std::set<uint64_t> sizes = {0, element, longest / growth + element};
+      for (const uint64_t edge : edges) sizes.insert({edge / growth, edge / growth + element});
       for (const uint64_t bytes : sizes) {
         for (const int root : roots) {
           scenarios.push_back({.bytes = bytes,

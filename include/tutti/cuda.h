@@ -10,8 +10,8 @@
  * of counts and programs, is copied.
  *
  * Order. All ranks issue a communicator's device collectives in one order, which is separate from
- * that of its host collectives. They run in that order even on different CUDA streams, but the
- * caller must order a graph's replay with the communicator's other device calls.
+ * that of its host collectives. They run in that order even on different CUDA streams. Launching a
+ * graph issues the calls that it has captured.
  *
  * Messages. The n-th send to a rank meets that rank's n-th receive from here, and their counts,
  * types and tags must be equal, but for TUTTI_ANY_TAG. There is no TUTTI_ANY_SOURCE and no
@@ -50,8 +50,8 @@ TUTTI_API tutti_status tutti_stream_from_cuda(void* cuda_stream, tutti_stream** 
  * call does nothing.
  *
  * A communicator's first device call does this by itself. Call it beforehand if that call is being
- * captured, or is a message in which not all ranks take part. Let the CUDA streams drain, and
- * replay no graph, before destroying the communicator. */
+ * captured, or is a message in which not all ranks take part. Destroying the communicator
+ * aborts the calls and replays that are still queued. Its graphs must not be launched after that. */
 TUTTI_API tutti_status tutti_comm_attach_cuda(tutti_comm* comm);
 
 #ifdef __cplusplus

@@ -121,6 +121,20 @@ struct Arithmetic {
   tutti_op op;  ///< not the scaled sum
 };
 
+/// How a reduction that spans hosts keeps a result. It matters only where the call rounds 16- or
+/// 8-bit floats. In any other call, all three mean the call's own type.
+enum class Precision : uint8_t {
+  element,  ///< the call's type: an input, or the final result
+  host,     ///< the result of a host's several ranks: float32, but bfloat16 stays bfloat16
+  node,     ///< the result of several hosts: float32
+};
+
+/// Elements at a place, each Builder::growth(precision) times as long as the call's.
+struct Partial {
+  Place place;
+  Precision precision = Precision::element;
+};
+
 /// An uneven call's arrays, in bytes and by rank.
 enum class Table : uint8_t {
   send_bytes,
@@ -175,6 +189,9 @@ class TUTTI_API Builder {
   /// How much to move at a time, as the selection table advises. A multiple of 1024.
   Value slot_bytes();
   Value lookup(Table table, Value rank);
+  /// How many times as long as the call's elements they are in that precision: 1, 2 or 4. For a
+  /// reducing collective that is placed on several hosts.
+  Value growth(Precision precision);
   /// A kernel's argument.
   Value argument(unsigned index);
   /// It has no value until it is set.
@@ -202,6 +219,14 @@ class TUTTI_API Builder {
   /// Combines `from`, in order, into each of `to`, by the call's arithmetic unless told otherwise.
   void reduce(const std::vector<Place>& to, const std::vector<Place>& from, Value bytes,
               std::optional<Arithmetic> arithmetic = {}, Site site = {});
+  /// Like reduce, for a reducing collective that is placed on several hosts, but each operand has
+  /// its own precision. Narrow floats meet in float32, and are rounded only if `to` is narrow.
+  /// `bytes` counts in the call's type. `to` is disjoint from each input, or starts where that does
+  /// and is no longer.
+  void combine(const Partial& to, const std::vector<Partial>& from, Value bytes, Site site = {});
+  /// The same in the order of the hosts' tree: the first half, rounded up, meets the second.
+  void combine_tree(const Partial& to, const std::vector<Partial>& from, Value bytes,
+                    Site site = {});
   /// Combines `from` into `to`. Unlike reduce, it may race with others of its kind and lose
   /// nothing.
   void accumulate(const Place& to, const Place& from, Value bytes,

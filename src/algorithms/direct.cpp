@@ -2,6 +2,7 @@
 // there want it. This file has the collectives with a block per rank, which take one network step.
 
 #include "algorithms/catalog.hpp"
+#include "algorithms/host_tree.hpp"
 #include "algorithms/lockstep.hpp"
 
 namespace tutti {
@@ -52,7 +53,8 @@ void all_gather(Builder& p, const Placement& placement, const Blocks& blocks) {
 
 // The mirror image: a rank's counterpart on each host reduces that host's blocks for it, and the
 // rank combines what they send by the tree.
-void reduce_scatter(Builder& p, const Placement& placement, const Blocks& blocks) {
+void reduce_scatter(Builder& p, const Placement& placement, const HostTree& tree,
+                    const Blocks& blocks) {
   constexpr Ring kOffers{0, 2};
   constexpr Ring kPartials{kOffers.end(), 2};
   constexpr Ring kVersions{kPartials.end(), 2};
@@ -72,10 +74,10 @@ void reduce_scatter(Builder& p, const Placement& placement, const Blocks& blocks
     const Place to = partial(piece, rank);
     if (placement.alone()) return to;
     const Value offset = cell_in(kOffers, piece, rank).offset;
-    const auto offers = placement.of_neighbours([&](int from) {
+    const auto offer_of = [&](int from) {
       return from == me ? blocks.sent_to(rank) + piece.at : Builder::stage(from) + offset;
-    });
-    p.reduce({to}, offers, bytes);
+    };
+    tree.combine_ranks(to, offer_of, bytes);
     return to;
   };
 
@@ -94,12 +96,13 @@ void reduce_scatter(Builder& p, const Placement& placement, const Blocks& blocks
 
   const auto share = [&](const Piece& piece) {
     const Value own_bytes = blocks.sent_bytes(me, piece);
-    for_each(p, placement.counterparts(), [&](Value host, Value rank) {
-      p.receive(cell_in(kVersions, piece, host), rank, own_bytes);
+    tree.for_counterparts([&](Value host, Value rank, Value growth) {
+      p.receive(cell_in(kVersions, piece, host), rank, own_bytes * growth);
     });
     for_each(p, placement.served_by(me), [&](Value, Value rank) {
       const Value bytes = blocks.sent_bytes(rank, piece);
-      p.send(rank, reduce_for(piece, rank, bytes), bytes);
+      const Place result = reduce_for(piece, rank, bytes);
+      p.send(rank, result, bytes * tree.own_growth());
     });
     reduce_for(piece, me, own_bytes);
   };
@@ -107,14 +110,14 @@ void reduce_scatter(Builder& p, const Placement& placement, const Blocks& blocks
   const auto finish = [&](const Piece& piece) {
     const Value bytes = blocks.sent_bytes(me, piece);
     const Place versions = cell_in(kVersions, piece, 0);
-    const auto halves = placement.combine_halves(
-        partial(piece, me), [&](int host) { return versions + cell * host; }, bytes);
-    p.reduce({p.output() + piece.at}, halves, bytes);
+    const Place ours = partial(piece, me);
+    tree.combine_hosts(
+        p.output() + piece.at, ours, [&](int host) { return versions + cell * host; }, bytes);
   };
 
   std::vector<TimedPhase> phases = {{kLocalSteps, share}, {kLocalSteps + kNetworkSteps, finish}};
   if (!placement.alone()) phases.insert(phases.begin(), {0, offer});
-  lockstep(p, placement, cell, phases);
+  lockstep(p, placement, cell / tree.host_growth(), phases);
 }
 
 // Each block has one source and one destination, so it goes whole from one buffer to the other.
@@ -182,7 +185,7 @@ void record_direct(Builder& p, const Collective& collective) {
     case Pattern::all_gather:
       return all_gather(p, placement, blocks);
     case Pattern::reduce_scatter:
-      return reduce_scatter(p, placement, blocks);
+      return reduce_scatter(p, placement, HostTree(p, placement, collective), blocks);
     default:
       return exchange_blocks(p, placement, collective, blocks);
   }

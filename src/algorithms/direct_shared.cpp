@@ -4,9 +4,11 @@
 // rank of every host, so there are as many as the smallest host has ranks. A share goes to the host
 // that owns it, which combines the H versions by the tree and sends the result to all who want it.
 // Cost: two network steps. Of N bytes, a host sends 2 (H-1) N / H in an all-reduce, and at most N
-// in a reduce or a broadcast.
+// in a reduce or a broadcast. A host of several ranks sends its shares of float16 and fp8 as
+// float32, but the results stay narrow.
 
 #include "algorithms/catalog.hpp"
+#include "algorithms/host_tree.hpp"
 #include "algorithms/lockstep.hpp"
 
 namespace tutti {
@@ -17,13 +19,12 @@ constexpr unsigned kShareStep = kOfferStep + kLocalSteps;
 constexpr unsigned kResultStep = kShareStep + kNetworkSteps;
 constexpr unsigned kCollectStep = kResultStep + kNetworkSteps;
 
-// Cuts a range into equal parts of whole elements. The last ones may be short or empty.
+// Cuts a range into equal parts of whole units. The last ones may be short or empty.
 class Cut {
  public:
-  Cut(const Range& whole, uint64_t parts)
+  Cut(const Range& whole, uint64_t parts, Value unit)
       : whole_(whole),
-        step_((whole.bytes + (parts * kWidestElement - 1)) / (parts * kWidestElement) *
-              kWidestElement) {}
+        step_(parts == 1 ? whole.bytes : units_in(whole.bytes, unit * parts) * unit) {}
 
   Range operator[](Value index) const {
     const Value at = min(whole_.bytes, step_ * index);
@@ -31,16 +32,23 @@ class Cut {
   }
 
  private:
+  static Value units_in(Value bytes, Value unit) { return (bytes + unit - 1) / unit; }
+
   Range whole_;
   Value step_;
 };
 
+Range grown(const Range& range, Value growth) { return {range.at * growth, range.bytes * growth}; }
+
 // Who has which bytes of a piece.
 class Rails {
  public:
-  Rails(Builder& p, const Placement& placement, const Collective& collective)
+  /// `growth`: of the longest of the hosts' versions of a share.
+  Rails(Builder& p, const Placement& placement, const Collective& collective, Value growth)
       : p_(p),
         placement_(placement),
+        growth_(growth),
+        unit_(kWidestElement / growth),
         rooted_(collective.rooted()),
         hosts_(placement.hosts().count()),
         // The root's link is full with the block itself, so the other hosts do the owning.
@@ -57,12 +65,14 @@ class Rails {
   Value root_host() const { return root_host_; }
   /// A slot has room for every host's version of a share.
   Value piece_bytes() const {
-    return cell_bytes(p_.slot_bytes(), size_t{1} * hosts_ * count_) * (owners_ * count_);
+    return cell_bytes(p_.slot_bytes(), size_t{1} * hosts_ * count_) / growth_ * (owners_ * count_);
   }
 
-  Range slice(const Piece& piece, Value rail) const { return Cut({0, piece.bytes}, count_)[rail]; }
+  Range slice(const Piece& piece, Value rail) const {
+    return Cut({0, piece.bytes}, count_, unit_)[rail];
+  }
   Range my_slice(const Piece& piece) const { return slice(piece, placement_.index()); }
-  Cut shares(const Range& slice) const { return {slice, static_cast<uint64_t>(owners_)}; }
+  Cut shares(const Range& slice) const { return {slice, static_cast<uint64_t>(owners_), unit_}; }
   /// Which of the shares a host owns. One beyond the last is empty.
   Value share_of(Value host) const {
     if (!rooted_) return host;
@@ -85,7 +95,7 @@ class Rails {
       const int rail = (placement_.index() + step) % count_;
       rails.push_back({rail, placement_.neighbours()[rail]});
     }
-    const Cut slices({0, piece.bytes}, count_);
+    const Cut slices({0, piece.bytes}, count_, unit_);
     for_each(p_, rails, [&](Value rail, Value rank) {
       const Range part = slices[rail];
       const Place to = p_.output() + (piece.at + part.at);
@@ -100,6 +110,8 @@ class Rails {
 
   Builder& p_;
   const Placement& placement_;
+  Value growth_;
+  Value unit_;  // whole elements, which grow to at most kWidestElement
   bool rooted_;
   int hosts_;
   int owners_;
@@ -118,7 +130,8 @@ void record_direct_reduction(Builder& p, const Placement& placement, const Colle
   static_assert(kResults.end() <= kDirectSlots);
 
   const int me = p.rank();
-  const Rails rails(p, placement, collective);
+  const HostTree tree(p, placement, collective);
+  const Rails rails(p, placement, collective, tree.host_growth());
   const auto mine = [&](const Ring& ring, const Piece& piece) {
     return Builder::stage(me) + ring.offset(p, piece);
   };
@@ -141,17 +154,18 @@ void record_direct_reduction(Builder& p, const Placement& placement, const Colle
     const Place ours = partial(piece);
     if (!placement.alone()) {
       const Value offered = kOffers.offset(p, piece) + slice.at;
-      const auto offers = placement.of_neighbours([&](int rank) {
+      const auto offer_of = [&](int rank) {
         return rank == me ? p.input() + (piece.at + slice.at) : Builder::stage(rank) + offered;
-      });
-      p.reduce({ours + slice.at}, offers, slice.bytes);
+      };
+      tree.combine_ranks(ours + slice.at * tree.own_growth(), offer_of, slice.bytes);
     }
     const Cut shares = rails.shares(slice);
     const Value owned = shares[rails.share_of(placement.host())].bytes;
     const Place versions = mine(kVersions, piece);
-    for_each(p, placement.counterparts(), [&](Value host, Value rank) {
-      rails.send(rank, ours, shares[rails.share_of(host)]);
-      rails.receive(versions, rank, {owned * host, owned});
+    const Value stride = owned * tree.host_growth();
+    tree.for_counterparts([&](Value host, Value rank, Value growth) {
+      rails.send(rank, ours, grown(shares[rails.share_of(host)], tree.own_growth()));
+      rails.receive(versions, rank, {stride * host, owned * growth});
     });
   };
 
@@ -159,12 +173,15 @@ void record_direct_reduction(Builder& p, const Placement& placement, const Colle
     const Cut shares = rails.shares(rails.my_slice(piece));
     const Range owned = shares[rails.share_of(placement.host())];
     const Place versions = mine(kVersions, piece);
-    const auto halves = placement.combine_halves(
-        partial(piece) + owned.at, [&](int host) { return versions + owned.bytes * host; },
-        owned.bytes);
+    const Value stride = owned.bytes * tree.host_growth();
+    const Place ours = partial(piece) + owned.at * tree.own_growth();
+    const auto combine_into = [&](const Place& result) {
+      tree.combine_hosts(
+          result + owned.at, ours, [&](int host) { return versions + stride * host; }, owned.bytes);
+    };
     const auto keep_result = [&] {
       const Place result = placement.alone() ? p.output() + piece.at : mine(kResults, piece);
-      p.reduce({result + owned.at}, halves, owned.bytes);
+      combine_into(result);
       for_each(p, placement.counterparts(), [&](Value host, Value rank) {
         if (!collective.rooted()) rails.send(rank, result, owned);
         rails.receive(result, rank, shares[rails.share_of(host)]);
@@ -173,7 +190,7 @@ void record_direct_reduction(Builder& p, const Placement& placement, const Colle
     if (!collective.rooted()) return keep_result();
     p.when(rails.root_host() == placement.host(), keep_result, [&] {
       const Place result = mine(kResults, piece);
-      p.reduce({result + owned.at}, halves, owned.bytes);
+      combine_into(result);
       for_each(p, placement.counterparts(), [&](Value host, Value rank) {
         p.when(host == rails.root_host(), [&] { rails.send(rank, result, owned); });
       });
@@ -197,7 +214,7 @@ void record_direct_broadcast(Builder& p, const Placement& placement, const Colle
   static_assert(kResults.end() <= kDirectSlots);
 
   const int me = p.rank();
-  const Rails rails(p, placement, collective);
+  const Rails rails(p, placement, collective, 1);
 
   const auto offer = [&](const Piece& piece) {
     p.when(p.root() == me, [&] {

@@ -4,7 +4,7 @@
 // Cost: ceil(log2 H) network steps for H hosts.
 
 #include "algorithms/catalog.hpp"
-#include "algorithms/placement.hpp"
+#include "algorithms/host_tree.hpp"
 
 namespace tutti {
 namespace {
@@ -18,10 +18,11 @@ static_assert(kHeard < kDoublingSlots);
 // The same part of every block, on its way.
 class Round {
  public:
-  Round(Builder& p, const Placement& placement, const Collective& collective, const Range& part,
-        bool whole)
+  Round(Builder& p, const Placement& placement, const HostTree& tree, const Collective& collective,
+        const Range& part, bool whole)
       : p_(p),
         placement_(placement),
+        tree_(tree),
         collective_(collective),
         part_(part),
         personal_(collective.in.extent == Extent::block_per_rank),
@@ -80,15 +81,25 @@ class Round {
   }
 
   void combine() {
-    const auto offers = placement_.of_neighbours([&](int rank) { return offer_of(rank); });
-    if (!placement_.alone()) p_.reduce({held_}, offers, offer_bytes_);
-    Place ours = placement_.alone() ? offers[0] : held_;
+    const bool alone = placement_.alone();
+    if (!alone)
+      tree_.combine_ranks(
+          held_, [&](int rank) { return offer_of(rank); }, offer_bytes_);
+    Place ours = alone ? offer_of(p_.rank()) : held_;
     const Place theirs = slot(p_.rank(), kHeard);
-    for (const Level& level : placement_.levels()) {
-      placement_.exchange(level, ours, offer_bytes_, theirs, offer_bytes_);
-      const bool left = level.ours.first < level.theirs.first;
-      p_.reduce({held_}, {left ? ours : theirs, left ? theirs : ours}, offer_bytes_);
-      ours = held_;
+    // A node's result may be longer than this host's, so it cannot overwrite that.
+    const Place node = slot(p_.rank(), alone ? kHeld : kOffered);
+    const std::vector<Level> levels = placement_.levels();
+    for (const Level& level : levels) {
+      std::vector<Partial> halves = {{ours, tree_.precision(level.ours)},
+                                     {theirs, tree_.precision(level.theirs)}};
+      const Value told_bytes = offer_bytes_ * p_.growth(halves[0].precision);
+      const Value heard_bytes = offer_bytes_ * p_.growth(halves[1].precision);
+      placement_.exchange(level, ours, told_bytes, theirs, heard_bytes);
+      if (level.theirs.first < level.ours.first) std::swap(halves[0], halves[1]);
+      const bool is_last = &level == &levels.back();
+      p_.combine(is_last ? Partial{held_} : Partial{node, Precision::node}, halves, offer_bytes_);
+      ours = node;
     }
   }
 
@@ -150,6 +161,7 @@ class Round {
 
   Builder& p_;
   const Placement& placement_;
+  const HostTree& tree_;
   const Collective& collective_;
   Range part_;
   bool personal_;  // the input has a block for each rank
@@ -171,16 +183,19 @@ void record_doubling(Builder& p, const Collective& collective) {
   const Placement placement(p);
   if (collective.pattern == Pattern::barrier) return placement.barrier(kCounter);
 
-  const Value chunk = cell_bytes(p.slot_bytes(), doubling_cells(collective, p.size()));
+  const HostTree tree(p, placement, collective);
+  const bool has_nodes = collective.reduces() && placement.hosts().count() > 2;
+  const Value growth = has_nodes ? p.growth(Precision::node) : tree.host_growth();
+  const Value chunk = cell_bytes(p.slot_bytes(), doubling_cells(collective, p.size())) / growth;
   p.when(
       p.bytes() <= chunk,
       [&] {
-        Round(p, placement, collective, {0, p.bytes()}, true).record(1);
+        Round(p, placement, tree, collective, {0, p.bytes()}, true).record(1);
       },
       [&] {
         p.require(chunk != 0, "the slot is too small for so many ranks");
         p.for_chunks(p.bytes(), chunk, [&](Value at, Value bytes) {
-          Round(p, placement, collective, {at, bytes}, false).record(at / chunk + 1);
+          Round(p, placement, tree, collective, {at, bytes}, false).record(at / chunk + 1);
         });
       });
 }

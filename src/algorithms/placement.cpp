@@ -121,26 +121,4 @@ void Placement::barrier(unsigned counter) const {
   if (!alone()) p_.signal(counter);
 }
 
-std::vector<Place> Placement::of_neighbours(const std::function<Place(int)>& place) const {
-  std::vector<Place> places;
-  places.reserve(neighbours().size());
-  for (const int rank : neighbours()) places.push_back(place(rank));
-  return places;
-}
-
-std::vector<Place> Placement::combine_halves(const Place& ours,
-                                             const std::function<Place(int)>& cell,
-                                             Value bytes) const {
-  // A node's result goes to the cell of its first host.
-  const std::function<Place(HostRange)> result = [&](HostRange node) {
-    if (node.size() == 1) return node.first == host_ ? ours : cell(node.first);
-    const std::vector halves = {result(node.left()), result(node.right())};
-    const Place to = node.first == host_ ? cell(host_) : halves[0];
-    p_.reduce({to}, halves, bytes);
-    return to;
-  };
-  const HostRange all{0, hosts_.count()};
-  return {result(all.left()), result(all.right())};
-}
-
 }  // namespace tutti

@@ -3,7 +3,7 @@
 
 #include "algorithms/blocks.hpp"
 #include "base/hosts.hpp"
-#include "program/tree.hpp"
+#include "base/tree.hpp"
 
 namespace tutti {
 
@@ -56,13 +56,6 @@ class Placement {
                 Value heard_bytes) const;
   /// No rank passes it before all have reached it. It takes `counter` from 0 to 1.
   void barrier(unsigned counter) const;
-
-  /// One place per neighbour, in the order in which a host's ranks are promised to be combined.
-  std::vector<Place> of_neighbours(const std::function<Place(int rank)>& place) const;
-  /// Combines all hosts' results by the tree, but for the last reduction, whose inputs it returns.
-  /// This host's is `ours` and the others' are in their `cell`s, all of which it may overwrite.
-  std::vector<Place> combine_halves(const Place& ours, const std::function<Place(int host)>& cell,
-                                    Value bytes) const;
 
  private:
   Builder& p_;

@@ -52,6 +52,11 @@ constexpr bool is_known(tutti_call_kind kind) {
   return static_cast<size_t>(kind) < kKindNames.size();
 }
 
+/// A float of 16 or 8 bits, which reductions accumulate in float32.
+constexpr bool is_narrow_float(tutti_dtype dtype) {
+  return dtype >= TUTTI_FLOAT16 && kDtypes[dtype].size < sizeof(float);
+}
+
 constexpr const char* name_of(tutti_dtype dtype) {
   return is_known(dtype) ? kDtypes[dtype].name : "unknown";
 }

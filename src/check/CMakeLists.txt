@@ -1,3 +1,3 @@
 target_sources(tutti_objects PRIVATE
-  check.cpp data.cpp deadlock.cpp machine.cpp network.cpp registers.cpp result.cpp scenario.cpp shadow.cpp
+  check.cpp data.cpp deadlock.cpp machine.cpp network.cpp partials.cpp registers.cpp result.cpp scenario.cpp shadow.cpp
   signals.cpp terms.cpp trace.cpp transfers.cpp)

@@ -29,9 +29,10 @@ std::string describe(const Order& order, const program::Spec& spec) {
       return text + (placed ? "rank order on each host, then the hosts' tree."
                             : "rank order, rounded once.");
     case Order::fixed:
-      text +=
-          fmt::format("fixed, but not {}. For one: {}.",
-                      placed ? "the hosts' tree" : "rank order with one rounding", order.example);
+      text += fmt::format(
+          "fixed, but not {}. For one: {}.",
+          placed ? "the hosts' tree with its roundings" : "rank order with one rounding",
+          order.example);
       break;
     case Order::depends_on_timing:
       text += "depends on timing, so the bits may differ from run to run.";

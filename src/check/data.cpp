@@ -143,14 +143,15 @@ void Machine::begin_transfer(const Instruction& i, const Operand* operands, size
   pieces_.clear();
   cursors_.clear();
   for (size_t n = 0; n < outputs + inputs; ++n) {
-    spans_.push_back(locate_data(operands[n], n < outputs ? output_bytes : input_bytes));
+    const uint64_t bytes = n < outputs ? output_bytes : input_bytes;
+    spans_.push_back(locate_data(operands[n], bytes * growth(operands[n].precision)));
   }
   history_.work += outputs * spans_.size() / 4;
   for (size_t n = 0; n < outputs; ++n) {
     const Span& to = spans_[n];
     for (const Span& other : std::span(spans_).subspan(n + 1)) {
       if (to.shadow == other.shadow && overlap(to.address, to.bytes, other.address, other.bytes) &&
-          (to.address != other.address || i.opcode == Opcode::widen)) {
+          (to.address != other.address || to.bytes > other.bytes)) {
         object(Finding::misuse, fmt::format("{} writes {}, which overlap its operand of {}.",
                                             here(), name(to), name(other)));
       }
@@ -243,8 +244,9 @@ program::Arithmetic Machine::arithmetic_of(const Instruction& i, uint64_t bytes)
 }
 
 // Sweeps over the inputs' pieces, and starts a new one wherever any input does.
-void Machine::combine(uint64_t bytes, program::Arithmetic arithmetic, bool racing) {
-  const uint64_t element = kDtypes[arithmetic.dtype].size;
+void Machine::sweep(uint64_t bytes, tutti_dtype dtype,
+                    const std::function<Content()>& reduce_contents) {
+  const uint64_t element = kDtypes[dtype].size;
   combined_.clear();
   for (uint64_t at = 0; at < bytes; at = combined_.back().end) {
     uint64_t end = bytes;
@@ -258,8 +260,7 @@ void Machine::combine(uint64_t bytes, program::Arithmetic arithmetic, bool racin
     if (end - at < element) {
       combined_.push_back({std::min(at + element, bytes), {kTorn}});
     } else {
-      combined_.push_back({round_down(end, element),
-                           terms_.reduction(contents_, arithmetic.dtype, arithmetic.op, racing)});
+      combined_.push_back({round_down(end, element), reduce_contents()});
     }
   }
 }
@@ -276,13 +277,14 @@ void Machine::copy(const Instruction& i, const Operand* operands, const uint64_t
 }
 
 void Machine::reduce(const Instruction& i, const Operand* operands, const uint64_t* r) {
+  if (program::has_precision(i)) return combine(i, operands, r);
   const uint64_t bytes = r[i.c];
   begin_transfer(i, operands, i.outputs, i.b, bytes, bytes);
   if (!follows_data_) return;
   const program::Arithmetic arithmetic = arithmetic_of(i, bytes);
   const EventId event = new_event();
   for (const Span& from : std::span(spans_).subspan(i.outputs)) read(from, event);
-  combine(bytes, arithmetic, false);
+  sweep(bytes, arithmetic.dtype, [&] { return terms_.reduction(contents_, arithmetic, {}); });
   for (const Span& to : std::span(spans_).first(i.outputs)) write(to, event, combined_);
 }
 
@@ -302,7 +304,8 @@ bool Machine::accumulate(const Instruction& i, const Operand* operands, const ui
   to.shadow->peek(to.address, bytes, pieces_);
   demand_defined(to, 0);
   read(spans_[1], event);
-  combine(bytes, arithmetic, racing);
+  sweep(bytes, arithmetic.dtype,
+        [&] { return terms_.reduction(contents_, arithmetic, {.racing = racing}); });
   to.shadow->fill(to.address, combined_);
   return true;
 }

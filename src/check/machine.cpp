@@ -208,6 +208,9 @@ void Machine::end_call() {
 }
 
 uint64_t Machine::lookup(Table table, uint64_t rank) {
+  if (const auto precision = program::precision_in(static_cast<uint8_t>(table))) {
+    return growth(*precision);
+  }
   const Rank& peer = checked_rank(rank);
   const auto entry = [&](const Rank& owner, Table row, int column) {
     return owner.buffers.tables[static_cast<size_t>(row) * ranks_.size() + column];

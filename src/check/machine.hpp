@@ -9,6 +9,7 @@
 #include <memory>
 
 #include "base/hosts.hpp"
+#include "base/tree.hpp"
 #include "check/finding.hpp"
 #include "check/network.hpp"
 #include "check/scenario.hpp"
@@ -222,9 +223,15 @@ class Machine {
   void read(const Span& span, EventId event);
   void write(const Span& span, EventId event, std::span<const Piece> pieces);
   void demand_defined(const Span& span, size_t first_piece);
-  void combine(uint64_t bytes, program::Arithmetic arithmetic, bool racing);
+  void sweep(uint64_t bytes, tutti_dtype dtype, const std::function<Content()>& reduce_contents);
   void report_race(const Span& span, EventId event, Touch touch, const Conflict& conflict);
   std::string name(const Span& span) const;
+
+  // partials.cpp
+  uint64_t growth(program::Precision precision) const;
+  void combine(const Instruction& i, const Operand* operands, const uint64_t* r);
+  void unwrap_partials(size_t first, uint64_t growth);
+  Content tree_of(HostRange inputs, bool unrounded);
 
   // signals.cpp
   void post();

@@ -3,8 +3,9 @@
 #include <fmt/format.h>
 
 #include "base/error.hpp"
+#include "base/tree.hpp"
 #include "check/machine.hpp"
-#include "program/tree.hpp"
+#include "kernels/combine.hpp"
 
 namespace tutti::check {
 namespace {
@@ -148,7 +149,15 @@ class ResultCheck {
     return "";
   }
 
+  // Only the final result, and a host's of bfloat16, may be rounded to a narrow float.
+  bool is_rounded_as_built_in(const Term& term, HostRange node) const {
+    if (term.kind != Term::reduction || node.size() == machine_.hosts().count()) return true;
+    const auto precision = node.size() > 1 ? program::Precision::node : program::Precision::host;
+    return term.unrounded == (growth_of(precision, scenario_.dtype, scenario_.op) != 1);
+  }
+
   bool follows_tree(TermId id, HostRange node) const {
+    if (!is_rounded_as_built_in(terms_[id], node)) return false;
     const std::vector<Content>& operands = terms_[id].operands;
     if (node.size() > 1) {
       return operands.size() == 2 && follows_tree(operands[0].term, node.left()) &&
@@ -214,6 +223,8 @@ class ResultCheck {
         for (auto operand = term.operands.rbegin(); operand != term.operands.rend(); ++operand) {
           pending_.push_back(operand->shifted(content.shift));
         }
+      } else if (term.kind == Term::float32) {
+        return "they hold a partial result in float32";
       } else if (content.term == kTorn) {
         return kTornText;
       } else if (content.term != kZeros || !zero_is_neutral) {

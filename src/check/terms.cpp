@@ -31,16 +31,33 @@ Content Terms::word(uint64_t value) {
 }
 
 // Positions count as in the first operand, so that all chunks of one reduction share their term.
-Content Terms::reduction(std::span<const Content> operands, tutti_dtype dtype, tutti_op op,
-                         bool racing) {
+Content Terms::reduction(std::span<const Content> operands, program::Arithmetic arithmetic,
+                         Manner manner) {
+  const auto [dtype, op] = arithmetic;
   const uint64_t shift = operands.front().shift;
-  draft_.racing = racing;
+  draft_.racing = manner.racing;
+  draft_.unrounded = manner.unrounded;
   draft_.phase = static_cast<uint8_t>(shift % kDtypes[dtype].size);
   draft_.dtype = dtype;
   draft_.op = op;
   draft_.operands.clear();
   for (const Content& operand : operands) draft_.operands.push_back(operand.shifted(-shift));
   return {share(draft_), shift};
+}
+
+Content Terms::as_float32(Content partial, uint64_t growth) {
+  if (partial.term <= kTorn) return partial;
+  return {share({.kind = Term::float32, .value = growth, .operands = {{partial.term}}}),
+          partial.shift * growth};
+}
+
+Content Terms::from_float32(Content stored, uint64_t growth) const {
+  if (stored.term <= kTorn) return stored;
+  const Term& term = terms_[stored.term];
+  if (term.kind != Term::float32 || stored.shift % growth != 0) return {kTorn};
+  // A shift may be negative.
+  return {term.operands[0].term,
+          static_cast<uint64_t>(static_cast<int64_t>(stored.shift) / static_cast<int64_t>(growth))};
 }
 
 }  // namespace tutti::check

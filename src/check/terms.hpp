@@ -3,6 +3,7 @@
 #pragma once
 
 #include <span>
+#include <tutti/program.hpp>
 #include <unordered_map>
 #include <vector>
 
@@ -33,11 +34,14 @@ struct Term {
     source,  ///< the memory of `rank` as `call` began, by address
     word,    ///< the eight bytes of `value`
     reduction,
+    float32,  ///< its one operand, an unrounded reduction, as it lies in memory: `value` times as
+              ///< long
   };
 
   Kind kind = uniform;
-  bool racing = false;  ///< a reduction whose order depends on timing
-  uint8_t phase = 0;    ///< a reduction's elements start at this position, modulo their size
+  bool racing = false;     ///< a reduction whose order depends on timing
+  bool unrounded = false;  ///< a reduction of narrow floats whose result stays in float32
+  uint8_t phase = 0;       ///< a reduction's elements start at this position, modulo their size
   tutti_dtype dtype{};
   tutti_op op{};
   int rank = 0;
@@ -50,6 +54,11 @@ struct Term {
 
 class Terms {
  public:
+  struct Manner {
+    bool racing = false;
+    bool unrounded = false;
+  };
+
   Terms() : terms_(kTorn + 1) {}
 
   const Term& operator[](TermId id) const { return terms_[id]; }
@@ -57,7 +66,12 @@ class Terms {
   Content source(int rank, uint32_t call);
   Content word(uint64_t value);
   /// Elements start at byte 0 of each operand.
-  Content reduction(std::span<const Content> operands, tutti_dtype dtype, tutti_op op, bool racing);
+  Content reduction(std::span<const Content> operands, program::Arithmetic arithmetic,
+                    Manner manner);
+  /// Between positions in a narrow type and in float32, where elements are `growth` times as long.
+  Content as_float32(Content partial, uint64_t growth);
+  /// Anything else than what as_float32() made is torn.
+  Content from_float32(Content stored, uint64_t growth) const;
 
  private:
   TermId share(const Term& term);

@@ -22,27 +22,21 @@ void set_element(std::byte* data, size_t index, T value) {
   std::memcpy(data + index * sizeof(T), &value, sizeof value);
 }
 
-// Their sum would overflow where their average does not.
-bool has_short_range(tutti_dtype dtype) {
-  return dtype == TUTTI_FLOAT16 || dtype == TUTTI_FLOAT8_E4M3 || dtype == TUTTI_FLOAT8_E5M2;
-}
-
 void divide_doubles(std::span<std::byte> data, double divisor) {
   for (size_t i = 0; i < data.size() / sizeof(double); ++i) {
     set_element(data.data(), i, element<double>(data.data(), i) / divisor);
   }
 }
 
-void divide_floats(std::span<std::byte> to, tutti_dtype to_type, const std::byte* from,
-                   tutti_dtype from_type, float divisor) {
-  const auto load = find_converter(from_type).load;
-  const auto store = find_converter(to_type).store;
+// By way of a tile, since the caller's floats need not be aligned.
+void divide_floats(std::span<std::byte> data, float divisor) {
+  const Converter floats = find_converter(TUTTI_FLOAT32);
   std::array<float, 2048> tile;
-  for (size_t at = 0, total = to.size() / kDtypes[to_type].size; at < total; at += tile.size()) {
-    const size_t count = std::min(tile.size(), total - at);
-    load(tile.data(), from + at * kDtypes[from_type].size, count, Into::replace);
+  for (size_t at = 0; at < data.size(); at += sizeof tile) {
+    const size_t count = std::min(sizeof tile, data.size() - at) / sizeof(float);
+    floats.load(tile.data(), &data[at], count, Into::replace);
     divide(tile.data(), count, divisor);
-    store(&to[at * kDtypes[to_type].size], tile.data(), count);
+    floats.store(&data[at], tile.data(), count);
   }
 }
 
@@ -92,7 +86,8 @@ constexpr auto kIntegerAverages =
 
 }  // namespace
 
-PlainCall::PlainCall(const Call& call, int ranks) : ranks_(ranks), launch_(call.launch) {
+PlainCall::PlainCall(const Call& call, int ranks)
+    : ranks_(ranks), dtype_(call.dtype), op_(call.op), launch_(call.launch) {
   if (call.needs_staging) {
     input_ = std::make_unique_for_overwrite<std::byte[]>(launch_.input.size());
     std::ranges::copy(launch_.input, input_.get());
@@ -105,20 +100,25 @@ void PlainCall::make_sum(const Call& call) {
   const DefaultFloatModes modes;
   const std::byte* input = launch_.input.data();
   const size_t count = launch_.input.size() / kDtypes[call.dtype].size;
+  // A narrow float's average stays one, since it must be divided before it is rounded.
+  if (call.op == TUTTI_SCALED_SUM || !is_narrow_float(call.dtype)) op_ = TUTTI_SUM;
   if (call.op == TUTTI_SCALED_SUM) {
-    input_ = std::make_unique_for_overwrite<std::byte[]>(launch_.input.size());
+    if (is_narrow_float(call.dtype)) {
+      widen(TUTTI_FLOAT32, sizeof(float) / kDtypes[call.dtype].size);
+      find_converter(call.dtype)
+          .load(reinterpret_cast<float*>(input_.get()), input, count, Into::replace);
+      input = input_.get();
+    } else {
+      input_ = std::make_unique_for_overwrite<std::byte[]>(launch_.input.size());
+      launch_.input = {input_.get(), launch_.input.size()};
+    }
     std::byte* scaled = input_.get();
-    launch_.kernel({&scaled, 1, &input, 1, launch_.input.size(), &call.scale});
-    launch_.input = {scaled, launch_.input.size()};
+    find_reduce_kernel(dtype_, call.op)({&scaled, 1, &input, 1, launch_.input.size(), &call.scale});
   } else if (!is_float(call.dtype)) {
     widen(TUTTI_INT64, kIntegerAverages.at(call.dtype).growth);
-    return kIntegerAverages.at(call.dtype).split(input_.get(), input, count);
-  } else if (has_short_range(call.dtype)) {
-    widen(TUTTI_FLOAT32, sizeof(float) / kDtypes[call.dtype].size);
-    return find_converter(call.dtype)
-        .load(reinterpret_cast<float*>(input_.get()), input, count, Into::replace);
+    kIntegerAverages.at(call.dtype).split(input_.get(), input, count);
   }
-  launch_.kernel = find_reduce_kernel(call.dtype, TUTTI_SUM);
+  launch_.kernel = find_reduce_kernel(dtype_, TUTTI_SUM);
 }
 
 void PlainCall::widen(tutti_dtype dtype, size_t growth) {
@@ -129,7 +129,7 @@ void PlainCall::widen(tutti_dtype dtype, size_t growth) {
   launch_.input = {input_.get(), input_bytes};
   launch_.output = {output_.get(), output_bytes};
   launch_.bytes *= growth;
-  launch_.kernel = find_reduce_kernel(dtype, TUTTI_SUM);
+  dtype_ = dtype;
   if (launch_.tables == nullptr) return;
   tables_.assign(launch_.tables, launch_.tables + size_t{program::kTableCount} * ranks_);
   for (uint64_t& entry : tables_) entry *= growth;
@@ -137,18 +137,20 @@ void PlainCall::widen(tutti_dtype dtype, size_t growth) {
 }
 
 void PlainCall::finish(const Call& call) const {
-  if (call.op != TUTTI_AVERAGE) return;
+  if (op_ == call.op) return;
   const DefaultFloatModes modes;
   const std::span<std::byte> output = call.launch.output;
   const std::byte* sums = launch_.output.data();
-  if (!is_float(call.dtype)) {
-    kIntegerAverages.at(call.dtype)
-        .average(output.data(), sums, output.size() / kDtypes[call.dtype].size, ranks_);
+  const size_t count = output.size() / kDtypes[call.dtype].size;
+  if (call.op == TUTTI_SCALED_SUM) {
+    if (dtype_ == call.dtype) return;
+    find_converter(call.dtype).store(output.data(), reinterpret_cast<const float*>(sums), count);
+  } else if (!is_float(call.dtype)) {
+    kIntegerAverages.at(call.dtype).average(output.data(), sums, count, ranks_);
   } else if (call.dtype == TUTTI_FLOAT64) {
     divide_doubles(output, ranks_);
   } else {
-    divide_floats(output, call.dtype, sums, output_ ? TUTTI_FLOAT32 : call.dtype,
-                  static_cast<float>(ranks_));
+    divide_floats(output, static_cast<float>(ranks_));
   }
 }
 

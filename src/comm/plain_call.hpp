@@ -14,6 +14,8 @@ class PlainCall {
   PlainCall(const Call& call, int ranks);
 
   const Engine::Launch& launch() const { return launch_; }
+  /// Of a reduction.
+  Combiner combiner() const { return {dtype_, op_, ranks_}; }
   /// Once the program has ended.
   void finish(const Call& call) const;
 
@@ -23,6 +25,9 @@ class PlainCall {
   void widen(tutti_dtype dtype, size_t growth);
 
   int ranks_;
+  // What the program reduces.
+  tutti_dtype dtype_;
+  tutti_op op_;
   Engine::Launch launch_;
 
   std::unique_ptr<std::byte[]> input_;

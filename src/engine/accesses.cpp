@@ -86,7 +86,8 @@ void Engine::access(const Instruction& i, const Operand* operands, const uint64_
                     const Shape& shape, Use use) {
   const size_t count = shape.outputs + shape.inputs;
   const auto bytes_of = [&](size_t k) {
-    return k < shape.outputs ? shape.output_bytes : shape.input_bytes;
+    return (k < shape.outputs ? shape.output_bytes : shape.input_bytes) *
+           combiner_.growth(operands[k].precision);
   };
   for (size_t k = 0; k < count; ++k) pointers_[k] = locate(i, operands[k], registers, bytes_of(k));
 
@@ -125,11 +126,29 @@ ReduceKernel Engine::kernel_of(const Instruction& i, uint64_t bytes) const {
 
 void Engine::reduce_anywhere(const Instruction& i, const Operand* operands,
                              const uint64_t* registers) {
+  if (program::has_precision(i)) return combine(i, operands, registers);
   const uint64_t bytes = registers[i.c];
   const ReduceKernel kernel = kernel_of(i, bytes);
   access(i, operands, registers, {i.outputs, i.b, bytes, bytes}, [&](std::byte* const* at) {
     const ReduceJob job{at, i.outputs, at + i.outputs, i.b, bytes, scales_.data()};
     spreads() ? pool_->reduce(kernel, job) : run_kernel(kernel, job);
+  });
+}
+
+void Engine::combine(const Instruction& i, const Operand* operands, const uint64_t* registers) {
+  const uint64_t bytes = registers[i.c];
+  if (bytes > UINT64_MAX / sizeof(float) || bytes % combiner_.element_bytes() != 0) {
+    fail_at(i, fmt::format("it combines {} bytes of {}-byte elements.", bytes,
+                           combiner_.element_bytes()));
+  }
+  const size_t count = 1 + i.b;
+  precisions_.resize(count);
+  for (size_t k = 0; k < count; ++k) precisions_[k] = operands[k].precision;
+  access(i, operands, registers, {1, i.b, bytes, bytes}, [&](std::byte* const* at) {
+    const Combiner::Job job{{at, count}, precisions_, bytes, (i.selector & program::kByTree) != 0};
+    if (i.b > program::kMostOperands || !combiner_.is_ordinary(job)) return combiner_.run(job);
+    const ReduceJob ordinary{at, 1, at + 1, i.b, bytes, nullptr};
+    spreads() ? pool_->reduce(kernel_, ordinary) : run_kernel(kernel_, ordinary);
   });
 }
 

@@ -36,7 +36,7 @@ Engine::Engine(Fabric& fabric, const std::atomic<double>& timeout)
       spans_hosts_(fabric.network() != nullptr),
       neighbours_(host_.ranks()),
       scales_(size_),
-      pointers_(2 * program::kMostOperands) {
+      pointers_(std::max<size_t>(2 * program::kMostOperands, 1 + program::kMostRanks)) {
   std::erase(neighbours_, rank_);
   for (size_t index = 0; index < kHalves; ++index) {
     half_ = &halves_[index];
@@ -95,6 +95,9 @@ void Engine::load_kernel(const Executable& executable, uint64_t* registers) {
 }
 
 inline uint64_t Engine::lookup(program::Table table, uint64_t rank) const {
+  if (const auto precision = program::precision_in(static_cast<uint8_t>(table))) {
+    return combiner_.growth(*precision);
+  }
   return tables_[static_cast<size_t>(table) * size_ + rank];
 }
 

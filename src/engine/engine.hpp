@@ -6,6 +6,7 @@
 
 #include "base/backoff.hpp"
 #include "engine/executable.hpp"
+#include "kernels/combine.hpp"
 #include "kernels/reduce.hpp"
 #include "program/interpreter.hpp"
 #include "transport/fabric.hpp"
@@ -50,6 +51,8 @@ class Engine {
   void state_digests(const CallDigests& digests);
   /// Sets the program to run, from its start.
   void load(Executable& executable, const Launch& launch, uint64_t slot_bytes);
+  /// For a reduction that spans hosts: how its partial results are kept and combined.
+  void set_combiner(const Combiner& combiner) { combiner_ = combiner; }
   /// Provides the scratch and flags that the loaded program asks for. Built-in ones ask for none.
   void provide_private_memory();
   /// Sets a kernel to run, in place of begin() and load(). Its arguments are in `registers`.
@@ -153,6 +156,7 @@ class Engine {
               const Shape& shape, Use use);
   void copy_anywhere(const Instruction& i, const Operand* operands, const uint64_t* registers);
   void reduce_anywhere(const Instruction& i, const Operand* operands, const uint64_t* registers);
+  void combine(const Instruction& i, const Operand* operands, const uint64_t* registers);
   ReduceKernel kernel_of(const Instruction& i, uint64_t bytes) const;
   size_t window_offset(const Operand& operand, const uint64_t* registers) const;
   void carry(const Instruction& i, const Operand& operand, const uint64_t* registers,
@@ -245,8 +249,10 @@ class Engine {
   bool flushing_ = false;
   bool posted_everywhere_ = false;
   std::array<uint32_t, kCounters> far_signals_{};
-  CallDigests digests_;         // of this call, if `count_` says that it has any
-  std::vector<int> unsettled_;  // ranks that our bits may not have reached yet
+  CallDigests digests_;  // of this call, if `count_` says that it has any
+  Combiner combiner_;
+  std::vector<program::Precision> precisions_;  // of the operands that it is given
+  std::vector<int> unsettled_;                  // ranks that our bits may not have reached yet
 };
 
 inline void Engine::begin(uint64_t signature, uint64_t count, bool inspect_headers) {

@@ -1,8 +1,10 @@
 // The all_reduce of a caller's own int8. Nothing is rounded on the way, so of three ways it simply
 // takes the one that sends the fewest bytes.
+#include <bit>
 #include <cstring>
 
 #include "base/digest.hpp"
+#include "base/tree.hpp"
 #include "fused/quantised.hpp"
 #include "fused/quantised_pipeline.hpp"
 #include "kernels/quantise.hpp"
@@ -52,7 +54,7 @@ class Dequantiser {
         channels_(call.scales.channels),
         period_(round_up(std::min(kLeastPeriod, call.count), channels_)),
         tile_(floats(kTile)),
-        sum_(floats(kTile)) {}
+        sums_(floats(kTile * (std::bit_width(hosts_.count() - 1U) + 1))) {}
 
   void widen() {
     tables_ = floats(2 * period_);
@@ -64,7 +66,7 @@ class Dequantiser {
     const auto reduce = [&](size_t chunk) -> tutti_call {
       const Cut::Piece piece = cut.piece(chunk, 0);
       for_tiles(piece.length, kTile, [&](size_t at, size_t count) {
-        add(sum_of(chunk) + at, 0, in_ + piece.start + at, piece.start + at, count);
+        add(sum_of(chunk) + at, 0, in_ + piece.start + at, piece.start + at, count, Into::replace);
       });
       return {0, TUTTI_ALL_REDUCE, TUTTI_FLOAT32, TUTTI_SUM,
               0, sums[chunk],      sums[chunk],   piece.length};
@@ -158,14 +160,14 @@ class Dequantiser {
     }
   }
 
-  /// Adds a tile of codes, by the scales of table `index`, to `to`; table 0 replaces what is there.
-  void add(float* to, size_t index, const std::byte* codes, size_t position, size_t count) const {
+  /// Puts a tile of codes into `to`, by the scales of table `index`.
+  void add(float* to, size_t index, const std::byte* codes, size_t position, size_t count,
+           Into into) const {
     int8_.load(tile_, codes, count, Into::replace);
     const float* scales = tables_ + index * 2 * period_;
     for (size_t at = 0, channel = position % period_; at < count; channel = 0) {
       const size_t run = std::min(count - at, period_ - channel);
-      apply_scales(to + at, tile_ + at, scales + channel, scales + period_ + channel, run,
-                   index == 0 ? Into::replace : Into::add);
+      apply_scales(to + at, tile_ + at, scales + channel, scales + period_ + channel, run, into);
       at += run;
     }
   }
@@ -173,11 +175,22 @@ class Dequantiser {
   /// The ranks' codes for `piece` lie `stride` apart.
   void sum(std::byte* to, const std::byte* codes, size_t stride, Cut::Piece piece) const {
     for_tiles(piece.length, kTile, [&](size_t at, size_t count) {
-      for (size_t rank = 0; rank < size_; ++rank) {
-        add(sum_, rank, codes + rank * stride + at, piece.start + at, count);
-      }
-      output_.store(to + at * element_, sum_, count);
+      sum_hosts(sums_, {0, hosts_.count()}, codes + at, stride, {piece.start + at, count});
+      output_.store(to + at * element_, sums_, count);
     });
+  }
+
+  /// In the order of a plain all_reduce, so that the way taken does not change the bits.
+  void sum_hosts(float* to, HostRange node, const std::byte* codes, size_t stride,
+                 Cut::Piece tile) const {
+    if (node.size() > 1) {
+      sum_hosts(to, node.left(), codes, stride, tile);
+      sum_hosts(to + kTile, node.right(), codes, stride, tile);
+      return floats_.load(to, reinterpret_cast<std::byte*>(to + kTile), tile.length, Into::add);
+    }
+    for (Into into = Into::replace; const int rank : hosts_.ranks(node.first)) {
+      add(to, rank, codes + rank * stride, tile.start, tile.length, std::exchange(into, Into::add));
+    }
   }
 
   Pipeline& pipeline_;
@@ -191,8 +204,9 @@ class Dequantiser {
   const size_t channels_;
   const size_t period_;
   float* const tile_;
-  float* const sum_;
+  float* const sums_;  // a tile for each level of the hosts' tree
   const Converter int8_ = find_converter(TUTTI_INT8);
+  const Converter floats_ = find_converter(TUTTI_FLOAT32);
   const Converter output_ = find_converter(call_.dtype);
   float* tables_ = nullptr;  // for each rank, a period of scales and then one of offsets
 };

@@ -29,6 +29,30 @@ void emit_access(Recording& recording, Instruction instruction, const std::vecto
   recording.emit(instruction);
 }
 
+uint8_t checked_precision(Precision precision) {
+  const auto index = static_cast<uint8_t>(precision);
+  if (index >= kPrecisionCount) fail_argument("{} is not a precision.", index);
+  return index;
+}
+
+void emit_combine(Recording& recording, uint8_t selector, const Partial& to,
+                  const std::vector<Partial>& from, Value bytes, const Site& site) {
+  std::vector<Partial> partials = {to};
+  partials.insert(partials.end(), from.begin(), from.end());
+  std::vector<Place> places;
+  places.reserve(partials.size());
+  for (const Partial& partial : partials) places.push_back(partial.place);
+  const Instruction instruction{.opcode = Opcode::reduce,
+                                .selector = selector,
+                                .outputs = 1,
+                                .b = static_cast<uint32_t>(from.size())};
+  emit_access(recording, instruction, places, bytes, site);
+  Part& part = recording.part();
+  for (size_t index = part.code.back().a; const Partial& partial : partials) {
+    part.operands[index++].precision = Precision{checked_precision(partial.precision)};
+  }
+}
+
 void emit_bits(Recording& recording, Instruction instruction, const Bits& bits, const Site& site) {
   if (bits.external) instruction.selector |= kExternal;
   emit_access(recording, instruction, {bits.word}, bits.mask, site);
@@ -103,6 +127,15 @@ Value Builder::lookup(Table table, Value rank) {
   return recording_.value_in(result);
 }
 
+Value Builder::growth(Precision precision) {
+  if (precision == Precision::element) return 1;
+  const Register result = recording_.new_register();
+  recording_.emit({.opcode = Opcode::lookup,
+                   .selector = static_cast<uint8_t>(kGrowth | checked_precision(precision)),
+                   .a = result});
+  return recording_.value_in(result);
+}
+
 Value Builder::argument(unsigned index) {
   if (index >= recording_.spec().arguments) {
     fail_argument("there is no argument {}: the spec has {}.", index, recording_.spec().arguments);
@@ -148,6 +181,15 @@ void Builder::reduce(const std::vector<Place>& to, const std::vector<Place>& fro
   std::vector<Place> places = to;
   places.insert(places.end(), from.begin(), from.end());
   emit_access(recording_, instruction, places, bytes, site);
+}
+
+void Builder::combine(const Partial& to, const std::vector<Partial>& from, Value bytes, Site site) {
+  emit_combine(recording_, kCombines, to, from, bytes, site);
+}
+
+void Builder::combine_tree(const Partial& to, const std::vector<Partial>& from, Value bytes,
+                           Site site) {
+  emit_combine(recording_, kCombines | kByTree, to, from, bytes, site);
 }
 
 void Builder::accumulate(const Place& to, const Place& from, Value bytes,

@@ -18,12 +18,14 @@ enum Argument : Register {
 
 inline constexpr unsigned kSpaceCount = 8;
 inline constexpr unsigned kTableCount = 5;
+inline constexpr unsigned kPrecisionCount = 3;
 /// The most outputs of a reduction, and the most inputs.
 inline constexpr unsigned kMostOperands = 255;
 inline constexpr uint64_t kNoRank = ~uint64_t{0};
 
 struct Operand {
   Space space;
+  Precision precision;  ///< `element`, except in a reduction with kCombines
   Register rank;
   Register offset;
 };
@@ -42,7 +44,7 @@ enum class Opcode : uint8_t {
   shift_right,
   min,
   max,
-  lookup,  ///< a = entry b of the table `selector`
+  lookup,  ///< a = entry b of the table `selector`; with kGrowth, the growth of a Precision
   // Go to instruction a, if b compares so with c.
   branch_equal,
   branch_not_equal,
@@ -81,7 +83,11 @@ constexpr bool is_transfer(Opcode opcode) {
 }
 
 // Bits of `selector`.
-inline constexpr uint8_t kTyped = 1;     ///< reduce, accumulate: `types` overrides the call's
+inline constexpr uint8_t kTyped = 1;  ///< reduce, accumulate: `types` overrides the call's
+/// reduce: it is a Builder::combine, whose operands have precisions.
+inline constexpr uint8_t kCombines = 2;
+inline constexpr uint8_t kByTree = 4;    ///< reduce, with kCombines
+inline constexpr uint8_t kGrowth = 8;    ///< lookup: the other bits are a Precision
 inline constexpr uint8_t kFatal = 1;     ///< fault
 inline constexpr uint8_t kExternal = 1;  ///< set_bits, wait_bits: see Bits::external
 /// set_bits: it is the completion of the instruction before it, which is thereby asynchronous. It
@@ -101,6 +107,18 @@ struct Instruction {
   constexpr tutti_op op() const { return static_cast<tutti_op>(types & 15); }
   constexpr tutti_dtype narrow_dtype() const { return static_cast<tutti_dtype>(types & 15); }
 };
+
+/// What a lookup with kGrowth asks about.
+constexpr std::optional<Precision> precision_in(uint8_t selector) {
+  if ((selector & kGrowth) == 0) return {};
+  return static_cast<Precision>(selector & ~kGrowth);
+}
+
+/// Whether it is one of the instructions for partial results.
+constexpr bool has_precision(const Instruction& i) {
+  return (i.opcode == Opcode::reduce && (i.selector & kCombines) != 0) ||
+         (i.opcode == Opcode::lookup && (i.selector & kGrowth) != 0);
+}
 
 constexpr uint64_t calculate(Opcode opcode, uint64_t b, uint64_t c) {
   switch (opcode) {

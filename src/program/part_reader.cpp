@@ -109,6 +109,19 @@ void PartReader::read(const Item& item, Instruction& i) {
     case Field::inputs:
       i.b = places();
       break;
+    case Field::precision:
+      i.selector |= in_.choice("a precision", kPrecisionNames);
+      break;
+    case Field::partial:
+      i.outputs = 1;
+      partial();
+      break;
+    case Field::partials:
+      do {
+        if (++i.b > kMostRanks) in_.fail("at most {} inputs can be combined.", kMostRanks);
+        partial();
+      } while (in_.accept(","));
+      break;
     case Field::arithmetic:
       if (!in_.accept("as")) break;
       i.selector = kTyped;
@@ -177,6 +190,13 @@ void PartReader::place() {
   }
   operand.offset = in_.accept("+") ? value() : constant(0);
   part_.operands.push_back(operand);
+}
+
+void PartReader::partial() {
+  place();
+  if (!in_.accept("as")) return;
+  part_.operands.back().precision =
+      static_cast<Precision>(in_.choice("a precision", kPrecisionNames));
 }
 
 uint32_t PartReader::places() {

@@ -37,6 +37,7 @@ class PartReader {
   Register value();
   Register destination();
   void place();
+  void partial();
   uint32_t places();
   uint32_t text_index(const std::string& text);
   void validate_by_line();

@@ -14,7 +14,7 @@ void add_part(Digest& digest, const Part& part) {
                i.c);
   }
   for (const Operand& operand : part.operands)
-    digest.add(operand.space, operand.rank, operand.offset);
+    digest.add(operand.space, operand.precision, operand.rank, operand.offset);
   for (const auto& [index, value] : part.constants) digest.add(index, value);
 }
 

@@ -100,7 +100,8 @@ void Recording::move(Register to, Value from) {
 uint32_t Recording::add_operands(const std::vector<Place>& places) {
   const auto first = static_cast<uint32_t>(part_.operands.size());
   for (const Place& place : places) {
-    part_.operands.push_back({place.space, register_of(place.rank), register_of(place.offset)});
+    part_.operands.push_back(
+        {place.space, Precision::element, register_of(place.rank), register_of(place.offset)});
   }
   return first;
 }

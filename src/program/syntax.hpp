@@ -1,6 +1,7 @@
 // How instructions are spelled in a file. The writer and the reader both follow this table.
 #pragma once
 
+#include <algorithm>
 #include <span>
 #include <string_view>
 
@@ -10,15 +11,20 @@ namespace tutti::program::syntax {
 
 inline constexpr std::string_view kMagic = "tutti_program";
 /// Raise it when a file may hold something that earlier readers do not know.
-inline constexpr uint64_t kVersion = 2;
+inline constexpr uint64_t kVersion = 3;
 
 /// A file has the oldest version that can hold it, so that older readers load what they can run.
 inline uint64_t version_for(const Spec& spec) { return spec.hosts.empty() ? 1 : 2; }
+inline uint64_t version_for(const Part& part) {
+  return std::ranges::any_of(part.code, has_precision) ? 3 : 1;
+}
 
 inline constexpr std::array<std::string_view, kSpaceCount> kSpaceNames = {
     "input", "output", "packet", "stage", "board", "scratch", "flags", "memory"};
 inline constexpr std::array<std::string_view, kTableCount> kTableNames = {
     "send_bytes", "send_offset", "recv_bytes", "recv_offset", "peer_send_offset"};
+inline constexpr std::array<std::string_view, kPrecisionCount> kPrecisionNames = {"element", "host",
+                                                                                  "node"};
 inline constexpr std::array<std::string_view, kFirstKernelArgument> kArgumentNames = {
     "bytes", "root", "slot_bytes"};
 
@@ -37,6 +43,9 @@ enum class Field : uint8_t {
   place,
   outputs,  ///< places, with commas between
   inputs,
+  precision,
+  partial,     ///< a place, and then "as PRECISION" or nothing
+  partials,    ///< with commas between
   arithmetic,  ///< "as DTYPE OP", or nothing
   wide_type,
   narrow_type,
@@ -64,6 +73,7 @@ inline constexpr auto kForms = [] {
   using enum Field;
   constexpr std::array<Item, 9> binary = {set_a, "<-", b, ",", c};
   constexpr std::array<Item, 9> branch = {b, ",", c, "goto", label};
+  constexpr std::array<Item, 9> combine = {partial, "<-", partials, "length", c};
   // clang-format off
   return std::to_array<Form>({
       {"set",           Opcode::add,               {set_a, "<-", b, zero_c}},
@@ -79,6 +89,7 @@ inline constexpr auto kForms = [] {
       {"shift_right",   Opcode::shift_right,       binary},
       {"min",           Opcode::min,               binary},
       {"max",           Opcode::max,               binary},
+      {"growth",        Opcode::lookup,            {set_a, "<-", precision}, kGrowth},
       {"lookup",        Opcode::lookup,            {set_a, "<-", table, "of", b}},
       {"if_equal",      Opcode::branch_equal,      branch},
       {"if_not_equal",  Opcode::branch_not_equal,  branch},
@@ -90,6 +101,8 @@ inline constexpr auto kForms = [] {
       {"fail",          Opcode::fault,             {message}, kFatal},
       {"fail_check",    Opcode::fault,             {message}},
       {"copy",          Opcode::copy,              {place, "<-", place, "length", c}},
+      {"combine_tree",  Opcode::reduce,            combine, kCombines | kByTree},
+      {"combine",       Opcode::reduce,            combine, kCombines},
       {"reduce",        Opcode::reduce,            {outputs, "<-", inputs, "length", c, arithmetic}},
       {"accumulate",    Opcode::accumulate,        {place, "<-", place, "length", c, arithmetic}},
       {"widen",         Opcode::widen,             {place, "as", wide_type, "<-", place, "as", narrow_type, "count", c}},

@@ -61,8 +61,7 @@ void read_field(Scanner& in, std::string_view field, Spec& spec) {
 }
 
 // Stops after the first word of the first section.
-Spec read_header(Scanner& in) {
-  const uint64_t version = read_version(in);
+Spec read_header(Scanner& in, uint64_t version) {
   Spec spec;
   std::set<std::string_view> given;
   for (std::string_view field;
@@ -91,7 +90,8 @@ std::shared_ptr<const Program> from_text(std::string_view text, const std::strin
     fail_argument("{} is over the limit of {} MiB.", file, kMostFileBytes / kMiB);
   }
   Scanner in(text, file);
-  Spec spec = read_header(in);
+  const uint64_t version = read_version(in);
+  Spec spec = read_header(in, version);
 
   std::vector<Part> parts(spec.ranks);
   for (std::string_view word; word != "end";) {
@@ -104,6 +104,10 @@ std::shared_ptr<const Program> from_text(std::string_view text, const std::strin
       reader.read_line(word);
     }
     parts[rank] = reader.finish();
+    if (const uint64_t needed = syntax::version_for(parts[rank]); version < needed) {
+      in.fail("the code of rank {} needs version {} of the format. Change the first line.", rank,
+              needed);
+    }
   }
   for (int rank = 0; rank < spec.ranks; ++rank) {
     if (parts[rank].code.empty() && spec.only_rank.value_or(rank) == rank) {

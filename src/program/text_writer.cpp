@@ -106,6 +106,10 @@ class PartWriter {
     return fmt::format("r{}", variables_.try_emplace(index, variables_.size() + 1).first->second);
   }
 
+  static std::string spell(Precision precision) {
+    return std::string(kPrecisionNames[static_cast<size_t>(precision)]);
+  }
+
   std::string places(size_t count) {
     std::string text;
     for (size_t n = 0; n < count; ++n) {
@@ -114,6 +118,7 @@ class PartWriter {
       text += kSpaceNames[static_cast<size_t>(operand.space)];
       if (!holds(operand.rank, rank_)) text += "[" + value(operand.rank) + "]";
       if (!holds(operand.offset, 0)) text += "+" + value(operand.offset);
+      if (operand.precision != Precision::element) text += " as " + spell(operand.precision);
     }
     return text;
   }
@@ -139,11 +144,15 @@ class PartWriter {
         return std::string(kTableNames[i.selector]);
       case Field::counter:
         return std::to_string(i.selector);
+      case Field::precision:
+        return spell(static_cast<Precision>(i.selector & ~kGrowth));
       case Field::place:
+      case Field::partial:
         return places(1);
       case Field::outputs:
         return places(i.outputs);
       case Field::inputs:
+      case Field::partials:
         return places(i.b);
       case Field::arithmetic:
         if (i.selector != kTyped) break;
@@ -173,7 +182,9 @@ class PartWriter {
 
 std::string to_text(const Program& program) {
   const Spec& spec = program.spec();
-  std::string text = fmt::format("{} {}\nname {}\nkind {}\nranks {}\n", kMagic, version_for(spec),
+  uint64_t version = version_for(spec);
+  for (const Part& part : program.parts()) version = std::max(version, version_for(part));
+  std::string text = fmt::format("{} {}\nname {}\nkind {}\nranks {}\n", kMagic, version,
                                  quote(spec.name), name_of(spec.kind), spec.ranks);
   if (!spec.hosts.empty()) text += fmt::format("hosts {}\n", fmt::join(spec.hosts, ", "));
   if (spec.maps_buffers) text += "maps_buffers\n";

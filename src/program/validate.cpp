@@ -1,6 +1,8 @@
 // What can be refused before a program runs. The engine relies on all of it, and itself checks only
 // what depends on registers: ranks, offsets and lengths.
 
+#include <algorithm>
+
 #include "base/error.hpp"
 #include "kernels/reduce.hpp"
 #include "kernels/widen.hpp"
@@ -122,6 +124,19 @@ class Validator {
     }
   }
 
+  void check_partials(const Instruction& i) const {
+    demand(kCollectives[spec_.kind].reduces() && std::ranges::count(spec_.hosts, 1) != 0,
+           "only a reduction that is placed on several hosts has partial results.");
+    if (i.opcode == Opcode::lookup) {
+      demand(i.selector < kGrowth + kPrecisionCount, "there is no such precision.");
+      return writes(i.a);
+    }
+    demand((i.selector & ~kByTree) == kCombines, "it has unknown flags.");
+    demand(i.outputs == 1 && i.b >= 1 && i.b <= kMostRanks, "it combines 1 to {} inputs into one.",
+           kMostRanks);
+    touches(i.a, 1, i.b);
+  }
+
   void check_bits(const Instruction& i) const {
     touches(i.a, 1, 0);
     const Space space = part_.operands[i.a].space;
@@ -136,6 +151,7 @@ class Validator {
     const bool in_lane = lane_of_[pc_] != 0;
     reads(i.c);
     if (i.opcode != Opcode::reduce) reads(i.b);
+    if (has_precision(i)) return check_partials(i);
     switch (i.opcode) {
       case Opcode::lookup:
         demand(kCollectives[spec_.kind].uneven && i.selector < kTableCount,

@@ -82,6 +82,33 @@ TEST(Placed, ReportsWhetherTheOrderIsTheTree) {
   });
 }
 
+TEST(Placed, FollowsPartialResultsInFloat32) {
+  using program::Precision;
+  const auto report_on = [](Precision written, Precision read, uint64_t offset = 0) {
+    const Owned sum = record(placed("3x1"), [=](Builder& p) {
+      const std::vector<Place> inputs = start_fetching(p);
+      p.flush();
+      const Place pair = p.scratch(4 * kMostBytes);
+      p.combine({pair, written}, {{inputs[0]}, {inputs[1]}}, p.bytes());
+      p.copy(pair + p.bytes() * p.growth(written), inputs[0], offset);
+      p.combine({p.output()}, {{pair + offset, read}, {inputs[2]}}, p.bytes());
+    });
+    const tutti_call call{.struct_size = sizeof call, .dtype = TUTTI_FLOAT16, .count = 100};
+    const tutti_check_options options{.struct_size = sizeof options, .call = &call};
+    const char* report = nullptr;
+    std::ignore = tutti_program_check(sum.get(), &options, &report);
+    return std::string(report);
+  };
+  EXPECT_THAT(report_on(Precision::node, Precision::node), HasSubstr("then the hosts' tree"));
+  EXPECT_THAT(report_on(Precision::element, Precision::element),
+              HasSubstr("not the hosts' tree with its roundings"));
+  EXPECT_THAT(report_on(Precision::node, Precision::element),
+              HasSubstr("a partial result in float32"));
+  EXPECT_THAT(report_on(Precision::element, Precision::node), HasSubstr("nothing has written"));
+  EXPECT_THAT(report_on(Precision::node, Precision::node, 2), HasSubstr("across the edges"));
+  EXPECT_THAT(report_on(Precision::node, Precision::node, 4), HasSubstr("misplaced"));
+}
+
 TEST(Placed, ATransferUsesItsBytesUntilAFlushHasWaitedForIt) {
   const auto sum_after = [](const std::vector<int>& lags) {
     return [=](Builder& p) {
@@ -267,9 +294,11 @@ TEST(AcrossHosts, NoTransferWaitOrFlushCanBeLeftOut) {
   }
 }
 
-Trace trace_of(tutti_call_kind kind, Algorithm algorithm, const Hosts& hosts, uint64_t bytes) {
+Trace trace_of(tutti_call_kind kind, Algorithm algorithm, const Hosts& hosts, uint64_t bytes,
+               tutti_dtype dtype = TUTTI_FLOAT32) {
   constexpr uint64_t kSlot = 64 * kKiB;
   const check::Scenario scenario{.bytes = bytes,
+                                 .dtype = dtype,
                                  .root = cli::ranks_of(hosts) / 2,
                                  .slot_bytes = kSlot,
                                  .stage_bytes = staging_slots(algorithm) * kSlot};
@@ -328,6 +357,25 @@ TEST(AcrossHosts, ALargeCallSendsEachByteOncePerHost) {
       return root ? Bytes(kBlock * (ranks - own), 0) : Bytes(0, kBlock * own);
     });
   }
+}
+
+TEST(AcrossHosts, OnlyTheSumsOfSeveralRanksFloat16OrFp8TravelWide) {
+  constexpr uint64_t kBlock = 256 * kKiB;
+  const auto blocks_sent = [&](const char* layout, tutti_dtype dtype) {
+    const Trace trace =
+        trace_of(TUTTI_ALL_REDUCE, Algorithm::direct, parse_layout(layout), kBlock, dtype);
+    uint64_t sent = 0;
+    for (StepId id = 0; id < trace.size(); ++id) {
+      if (trace[id].opcode == Opcode::send) sent += trace[id].bytes;
+    }
+    return static_cast<double>(sent) / kBlock;
+  };
+  for (const tutti_dtype dtype : {TUTTI_BFLOAT16, TUTTI_FLOAT16, TUTTI_FLOAT8_E5M2}) {
+    EXPECT_EQ(blocks_sent("4x1", dtype), 3 + 3) << name_of(dtype);
+  }
+  EXPECT_EQ(blocks_sent("4x2", TUTTI_BFLOAT16), 3 + 3);
+  EXPECT_EQ(blocks_sent("4x2", TUTTI_FLOAT16), 2 * 3 + 3);
+  EXPECT_EQ(blocks_sent("4x2", TUTTI_FLOAT8_E5M2), 4 * 3 + 3);
 }
 
 TEST(AcrossHosts, ASmallCallTakesLogarithmicSteps) {

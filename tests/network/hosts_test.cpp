@@ -7,6 +7,7 @@
 #include "support/calls.hpp"
 #include "support/latency.hpp"
 #include "support/ranks.hpp"
+#include "support/reference.hpp"
 #include "support/trial.hpp"
 
 namespace tutti::test {
@@ -56,6 +57,59 @@ TEST_P(EveryLayout, RunsEveryCollectiveWithBothAlgorithms) {
       }
     }
   });
+}
+
+TEST_P(EveryLayout, KeepsNarrowFloatsInFloat32OnTheWay) {
+  Job job = on_hosts(GetParam(), kSanitized ? Mode::threads : Mode::processes);
+  job.prepare = [label = job.prepare](tutti_comm_options& options) {
+    label(options);
+    options.max_staging_bytes = 1 << 20;
+  };
+  expect_ranks_pass(job, [&](tutti_comm* comm) {
+    uint32_t seed = 0;
+    for (const char* algorithm : {"doubling", "direct"}) {
+      ASSERT_OK(tutti_comm_set_algorithm(comm, algorithm));
+      for (const tutti_dtype dtype :
+           {TUTTI_FLOAT16, TUTTI_BFLOAT16, TUTTI_FLOAT8_E4M3, TUTTI_FLOAT8_E5M2}) {
+        for (const tutti_op op :
+             {TUTTI_SUM, TUTTI_PRODUCT, TUTTI_MAX, TUTTI_AVERAGE, TUTTI_SCALED_SUM}) {
+          for (const tutti_call_kind kind :
+               {TUTTI_ALL_REDUCE, TUTTI_REDUCE, TUTTI_REDUCE_SCATTER, TUTTI_REDUCE_SCATTER_V}) {
+            ++seed;
+            ASSERT_TRUE(gives_right_result(comm, {.kind = kind,
+                                                  .count = op == TUTTI_SUM ? 40'001U : 251U,
+                                                  .dtype = dtype,
+                                                  .op = op,
+                                                  .in_place = seed % 3 == 0,
+                                                  .offset = seed % 5,
+                                                  .seed = seed}));
+          }
+        }
+      }
+    }
+  });
+}
+
+TEST(Hosts, SumNarrowFloatsWhosePartialSumsWouldOverflow) {
+  struct Sum {
+    tutti_dtype dtype;
+    std::array<double, 4> values;
+    double total;
+  };
+  for (const char* letters : {"aaaa", "aabb", "aabc", "abcd"}) {
+    expect_ranks_pass(on_hosts(letters), [](tutti_comm* comm) {
+      for (const char* algorithm : {"doubling", "direct"}) {
+        ASSERT_OK(tutti_comm_set_algorithm(comm, algorithm));
+        for (const Sum& sum : {Sum{TUTTI_FLOAT16, {40000, 40000, -40000, -39008}, 992},
+                               Sum{TUTTI_FLOAT8_E4M3, {384, 384, -384, 0}, 384},
+                               Sum{TUTTI_FLOAT8_E5M2, {49152, 49152, -49152, -40960}, 8192}}) {
+          uint64_t bits = reference::encode(sum.dtype, sum.values[tutti_comm_rank(comm)]);
+          ASSERT_OK(tutti_all_reduce(comm, &bits, &bits, 1, sum.dtype, TUTTI_SUM, nullptr));
+          EXPECT_EQ(reference::decode(sum.dtype, bits), sum.total) << algorithm;
+        }
+      }
+    });
+  }
 }
 
 TEST(Hosts, EightOfFourRanksRunEveryCollective) {

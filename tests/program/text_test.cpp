@@ -157,6 +157,23 @@ TEST(ProgramText, ReadsVersionTwoAndWritesItOnlyForPlacedPrograms) {
   EXPECT_THAT(refusal(one_rank("flush lag 0")), HasSubstr("placed on hosts"));
 }
 
+TEST(ProgramText, ReadsVersionThreeAndWritesItOnlyForPartialResults) {
+  const std::string text = read_file(TUTTI_TESTS_DIR "/program/version3.tutti", kMiB);
+  const auto program = from_text(text);
+  EXPECT_EQ(to_text(*program), text);
+  const Part& part = program->parts()[0];
+  EXPECT_EQ(precision_in(part.code[0].selector), Precision::host);
+  EXPECT_EQ(part.code[7].selector, kCombines | kByTree);
+  EXPECT_EQ(part.operands[part.code[7].a + 1].precision, Precision::host);
+
+  const std::string other = std::string(text).replace(text.find("as host"), 7, "as node");
+  EXPECT_NE(from_text(other)->digest(), program->digest());
+  EXPECT_THAT(refusal("tutti_program 2" + text.substr(15)), HasSubstr("needs version 3"));
+  for (const char* line : {"growth r1 <- node", "combine output <- input length bytes"}) {
+    EXPECT_THAT(refusal(one_rank(line)), HasSubstr("placed on several hosts"));
+  }
+}
+
 TEST(ProgramText, ReadsVersionOne) {
   const auto program = from_text(sample());
   EXPECT_EQ(program->spec().name, "every \"form\" \\ of version 1\n");
@@ -269,8 +286,8 @@ TEST(ProgramText, NamesTheLineOfEachMistake) {
        "f:1048582: rank 0 has over 1048576 instructions"},
   };
   for (const auto& [text, message] : cases) EXPECT_THAT(refusal(text), StartsWith(message));
-  EXPECT_THAT(refusal("tutti_program 3 anything", TUTTI_ERROR_UNSUPPORTED),
-              HasSubstr("version 3 of the format, but this Tutti reads up to version 2"));
+  EXPECT_THAT(refusal("tutti_program 4 anything", TUTTI_ERROR_UNSUPPORTED),
+              HasSubstr("version 4 of the format, but this Tutti reads up to version 3"));
 }
 
 TEST(ProgramText, RefusesEveryTruncation) {

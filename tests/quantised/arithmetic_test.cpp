@@ -408,6 +408,27 @@ TEST_P(EveryLayout, CallersInt8IsSummedByItsScalesAndOffsets) {
   });
 }
 
+TEST(OwnInt8, IsSummedInTheOrderOfAPlainAllReduceWhateverTheCount) {
+  for (const auto& hosts : {std::vector{0, 1, 2, 3}, {0, 1, 0, 2, 1}}) {
+    expect_ranks_pass(on_hosts(hosts), [](tutti_comm* comm) {
+      const int rank = tutti_comm_rank(comm);
+      const float scale = noise(1, rank)[0];
+      const tutti_quant_scales given{sizeof given, TUTTI_FLOAT32, 1, &scale};
+      for (const size_t count : {100, 20'000}) {
+        const Bytes bytes = random_values(TUTTI_INT8, count, rank);
+        const auto* codes = reinterpret_cast<const int8_t*>(bytes.data());
+        Floats expected(count), out(count);
+        for (size_t i = 0; i < count; ++i) expected[i] = static_cast<float>(codes[i]) * scale;
+        ASSERT_OK(tutti_all_reduce(comm, expected.data(), expected.data(), count, TUTTI_FLOAT32,
+                                   TUTTI_SUM, nullptr));
+        ASSERT_OK(tutti_dequantised_all_reduce(comm, codes, out.data(), count, TUTTI_FLOAT32,
+                                               &given, nullptr));
+        EXPECT_TRUE(out == expected) << count;
+      }
+    });
+  }
+}
+
 TEST(Magnitudes, TheRelativeErrorIsFlatFromTinyToHugeBlocksOfOneTensor) {
   expect_ranks_pass({.size = 2}, [](tutti_comm* comm) {
     constexpr size_t kBlock = 512;

@@ -191,7 +191,8 @@ inline Bytes reference_reduce(tutti_dtype dtype, tutti_op op, const std::vector<
 }
 
 /// The same for ranks on several hosts, given the host of each input: a host's are combined in
-/// order, and the hosts' results in a binary tree, each step rounding to the type.
+/// order, and the hosts' results in a binary tree. Narrow floats do all that in float32, except
+/// that the unscaled bfloat16 result of a host's several ranks is rounded.
 inline Bytes reference_reduce_across(const std::vector<int>& hosts, tutti_dtype dtype, tutti_op op,
                                      std::vector<Bytes> inputs, const std::vector<double>& scales) {
   using namespace reference;
@@ -205,30 +206,37 @@ inline Bytes reference_reduce_across(const std::vector<int>& hosts, tutti_dtype 
     }
     return result;
   };
-  if (op == TUTTI_AVERAGE && (dtype == TUTTI_FLOAT16 || kDtypes[dtype].size == 1)) {
-    for (Bytes& input : inputs) input = converted(input, dtype, TUTTI_FLOAT32);
-    return converted(reference_reduce_across(hosts, TUTTI_FLOAT32, op, inputs, scales),
-                     TUTTI_FLOAT32, dtype);
-  }
-  for (size_t rank = 0; op == TUTTI_SCALED_SUM && rank < inputs.size(); ++rank) {
-    inputs[rank] = reference_reduce(dtype, op, {inputs[rank]}, {scales[rank]});
+  const tutti_dtype wide = dtype == TUTTI_FLOAT64 ? dtype : TUTTI_FLOAT32;
+  for (size_t rank = 0; rank < inputs.size(); ++rank) {
+    Bytes& input = inputs[rank];
+    input = converted(input, dtype, wide);
+    if (op == TUTTI_SCALED_SUM) input = reference_reduce(wide, op, {input}, {scales[rank]});
   }
   const tutti_op step = op == TUTTI_AVERAGE || op == TUTTI_SCALED_SUM ? TUTTI_SUM : op;
   const std::function<Bytes(int, int)> combine = [&](int first, int end) {
     const int middle = first + (end - first + 1) / 2;
     if (middle < end)
-      return reference_reduce(dtype, step, {combine(first, middle), combine(middle, end)});
+      return reference_reduce(wide, step, {combine(first, middle), combine(middle, end)});
     std::vector<Bytes> local;
     for (size_t rank = 0; rank < inputs.size(); ++rank) {
       if (hosts[rank] == first) local.push_back(inputs[rank]);
     }
-    return reference_reduce(dtype, step, local);
+    const Bytes result = reference_reduce(wide, step, local);
+    const bool is_rounded = dtype == TUTTI_BFLOAT16 && op != TUTTI_SCALED_SUM;
+    return is_rounded ? converted(converted(result, wide, dtype), dtype, wide) : result;
   };
   Bytes total = combine(0, host_count);
-  if (op != TUTTI_AVERAGE) return total;
-  std::vector<Bytes> padded(inputs.size(), Bytes(total.size()));
-  padded[0] = total;
-  return reference_reduce(dtype, TUTTI_AVERAGE, padded);
+  if (op == TUTTI_AVERAGE) {
+    // Adding -0 changes nothing, not even the sign of a zero.
+    Bytes zeros(total.size());
+    for (size_t k = 0; k < zeros.size() / kDtypes[wide].size; ++k) {
+      set_bits(wide, zeros, k, encode(wide, -0.0));
+    }
+    std::vector<Bytes> padded(inputs.size(), zeros);
+    padded[0] = total;
+    total = reference_reduce(wide, TUTTI_AVERAGE, padded);
+  }
+  return converted(total, wide, dtype);
 }
 
 /// Integers of the whole range; bools, half of them false and the others any byte; floats of
