@@ -18,10 +18,22 @@ using SharedComm = std::shared_ptr<tutti_comm>;
 /// Each call holds a copy, so that the communicator is never destroyed under another thread.
 inline SharedComm share(tutti_comm* comm) { return {comm, tutti_comm_destroy}; }
 
-struct FreeRequest {
-  void operator()(tutti_request* request) const { tutti_request_free(request); }
-};
-using RequestHandle = std::unique_ptr<tutti_request, FreeRequest>;
+/// Throws what a signal handler has raised, or else the failure. Each module has its own
+/// exceptions.
+inline void raise_on_failure(tutti_status status);
+
+/// Makes an exception the failure of a callback.
+inline tutti_status fail_with(const std::exception& error) {
+  const std::string_view text = error.what();
+  return tutti_fail(TUTTI_ERROR_ABORTED, std::string(text.substr(0, text.find('\n'))).c_str());
+}
+
+/// Once Python shuts down, it ends any other thread that asks for the GIL by unwinding its stack.
+/// Through a destructor or a C interface, that aborts the process. Such a thread waits here for the
+/// process to end instead, as it does from Python 3.14 on.
+inline void park_if_python_has_ended() {
+  while (Py_IsInitialized() == 0 && gettid() != getpid()) pause();
+}
 
 /// Set when a signal handler has raised. Its exception waits in the thread's Python state.
 inline thread_local bool handler_raised = false;

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tutti import _core
+from tutti._memory import check_holds_its_values
 
 
 class SupportsDLPack(Protocol):
@@ -40,7 +41,10 @@ class Request:
         self._request = request
 
     def test(self, timeout: float = 0) -> bool:
-        """Wait at most `timeout` seconds, and say whether it has finished. Raises its failure."""
+        """Wait at most `timeout` seconds, and say whether it has finished. Raises its failure.
+
+        A finite `timeout` that is longer than the communicator's replaces that for this request.
+        """
         return self._request.finish_within(timeout)
 
     def wait(self) -> Envelope | None:
@@ -352,6 +356,7 @@ class Communicator:
 
 
 def _as_numpy(data: Any) -> NDArray[Any]:
+    check_holds_its_values(data)
     try:
         return np.from_dlpack(data) if hasattr(data, "__dlpack__") else np.asarray(memoryview(data))
     except (TypeError, BufferError, RuntimeError) as error:

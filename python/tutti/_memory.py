@@ -1,8 +1,9 @@
-"""Tensors and arrays in memory that the host's other ranks can reach."""
+"""The memory of tensors and arrays: making some that peers can reach, and checking a caller's."""
 
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,26 @@ from tutti import _core
 
 if TYPE_CHECKING:
     import torch
+
+
+def check_holds_its_values(data: Any) -> None:
+    """Refuse a tensor whose memory is not what it shows. DLPack would hand that over unchecked."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(data, torch.Tensor):
+        return
+    if data.is_conj() or data.is_neg():
+        lazily, remedy = ("conjugated", "conj") if data.is_conj() else ("negated", "neg")
+        raise ValueError(f"the tensor is lazily {lazily}. Pass tensor.resolve_{remedy}().")
+    if data.layout != torch.strided or data.is_nested or data.numel() == 0:
+        return
+    steps = zip(data.shape, data.stride(), strict=True)
+    last = data.storage_offset() + sum((length - 1) * stride for length, stride in steps)
+    needed, held = (last + 1) * data.element_size(), data.untyped_storage().nbytes()
+    if held < needed:
+        raise ValueError(
+            f"the tensor's storage has been freed or shrunk: it has {held} bytes, but the tensor "
+            f"needs {needed}. Resize the storage first."
+        )
 
 
 def _allocate(shape: Sequence[int], item_bytes: int) -> NDArray[np.uint8]:

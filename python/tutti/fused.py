@@ -25,7 +25,7 @@ __all__ = [
 ]
 
 Group = dist.ProcessGroup | None
-# Gets the rows' place along the first dimension, and a tensor that is valid until it returns.
+# Gets the rows' place along the first dimension, and their tile.
 TileFunction = Callable[[slice, Tensor], object]
 
 _ALL_REDUCE, _ALL_GATHER, _REDUCE_SCATTER = 0, 3, 5  # as tutti_call_kind has them

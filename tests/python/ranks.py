@@ -14,6 +14,7 @@ import time
 import traceback
 from datetime import timedelta
 
+import torch
 import torch.distributed as dist
 
 LIMIT = 120  # seconds; only a hang takes so long
@@ -117,6 +118,17 @@ def on_ranks(function):
     # Pickle finds a function by its name, which is about to be the test's.
     test.body, function.__qualname__ = function, f"{function.__qualname__}.body"
     return test
+
+
+def rank_0_first(start):
+    """Returns start(), which the other ranks call only after rank 0 has: there it is pending."""
+    if dist.get_rank() != 0:
+        dist.recv(torch.zeros(1), 0, tag=99)
+        return start()
+    result = start()
+    for other in range(1, dist.get_world_size()):
+        dist.send(torch.zeros(1), other, tag=99)
+    return result
 
 
 def free_port():

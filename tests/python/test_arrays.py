@@ -1,9 +1,12 @@
 """The API over NumPy arrays and DLPack."""
 
 import ast
+import ctypes
+import itertools
 import math
 import os
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -100,6 +103,62 @@ def test_dlpack_buffers_and_shared_memory(comm):
     shared = tutti.empty_array((500, 100), np.float32)
     shared[:] = comm.rank
     same(comm.all_reduce(shared), np.full((500, 100), 3, np.float32), strict=True)
+
+
+@on_ranks
+def test_arrays_without_strides_or_alignment(comm):
+    table = (ctypes.c_double * 2 * 2)((1, 2), (3, 4))
+    same(comm.all_gather(comm.all_reduce(table)), [[[3, 6], [9, 12]]] * SIZE)
+    assert comm.all_reduce(ctypes.c_int32(2)).value == 6
+    shifted = np.frombuffer(bytearray(8001), np.float64, offset=1)
+    shifted[:] = 1
+    same(comm.all_reduce(shifted), np.full(1000, 3.0))
+
+
+@on_ranks
+def test_tensors_whose_memory_is_not_what_they_show_are_refused(comm):
+    z, freed = torch.tensor([1 + 2j]), torch.ones(8)[4:]
+    freed.untyped_storage().resize_(0)
+    for cause, tensor in {"conjugated": z.conj(), "negated": z.conj().imag, "freed": freed}.items():
+        for call in (comm.all_reduce, comm.iall_reduce, comm.all_gather, comm.recv):
+            with pytest.raises(ValueError, match=cause):
+                call(tensor)
+    with pytest.raises(ValueError, match="single memory location"):
+        comm.all_gather(torch.ones(1), out=torch.ones(1).expand(SIZE))
+    comm.barrier()
+
+
+@on_ranks
+def test_queued_calls_on_one_array_chain(comm):
+    views = [lambda a: a, lambda a: a.T, lambda a: a[:, ::2]]
+    for first, second, last in itertools.product(views, repeat=3):
+        got, want = np.ones((4, 6)), np.ones((4, 6))
+        if comm.rank != 0:
+            comm.recv_object(0)
+        requests = [comm.iall_reduce(first(got)), comm.iall_reduce(second(got))]
+        for peer in range(1, SIZE if comm.rank == 0 else 0):
+            comm.send_object("both are pending here", peer)
+        comm.all_reduce(last(got))
+        assert all(request.test(60) for request in reversed(requests))
+        for view in (first, second, last):
+            view(want)[...] *= SIZE
+        same(got, want)
+
+
+@on_ranks
+def test_a_refused_request_on_a_strided_array_leaves_nothing_behind(comm):
+    with pytest.raises(tutti.Error, match="has no operation"):
+        comm.iall_reduce(np.ones(100_000)[::2], "and")
+    comm.iall_reduce((data := np.ones(4))[::2]).wait()
+    same(data, [3, 1, 3, 1])
+
+
+@pytest.mark.parametrize("step", [1, 2])
+@on_ranks
+def test_a_longer_wait_replaces_the_timeout(comm, step):
+    comm.barrier()
+    time.sleep(0.7) if comm.rank == 2 else comm.set_timeout(0.2)
+    assert comm.iall_reduce(np.ones(4)[::step]).test(60)
 
 
 @on_ranks

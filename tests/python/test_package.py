@@ -89,6 +89,42 @@ work.get_future().then(lambda done: os.write(1, b"sum %.1f" % done.value()[0].me
     assert run(*RUN, "-c", script).count("sum 2.0") == 2
 
 
+IN_A_CALL = {
+    "array": "comm = tutti.init(); call = lambda: comm.recv(bytearray(1)); end = comm.abort",
+    "tensor": """
+import torch, torch.distributed as dist
+dist.init_process_group("tutti", store=dist.HashStore(), rank=0, world_size=1)
+call, end = lambda: dist.recv(torch.ones(1)), dist.group.WORLD.abort
+""",
+    "tile": """
+import torch, torch.distributed as dist
+from tutti import fused
+dist.init_process_group("tutti", store=dist.HashStore(), rank=0, world_size=1)
+def nap(*_):
+    while True:
+        time.sleep(0.01)
+call, end = lambda: fused.produce_all_reduce(nap, torch.ones(1)), int
+""",
+}
+
+
+@pytest.mark.parametrize("kind", IN_A_CALL)
+def test_a_daemon_thread_may_return_from_its_call_while_python_shuts_down(run, kind):
+    script = f"""
+import os, sys, threading, time, tutti
+{IN_A_CALL[kind]}
+class EndsTheCall:
+    def __del__(self, end=end, sleep=time.sleep, write=os.write):
+        end()
+        sleep(0.3)
+        write(1, b"survived")
+threading.Thread(target=call, daemon=True).start()
+time.sleep(0.3)
+sys.modules["holder"] = EndsTheCall()  # let go of after the exit handlers
+"""
+    assert "survived" in run(sys.executable, "-c", script)
+
+
 def test_a_group_can_have_another_backend_for_cuda(tmp_path):
     script = """
 import torch, torch.distributed as dist

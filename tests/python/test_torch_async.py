@@ -8,19 +8,8 @@ from pathlib import Path
 import pytest
 import torch
 import torch.distributed as dist
-from ranks import on_ranks
+from ranks import on_ranks, rank_0_first
 from tensors import Inputs, me, same, size
-
-
-def rank_0_first(start):
-    """Returns start(), which the other ranks call only after rank 0 has: there it is pending."""
-    if me() != 0:
-        dist.recv(torch.zeros(1), 0, tag=99)
-        return start()
-    result = start()
-    for other in range(1, size()):
-        dist.send(torch.zeros(1), other, tag=99)
-    return result
 
 
 def start_all_reduce(tensor):

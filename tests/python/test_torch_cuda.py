@@ -7,6 +7,7 @@ operation. Ranks share device 0.
 import gc
 import os
 import signal
+import time
 from datetime import timedelta
 
 import pytest
@@ -340,3 +341,33 @@ def test_ddp_gives_the_gradients_of_one_process():
     parallel = torch.nn.parallel.DistributedDataParallel(model)
     parallel(inputs[me()]).square().mean().backward()
     torch.testing.assert_close(model.weight.grad, expected)
+
+
+@pytest.mark.parametrize("last_is_async", [False, True])
+@on_ranks
+def test_queued_calls_on_one_tensor_chain(last_is_async):
+    for strided_first in (False, True):
+        x = on_device(torch.ones(40, 60))
+        views = [x.t(), x, x.t()] if strided_first else [x, x.t(), x]
+        delay(40 if me() == 0 else 0)
+        works = [dist.all_reduce(view, async_op=True) for view in views[:2]]
+        finish(dist.all_reduce(views[2], async_op=last_is_async), last_is_async)
+        for work in works:
+            work.wait()
+        same(x.cpu(), torch.full((40, 60), 27.0))
+
+
+@pytest.mark.parametrize("given_to", ["call", "wait"])
+@on_ranks
+def test_a_longer_timeout_replaces_the_groups(given_to):
+    group, options, long = dist.new_group(), dist.AllreduceOptions(), timedelta(seconds=60)
+    dist.all_reduce(x := on_device(torch.ones(4)), group=group)
+    same(x.cpu(), torch.full((4,), 3.0))
+    time.sleep(0.7) if me() == 0 else group.set_timeout(timedelta(seconds=0.2))
+    if given_to == "call":
+        options.timeout = long
+        group.allreduce([x], options).wait()
+    else:
+        group.allreduce([x], options).wait(long)
+    same(x.cpu(), torch.full((4,), 9.0))
+    dist.destroy_process_group(group)

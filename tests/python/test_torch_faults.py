@@ -14,6 +14,8 @@ from ranks import Job, interrupt_when_waiting, on_ranks
 from tensors import me, size
 from torch.utils.data import DataLoader
 
+from tutti import quantised
+
 OFFENDER, SURVIVORS = 2, [0, 1]
 
 
@@ -162,6 +164,62 @@ TIMEOUTS = {
 def test_a_timeout_names_the_absent_ranks(kind):
     if me() == 0:
         fails(TIMEOUTS[kind], "timed out after 0.2 s waiting for ranks? (1.+)?2")
+
+
+LONG = timedelta(seconds=60)
+
+
+def start_with_timeout(tensor):
+    options = dist.AllreduceOptions()
+    options.timeout = LONG
+    return dist.group.WORLD.allreduce([tensor], options)
+
+
+def wait_for_the_second():
+    [dist.barrier(async_op=True) for _ in range(2)][-1].wait(LONG)
+
+
+def exchange():
+    if offends():
+        return [dist.send(ones(1), peer) for peer in SURVIVORS]
+    return dist.irecv(ones(1), OFFENDER).wait(LONG)
+
+
+LONGER_TIMEOUTS = {
+    "blocking": lambda: dist.barrier(timeout=LONG),
+    "asynchronous": lambda: dist.barrier(async_op=True, timeout=LONG).wait(),
+    "future": lambda: start_with_timeout(ones(4)).get_future().wait(),
+    "strided": lambda: start_with_timeout(ones(4)[::2]).wait(),
+    "sparse": lambda: start_with_timeout(ones(4).to_sparse()).wait(),
+    "wait": wait_for_the_second,
+    "wait for a message": exchange,
+    "wait for a quantised call": lambda: quantised.all_reduce(ones(4), async_op=True).wait(LONG),
+}
+
+
+@pytest.mark.parametrize("kind", LONGER_TIMEOUTS)
+@on_ranks
+def test_a_longer_timeout_replaces_the_groups(kind):
+    if offends():
+        time.sleep(0.7)
+    else:
+        dist.group.WORLD.set_timeout(timedelta(seconds=0.2))
+    LONGER_TIMEOUTS[kind]()
+
+
+@on_ranks
+def test_a_longer_wait_that_runs_out_names_the_absent_ranks():
+    if me() == 0:
+        dist.group.WORLD.set_timeout(timedelta(seconds=0.2))
+        work = dist.barrier(async_op=True)
+        fails(lambda: work.wait(timedelta(seconds=0.4)), "after 0.4 s waiting for ranks")
+
+
+@on_ranks
+def test_a_short_timeout_also_holds_behind_a_stuck_collective():
+    if me() == 0:
+        dist.barrier(async_op=True)
+        fails(TIMEOUTS["monitored_barrier"], "timed out behind an earlier collective")
 
 
 @pytest.mark.parametrize("call", [all_reduce, wait, recv, dist.new_group])

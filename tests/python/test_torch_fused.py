@@ -67,14 +67,14 @@ def test_callbacks(tile_rows):
     kept = []
 
     def produce(rows, tile):
-        kept.append(tile.copy_(inputs[rank][rows]))
+        kept.append((rows, tile.copy_(inputs[rank][rows])[:, 1:]))
 
     out = torch.empty_like(inputs[0])
     fused.produce_all_reduce(produce, out, dist.ReduceOp.MAX, tile_rows=tile_rows)
     assert torch.equal(out, inputs.amax(0))
     fused.produce_reduce_scatter(produce, out[:5], tile_rows=tile_rows)
     assert torch.equal(out[:5], inputs.sum(0).chunk(size)[rank])
-    assert all(tile.numel() == 0 for tile in kept)
+    assert all(torch.equal(view, inputs[rank][rows, 1:]) for rows, view in kept)
 
     seen = torch.zeros_like(inputs).flatten(0, 1)
     fused.all_gather_consume(
@@ -100,6 +100,16 @@ def test_mistakes_of_all_ranks_leave_the_group_usable():
         with pytest.raises(error, match=words):
             call()
     assert fused.matmul_all_reduce(x, w).eq(3 * dist.get_world_size()).all()
+
+
+def _write_to_a_consumed_tile():
+    with torch.inference_mode(), pytest.raises(ValueError, match="wrote to its tile"):
+        fused.all_gather_consume(torch.ones(4), lambda _, tile: tile.zero_())
+
+
+def test_a_consumed_tile_must_be_left_as_it_is():
+    with Job(1) as job:
+        job.run(_write_to_a_consumed_tile)
 
 
 def _fail_in_the_second_tile():

@@ -8,11 +8,9 @@
 #include <optional>
 #include <vector>
 
-#include "../common.hpp"
+#include "errors.hpp"
 
 namespace tutti::python {
-
-namespace nb = nanobind;
 
 inline std::optional<tutti_dtype> dtype_of(nb::dlpack::dtype type) {
   using Code = nb::dlpack::dtype_code;
@@ -48,13 +46,28 @@ inline std::optional<tutti_dtype> dtype_of(nb::dlpack::dtype type) {
   return std::nullopt;
 }
 
-/// An array as one run of bytes. A strided array is stood in for by a packed copy.
+/// What nanobind can safely be asked to read `object` through.
+inline nb::object exporter_of(nb::handle object) {
+  if (PyObject_CheckBuffer(object.ptr()) == 0) {
+    nb::module_::import_("tutti._memory").attr("check_holds_its_values")(object);
+    return nb::borrow(object);
+  }
+  if (nb::hasattr(object.type(), "__dlpack__")) return nb::borrow(object);
+  // ctypes gives no strides, which nanobind takes for granted. A memoryview fills them in.
+  PyObject* const view = PyMemoryView_FromObject(object.ptr());
+  if (view == nullptr) throw nb::python_error();
+  return nb::steal(view);
+}
+
+/// An array as one run of bytes. One that is strided or misaligned is stood in for by a packed
+/// copy.
 class Buffer {
  public:
   Buffer(nb::handle object, bool writable) {
+    const nb::object exporter = exporter_of(object);
     nb::ndarray<> changeable;
-    if (writable ? !nb::try_cast(object, changeable, false)
-                 : !nb::try_cast(object, array_, false)) {
+    if (writable ? !nb::try_cast(exporter, changeable, false)
+                 : !nb::try_cast(exporter, array_, false)) {
       throw nb::type_error((std::string("expected a ") + (writable ? "writable " : "") +
                             "array of numbers, but got this " + nb::inst_name(object).c_str() +
                             ". For other objects, use the methods that end in _object.")
@@ -67,9 +80,15 @@ class Buffer {
     const std::optional<tutti_dtype> known = dtype_of(array_.dtype());
     if (!known) throw nb::type_error("the array's type is not supported. View it as integers.");
     dtype_ = *known;
-    if (is_contiguous()) return;
+    if (array_.size() == 0) return;
+    if (array_.data() == nullptr) throw nb::value_error("the array has elements, but no memory.");
+    const auto address = reinterpret_cast<uintptr_t>(array_.data());
+    if (is_contiguous() && address % tutti_dtype_size(dtype_) == 0) return;
+    for (size_t axis = 0; writable && axis < array_.ndim(); ++axis) {
+      if (array_.shape(axis) == 1 || array_.stride(axis) != 0) continue;
+      throw nb::value_error("elements of the output share a single memory location. Pass a copy.");
+    }
     packed_.resize(array_.nbytes());
-    copy(/*pack=*/true);
   }
 
   void* data() { return packed_.empty() ? const_cast<void*>(array_.data()) : packed_.data(); }
@@ -85,8 +104,14 @@ class Buffer {
     return count;
   }
 
+  // These three need no GIL.
+  bool is_packed() const { return !packed_.empty(); }
+  /// Fills data() from the array.
+  void pack() {
+    if (!packed_.empty()) copy(/*pack=*/true);
+  }
   /// Puts what was written to data() into the array.
-  void deliver() {
+  void unpack() {
     if (!packed_.empty()) copy(/*pack=*/false);
   }
 
@@ -94,7 +119,7 @@ class Buffer {
   bool is_contiguous() const {
     int64_t expected = 1;
     for (size_t axis = array_.ndim(); axis-- > 0;) {
-      if (array_.shape(axis) != 1 && array_.stride(axis) != expected) return array_.size() == 0;
+      if (array_.shape(axis) != 1 && array_.stride(axis) != expected) return false;
       expected *= static_cast<int64_t>(array_.shape(axis));
     }
     return true;

@@ -8,19 +8,13 @@
 #include <tutti/recovery.h>
 #include <tutti/table.h>
 
+#include <exception>
+
+#include "../call_order.hpp"
 #include "operation.hpp"
 
 namespace tutti::python {
 namespace {
-
-void raise_on_failure(tutti_status status) {
-  if (std::exchange(handler_raised, false)) throw nb::python_error();
-  if (status == TUTTI_OK) return;
-  const nb::object make = nb::module_::import_("tutti._errors").attr("from_status");
-  const nb::object error = make(static_cast<int>(status), last_error(), tutti_last_error_rank());
-  PyErr_SetObject(error.type().ptr(), error.ptr());
-  throw nb::python_error();
-}
 
 template <class Call>
 void blocking(Call call) {
@@ -34,12 +28,13 @@ void blocking(Call call) {
 
 struct Request {
   std::unique_ptr<Operation> operation;  // until its result has been delivered
-  RequestHandle handle;
+  Started started;                       // second, so that it ends before the arrays go
   nb::object result = nb::none();
 
   bool finish_within(double seconds) {
+    if (!(seconds >= 0)) throw nb::value_error("the timeout must not be negative.");
     int done = 0;
-    blocking([&] { return tutti_request_test(handle.get(), seconds, &done); });
+    blocking([&] { return started.test(seconds, &done); });
     if (done != 0) deliver();
     return done != 0;
   }
@@ -47,14 +42,15 @@ struct Request {
   /// Whether the library is done with the arrays. It never raises the request's failure.
   bool settle() {
     int done = 0;
-    const tutti_status status = tutti_request_test(handle.get(), 0, &done);
+    const tutti_status status = started.test(0, &done);
     if (done != 0 && status == TUTTI_OK) deliver();
     return done != 0;
   }
 
   void deliver() {
     if (const std::unique_ptr<Operation> finished = std::move(operation)) {
-      result = finished->deliver();
+      if (!started.queued) finished->unpack();
+      result = finished->result();
     }
   }
 };
@@ -75,8 +71,14 @@ class Communicator {
     Operation& made = *or_refuse(kind, [&](tutti_call_kind known) {
       return &operation.emplace(held.get(), known, arguments...);
     });
-    blocking([&] { return tutti_submit(held.get(), made.call(), 1, nullptr); });
-    return made.deliver();
+    blocking([&] {
+      if (!made.is_message() && (made.has_copies() || order_.is_unpacking())) order_.await(held);
+      made.pack();
+      const tutti_status status = tutti_submit(held.get(), made.call(), 1, nullptr);
+      if (status == TUTTI_OK) made.unpack();
+      return status;
+    });
+    return made.result();
   }
 
   template <class... Arguments>
@@ -86,9 +88,7 @@ class Communicator {
     request->operation = or_refuse(kind, [&](tutti_call_kind known) {
       return std::make_unique<Operation>(held.get(), known, arguments...);
     });
-    tutti_request* handle = nullptr;
-    raise_on_failure(tutti_start(held.get(), request->operation->call(), 1, &handle));
-    request->handle.reset(handle);
+    request->started = launch(held, *request->operation);
     keep(request);
     return request;
   }
@@ -123,6 +123,23 @@ class Communicator {
   void close() { comm_.reset(); }
 
  private:
+  Started launch(const SharedComm& held, Operation& operation) {
+    const tutti_call* const call = operation.call();
+    if (operation.is_message()) {
+      operation.pack();
+      return Started::now(held.get(), {call, 1});
+    }
+    CallOrder::Copies copies;
+    if (operation.has_copies()) {
+      copies = {[&operation] { operation.pack(); }, [&operation] { operation.unpack(); }};
+    } else if (!order_.is_unpacking()) {
+      return order_.start(held.get(), {call, 1});
+    }
+    return order_.queue(held, std::move(copies), [&](tutti_stream* stream) {
+      return tutti_submit(held.get(), call, 1, stream);
+    });
+  }
+
   template <class Make>
   std::invoke_result_t<Make, tutti_call_kind> or_refuse(int kind, Make make) const {
     try {
@@ -144,6 +161,7 @@ class Communicator {
     next_sweep_ = 2 * started_.size();
   }
 
+  CallOrder order_;
   std::vector<std::shared_ptr<Request>> started_;
   size_t next_sweep_ = 0;
   SharedComm comm_;  // last, so that it ends the requests before their arrays go
@@ -200,6 +218,15 @@ nb::ndarray<nb::numpy, uint8_t> allocate(size_t bytes) {
   return {data, {bytes}, owner};
 }
 
+/// A daemon thread takes the GIL back in a destructor, ours or PyTorch's, when its call returns.
+/// Python's attempt to end it there arrives as a std::terminate that has no exception behind it.
+void spare_daemon_threads() {
+  static const std::terminate_handler previous = std::set_terminate([] {
+    if (!std::current_exception()) park_if_python_has_ended();
+    previous();
+  });
+}
+
 }  // namespace
 }  // namespace tutti::python
 
@@ -208,6 +235,8 @@ NB_MODULE(_core, module) {
   using H = nb::handle;
   // A communicator in a daemon thread outlives the interpreter, and that is no mistake.
   nb::set_leak_warnings(false);
+  // At exit, so that no other library's handler takes the place of ours.
+  nb::module_::import_("atexit").attr("register")(nb::cpp_function(&spare_daemon_threads));
 
   const auto define_call = [](auto& type, const char* name, auto method) {
     const auto any = [] { return nb::arg().none(); };

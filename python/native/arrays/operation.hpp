@@ -51,9 +51,20 @@ class Operation {
 
   const tutti_call* call() const { return &call_; }
 
-  /// Ends a call that has succeeded. For a receive, it returns the source, the tag and the count.
-  nb::object deliver() {
-    if (out_) out_->deliver();
+  bool is_message() const { return call_.kind == TUTTI_SEND || call_.kind == TUTTI_RECV; }
+
+  // The first comes before the call, and the second after it has succeeded. They need no GIL.
+  void pack() {
+    if (in_) in_->pack();
+    if (out_) out_->pack();  // a message may fill only a part of it
+  }
+  void unpack() {
+    if (out_) out_->unpack();
+  }
+  bool has_copies() const { return (in_ && in_->is_packed()) || (out_ && out_->is_packed()); }
+
+  /// For a receive, the source, the tag and the count.
+  nb::object result() const {
     if (call_.kind != TUTTI_RECV) return nb::none();
     return nb::make_tuple(envelope_.source, envelope_.tag, envelope_.count / per_item_);
   }

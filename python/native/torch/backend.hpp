@@ -21,6 +21,8 @@ class Backend final : public c10d::Backend {
   friend class Quantised;
 
  public:
+  static constexpr const char* kName = "tutti";
+
   Backend(tutti_comm* comm, double timeout)
       : c10d::Backend(tutti_comm_rank(comm), tutti_comm_size(comm)),
         group_(Group::adopt(comm, timeout)),
@@ -46,29 +48,30 @@ class Backend final : public c10d::Backend {
 
   Handle allreduce(Tensors& tensors, const c10d::AllreduceOptions& opts) override {
     if (tensors.size() == 1 && tensors[0].is_sparse()) return allreduce_sparse(tensors, opts);
-    return issue_(kAllReduce, tensors, opts,
+    return issue_(kAllReduce.advancing(averages(opts.reduceOp)), tensors, opts,
                   [&](Planner plan) { plan.all_reduce(only(tensors), opts.reduceOp); });
   }
 
   Handle allreduce_coalesced(Tensors& tensors,
                              const c10d::AllreduceCoalescedOptions& opts) override {
-    return issue_(kAllReduce, tensors, opts, [&](Planner plan) {
+    return issue_(kAllReduce.advancing(), tensors, opts, [&](Planner plan) {
       for (const at::Tensor& tensor : tensors) plan.all_reduce(tensor, opts.reduceOp);
     });
   }
 
   Handle allreduce_sparse(Tensors& tensors, const c10d::AllreduceOptions& opts) override {
+    at::Tensor entries;
     return issue_(
-        kAllReduce, tensors, opts,
+        kAllReduce.advancing(), tensors, opts,
         [&](Planner plan) {
-          check_sparse(only(tensors), opts.reduceOp);
+          entries = checked_entries(only(tensors), opts.reduceOp);
           plan.batch.add_result(tensors[0]);
         },
-        [&] { all_reduce_sparse(*group_, rank_, size_, tensors[0], opts.reduceOp); });
+        [&] { all_reduce_sparse(*group_, rank_, size_, entries, tensors[0], opts.reduceOp); });
   }
 
   Handle reduce(Tensors& tensors, const c10d::ReduceOptions& opts) override {
-    return issue_(kReduce, tensors, opts,
+    return issue_(kReduce.advancing(averages(opts.reduceOp)), tensors, opts,
                   [&](Planner plan) { plan.reduce(only(tensors), opts.reduceOp, opts.rootRank); });
   }
 
@@ -132,7 +135,8 @@ class Backend final : public c10d::Backend {
   }
 
   Handle alltoall(Tensors& outputs, Tensors& inputs, const c10d::AllToAllOptions& opts) override {
-    return issue_(kAllToAll, inputs, opts, [&](Planner plan) { plan.all_to_all(outputs, inputs); });
+    return issue_(kAllToAll.advancing(), inputs, opts,
+                  [&](Planner plan) { plan.all_to_all(outputs, inputs); });
   }
 
   Handle alltoall_base(at::Tensor& output, at::Tensor& input, std::vector<int64_t>& output_rows,
@@ -198,7 +202,7 @@ class Backend final : public c10d::Backend {
 
   // The group
 
-  const std::string getBackendName() const override { return "tutti"; }
+  const std::string getBackendName() const override { return kName; }
   uint64_t getSequenceNumberForGroup() override { return group_->collectives_issued(); }
   void setSequenceNumberForGroup() override {}
 
@@ -301,11 +305,12 @@ class Backend final : public c10d::Backend {
   static constexpr Operation kAllReduce{"tutti:all_reduce", Type::ALLREDUCE, TUTTI_ALL_REDUCE};
   static constexpr Operation kReduce{"tutti:reduce", Type::REDUCE, TUTTI_REDUCE};
   static constexpr Operation kBroadcast{"tutti:broadcast", Type::BROADCAST, TUTTI_BROADCAST};
-  static constexpr Operation kAllGather{"tutti:all_gather", Type::ALLGATHER, TUTTI_ALL_GATHER};
+  static constexpr Operation kAllGather{"tutti:all_gather", Type::ALLGATHER, TUTTI_ALL_GATHER,
+                                        true};
   static constexpr Operation kReduceScatter{"tutti:reduce_scatter", Type::REDUCE_SCATTER,
-                                            TUTTI_REDUCE_SCATTER};
+                                            TUTTI_REDUCE_SCATTER, true};
   static constexpr Operation kAllToAll{"tutti:all_to_all", Type::ALLTOALL, TUTTI_ALL_TO_ALL};
-  static constexpr Operation kGather{"tutti:gather", Type::GATHER, TUTTI_GATHER};
+  static constexpr Operation kGather{"tutti:gather", Type::GATHER, TUTTI_GATHER, true};
   static constexpr Operation kScatter{"tutti:scatter", Type::SCATTER, TUTTI_SCATTER};
   static constexpr Operation kBarrier{"tutti:barrier", Type::BARRIER, TUTTI_BARRIER};
   static constexpr Operation kSend{"tutti:send", Type::SEND, TUTTI_SEND};
@@ -317,6 +322,8 @@ class Backend final : public c10d::Backend {
     static auto& kept = *new std::vector<std::shared_ptr<Group>>;
     kept.push_back(group);
   }
+
+  static bool averages(const c10d::ReduceOp& op) { return op.op_ == c10d::ReduceOp::AVG; }
 
   static at::TensorList first_of(const Lists& lists) {
     return lists.empty() ? at::TensorList() : lists[0];

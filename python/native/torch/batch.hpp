@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "errors.hpp"
+#include "memory.hpp"
 
 namespace tutti::python {
 
@@ -61,27 +62,15 @@ inline tutti_op op_of(const c10d::ReduceOp& op) {
   // clang-format on
 }
 
-/// A run of bytes that a call reads or writes.
-struct Block {
-  std::byte* data = nullptr;
-  size_t bytes = 0;
-
-  Block part(size_t index, size_t parts) const {
-    return {data + index * (bytes / parts), bytes / parts};
-  }
-  bool overlaps(const Block& other) const {
-    return std::max(data, other.data) < std::min(data + bytes, other.data + other.bytes);
-  }
-  bool operator==(const Block&) const = default;
-};
-using Blocks = std::vector<Block>;
-
 /// The calls that serve one PyTorch operation, and the tensors that they use. A tensor that the
-/// library cannot use as it lies is replaced by a dense copy.
+/// library cannot use as it lies is replaced by a dense copy. Every call reads the values from
+/// before the operation, and where outputs overlap, the last one listed stays.
 class Batch {
  public:
   /// Begins a call on tensors of the type of `like`. The methods below fill in the latest call.
   tutti_call& add(tutti_call_kind kind, const at::Tensor& like) {
+    for (const Block& output : outputs_) earlier_outputs_.insert(output);
+    outputs_.clear();
     type_ = like.scalar_type();
     if (!device_) device_ = like.device();
     const tutti_dtype dtype = dtype_of(type_).value_or(opaque_dtype(like.element_size()));
@@ -107,30 +96,31 @@ class Batch {
                                                  : factor->double_factor;
   }
 
-  Block read(const at::Tensor& tensor) { return hold(usable(tensor) ? tensor : copy_of(tensor)); }
+  Block read(const at::Tensor& tensor) {
+    const bool as_it_lies = usable(tensor) && !earlier_outputs_.overlaps(block_of(tensor));
+    return block_of(as_it_lies ? held_.emplace_back(tensor) : copy_of(tensor));
+  }
 
   /// As above, from a copy if the call would overwrite it, other than by using it as `in_place`.
   Block read(const at::Tensor& tensor, c10::ArrayRef<Block> written, Block in_place) {
     const Block block = read(tensor);
-    return block != in_place && overlaps_any(block, written) ? hold(copy_of(tensor)) : block;
+    return block != in_place && overlaps_any(block, written) ? block_of(copy_of(tensor)) : block;
   }
 
   /// For a tensor that is read and written, or perhaps written only in part.
   Block update(const at::Tensor& tensor) {
-    results_.push_back(tensor);
-    return usable(tensor) ? block_of(tensor) : stand_in(tensor, copy_of(tensor));
+    return add_output(tensor, {}) ? outputs_.back() : stand_in(tensor, copy_of(tensor));
   }
 
-  Block write(const at::Tensor& tensor, c10::ArrayRef<Block> written = {}) {
-    results_.push_back(tensor);
-    if (usable(tensor) && !overlaps_any(block_of(tensor), written)) return block_of(tensor);
-    return stand_in(tensor, dense_like(tensor));
+  /// It gets a stand-in if it overlaps any of `inputs`.
+  Block write(const at::Tensor& tensor, c10::ArrayRef<Block> inputs = {}) {
+    return add_output(tensor, inputs) ? outputs_.back() : stand_in(tensor, dense_like(tensor));
   }
 
   Blocks write_all(at::TensorList tensors) {
     Blocks blocks;
     blocks.reserve(tensors.size());
-    for (const at::Tensor& tensor : tensors) blocks.push_back(write(tensor, blocks));
+    for (const at::Tensor& tensor : tensors) blocks.push_back(write(tensor));
     return blocks;
   }
 
@@ -157,10 +147,11 @@ class Batch {
   std::optional<c10::Device> device() const { return device_; }
   bool on_device() const { return device_ && !device_->is_cpu(); }
 
-  /// All that the calls and deliver() touch.
+  /// All that the calls and the copies touch.
   std::vector<at::Tensor> tensors() const {
     std::vector<at::Tensor> all(results_.begin(), results_.end());
     all.insert(all.end(), held_.begin(), held_.end());
+    for (const auto& [tensor, dense] : copies_) all.insert(all.end(), {tensor, dense});
     for (const auto& [tensor, dense] : stand_ins_) all.push_back(dense);
     return all;
   }
@@ -168,9 +159,24 @@ class Batch {
   /// If set, this makes the batch's only call, at once or on a stream.
   std::function<tutti_status(tutti_comm*, const tutti_call&, tutti_stream*)> launch;
 
+  tutti_status submit(tutti_comm* comm, tutti_stream* stream) {
+    return launch ? launch(comm, calls_[0], stream)
+                  : tutti_submit(comm, calls_.data(), calls_.size(), stream);
+  }
+
+  bool has_copies() const { return !copies_.empty() || !stand_ins_.empty(); }
+
+  /// Fills the copies that the calls read. Call it once earlier collectives have been unpacked, or
+  /// behind them on a CUDA stream.
+  void pack() const {
+    if (copies_.empty()) return;
+    const PlainTensors plain;
+    for (const auto& [tensor, dense] : copies_) dense.copy_(tensor);
+  }
+
   /// Fills the tensors that had stand-ins. Call it once the calls have succeeded, or behind
   /// them on their CUDA stream.
-  void deliver() const {
+  void unpack() const {
     if (stand_ins_.empty()) return;
     const PlainTensors plain;
     for (const auto& [tensor, dense] : stand_ins_) tensor.copy_(dense);
@@ -188,9 +194,21 @@ class Batch {
         "a tensor is sparse, nested or quantised. Pass a plain one.");
     TORCH_CHECK_TYPE(tensor.scalar_type() == type_, "the tensors mix ", type_, " and ",
                      tensor.scalar_type(), ". Pass one type.");
+    check_storage(tensor);
     const auto address = reinterpret_cast<uintptr_t>(tensor.const_data_ptr());
     return tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg() &&
            address % tutti_dtype_size(calls_.back().dtype) == 0;
+  }
+
+  /// Says whether the library can write to it where it lies.
+  bool add_output(const at::Tensor& tensor, c10::ArrayRef<Block> inputs) {
+    const bool is_usable = usable(tensor);
+    const Block extent{static_cast<std::byte*>(tensor.data_ptr()), extent_of(tensor)};
+    const bool is_apart = !earlier_outputs_.overlaps(extent) && !overlaps_any(extent, outputs_) &&
+                          !overlaps_any(extent, inputs);
+    results_.push_back(tensor);
+    outputs_.push_back(extent);
+    return is_usable && is_apart;
   }
 
   static Block block_of(const at::Tensor& dense) {
@@ -206,12 +224,9 @@ class Batch {
     return at::empty(tensor.sizes(), tensor.options());
   }
 
-  static at::Tensor copy_of(const at::Tensor& tensor) {
-    const PlainTensors plain;
-    return dense_like(tensor).copy_(tensor);
+  const at::Tensor& copy_of(const at::Tensor& tensor) {
+    return copies_.emplace_back(tensor, dense_like(tensor)).second;
   }
-
-  Block hold(const at::Tensor& dense) { return block_of(held_.emplace_back(dense)); }
 
   Block stand_in(const at::Tensor& tensor, const at::Tensor& dense) {
     at::assert_no_internal_overlap(tensor);
@@ -241,6 +256,10 @@ class Batch {
   c10::SmallVector<tutti_call, 1> calls_;
   c10::SmallVector<at::Tensor, 1> results_;
   c10::SmallVector<at::Tensor, 1> held_;
+  c10::SmallVector<Block, 1> outputs_;  // of the latest call
+  BlockSet earlier_outputs_;
+  // Each pairs a caller's tensor with a dense one.
+  std::vector<std::pair<at::Tensor, at::Tensor>> copies_;
   std::vector<std::pair<at::Tensor, at::Tensor>> stand_ins_;
   std::vector<std::vector<size_t>> tables_;
 };

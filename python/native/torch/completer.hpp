@@ -2,7 +2,9 @@
 #pragma once
 
 #include <pthread.h>
+#include <unistd.h>
 
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <functional>
@@ -29,11 +31,20 @@ class Completer : public std::enable_shared_from_this<Completer> {
 
   /// `sequence` is the collective's place in its group's order, or 0 if the job has no such place.
   void add(uint64_t sequence, Job job) {
-    const std::lock_guard lock(mutex_);
+    std::unique_lock lock(mutex_);
+    // Nobody will wait for a daemon thread's later jobs. Their callbacks must not run on a thread
+    // that Python does not know, which would enter an interpreter that has been freed.
+    if (exiting_ && gettid() != getpid() && serving_ == nullptr) {
+      lock.unlock();
+      job.await();
+      return job.complete();
+    }
     queued_.emplace(sequence, std::move(job));
     ++unfinished_;
     dispatch();
   }
+
+  static void prepare_for_exit() { exiting_ = true; }
 
   /// Whether all jobs ended in time. A callback that asks is not kept waiting for itself.
   bool finish_within(std::chrono::duration<double> time) {
@@ -92,6 +103,7 @@ class Completer : public std::enable_shared_from_this<Completer> {
     --idle_;
   }
 
+  static inline std::atomic<bool> exiting_{false};
   static inline thread_local const Completer* serving_ = nullptr;
 
   std::mutex mutex_;

@@ -12,8 +12,8 @@
 #include <span>
 #include <thread>
 
+#include "../call_order.hpp"
 #include "batch.hpp"
-#include "queued.hpp"
 
 namespace tutti::python {
 
@@ -26,9 +26,12 @@ inline c10::Stream current_stream(c10::Device device) {
 /// Polls, since CUDA's own wait has no time limit and does not hear Ctrl-C.
 inline bool reached_within(const c10::Event& event, double seconds) {
   using Seconds = std::chrono::duration<double>;
-  const auto began = std::chrono::steady_clock::now();
-  while (!event.query()) {
-    const Seconds waited = std::chrono::steady_clock::now() - began;
+  // A longer one means that the job was suspended, which is nobody's fault.
+  constexpr Seconds kLongestGap(0.1);
+  Seconds waited(0);
+  for (auto last = std::chrono::steady_clock::now(); !event.query();) {
+    const auto now = std::chrono::steady_clock::now();
+    waited += std::min<Seconds>(now - std::exchange(last, now), kLongestGap);
     if (waited.count() >= seconds) return false;
     run_signal_handlers(nullptr);
     raise_if_interrupted();
@@ -70,7 +73,7 @@ class DeviceQueue {
     ready.block(stream(lane));
   }
 
-  /// Queues the batches as one, and then the copies out of their stand-ins. Returns their end.
+  /// Queues the batches as one, between their copies. Returns their end.
   SharedEvent submit(tutti_comm* comm, Lane lane, std::span<Batch> batches) {
     const c10::Stream on = lane == kSynchronous ? current_stream(device_) : stream(lane);
     const c10::StreamGuard guard(on);
@@ -80,9 +83,18 @@ class DeviceQueue {
 
     const std::lock_guard lock(mutex_);
     const SharedStream handle = wrap(on);
+    const bool has_copies = std::ranges::any_of(batches, &Batch::has_copies);
+    if (lane == kCollectives) has_queued_copies_ |= has_copies;
+    if (lane == kSynchronous && (has_copies || has_queued_copies_)) follow_collectives(on);
+    try {
+      for (const Batch& batch : batches) batch.pack();
+    } catch (const std::exception&) {
+      python::refuse(comm, calls[0].kind, handle.get());
+      throw;
+    }
     raise_on_failure(launch ? launch(comm, calls[0], handle.get())
                             : tutti_submit(comm, calls.data(), calls.size(), handle.get()));
-    for (const Batch& batch : batches) batch.deliver();
+    for (const Batch& batch : batches) batch.unpack();
 
     // An event that is recorded in a capture cannot be asked about, so it is not kept.
     SharedEvent unkept;
@@ -109,6 +121,15 @@ class DeviceQueue {
   }
 
  private:
+  /// The library keeps collectives in order across streams, but not the copies around them.
+  void follow_collectives(c10::Stream caller) const {
+    const c10::Stream lane = stream(kCollectives);
+    if (lane.is_capturing() != caller.is_capturing()) return;  // no edge leads out of a capture
+    c10::Event passed(device_.type());
+    passed.record(lane);
+    passed.block(caller);
+  }
+
   /// Peers spin until this rank's kernel starts, so it should not queue behind a computation.
   static c10::Stream urgent_stream(c10::Device device) {
     return c10::impl::VirtualGuardImpl(device.type())
@@ -126,6 +147,7 @@ class DeviceQueue {
   mutable std::mutex mutex_;
   // One serves all the callers' streams, because the library keeps collectives in order.
   std::array<SharedEvent, 3> latest_;
+  bool has_queued_copies_ = false;
 };
 
 }  // namespace tutti::python

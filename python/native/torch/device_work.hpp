@@ -70,6 +70,10 @@ class DeviceWork final : public c10d::Work {
   /// Only with a timeout does the host wait too.
   bool wait(std::chrono::milliseconds timeout = kNoTimeout) override {
     if (const std::optional<double> seconds = seconds_of(timeout); seconds && !captured_) {
+      // The device counts from the start of its own wait, which may have lasted all but as long.
+      const double usual = group_->timeout();
+      const Group::OwnTimeout longer(
+          *group_, *seconds > usual ? std::optional(usual + *seconds) : std::nullopt);
       check_in_time(reached_within(*end_, *seconds), rank_, *seconds);
     }
     synchronize();

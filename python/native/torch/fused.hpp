@@ -2,6 +2,7 @@
 // second matrix library and no second pool of threads.
 #pragma once
 
+#include <c10/core/CPUAllocator.h>
 #include <c10/util/ScopeExit.h>
 #include <c10/util/accumulate.h>
 #include <pybind11/stl.h>
@@ -18,7 +19,9 @@ class FusedCall {
   using Optional = std::optional<at::Tensor>;
 
   FusedCall(Backend& backend, tutti_call_kind kind)
-      : comm_(backend.group_->comm()), kind_(kind), ranks_(backend.getSize()) {}
+      : comm_(backend.group_->comm()), kind_(kind), ranks_(backend.getSize()) {
+    backend.group_->await_collectives();  // their results may be this call's inputs
+  }
 
   /// Returns the result, and the gathered input if that is asked for.
   std::pair<at::Tensor, Optional> matmul(const at::Tensor& input, const at::Tensor& given_weight,
@@ -57,12 +60,12 @@ class FusedCall {
                given_weight.stride(outer) >= given_weight.size(1 - outer);
       };
       const int outer = !lies_in_runs(0) && lies_in_runs(1) ? 1 : 0;
-      const bool as_it_is = lies_in_runs(outer);
-      a = input.contiguous();
-      weight = as_it_is ? given_weight : given_weight.contiguous();
-      if (given_bias) bias = given_bias->contiguous();
+      const bool as_it_is = lies_in_runs(outer) && !given_weight.is_neg();
+      a = packed(input);
+      weight = as_it_is ? given_weight : packed(given_weight);
+      if (given_bias) bias = packed(*given_bias);
       product.dtype = dtype_;
-      product.transposed = transposed != (outer == 1);
+      product.transposed = transposed != (as_it_is && outer == 1);
       product.m = c10::multiply_integers(input.sizes().slice(0, input.dim() - 1));
       product.k = k;
       product.n = n;
@@ -74,6 +77,7 @@ class FusedCall {
       product.gathered = gathered ? gathered->data_ptr() : nullptr;
       product.tiles = tiles;
     });
+    advance_version(*out);
     finish((kind_ == TUTTI_ALL_REDUCE ? tutti_matmul_all_reduce
             : kind_ == TUTTI_REDUCE_SCATTER
                 ? tutti_matmul_reduce_scatter
@@ -86,7 +90,7 @@ class FusedCall {
              int64_t tile_rows) {
     const bool gathers = kind_ == TUTTI_ALL_GATHER;
     tutti_tiled_call call{.struct_size = sizeof call, .kind = kind_, .context = this};
-    at::Tensor packed;
+    at::Tensor dense;
     or_refuse([&] {
       check(block, block.scalar_type());
       TORCH_CHECK_VALUE(block.dim() >= 1, "the tensor has no dimension to cut.");
@@ -94,7 +98,7 @@ class FusedCall {
       TORCH_CHECK_VALUE(op != c10d::ReduceOp::PREMUL_SUM,
                         "PREMUL_SUM cannot be fused. Scale the tiles.");
       if (!gathers) check_output(block, block.sizes());
-      packed = block.contiguous();
+      dense = packed(block);
       call.op = op_of(op);
     });
     callback_ = callback;
@@ -104,10 +108,11 @@ class FusedCall {
     call.row_length = c10::multiply_integers(block.sizes().slice(1));
     call.tile_rows = tile_rows;
     if (gathers) {
-      call.in = packed.const_data_ptr();
+      call.in = dense.const_data_ptr();
       call.consume = visit<const void>;
     } else {
-      call.out = packed.data_ptr();
+      advance_version(block);
+      call.out = dense.data_ptr();
       call.produce = visit<void>;
     }
     finish(tutti_submit_tiled(comm_.get(), &call, nullptr));
@@ -115,9 +120,10 @@ class FusedCall {
 
  private:
   void check(const at::Tensor& tensor, at::ScalarType type) {
-    TORCH_CHECK_VALUE(tensor.is_cpu() && tensor.layout() == at::kStrided && !tensor.is_neg() &&
-                          !tensor.is_nested() && !tensor.key_set().has_any(c10::python_ks),
+    TORCH_CHECK_VALUE(tensor.is_cpu() && tensor.layout() == at::kStrided && !tensor.is_nested() &&
+                          !tensor.key_set().has_any(c10::python_ks),
                       "fused calls take plain, dense CPU tensors.");
+    check_storage(tensor);
     TORCH_CHECK_VALUE(!tensor.requires_grad() || !at::GradMode::is_enabled(),
                       "fused calls record no gradients. Call them under torch.no_grad(), or inside "
                       "an autograd.Function.");
@@ -129,7 +135,10 @@ class FusedCall {
     dtype_ = *dtype;
   }
 
+  static at::Tensor packed(const at::Tensor& tensor) { return tensor.resolve_neg().contiguous(); }
+
   static void check_output(const at::Tensor& out, at::IntArrayRef shape) {
+    TORCH_CHECK_VALUE(!out.is_neg(), "`out` is lazily negated. Pass out.resolve_neg().");
     TORCH_CHECK_VALUE(out.sizes() == shape && out.is_contiguous(),
                       "`out` must be contiguous, with shape ", shape, ". It has shape ",
                       out.sizes(), " and strides ", out.strides(), ".");
@@ -161,8 +170,7 @@ class FusedCall {
       return TUTTI_OK;
     } catch (const std::exception& error) {
       failure_ = std::current_exception();
-      const std::string_view text = error.what();
-      return tutti_fail(TUTTI_ERROR_ABORTED, std::string(text.substr(0, text.find('\n'))).c_str());
+      return fail_with(error);
     }
   }
 
@@ -204,13 +212,32 @@ class FusedCall {
     auto& self = *static_cast<FusedCall*>(context);
     return self.guarded([&] {
       self.tile_shape_[0] = static_cast<int64_t>(rows);
-      const at::Tensor tile = self.view(data, self.tile_shape_);
-      // The memory is only lent. Whoever keeps the tensor, as a traceback does, finds it empty.
-      const auto take_back =
-          c10::make_scope_exit([&] { tile.unsafeGetTensorImpl()->set_sizes_contiguous({0}); });
+      // The unwinding by which Python ends a daemon thread cannot pass through the library.
+      const auto at_exit = c10::make_scope_exit(park_if_python_has_ended);
+      at::Tensor tile = [&] {
+        const c10::InferenceMode with_version_counter(false);
+        return self.view(data, self.tile_shape_);
+      }();
+      const c10::Storage lent = tile.storage();
+      const c10::VariableVersion writes = tile.unsafeGetTensorImpl()->version_counter();
       const pybind11::gil_scoped_acquire gil;
-      self.callback_(pybind11::slice(first_row, first_row + rows, 1), tile);
+      const auto take_back = c10::make_scope_exit([&] {
+        park_if_python_has_ended();
+        if (lent.use_count() > 1) give_own_memory(lent);
+      });
+      self.callback_(pybind11::slice(first_row, first_row + rows, 1), at::Tensor(std::move(tile)));
+      TORCH_CHECK_VALUE(
+          !std::is_const_v<Void> || writes.current_version() == 0,
+          "`consume` wrote to its tile, which other ranks may read. Write to a clone.");
     });
+  }
+
+  /// A tile's memory is only lent. Whoever keeps the tile or a view of it is left with a copy.
+  static void give_own_memory(const c10::Storage& lent) {
+    at::DataPtr own = c10::GetCPUAllocator()->allocate(lent.nbytes());
+    std::copy_n(static_cast<const char*>(lent.data()), lent.nbytes(),
+                static_cast<char*>(own.get()));
+    lent.set_data_ptr_noswap(std::move(own));
   }
 
   SharedComm comm_;

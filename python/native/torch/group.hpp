@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <deque>
+#include <set>
 
 #include "completer.hpp"
 #include "device_queue.hpp"
@@ -25,6 +26,7 @@ class Group {
   /// Python is about to shut down, after which no callback may run. Groups stay open where they
   /// can, for the exit handlers that follow.
   static void prepare_for_exit() {
+    Completer::prepare_for_exit();
     std::unique_lock lock(registry().mutex);
     const auto groups = registry().groups;
     lock.unlock();
@@ -93,27 +95,53 @@ class Group {
   }
 
   void set_timeout(double seconds) {
-    raise_on_failure(tutti_comm_set_timeout(comm().get(), seconds));
+    const SharedComm held = comm();
     timeout_ = seconds;
+    raise_on_failure(apply_timeout());
+  }
+
+  /// While it lives, the communicator has this timeout in place of the group's, if one is given.
+  /// Calls keep the timeout that they were made with.
+  class OwnTimeout {
+   public:
+    OwnTimeout(Group& group, std::optional<double> seconds) : group_(group), seconds_(seconds) {
+      if (seconds_) group_.apply_timeout([&](auto& all) { all.insert(*seconds_); });
+    }
+    OwnTimeout(const OwnTimeout&) = delete;
+    ~OwnTimeout() {
+      if (seconds_) group_.apply_timeout([&](auto& all) { all.erase(all.find(*seconds_)); });
+    }
+
+   private:
+    Group& group_;
+    std::optional<double> seconds_;
+  };
+
+  /// Returns when the collectives so far have ended, with their results in their tensors. A call
+  /// that has a timeout of its own waits no longer than that.
+  void await_collectives(std::optional<double> timeout = {}) {
+    order_.await(comm(), timeout.value_or(INFINITY));
+    raise_if_interrupted();
   }
 
   /// Runs collectives on this thread.
   void run(Batch& batch, std::optional<double> timeout = {}) {
     const SharedComm held = comm();
     ++issued_;
-    if (timeout) tutti_comm_set_timeout(held.get(), *timeout);
-    const tutti_status status = batch.launch ? batch.launch(held.get(), batch.calls()[0], nullptr)
-                                             : tutti_submit(held.get(), batch.calls().data(),
-                                                            batch.calls().size(), nullptr);
-    if (timeout) tutti_comm_set_timeout(held.get(), timeout_);
-    raise_on_failure(status);
+    if (timeout || batch.has_copies() || order_.is_unpacking()) await_collectives(timeout);
+    try {
+      batch.pack();
+    } catch (const std::exception&) {
+      python::refuse(held.get(), batch.calls()[0].kind);
+      throw;
+    }
+    raise_on_failure(batch.submit(held.get(), nullptr));
     retire();
-    batch.deliver();
+    batch.unpack();
   }
 
   std::shared_ptr<Transfer> start(Batch batch, Span span, bool message) {
-    const SharedStream on = batch.launch ? stream() : nullptr;
-    auto transfer = std::make_shared<Transfer>(comm(), on, std::move(batch), std::move(span),
+    auto transfer = std::make_shared<Transfer>(comm(), order_, std::move(batch), std::move(span),
                                                message ? 0 : ++issued_);
     if (!transfer->finish_within(0)) {
       const std::lock_guard lock(mutex_);
@@ -179,12 +207,12 @@ class Group {
     return all;
   }
 
-  SharedStream stream() {
+  /// Of several threads' own timeouts, the longest holds.
+  tutti_status apply_timeout(c10::function_ref<void(std::multiset<double>&)> change = nullptr) {
     const std::lock_guard lock(mutex_);
-    if (stream_) return stream_;
-    tutti_stream* made = nullptr;
-    raise_on_failure(tutti_stream_create("asynchronous calls", &made));
-    return stream_ = {made, tutti_stream_destroy};
+    if (change) change(own_timeouts_);
+    const double seconds = own_timeouts_.empty() ? timeout() : *own_timeouts_.rbegin();
+    return comm_ ? tutti_comm_set_timeout(comm_.get(), seconds) : TUTTI_OK;
   }
 
   void drain() {
@@ -229,7 +257,8 @@ class Group {
   SharedComm comm_;
   std::exception_ptr failure_at_close_;
   std::shared_ptr<DeviceQueue> device_queue_;
-  SharedStream stream_;  // for the batches that have a launch
+  std::multiset<double> own_timeouts_;
+  CallOrder order_;
   Queue collectives_;
   Queue messages_;
   std::atomic<bool> in_flight_{false};

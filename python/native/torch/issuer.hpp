@@ -12,7 +12,13 @@ struct Operation {
   const char* title;
   c10d::OpType type;
   tutti_call_kind kind;
+  /// Gloo advances the version counter of some operations' outputs, by copying into them. Programs
+  /// rely on both: that autograd then notices, and that it lets the other operations pass.
+  bool advances_versions = false;
 
+  constexpr Operation advancing(bool advances = true) const {
+    return {title, type, kind, advances};
+  }
   constexpr bool is_message() const { return kind == TUTTI_SEND || kind == TUTTI_RECV; }
 };
 
@@ -45,6 +51,8 @@ class Issuer {
       group_->refuse(operation.kind, inputs.empty() ? batch.on_device() : !inputs[0].is_cpu());
       rethrow_within(c10::str("rank ", rank_, " of ", size_, ": ", operation.title, ": "));
     }
+    if (operation.advances_versions) std::ranges::for_each(batch.results(), advance_version);
+    const Group::OwnTimeout own_timeout(*group_, manner.timeout);
     if (first) first();
     if (batch.on_device()) return on_device(operation, std::move(batch), manner.blocking);
     if (manner.blocking) {
@@ -54,6 +62,9 @@ class Issuer {
     const auto transfer = group_->start(std::move(batch), std::move(span), operation.is_message());
     const std::lock_guard lock(mutex_);
     if (coalesced_) coalesced_->transfers.push_back(transfer);
+    // The library gives a pending call at least the group's timeout, so a shorter one is the
+    // wait's.
+    if (manner.timeout >= group_->timeout()) manner.timeout.reset();
     return c10::make_intrusive<Work>(rank_, operation.type, group_, Transfers{transfer},
                                      manner.timeout);
   }

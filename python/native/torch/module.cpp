@@ -3,23 +3,28 @@
 
 #include "backend.hpp"
 #include "fused.hpp"
+#include "lazy_tensors.hpp"
 #include "quantised.hpp"
 
 namespace tutti::python {
 namespace {
 
+/// `global_ranks` is empty for the default group.
 c10::intrusive_ptr<Backend> join(const std::string& id_bytes, int rank, int size, int local_size,
-                                 const std::string& name, double timeout) {
+                                 const std::vector<int>& global_ranks, const std::string& name,
+                                 double timeout) {
   tutti_unique_id id{};
   id_bytes.copy(reinterpret_cast<char*>(id.bytes), sizeof id.bytes);
-  const tutti_comm_options options{.struct_size = sizeof options,
-                                   .id = &id,
-                                   .rank = rank,
-                                   .size = size,
-                                   .name = name.c_str(),
-                                   .timeout = timeout,
-                                   .interrupted = run_signal_handlers,
-                                   .local_size = local_size};
+  const tutti_comm_options options{
+      .struct_size = sizeof options,
+      .id = &id,
+      .rank = rank,
+      .size = size,
+      .name = name.c_str(),
+      .timeout = timeout,
+      .interrupted = run_signal_handlers,
+      .local_size = local_size,
+      .global_ranks = global_ranks.empty() ? nullptr : global_ranks.data()};
   tutti_comm* comm = nullptr;
   raise_on_failure(tutti_comm_init_with(&options, &comm));
   return c10::make_intrusive<Backend>(comm, timeout);
@@ -51,6 +56,7 @@ PYBIND11_MODULE(_tutti_shim, module) {
   module.def("watch_ctrl_c", &CtrlC::watch);
   module.def("join", &join, without_gil);
   module.def("prepare_for_exit", &Group::prepare_for_exit, without_gil);
+  LazyTensors::pass_to_backend();
   bind_fused(module);
   Quantised::bind(module);
 }

@@ -72,8 +72,8 @@ class Quantised {
 
   static Handle all_reduce(Backend& backend, const Tensor& tensor, const c10d::ReduceOp& op,
                            const Quantiser& quantiser, bool async) {
-    return issue(backend, Backend::kAllReduce, tensor, quantiser, async,
-                 [&](Planner plan) { plan.all_reduce(tensor, op); });
+    return issue(backend, Backend::kAllReduce.advancing(Backend::averages(op)), tensor, quantiser,
+                 async, [&](Planner plan) { plan.all_reduce(tensor, op); });
   }
 
   static Handle reduce_scatter(Backend& backend, const Tensor& output, const Tensor& input,
@@ -90,7 +90,7 @@ class Quantised {
 
   static Handle from_int8(Backend& backend, const Tensor& output, const Tensor& input,
                           const Tensor& scale, const std::optional<Tensor>& offset, bool async) {
-    return backend.issue_(Backend::kAllReduce, input, manner(async), [&](Planner plan) {
+    return backend.issue_(Backend::kAllReduce.advancing(), input, manner(async), [&](Planner plan) {
       check_float(output, "the output");
       check_float(scale, "the scale");
       TORCH_CHECK_TYPE(input.scalar_type() == at::kChar, "the input is ", input.scalar_type(),
@@ -104,6 +104,7 @@ class Quantised {
                           width, ".");
       };
       check_channels(scale, "the scale");
+      check_storage(scale);  // before it is viewed
       if (offset) check_channels(*offset, "the offset");
 
       // Each type needs a call of its own in the batch. Only the last is kept.

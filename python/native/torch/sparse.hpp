@@ -1,4 +1,5 @@
-// All-reduce of sparse tensors: every rank gathers all entries, and adds up those that coincide.
+// All-reduce of sparse tensors. The ranks gather the places at which any of them has an entry, and
+// reduce a dense tensor of those places. So the arithmetic is the dense one's, bit for bit.
 #pragma once
 
 #include "group.hpp"
@@ -6,21 +7,25 @@
 
 namespace tutti::python {
 
-inline void check_sparse(const at::Tensor& tensor, const c10d::ReduceOp& op) {
+/// The tensor, with one entry for each place.
+inline at::Tensor checked_entries(const at::Tensor& tensor, const c10d::ReduceOp& op) {
   TORCH_CHECK_TYPE(tensor.is_cpu() && tensor.is_sparse(), "pass a sparse COO tensor on the CPU.");
   const bool averages = op.op_ == c10d::ReduceOp::AVG;
   TORCH_CHECK_VALUE(op.op_ == c10d::ReduceOp::SUM || averages,
                     "sparse tensors take only SUM and AVG.");
   TORCH_CHECK_VALUE(!averages || tensor.is_floating_point() || tensor.is_complex(),
                     "AVG needs a sparse tensor of floats.");
+  check_storage(tensor._indices());
+  check_storage(tensor._values());
+  const PlainTensors plain;
+  return tensor.coalesce();
 }
 
-/// It blocks, since the second exchange needs the counts from the first and no other collective
+/// It blocks, since each exchange needs the result of the one before, and no other collective
 /// may come between them.
-inline void all_reduce_sparse(Group& group, int rank, int size, const at::Tensor& tensor,
-                              const c10d::ReduceOp& op) {
+inline void all_reduce_sparse(Group& group, int rank, int size, const at::Tensor& mine,
+                              const at::Tensor& result, const c10d::ReduceOp& op) {
   const PlainTensors plain;
-  const at::Tensor mine = tensor.coalesce();
   const auto exchange = [&](const auto& plan) {
     Batch batch;
     plan(Planner{batch, static_cast<size_t>(rank), static_cast<size_t>(size)});
@@ -40,19 +45,28 @@ inline void all_reduce_sparse(Group& group, int rank, int size, const at::Tensor
     counts[other] = theirs[0];
   }
 
-  std::vector<int64_t> shape = mine._values().sizes().vec();
-  shape[0] = c10::sum_integers(counts);
-  const at::Tensor indices = at::empty({shape[0], mine.sparse_dim()}, at::kLong);
-  const at::Tensor values = at::empty(shape, mine._values().options());
-  exchange([&](Planner plan) {
-    plan.all_gather(indices.split_with_sizes(counts), mine._indices().t());
-    plan.all_gather(values.split_with_sizes(counts), mine._values());
-  });
+  // Each entry's place is its number in row-major order of the sparse dimensions.
+  at::Tensor my_places = at::zeros({mine._nnz()}, at::kLong);
+  for (int64_t dim = 0; dim < mine.sparse_dim(); ++dim) {
+    my_places.mul_(mine.size(dim)).add_(mine._indices()[dim]);
+  }
+  const at::Tensor all_places = at::empty({c10::sum_integers(counts)}, at::kLong);
+  exchange([&](Planner plan) { plan.all_gather(all_places.split_with_sizes(counts), my_places); });
+  const auto [places, rows] = at::_unique(all_places, /*sorted=*/true, /*return_inverse=*/true);
 
-  const at::Tensor sum =
-      at::_sparse_coo_tensor_unsafe(indices.t(), values, mine.sizes(), mine.options()).coalesce();
-  if (op.op_ == c10d::ReduceOp::AVG) sum._values().div_(size);
-  tensor.copy_(sum);
+  std::vector<int64_t> shape = mine._values().sizes().vec();
+  shape[0] = places.numel();
+  at::Tensor values = at::zeros(shape, mine._values().options());
+  values.index_put_({rows.split_with_sizes(counts)[rank]}, mine._values());
+  exchange([&](Planner plan) { plan.all_reduce(values, op); });
+
+  const at::Tensor indices = at::empty({mine.sparse_dim(), shape[0]}, at::kLong);
+  for (int64_t dim = mine.sparse_dim(); dim-- > 0;) {
+    indices[dim].copy_(places.remainder(mine.size(dim)));
+    places.div_(mine.size(dim), "trunc");
+  }
+  result.copy_(at::_sparse_coo_tensor_unsafe(indices, values, mine.sizes(), mine.options(),
+                                             /*is_coalesced=*/true));
 }
 
 }  // namespace tutti::python

@@ -7,8 +7,8 @@
 #include <mutex>
 #include <torch/csrc/distributed/c10d/Work.hpp>
 
+#include "../call_order.hpp"
 #include "batch.hpp"
-#include "queued.hpp"
 
 namespace tutti::python {
 
@@ -39,32 +39,31 @@ class Span {
 /// A batch that has been started. It must be kept until it has finished, for its tensors' sake.
 class Transfer {
  public:
-  /// `sequence` counts a group's collectives from 1, and is 0 for a message. `stream` is for a
-  /// batch that has a launch.
-  Transfer(const SharedComm& comm, const SharedStream& stream, Batch batch, Span span,
-           uint64_t sequence)
+  /// `sequence` counts a group's collectives from 1, and is 0 for a message.
+  Transfer(const SharedComm& comm, CallOrder& order, Batch batch, Span span, uint64_t sequence)
       : batch_(std::move(batch)), span_(std::move(span)), sequence_(sequence) {
-    if (batch_.launch) {
-      queued_.emplace(comm, stream,
-                      [&] { return batch_.launch(comm.get(), batch_.calls()[0], stream.get()); });
-      return;
+    const std::span calls(batch_.calls().data(), batch_.calls().size());
+    if (sequence == 0) {
+      calls[0].envelope = &envelope_;
+      receives_ = calls[0].kind == TUTTI_RECV;
+      batch_.pack();
+      started_ = Started::now(comm.get(), calls);
+    } else if (batch_.launch || batch_.has_copies() || order.is_unpacking()) {
+      CallOrder::Copies copies;
+      if (batch_.has_copies()) copies = {[this] { batch_.pack(); }, [this] { batch_.unpack(); }};
+      started_ = order.queue(comm, std::move(copies), [&](tutti_stream* stream) {
+        return batch_.submit(comm.get(), stream);
+      });
+    } else {
+      started_ = order.start(comm.get(), calls);
     }
-    for (tutti_call& call : batch_.calls()) {
-      call.envelope = &envelope_;
-      receives_ |= call.kind == TUTTI_RECV;
-    }
-    tutti_request* request = nullptr;
-    raise_on_failure(
-        tutti_start(comm.get(), batch_.calls().data(), batch_.calls().size(), &request));
-    request_.reset(request);
   }
 
   /// Whether the results are in their tensors, or the transfer has failed.
   bool finish_within(double seconds) {
     if (finished()) return true;
     int done = 0;
-    const tutti_status status = queued_ ? queued_->test(seconds, &done)
-                                        : tutti_request_test(request_.get(), seconds, &done);
+    const tutti_status status = started_.test(seconds, &done);
     raise_if_interrupted();
     if (done == 0 && status == TUTTI_OK) return false;
 
@@ -72,7 +71,7 @@ class Transfer {
     if (finished()) return true;
     try {
       raise_on_failure(status);
-      batch_.deliver();
+      if (!started_.queued) batch_.unpack();
     } catch (const std::exception&) {
       error_ = std::current_exception();
     }
@@ -94,8 +93,7 @@ class Transfer {
   uint64_t sequence_;
   bool receives_ = false;
   tutti_envelope envelope_{.source = -1};
-  RequestHandle request_;
-  std::optional<Queued> queued_;  // in place of the request
+  Started started_;
   std::mutex mutex_;
   std::exception_ptr error_;
   std::atomic<bool> finished_{false};

@@ -48,7 +48,11 @@ class Work final : public c10d::Work {
 
   bool wait(std::chrono::milliseconds timeout = kNoTimeout) override {
     const double seconds = seconds_of(timeout).value_or(timeout_.value_or(INFINITY));
-    check_in_time(finish_within(seconds), rank_, seconds);
+    // A wait that is longer than the group's timeout replaces it. The call then fails when the wait
+    // runs out, and its error, which names the awaited ranks, is worth a moment more.
+    const double moment = seconds > group_->timeout() ? std::min(seconds, 0.5) : 0;
+    const bool finished = finish_within(seconds) || finish_within(moment);
+    check_in_time(finished, rank_, seconds);
     if (const std::exception_ptr error = exception()) std::rethrow_exception(error);
     synchronize();
     return true;
