@@ -5,6 +5,7 @@ Nothing here talks to PyTorch's store, since a TCPStore ends with the process of
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
@@ -79,9 +80,27 @@ def without_store(ranks: list[int], timeout: float) -> object:
     return parent.subgroup(ranks, timeout) if parent and parent.former_ranks else None
 
 
+@functools.cache
+def _stop_second_exclusion() -> None:
+    """PyTorch strikes the excluded ranks of the group from a list of global ranks.
+
+    In a subgroup that hits the wrong ones, after which `src` and `dst` mean other ranks than they
+    should. Tutti's records list just the survivors already, so nothing need be struck.
+    """
+    c10d = _c10d()
+    finalize = c10d._finalize_shrunk_group
+
+    def finalize_survivors(info: object, excluded: set[int], backend: object, *rest: object) -> Any:
+        is_ours = isinstance(backend, _shim.load().ProcessGroupTutti)
+        return finalize(info, set() if is_ours else excluded, backend, *rest)
+
+    c10d._finalize_shrunk_group = finalize_survivors
+
+
 def prepare_shrunk_group(old: object, survivors: list[int]) -> None:
     """Mends the records from which torch.distributed.shrink_group is about to make its group."""
     c10d = _c10d()
+    _stop_second_exclusion()
 
     # It opens a second connection to the store, and would try for the whole timeout.
     class SharedConnection(c10d.PrefixStore):  # type: ignore[name-defined,misc]

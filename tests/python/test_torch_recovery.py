@@ -121,6 +121,19 @@ def shrink_a_subgroup(born_as):
     expect_members(born_as, [*range(SIZE)])
 
 
+def shrink_a_subgroup_of_later_ranks(born_as):
+    group = dist.new_group([1, 2, 3])
+    if born_as in (1, 3):
+        shrunk = dist.shrink_group([1], group)
+        assert dist.get_process_group_ranks(shrunk) == [1, 3]
+        dist.broadcast(value := torch.tensor(born_as), 3, shrunk)
+        assert value == 3
+
+
+def test_a_shrunk_subgroup_keeps_its_members_global_ranks(job):
+    job.run(shrink_a_subgroup_of_later_ranks)
+
+
 def test_shrinking_a_subgroup_leaves_the_world_alone(job):
     job.run(shrink_a_subgroup)
 
