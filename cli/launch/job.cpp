@@ -13,6 +13,7 @@
 #include <optional>
 #include <random>
 
+#include "base/deadline.hpp"
 #include "base/error.hpp"
 #include "base/settings.hpp"
 #include "launch/labeller.hpp"
@@ -21,8 +22,6 @@
 
 namespace tutti::cli {
 namespace {
-
-using Clock = std::chrono::steady_clock;
 
 void say(const std::string& message) { std::fprintf(stderr, "tutti run: %s\n", message.c_str()); }
 
@@ -106,7 +105,7 @@ class Job {
       wait_for_events();
       signalfd_siginfo signal{};
       while (read(signals_.get(), &signal, sizeof signal) > 0) handle(signal);
-      if (deadline_ && Clock::now() >= *deadline_) escalate();
+      if (deadline_ && deadline_->has_passed()) escalate();
     }
     for (Labeller& labeller : labellers_) labeller.finish();
     summarise();
@@ -141,7 +140,8 @@ class Job {
     sources.push_back({signals_.get(), POLLIN});
     int milliseconds = -1;
     if (deadline_) {
-      const auto left = std::chrono::ceil<std::chrono::milliseconds>(*deadline_ - Clock::now());
+      const auto left =
+          std::chrono::ceil<std::chrono::milliseconds>(deadline_->next_look() - now());
       milliseconds = std::max<int>(0, left.count());
     }
     if (poll(sources.data(), sources.size(), milliseconds) < 0 && errno != EINTR)
@@ -197,10 +197,7 @@ class Job {
     return true;
   }
 
-  void start_grace() {
-    const std::chrono::duration<double> grace(options_.grace_seconds);
-    deadline_ = Clock::now() + std::chrono::duration_cast<Clock::duration>(grace);
-  }
+  void start_grace() { deadline_.emplace(options_.grace_seconds); }
 
   void escalate() {
     if (terminating_) {
@@ -239,7 +236,7 @@ class Job {
   std::vector<Labeller> labellers_;
   std::optional<Failure> first_failure_;
   std::map<std::string, std::vector<int>> later_failures_;
-  std::optional<Clock::time_point> deadline_;
+  std::optional<Deadline> deadline_;
   std::set<int> forwarded_;
   int interrupts_ = 0;
   bool blameless_ = false;  ///< the first to fail died of a signal that we passed on

@@ -2,10 +2,11 @@
 
 #include <sched.h>
 
+#include <cmath>
 #include <condition_variable>
 #include <mutex>
 
-#include "base/clock.hpp"
+#include "base/deadline.hpp"
 
 namespace tutti {
 
@@ -52,18 +53,24 @@ class Backoff {
 };
 
 /// Waits for another thread of this process, which may well need our core: so it yields for a
-/// moment, and then sleeps. Says whether `ready` came true by the deadline.
+/// moment, and then sleeps. Says whether `ready` came true within `seconds` of running time.
 template <class Ready>
 bool wait_for_thread(std::unique_lock<std::mutex>& lock, std::condition_variable& changed,
-                     Time deadline, Ready ready) {
+                     double seconds, Ready ready) {
   constexpr std::chrono::microseconds kYieldFor{50};
   if (ready()) return true;
-  for (const Time until = std::min(deadline, now() + kYieldFor); !ready() && now() < until;) {
+  Deadline deadline(seconds);
+  for (const Time until = std::min(deadline.next_look(), now() + kYieldFor);
+       !ready() && now() < until;) {
     lock.unlock();
     sched_yield();
     lock.lock();
   }
-  return changed.wait_until(lock, deadline, ready);
+  if (std::isinf(seconds)) changed.wait(lock, ready);
+  while (!changed.wait_until(lock, deadline.next_look(), ready)) {
+    if (deadline.has_passed()) return false;
+  }
+  return true;
 }
 
 }  // namespace tutti

@@ -2,6 +2,7 @@
 // Its peers were most likely suspended with it, so that time is no fault of theirs.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 
 #include "base/clock.hpp"
@@ -53,6 +54,23 @@ class Deadline {
 
   double limit_;
   RunningTime running_;
+};
+
+/// Measures how long something has stood still, by looking at it now and then.
+class StallClock {
+ public:
+  double seconds_at(uint64_t progress, Time time) {
+    if (!running_ || progress != seen_) running_.emplace(time);
+    seen_ = progress;
+    return running_->look(time);
+  }
+  void stop() { running_.reset(); }
+  /// At the last look.
+  double seconds() const { return running_ ? running_->seconds() : 0; }
+
+ private:
+  std::optional<RunningTime> running_;
+  uint64_t seen_ = 0;
 };
 
 }  // namespace tutti

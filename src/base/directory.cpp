@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/clock.hpp"
+#include "base/deadline.hpp"
 #include "base/error.hpp"
 
 namespace tutti {
@@ -46,15 +46,15 @@ std::vector<Directory::Range> Directory::list() const {
 bool Directory::covers(uint64_t address, uint64_t bytes) const {
   // A sequence lock: the acquires pair with the releases in replace(), so an answer counts only if
   // no change overlapped it.
-  for (Time give_up{};; sched_yield()) {
+  for (std::optional<Deadline> give_up;; sched_yield()) {
     const uint64_t version = version_.load(std::memory_order_acquire);
     const Range range = first_after(address);
     std::atomic_thread_fence(std::memory_order_acquire);
     if (version % 2 == 0 && version == version_.load(kRelaxed)) {
       return range.start <= address && address < range.end && bytes <= range.end - address;
     }
-    if (give_up == Time{}) give_up = after(10);
-    if (now() > give_up)
+    if (!give_up) give_up.emplace(10.0);
+    if (give_up->has_passed())
       fail(TUTTI_ERROR_TIMEOUT, "a peer stopped while it was registering memory.");
   }
 }

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "algorithms/catalog.hpp"
-#include "base/clock.hpp"
+#include "base/deadline.hpp"
 #include "base/errand.hpp"
 #include "comm/call.hpp"
 
@@ -18,29 +18,6 @@ struct Turn {
   uint64_t ticket;
   Algorithm forced;  ///< as it was set when the turn was taken
   bool ends = true;  ///< the next ticket is served after this call
-};
-
-/// Measures how long something has stood still, by looking at it now and then.
-class StallClock {
- public:
-  double seconds_at(uint64_t progress, Time time) {
-    const bool stalls = last_look_ && progress == seen_;
-    seconds_ = stalls ? seconds_ + std::min(seconds_between(*last_look_, time), kLongestGap) : 0;
-    last_look_ = time;
-    seen_ = progress;
-    return seconds_;
-  }
-  void stop() { last_look_.reset(); }
-  /// At the last look.
-  double seconds() const { return last_look_ ? seconds_ : 0; }
-
- private:
-  // A longer one means that we were suspended, most likely with the peers: no fault of theirs.
-  static constexpr double kLongestGap = 0.5;
-
-  std::optional<Time> last_look_;
-  double seconds_ = 0;
-  uint64_t seen_ = 0;
 };
 
 struct Request;

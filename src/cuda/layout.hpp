@@ -185,6 +185,8 @@ struct alignas(4096) Note {
   uint64_t stop;
   uint64_t gone;  ///< a bit for each rank that has died or left
   uint64_t timeout_ns;
+  /// Timeouts go by this, since the device's own clock runs on while its process is suspended.
+  uint64_t running_ns;
   uint64_t detached;  ///< this rank no longer maps its peers' windows
   char refusal[kKiB];
 

@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "base/backoff.hpp"
-#include "comm/request.hpp"
 #include "tasks/slab.hpp"
 
 namespace tutti {
@@ -86,14 +85,12 @@ void Event::await(Mark& mark, double timeout, const std::string& waiter) {
 void Event::sleep_until_reached(Mark& mark, double timeout, const std::string& waiter) {
   constexpr double kLookEvery = std::chrono::duration<double>(kTick).count();
   const auto reached = [&] { return mark.reached.load(); };
-  // A plain deadline would also count the time for which the job is suspended.
-  StallClock clock;
-  clock.seconds_at(0, now());
-  const auto next_look = [&] { return after(std::min(timeout - clock.seconds(), kLookEvery)); };
+  RunningTime waited(now());
+  const auto until_look = [&] { return std::min(timeout - waited.seconds(), kLookEvery); };
 
   std::unique_lock lock(mutex_);
   ++sleepers_;
-  wait_for_thread(lock, reached_, next_look(), reached);
+  wait_for_thread(lock, reached_, until_look(), reached);
   while (!reached()) {
     // Whoever waits for this thread's stream waits for the mark too. A stream takes its own mutex
     // before an event's.
@@ -102,8 +99,8 @@ void Event::sleep_until_reached(Mark& mark, double timeout, const std::string& w
     lock.lock();
     mark.longest_wait.raise(owed);
     timeout = std::max(timeout, owed);
-    if (clock.seconds_at(0, now()) >= timeout) break;
-    reached_.wait_until(lock, next_look(), reached);
+    if (waited.look(now()) >= timeout) break;
+    reached_.wait_until(lock, after(until_look()), reached);
   }
   --sleepers_;
   if (!reached()) {

@@ -109,7 +109,7 @@ void Stream::synchronize() {
   // wait for something that an earlier one does only once it has returned.
   const uint64_t place = callers_arrived_++;
   ++callers_;
-  wait_for_thread(lock, callers_turn_, after(INFINITY),
+  wait_for_thread(lock, callers_turn_, INFINITY,
                   [&] { return !running_ && callers_served_ == place; });
   run_tasks(lock, until, true);
   --callers_;

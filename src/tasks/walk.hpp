@@ -26,8 +26,7 @@ class Walk : public std::enable_shared_from_this<Walk> {
   void run() {
     std::unique_lock lock(mutex_);
     while (left_ != 0) {
-      wait_for_thread(lock, changed_, after(INFINITY),
-                      [&] { return left_ == 0 || !ready_.empty(); });
+      wait_for_thread(lock, changed_, INFINITY, [&] { return left_ == 0 || !ready_.empty(); });
       work(lock);
     }
   }

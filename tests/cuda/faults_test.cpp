@@ -77,6 +77,25 @@ TEST_P(EveryLayout, AWaitTimesOutAndNamesTheLateRank) {
   });
 }
 
+TEST(CudaFaults, AKernelsTimeoutStandsStillWhileItsProcessIsSuspended) {
+  const Latch queued(1);
+  expect_gpus_pass({.size = 2}, [&](Gpu& gpu) {
+    ASSERT_OK(tutti_comm_attach_cuda(gpu.comm));
+    ASSERT_OK(tutti_comm_set_timeout(gpu.comm, 2));
+    int32_t* data = gpu.upload(Ints(1000, 1));
+    if (gpu.rank == 1) {
+      queued.wait();
+      std::this_thread::sleep_for(Seconds(0.1));
+      suspend_for(Seconds(2.2));
+      std::this_thread::sleep_for(Seconds(0.1));
+    }
+    EXPECT_OK(gpu.sum(data, 1000));
+    if (gpu.rank == 0) queued.count_down();
+    EXPECT_OK(gpu.synchronize());
+    EXPECT_TRUE(gpu.download(data, 1000) == Ints(1000, 2));
+  });
+}
+
 TEST_P(EveryLayout, AQueuedCallKeepsItsTimeout) {
   const Latch queued(1);
   expect_gpus_pass({GetParam(), 2}, [&](Gpu& gpu) {

@@ -201,6 +201,14 @@ tutti_comm_options options_for(const tutti_unique_id& id, int rank, int size) {
           .local_size = std::max(size, 0)};
 }
 
+void suspend_for(Seconds time) {
+  const pid_t self = getpid();
+  // A shell, because a sanitizer's runtime may not survive a fork of several threads.
+  const std::string script = "kill -STOP " + std::to_string(self) + "; sleep " +
+                             std::to_string(time.count()) + "; kill -CONT " + std::to_string(self);
+  require(std::system(script.c_str()) == 0, "suspend");
+}
+
 void become_nobody() {
   constexpr int kNobody = 65534;
   require(setgroups(0, nullptr) == 0 && setgid(kNobody) == 0 && setuid(kNobody) == 0, "setuid");

@@ -74,6 +74,10 @@ tutti_unique_id new_id();
 /// The options point to `id`.
 tutti_comm_options options_for(const tutti_unique_id& id, int rank, int size);
 
+/// Stops all of this process for `time`, as Ctrl-Z would, and then lets it go on. Any thread may
+/// call.
+void suspend_for(Seconds time);
+
 /// Turns a process of root's into one of a user without privileges.
 void become_nobody();
 

@@ -153,10 +153,10 @@ class DeviceCalls::Attachment {
     }
     poll();
     const bool expects_peers = resources_->detach();
-    const Time deadline = now() + kUnmapWithin;
+    Deadline deadline(kUnmapWithin);
     poll_until([&] {
       resources_->write_off(watcher_.ended_processes());
-      return !expects_peers || resources_->peers_have_detached() || now() > deadline ||
+      return !expects_peers || resources_->peers_have_detached() || deadline.has_passed() ||
              communicator_.fabric().host().failed();
     });
   }

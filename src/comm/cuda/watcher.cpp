@@ -99,6 +99,7 @@ void Watcher::poll() {
 }
 
 void Watcher::watch() {
+  RunningTime running(now());
   std::unique_lock lock(mutex_);
   while (!woken_.wait_for(lock, kTick, [&] { return closing_; })) {
     lock.unlock();
@@ -109,7 +110,10 @@ void Watcher::watch() {
       if (site_.route != Site::Route::host) {
         const uint32_t gone =
             ranks_where(presence, [](Presence p) { return p != Presence::present; });
-        std::atomic_ref(site_.note(communicator_.rank()).gone).store(gone);
+        Note& note = site_.note(communicator_.rank());
+        std::atomic_ref(note.gone).store(gone);
+        std::atomic_ref(note.running_ns)
+            .store(static_cast<uint64_t>(running.look(now()) * 1e9), std::memory_order_relaxed);
         if (site_.route == Site::Route::cut) watch_gates(gone);
       }
     } catch (const std::exception&) {

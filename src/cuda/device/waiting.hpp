@@ -31,8 +31,8 @@ struct Patience {
     }
     if ((gone & awaited) != 0) return Trouble::lost;
     gone = load_acquire(note.gone);
-    const uint64_t time = clock_ns();
-    if (since == 0 || time < since) since = time;  // the clock can be set
+    const uint64_t time = load_relaxed(note.running_ns) + 1;
+    if (since == 0) since = time;
     const uint64_t waited = time - since;
     return waited > most_ns || waited > load_relaxed(note.timeout_ns) ? Trouble::timeout
                                                                       : Trouble::none;

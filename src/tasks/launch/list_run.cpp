@@ -92,7 +92,7 @@ class ListRun final : public Ensemble {
     lock.unlock();
     work(workers.front());
     lock.lock();
-    wait_for_thread(lock, ended, after(INFINITY), [&] { return helping == 0; });
+    wait_for_thread(lock, ended, INFINITY, [&] { return helping == 0; });
     monitor_.check(monitor_.lock());
   }
 

@@ -43,7 +43,7 @@ class Monitor {
 
   /// For a server, whose kernels may compute for as long as they like.
   void wait_for_work(Lock& lock, const auto& ready) {
-    wait_for_thread(lock, changed_, after(INFINITY), [&] { return failure_ || ready(); });
+    wait_for_thread(lock, changed_, INFINITY, [&] { return failure_ || ready(); });
     check(lock);
   }
 
@@ -52,8 +52,7 @@ class Monitor {
     while (!ready()) {
       if (calls_ == 0) check(lock);
       const uint64_t seen = changes_;
-      if (wait_for_thread(lock, changed_, after(timeout_), [&] { return changes_ != seen; }))
-        continue;
+      if (wait_for_thread(lock, changed_, timeout_, [&] { return changes_ != seen; })) continue;
       if (calls_ != 0) continue;
       failure_.emplace(TUTTI_ERROR_TIMEOUT,
                        fmt::format("a worker waited {} s for {}.", timeout_, name_awaited()));
