@@ -29,6 +29,7 @@ tutti_status join(const TableGroup& group, tutti_comm_options options, tutti_com
   options.struct_size = sizeof options;
   options.size = group.size();
   if (options.local_size == 0) options.local_size = group.local_size(options.rank);
+  if (options.global_ranks == nullptr) options.global_ranks = group.global_ranks().data();
 
   std::string rendezvous;
   if (group.spans_hosts()) {

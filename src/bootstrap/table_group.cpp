@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <numeric>
 #include <span>
 
@@ -50,6 +51,11 @@ int TableGroup::local_size(int rank) const {
   return neighbours;
 }
 
+std::span<const int> TableGroup::global_ranks() const {
+  const bool is_whole = members_.size() == table_.ranks.size() && std::ranges::is_sorted(members_);
+  return is_whole ? std::span<const int>() : members_;
+}
+
 std::string TableGroup::rendezvous() const {
   std::string address = table_.rendezvous(members_[0]);
   if (address.empty()) {
@@ -64,8 +70,8 @@ std::string TableGroup::rendezvous() const {
 std::string TableGroup::name() const {
   // Each host may have a launcher of its own, whose names the other hosts do not know.
   const LauncherHints hints = launcher_hints();
-  const bool one_launcher = hints.size == size() && members_.size() == table_.ranks.size() &&
-                            environment("TUTTI_JOB_ID").empty();
+  const bool one_launcher =
+      hints.size == size() && global_ranks().empty() && environment("TUTTI_JOB_ID").empty();
   const std::string job = !spans_hosts() ? job_name_on_host() : one_launcher ? hints.name : "";
   return fmt::format("{}\n{}\n{}", table_.digest(), fmt::join(members_, ","), job);
 }

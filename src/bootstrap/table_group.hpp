@@ -1,6 +1,7 @@
 // Ranks of a table that form one communicator, and how they find each other.
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
@@ -20,6 +21,8 @@ class TableGroup {
 
   const std::string& host(int rank) const { return table_.hosts[host_index(rank)].name; }
   int local_size(int rank) const;
+  /// The table's numbers for them. Empty if the group is the whole table, in its order.
+  std::span<const int> global_ranks() const;
   bool spans_hosts() const { return local_size(0) < size(); }
 
   /// "address:port". Throws if the table has no address for the first rank.

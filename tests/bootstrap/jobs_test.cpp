@@ -116,6 +116,22 @@ TEST(Jobs, GiveOneNameDifferentIds) {
   }));
 }
 
+TEST(Jobs, WithoutPmixAreRefusedOnlyIfTheyNeedIt) {
+  const std::string name = std::to_string(getpid());
+  expect_all_passed(run_forked(2, [&](int rank) {
+    clearenv();
+    setenv("PMIX_NAMESPACE", name.c_str(), 1);
+    setenv("PMIX_RANK", std::to_string(rank).c_str(), 1);
+    tutti_comm* comm = nullptr;
+    EXPECT_ERROR(tutti_comm_init(&comm), TUTTI_ERROR_SYSTEM, {"set RANK and WORLD_SIZE"});
+    setenv("OMPI_COMM_WORLD_RANK", std::to_string(rank).c_str(), 1);
+    for (const char* size : {"OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"}) {
+      setenv(size, "2", 1);
+    }
+    expect_pair_works(kByLauncher, 1);
+  }));
+}
+
 // Runs `body` in a network of its own, which has only loopback.
 void with_loopback_alone(const std::function<void()>& body) {
   const Shared<std::atomic<bool>> is_isolated;

@@ -1,4 +1,4 @@
-"""Jobs that torchrun and the two mpiruns start on several hosts, with no set-up for Tutti."""
+"""Jobs that real launchers start, mostly on several hosts, with no set-up for Tutti."""
 
 import subprocess
 import sys
@@ -48,13 +48,50 @@ def mpirun(mpi, machines):
 @pytest.mark.parametrize("mpi_init", ["never", "before", "after"])
 @pytest.mark.parametrize("mpi", ["openmpi", "mpich"])
 def test_mpirun(mpi, mpi_init):
-    if (mpi, mpi_init) == ("openmpi", "after"):
-        pytest.skip("this order sometimes hangs: see docs/launchers.md")
     library = min(install(mpi).glob("lib/libmpi.so.*"))
     with hosts(3) as machines:
         command = [*mpirun(mpi, machines), sys.executable, PROGRAM, mpi_init, str(library)]
         with started([command]) as job:
             expect_hosts(job, [0, 0, 1] if can_isolate() else [0, 1, 2])
+
+
+def on_this_host(launcher, *flags):
+    """Starts two ranks."""
+    mpi = "openmpi" if launcher == "prterun" else "mpich"
+    if mpi == "openmpi":
+        flags += ("--allow-run-as-root", "--map-by", ":OVERSUBSCRIBE", "--bind-to", "none")
+    return [str(install(mpi) / "bin" / launcher), *flags, "-n", "2"]
+
+
+def test_prterun_makes_one_job():
+    with started([[*on_this_host("prterun"), sys.executable, PROGRAM, "never", ""]]) as job:
+        expect_hosts(job, [0, 0])
+
+
+PRINT_SIZE = [sys.executable, "-c", "import os, tutti; os.write(1, b'%d ' % tutti.init().size)"]
+INHERITED = ["env", "RANK=0", "WORLD_SIZE=1"]
+
+
+@pytest.mark.parametrize(
+    ("before", "launcher", "remedy"),
+    [
+        ([], ["mpiexec", "-pmi-port"], "without -pmi-port"),
+        (INHERITED, ["mpiexec"], "unset RANK and WORLD_SIZE"),
+        (INHERITED, ["prterun"], "unset RANK and WORLD_SIZE"),
+    ],
+)
+def test_a_launchers_rank_is_never_alone_by_accident(before, launcher, remedy):
+    command = [*before, *on_this_host(*launcher), *PRINT_SIZE]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=LIMIT)
+    assert result.returncode != 0
+    assert remedy in result.stderr
+    assert "1" not in result.stdout.split()
+
+
+def test_each_rank_of_a_launcher_may_start_a_job_of_its_own():
+    alone = [sys.executable, "-m", "tutti", "run", "-n", "1", "--"]
+    command = [*INHERITED, *on_this_host("mpiexec"), *alone, *PRINT_SIZE]
+    assert subprocess.check_output(command, text=True, timeout=LIMIT).split() == ["1", "1"]
 
 
 @isolated
