@@ -98,6 +98,7 @@ Value min(Value a, Value b) { return Recording::calculate(Opcode::min, a, b); }
 Value max(Value a, Value b) { return Recording::calculate(Opcode::max, a, b); }
 
 Variable::operator Value() const {
+  Recording::check_alive(recording_);
   const Register snapshot = recording_->new_register();
   recording_->move(snapshot, storage_);
   return recording_->value_in(snapshot);

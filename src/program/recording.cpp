@@ -1,9 +1,13 @@
 #include "program/recording.hpp"
 
+#include <algorithm>
 #include <atomic>
 #include <bit>
+#include <mutex>
+#include <vector>
 
 #include "base/error.hpp"
+#include "base/fork.hpp"
 
 namespace tutti::program {
 namespace {
@@ -11,12 +15,36 @@ namespace {
 constexpr unsigned kSerialShift = 32;
 std::atomic<uint32_t> recordings_made{0};
 
+struct LiveRecordings {
+  std::mutex mutex;
+  std::vector<const Recording*> all;
+};
+
+[[noreturn]] void fail_foreign_value() {
+  fail_argument("a value belongs to another rank or program. Compute it anew for each rank.");
+}
+
 }  // namespace
 
 Recording::Recording(const Spec& spec, int rank)
     : spec_(spec), rank_(rank), serial_(++recordings_made) {
   part_.register_count = kFirstKernelArgument + spec.arguments;
   at({"start", 0});
+  auto& live = per_process<LiveRecordings>();
+  const std::lock_guard lock(live.mutex);
+  live.all.push_back(this);
+}
+
+Recording::~Recording() {
+  auto& live = per_process<LiveRecordings>();
+  const std::lock_guard lock(live.mutex);
+  std::erase(live.all, this);
+}
+
+void Recording::check_alive(const Recording* recording) {
+  auto& live = per_process<LiveRecordings>();
+  const std::lock_guard lock(live.mutex);
+  if (std::ranges::count(live.all, recording) == 0) fail_foreign_value();
 }
 
 Value Recording::calculate(Opcode opcode, Value left, Value right) {
@@ -38,6 +66,7 @@ Value Recording::calculate(Opcode opcode, Value left, Value right) {
     if (opcode == Opcode::remainder) return left & (right.payload_ - 1);
   }
 
+  check_alive(recording);
   const Register result = recording->new_register();
   recording->emit({.opcode = opcode,
                    .a = result,
@@ -62,7 +91,7 @@ Register Recording::new_register() {
 Register Recording::register_of(Value value) {
   if (value.recording_ != nullptr) {
     if (value.payload_ >> kSerialShift == serial_) return static_cast<Register>(value.payload_);
-    fail_argument("a value belongs to another rank or program. Compute it anew for each rank.");
+    fail_foreign_value();
   }
   const auto [constant, is_new] = constants_.try_emplace(value.payload_);
   if (is_new) {

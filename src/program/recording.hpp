@@ -12,6 +12,10 @@ class Recording {
  public:
   Recording(const Spec& spec, int rank);
   Recording(const Recording&) = delete;
+  ~Recording();
+
+  /// A value may outlive the recording that it points to. This refuses one that has.
+  static void check_alive(const Recording* recording);
 
   const Spec& spec() const { return spec_; }
   int rank() const { return rank_; }

@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include <thread>
 #include <tutti/program.hpp>
 
 namespace tutti::program {
@@ -26,6 +27,23 @@ TEST(ProgramBuilder, RefusesWhatWasKeptFromTheRankBefore) {
     if (p.rank() == 0) length = p.variable();
     p.set(*length, p.bytes());
   });
+}
+
+TEST(ProgramBuilder, RefusesWhatHasOutlivedItsProgram) {
+  std::optional<Value> bytes;
+  std::optional<Variable> length;
+  const auto keep = [&](Builder& p) {
+    bytes = p.bytes();
+    length = p.variable();
+  };
+  // On another thread's stack, so that no later recording takes its place.
+  std::thread([&] {
+    tutti_program* recorded = nullptr;
+    EXPECT_EQ(record({.ranks = 1}, keep, &recorded), TUTTI_OK);
+    tutti_program_destroy(recorded);
+  }).join();
+  expect_foreign_value([&](Builder& /*p*/) { *bytes + 1; });
+  expect_foreign_value([&](Builder& /*p*/) { *length + 1; });
 }
 
 }  // namespace
