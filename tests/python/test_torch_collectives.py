@@ -309,6 +309,19 @@ def test_empty_gives_an_ordinary_tensor_in_shared_memory():
         tutti.empty(-1)
 
 
+def test_a_data_loaders_workers_change_only_their_own_copy_of_a_shared_tensor():
+    rows = tutti.empty(4, 1024).fill_(1)
+    loader = torch.utils.data.DataLoader(
+        rows,
+        batch_size=4,
+        num_workers=1,
+        multiprocessing_context="fork",
+        collate_fn=lambda batch: sum(row.mul_(0.5).mean().item() for row in batch),
+    )
+    assert [*loader, *loader] == [2, 2]
+    assert rows.eq(1).all()
+
+
 @on_ranks
 def test_the_backend_allocates_shared_tensors():
     cpu = torch.device("cpu")
