@@ -7,7 +7,7 @@ FUZZ ?=
 
 .PHONY: build demo test asan tsan soak fuzz clang aarch64 lint bench install packages
 .PHONY: test-python test-pytorch-suite bench-torch bench-perplexity python-env
-.PHONY: gpu-programs gpu-check gpu-bundle
+.PHONY: gpu-programs gpu-check gpu-bundle systems
 .NOTPARALLEL:
 
 # Two tests for each core, since many wait out a timeout. Counted here, since nproc obeys the
@@ -70,6 +70,17 @@ aarch64:
 	cmake --build build/aarch64 --target kernels_test engine_test api_test
 	ctest --test-dir build/aarch64 --output-on-failure --no-tests=error \
 	  -R '^(kernels|engine|collectives)_test$$'
+
+# Other systems' compilers and libraries: see docs/building.md.
+quick_tests = ^(base|collectives|fused|kernels|program|reading)_test$$
+systems:
+	scripts/in-system debian-13 make demo
+	for system in oldest middle newest; do \
+	  scripts/in-system $$system $(call configure,dev) && \
+	  scripts/in-system $$system cmake --build build/dev && \
+	  scripts/in-system $$system ctest --test-dir build/dev --output-on-failure --no-tests=error \
+	    -R '$(quick_tests)' || exit; \
+	done
 
 fuzz:
 	@scripts/install-packages build fuzz

@@ -29,7 +29,8 @@ def quoted(page: str, heading: str) -> Iterator[str]:
 
 
 def lost_messages() -> Iterator[str]:
-    text = re.sub(r"^\s*(//|#).*", "", source("src", "cli", "python"), flags=re.MULTILINE)
+    sources = source("src", "cli", "python", "include")
+    text = re.sub(r"^\s*(//|#).*", "", sources, flags=re.MULTILINE)
     text = re.sub(r'"\s*\n\s*f?"', "", text).replace('\\"', '"')  # joins split literals
     fragments = list(quoted("docs/troubleshooting.md", "Message"))
     if not fragments:

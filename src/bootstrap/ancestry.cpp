@@ -1,6 +1,6 @@
 #include "bootstrap/ancestry.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <filesystem>

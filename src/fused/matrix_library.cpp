@@ -35,8 +35,7 @@ const MatrixLibrary& MatrixLibrary::get() {
 MatrixLibrary::MatrixLibrary() {
   constexpr const char* kRemedy =
       "Install oneDNN (on Debian and Ubuntu: libdnnl-dev; on conda-forge: onednn) or OpenBLAS, or "
-      "set "
-      "TUTTI_MATMUL_LIBRARY to the file of either, or of another CBLAS.";
+      "set TUTTI_MATMUL_LIBRARY to the file of either, or of another CBLAS.";
   if (const std::string chosen = environment("TUTTI_MATMUL_LIBRARY"); !chosen.empty()) {
     const std::string cause = load(chosen);
     if (cause.empty()) return;
