@@ -153,7 +153,7 @@ std::optional<Error> Rendezvous::objection_to(int rank, const Origin& origin) {
   const auto& [first, attempt] =
       attempts_.try_emplace(origin.agent, rank, origin.attempt).first->second;
   if (attempt == origin.attempt) return std::nullopt;
-  const Error error = mismatch(
+  Error error = mismatch(
       fmt::format("ranks {} and {} come from different runs or restarts of torchrun. End what is "
                   "left of the earlier one.",
                   first, rank));
