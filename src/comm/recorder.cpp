@@ -18,14 +18,17 @@ Identity own_identity(std::string_view name) {
   return identity;
 }
 
-// An old report would pass off earlier calls as the last, unless it was the rank's farewell.
-std::vector<CallWords> recent_calls_of(int rank, const Fabric& fabric) {
+// An old report would pass off earlier calls as the last, unless it was the rank's farewell. Nor
+// is one recent if it lacks the collective that the rank is known to have begun.
+std::vector<CallWords> recent_calls_of(int rank, const Fabric& fabric, uint64_t has_begun) {
   constexpr double kReportHoldsFor = 1;
   if (fabric.host().has(rank)) return notable_calls(fabric.host().window(rank).journal);
   const News news = fabric.network()->news(rank);
   const bool holds = news.presence == Presence::left || news.presence == Presence::exited ||
                      seconds_between(news.reported, now()) < kReportHoldsFor;
-  return news.report && holds ? news.report->last_calls : std::vector<CallWords>();
+  return news.report && holds && news.report->posting.sequence >= has_begun
+             ? news.report->last_calls
+             : std::vector<CallWords>();
 }
 
 }  // namespace
@@ -132,7 +135,9 @@ std::string quote_calls_behind(const Error& error, const Fabric& fabric) {
                                  quote_calls(notable_calls(host.window(host.rank()).journal)));
   const int culprit = error.culprit();
   if (culprit < 0 || culprit >= fabric.size() || culprit == host.rank()) return text;
-  const std::vector<CallWords> theirs = recent_calls_of(culprit, fabric);
+  const CallWords last = status_of(host.window(host.rank()).journal, now()).last;
+  const std::vector<CallWords> theirs =
+      recent_calls_of(culprit, fabric, status == TUTTI_ERROR_MISMATCH ? last.sequence : 0);
   if (!theirs.empty()) text += fmt::format(" On rank {}: {}.", culprit, quote_calls(theirs));
   return text;
 }
