@@ -1,3 +1,4 @@
+#include <map>
 #include <nlohmann/json.hpp>
 
 #include "comm/history.hpp"
@@ -64,6 +65,25 @@ void add_rank_rows(const RankView& rank, size_t index, SurveyRows& rows) {
   }
 }
 
+// "Staging: streaming on ranks 0-2; memcpy on rank 3. Single copies: 12."
+std::string how_ranks_copy(const CommunicatorView& view) {
+  std::map<CopyMethod, std::vector<int>> ranks_by_method;
+  uint64_t single_copies = 0;
+  for (int index = 0; const RankView& rank : view.ranks) {
+    if (rank.staging) ranks_by_method[*rank.staging].push_back(index);
+    single_copies += rank.single_copies;
+    ++index;
+  }
+  if (ranks_by_method.empty() && single_copies == 0) return "";
+  std::string staging;
+  for (const auto& [method, ranks] : ranks_by_method) {
+    staging +=
+        fmt::format("{}{} on {}", staging.empty() ? "" : "; ", name_of(method), name_ranks(ranks));
+  }
+  return fmt::format("    Staging: {}. Single copies: {}.\n", staging.empty() ? "none" : staging,
+                     single_copies);
+}
+
 SurveyJson json_for(const CallWords& words) {
   const tutti_call_record call = decode_call(words);
   return {{"kind", name_of(call.kind)},
@@ -101,6 +121,8 @@ SurveyJson json_for(const CommunicatorView& view) {
                      {"news_age_seconds", rank.status ? SurveyJson(rank.news_age) : SurveyJson()},
                      {"calls", rank.status ? SurveyJson(rank.status->calls) : SurveyJson()},
                      {"bytes", rank.status ? SurveyJson(rank.status->bytes) : SurveyJson()},
+                     {"staging", rank.staging ? SurveyJson(name_of(*rank.staging)) : SurveyJson()},
+                     {"single_copies", rank.remote ? SurveyJson() : SurveyJson(rank.single_copies)},
                      {"open_calls", json_list_of(rank.open_calls)},
                      {"last_calls", json_list_of(rank.last_calls)}});
   }
@@ -126,6 +148,7 @@ std::string survey_as_text(const Survey& survey) {
       }
       text += fmt::format("\n  Communicator {}: {}\n{}", view.label(), view.verdict,
                           in_columns(rows, "    "));
+      text += how_ranks_copy(view);
     }
   }
   if (survey.jobs.empty()) {

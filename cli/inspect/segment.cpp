@@ -53,8 +53,17 @@ SegmentCopy::Member copy_member(const SegmentReader& reader, int rank, uint64_t 
   RankStatus status = status_of(*journal, now());
   status.waits = with_shrink(reader.read_published<PendingCalls>(at + offsetof(Journal, waits)),
                              reader.read_published<PendingCall>(at + offsetof(Journal, shrink)));
-  return {rank, reader.read_published<Identity>(at + offsetof(Journal, identity)), status,
-          journal->closed != 0, notable_calls(*journal)};
+  std::optional<CopyMethod> staging;
+  if (const size_t method = journal->staging - size_t{1}; method < kCopyMethodNames.size()) {
+    staging = static_cast<CopyMethod>(method);
+  }
+  return {rank,
+          reader.read_published<Identity>(at + offsetof(Journal, identity)),
+          status,
+          journal->closed != 0,
+          notable_calls(*journal),
+          staging,
+          journal->single_copies};
 }
 
 void merge_rumours(const SegmentReader& reader, uint64_t at, int host, SegmentCopy& copy) {

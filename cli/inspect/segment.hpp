@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/copy_method.hpp"
 #include "base/descriptor.hpp"
 #include "transport/journal.hpp"
 
@@ -18,6 +19,8 @@ struct SegmentCopy {
     RankStatus status;
     bool closed;
     std::vector<CallWords> last_calls;
+    std::optional<CopyMethod> staging;
+    uint64_t single_copies;
   };
 
   uint64_t communicator;

@@ -55,6 +55,8 @@ class CommunicatorSurvey {
     rank.remote = false;
     rank.status = member.status;
     rank.last_calls = member.last_calls;
+    rank.staging = member.staging;
+    rank.single_copies = member.single_copies;
     if (identity.pid == 0) return;
     if (view_.name.empty()) view_.name = text_in(identity.name);
     view_.created = std::max(view_.created, identity.created);

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/copy_method.hpp"
 #include "transport/journal.hpp"
 
 namespace tutti::cli {
@@ -40,6 +41,8 @@ struct RankView {
   double news_age = 0;  ///< of a remote rank's status, or of the communicator if there is none
   std::vector<CallWords> last_calls;
   std::vector<OpenCall> open_calls;
+  std::optional<CopyMethod> staging;  ///< of its latest long copy for a peer; unknown if remote
+  uint64_t single_copies = 0;
 };
 
 struct CommunicatorView {

@@ -104,9 +104,9 @@ void write_network_barrier(Builder& p, unsigned counter) { Placement(p).barrier(
 
 void write_builtin(Builder& p, tutti_call_kind kind, Algorithm algorithm) {
   const Collective& collective = kCollectives[kind];
-  // Each pair compares its counts on agreeing, and only then is the longest block known. No rank
-  // finishes before all have signalled, so all fail if any pair disagrees.
-  if (collective.uneven) p.agree();
+  // Each pair compares its counts on agreeing, and only then is the longest block known. Packets
+  // alone can be filled without knowing it.
+  if (collective.uneven && algorithm != Algorithm::packets) p.agree();
   entry_of(algorithm).record(p, collective);
 }
 

@@ -23,13 +23,18 @@ void record_one_shot(Builder& p, const Collective& collective, program::Space st
   const auto after_me = [&](int steps) { return team[(index_of(me) + steps) % size]; };
   // Either each peer gets its own block, in its own cell, or all read the same one.
   const bool personal = collective.in.extent == Extent::block_per_rank;
-  const auto cell_for = [&](int rank) { return personal ? index_of(rank) : 0; };
+  // The first cell shares the header's cache line, so a rank that sends to all leaves none unused.
+  const bool skips_own = personal && !collective.rooted();
+  const auto cell_for = [&](int rank, int owner) {
+    if (!personal) return 0;
+    return skips_own ? (index_of(rank) - index_of(owner) + size - 1) % size : index_of(rank);
+  };
 
   const Phase offer = [&](const Chunk& chunk) {
     const auto stage_blocks = [&] {
       for (int step = 1; step < (personal ? size : 2); ++step) {
         const int rank = personal ? after_me(step) : me;
-        p.copy(chunk.cell(me, cell_for(rank)), blocks.sent_to(rank) + chunk.at,
+        p.copy(chunk.cell(me, cell_for(rank, me)), blocks.sent_to(rank) + chunk.at,
                blocks.sent_bytes(rank, chunk));
       }
     };
@@ -43,7 +48,7 @@ void record_one_shot(Builder& p, const Collective& collective, program::Space st
 
   const Phase take = [&](const Chunk& chunk) {
     const auto source = [&](int rank) {
-      return rank == me ? blocks.sent_to(me) + chunk.at : chunk.cell(rank, cell_for(me));
+      return rank == me ? blocks.sent_to(me) + chunk.at : chunk.cell(rank, cell_for(me, rank));
     };
     where_used(p, collective.out, [&] {
       if (collective.reduces()) {
@@ -53,7 +58,7 @@ void record_one_shot(Builder& p, const Collective& collective, program::Space st
         const Place to = p.output() + chunk.at;
         p.when(
             p.root() == me, [&] { p.copy(to, source(me), chunk.bytes); },
-            [&] { p.copy(to, chunk.cell(p.root(), cell_for(me)), chunk.bytes); });
+            [&] { p.copy(to, chunk.cell(p.root(), cell_for(me, me)), chunk.bytes); });
       } else {
         for (int step = 0; step < size; ++step) {
           const int rank = after_me(step);
@@ -64,7 +69,14 @@ void record_one_shot(Builder& p, const Collective& collective, program::Space st
     });
   };
 
-  pipeline(p, staging, personal ? size : 1, {offer, take});
+  const int cells = personal ? std::max(1, skips_own ? size - 1 : size) : 1;
+  if (collective.uneven && staging == program::Space::packet) {
+    pipeline_from_agreement(p, cells, offer, take);
+  } else if (collective.in.root_only && staging == program::Space::stage && p.hosts().empty()) {
+    pipeline_from_root(p, cells, offer, take);
+  } else {
+    pipeline(p, staging, cells, {offer, take});
+  }
 }
 
 }  // namespace tutti

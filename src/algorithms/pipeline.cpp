@@ -62,4 +62,41 @@ void pipeline(Builder& p, Space staging, int cells, const std::vector<Phase>& ph
       [&] { (packets ? run_in_turn : run_overlapped)(p, phases, chunk_bytes); });
 }
 
+void pipeline_from_root(Builder& p, int cells, const Phase& offer, const Phase& take) {
+  constexpr unsigned kFilled = 0;
+  constexpr unsigned kEmptied = 1;
+  constexpr size_t kSlots = pipeline_slots(2);
+  const Value chunk_bytes =
+      cells == 1 ? p.slot_bytes() : p.slot_bytes() / cells & ~(kCacheLine - 1);
+  p.for_chunks(p.bytes(), chunk_bytes, [&](Value at, Value bytes) {
+    const Value index = at / chunk_bytes;
+    const Chunk chunk{{at, bytes}, Space::stage, index % kSlots * p.slot_bytes(), chunk_bytes};
+    p.when(
+        p.root() == p.rank(),
+        [&] {
+          p.when(index >= kSlots, [&] { p.wait_all(kEmptied, index - (kSlots - 1)); });
+          offer(chunk);
+          p.signal(kFilled);
+          take(chunk);
+        },
+        [&] {
+          p.wait(p.root(), kFilled, index + 1);
+          take(chunk);
+          p.when(at + chunk_bytes * kSlots < p.bytes(), [&] { p.signal(kEmptied); });
+        });
+  });
+}
+
+void pipeline_from_agreement(Builder& p, int cells, const Phase& offer, const Phase& take) {
+  const Value chunk_bytes = round_down(kPacketBytes / cells, kWidestElement);
+  const Chunk all{{0, chunk_bytes}, Space::packet, 0, chunk_bytes};
+  p.when(p.bytes() <= chunk_bytes, [&] { offer(all); });
+  p.agree();
+  p.when(
+      p.bytes() <= chunk_bytes, [&] { take(all); },
+      [&] {
+        run_in_turn(p, {offer, take}, chunk_bytes);
+      });
+}
+
 }  // namespace tutti

@@ -24,4 +24,12 @@ constexpr size_t pipeline_slots(size_t phases) { return phases + 2; }
 /// rank starts a phase of a chunk before all have finished its previous one.
 void pipeline(Builder& p, program::Space staging, int cells, const std::vector<Phase>& phases);
 
+/// The same for two phases in staging memory, of which only the root does anything in the first. It
+/// waits only for a slot that it must reuse, and nobody else signals but to free one.
+void pipeline_from_root(Builder& p, int cells, const Phase& offer, const Phase& take);
+
+/// The same for two phases in the packet, where ranks differ in their bytes until they agree. If
+/// all fit in one chunk, the agreement is the only round.
+void pipeline_from_agreement(Builder& p, int cells, const Phase& offer, const Phase& take);
+
 }  // namespace tutti

@@ -16,6 +16,7 @@ constexpr Patterns kAll = ~0U;
 constexpr Patterns kReductions = only(Pattern::all_reduce) | only(Pattern::reduce);
 // All ranks copy both in and out, so there is nothing for small chunks to overlap.
 constexpr Patterns kExchanges = only(Pattern::all_gather) | only(Pattern::all_to_all);
+constexpr Patterns kFromRoot = only(Pattern::broadcast) | only(Pattern::scatter);
 constexpr size_t kAny = SIZE_MAX;
 
 struct Row {
@@ -37,13 +38,15 @@ constexpr auto kTable = std::to_array<Row>({
   {kAll,                    kMaxRanks, Cores::enough,  Algorithm::zero_copy, 2 * kKiB, kAny,      64 * kKiB},
   {kAll,                    kMaxRanks, Cores::too_few, Algorithm::zero_copy, 16 * kKiB, kAny,     64 * kKiB},
   {kAll,                    kMaxRanks, Cores::any,     Algorithm::packets,   0,        1 * kKiB,  0},
-  {kReductions,             2,         Cores::enough,  Algorithm::one_shot,  0,        1 * kMiB,  32 * kKiB},
   {kReductions,             2,         Cores::enough,  Algorithm::one_shot,  0,        kAny,      128 * kKiB},
   {kReductions,             kMaxRanks, Cores::enough,  Algorithm::one_shot,  0,        4 * kKiB,  32 * kKiB},
   {kReductions,             kMaxRanks, Cores::enough,  Algorithm::two_shot,  0,        kAny,      128 * kKiB},
   {kReductions,             kMaxRanks, Cores::too_few, Algorithm::one_shot,  0,        16 * kKiB, 256 * kKiB},
   {kReductions,             kMaxRanks, Cores::too_few, Algorithm::two_shot,  0,        kAny,      256 * kKiB},
   {kExchanges,              kMaxRanks, Cores::any,     Algorithm::one_shot,  0,        kAny,      256 * kKiB},
+  {kFromRoot,               4,         Cores::enough,  Algorithm::one_shot,  0,        128 * kKiB, 32 * kKiB},
+  {kFromRoot,               4,         Cores::enough,  Algorithm::one_shot,  0,        kAny,      64 * kKiB},
+  {kAll,                    2,         Cores::enough,  Algorithm::one_shot,  0,        kAny,      64 * kKiB},
   {kAll,                    4,         Cores::enough,  Algorithm::one_shot,  0,        kAny,      32 * kKiB},
   {kAll,                    kMaxRanks, Cores::any,     Algorithm::one_shot,  0,        kAny,      256 * kKiB},
 });
@@ -150,6 +153,7 @@ void Selection::tune(const Tuning& tuning, int threads) {
   for (Rules& rules : rules_) {
     rules.staged = rules.built_in_staged;
     rules.shared = rules.built_in_shared;
+    rules.is_tuned = false;
     // So that each thread's lane is as long as one thread's chunk would be.
     uint32_t& slot_bytes = rules.shared.back().choice.slot_bytes;
     slot_bytes = std::min(slot_bytes * std::bit_floor<uint32_t>(threads), kMostZeroCopySlotBytes);
@@ -159,6 +163,7 @@ void Selection::tune(const Tuning& tuning, int threads) {
     Rules& rules = rules_[row.calls.kind];
     RuleList& list = row.calls.buffers == Buffers::shared ? rules.shared : rules.staged;
     list = overlay(list, row.above, {row.up_to, row.choice});
+    rules.is_tuned |= row.calls.buffers != Buffers::shared;
   }
   for (Rules& rules : rules_) rules.zero_copy_above = rules.shared.front().most_bytes;
 }

@@ -59,6 +59,9 @@ class Selection {
   /// bits may depend on them.
   Choice untuned(tutti_call_kind kind, size_t bytes, Algorithm forced) const;
 
+  /// Whether a table has chosen for some of these calls on ordinary buffers.
+  bool is_tuned(tutti_call_kind kind) const { return rules_[kind].is_tuned; }
+
   /// Whether a rank whose buffers are shared should offer to do without staging.
   bool offers_zero_copy(tutti_call_kind kind, size_t bytes, Algorithm forced) const {
     if (forced == Algorithm::automatic) {
@@ -96,6 +99,7 @@ class Selection {
     RuleList staged;
     size_t zero_copy_above = SIZE_MAX;  // spares small calls a look at `shared`
     RuleList shared;
+    bool is_tuned = false;
     RuleList built_in_staged;
     RuleList built_in_shared = {{SIZE_MAX, {}}};
   };

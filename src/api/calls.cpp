@@ -26,11 +26,11 @@ constexpr size_t kFirstCallSize = offsetof(tutti_call, arguments) + sizeof(void*
                                       tutti_stream* stream) {
   return guarded([&] {
     Communicator& communicator = open(comm);
-    if (stream != nullptr || is_unordered(given.kind)) {
+    if (stream != nullptr || given.kind == TUTTI_KERNEL) {
       return submit_batch(*comm, {&given, 1}, stream);
     }
     Call call = communicator.check(given);
-    communicator.run(call);
+    call.is_unordered() ? communicator.run_message(call) : communicator.run(call);
   });
 }
 
@@ -41,7 +41,7 @@ template <tutti_call_kind Kind>
     Communicator& communicator = open(comm);
     if (given.kind != Kind) __builtin_unreachable();
     Call call = communicator.check(given);
-    communicator.run(call);
+    is_unordered(Kind) ? communicator.run_message(call) : communicator.run(call);
   });
 }
 
@@ -188,23 +188,21 @@ tutti_status tutti_barrier(tutti_comm* comm, tutti_stream* stream) {
 
 tutti_status tutti_send(tutti_comm* comm, const void* in, size_t count, tutti_dtype dtype, int peer,
                         int tag, tutti_stream* stream) {
-  return submit(
-      comm,
-      {.kind = TUTTI_SEND, .dtype = dtype, .in = in, .count = count, .peer = peer, .tag = tag},
-      stream);
+  const tutti_call call{
+      .kind = TUTTI_SEND, .dtype = dtype, .in = in, .count = count, .peer = peer, .tag = tag};
+  return stream == nullptr ? submit_now<TUTTI_SEND>(comm, call) : submit(comm, call, stream);
 }
 
 tutti_status tutti_recv(tutti_comm* comm, void* out, size_t count, tutti_dtype dtype, int peer,
                         int tag, tutti_envelope* envelope, tutti_stream* stream) {
-  return submit(comm,
-                {.kind = TUTTI_RECV,
-                 .dtype = dtype,
-                 .out = out,
-                 .count = count,
-                 .peer = peer,
-                 .tag = tag,
-                 .envelope = envelope},
-                stream);
+  const tutti_call call{.kind = TUTTI_RECV,
+                        .dtype = dtype,
+                        .out = out,
+                        .count = count,
+                        .peer = peer,
+                        .tag = tag,
+                        .envelope = envelope};
+  return stream == nullptr ? submit_now<TUTTI_RECV>(comm, call) : submit(comm, call, stream);
 }
 
 tutti_status tutti_submit(tutti_comm* comm, const tutti_call* calls, size_t count,

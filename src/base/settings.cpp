@@ -1,5 +1,7 @@
 #include "base/settings.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -58,6 +60,12 @@ constexpr Variable kTuning{"TUTTI_TUNING", "", "the table of algorithms that `tu
 constexpr Variable kThreads{"TUTTI_THREADS", "1",
                             "threads that share a rank's work in a large collective",
                             Range{1, 64, true, "a whole number from 1 to 64"}};
+constexpr Variable kStaging{
+    "TUTTI_STAGING", "auto",
+    "auto measures how to stage; or force memcpy, prefetching or streaming"};
+constexpr Variable kSingleCopy{
+    "TUTTI_SINGLE_COPY", "auto",
+    "auto measures whether to read a peer's ordinary buffers directly; or force 0 or 1"};
 constexpr Variable kTransport{"TUTTI_TRANSPORT", "auto",
                               "auto, or force shm, tcp or ucx between all ranks"};
 constexpr Variable kNetwork{"TUTTI_NETWORK", "tcp", "tcp or ucx: the transport between hosts"};
@@ -82,7 +90,7 @@ constexpr Variable kCheck{"TUTTI_CHECK", "0",
                           "1 checks each user's program and kernel at its first launch", kFlag};
 constexpr Variable kLog{"TUTTI_LOG", "0", "1 prints every error to standard error as well", kFlag};
 constexpr Variable kMessageBuffer{"TUTTI_MESSAGE_BUFFER_MB", "256",
-                                  "MiB of unreceived messages above which a rank takes in no more",
+                                  "MiB of unreceived messages that a rank keeps; then senders wait",
                                   Range{0, 1e9, false, "a number of MiB"}};
 constexpr Variable kMatmulLibrary{
     "TUTTI_MATMUL_LIBRARY", "",
@@ -94,10 +102,10 @@ constexpr Variable kDeviceCount{"TUTTI_DEVICE_COUNT", "8",
                                 Range{1, kMaxHostRanks, true, "a whole number from 1 to 128"}};
 
 constexpr std::array kVariables = {
-    kTimeout,       kAlgorithm,   kPrograms,   kTuning,       kThreads, kTransport,
-    kNetwork,       kRendezvous,  kSecret,     kInterface,    kHost,    kDeterministic,
-    kJobId,         kTrace,       kTraceDir,   kTraceSize,    kCheck,   kLog,
-    kMessageBuffer, kDeviceCount, kCudaModule, kMatmulLibrary};
+    kTimeout,    kAlgorithm,     kPrograms,      kTuning,      kThreads,    kStaging,
+    kSingleCopy, kTransport,     kNetwork,       kRendezvous,  kSecret,     kInterface,
+    kHost,       kDeterministic, kJobId,         kTrace,       kTraceDir,   kTraceSize,
+    kCheck,      kLog,           kMessageBuffer, kDeviceCount, kCudaModule, kMatmulLibrary};
 
 Transport transport_in(const Variable& variable, std::string_view choices) {
   constexpr std::array<std::string_view, 4> kNames = {"auto", "shm", "tcp", "ucx"};
@@ -107,6 +115,20 @@ Transport transport_in(const Variable& variable, std::string_view choices) {
     fail(TUTTI_ERROR_UNSUPPORTED, "{} is \"{}\". Set it to {}.", variable.name, text, choices);
   }
   return static_cast<Transport>(name - kNames.begin());
+}
+
+// The index of the variable's value among `names`, or nothing for "auto".
+template <class Choice, size_t kCount>
+std::optional<Choice> forced_by(const Variable& variable,
+                                const std::array<const char*, kCount>& names) {
+  const std::string text = variable.text();
+  if (text == "auto") return std::nullopt;
+  const auto* name = std::ranges::find(names, text);
+  if (name == names.end()) {
+    fail_argument("{} is \"{}\". Set it to auto, or to one of: {}.", variable.name, text,
+                  fmt::join(names, ", "));
+  }
+  return static_cast<Choice>(name - names.begin());
 }
 
 std::vector<std::string> split_paths(const std::string& list) {
@@ -139,6 +161,8 @@ Settings Settings::from_environment() {
       .program_files = split_paths(kPrograms.text()),
       .tuning_file = kTuning.text(),
       .threads = static_cast<int>(kThreads.number()),
+      .staging = forced_by<CopyMethod>(kStaging, kCopyMethodNames),
+      .single_copy = forced_by<bool>(kSingleCopy, std::array{"0", "1"}),
       .job_id = kJobId.text(),
       .trace = kTrace.number() != 0 || !kTraceDir.text().empty(),
       .trace_folder = kTraceDir.text(),

@@ -1,8 +1,11 @@
 // Every environment variable of Tutti's own.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
+
+#include "base/copy_method.hpp"
 
 namespace tutti {
 
@@ -14,6 +17,9 @@ struct Settings {
   std::vector<std::string> program_files;
   std::string tuning_file;
   int threads;
+  // Unless these are set, the choice is measured.
+  std::optional<CopyMethod> staging;
+  std::optional<bool> single_copy;
 
   std::string job_id;
   bool trace;

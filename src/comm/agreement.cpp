@@ -128,18 +128,27 @@ void check_headers(const Engine& engine, const std::vector<int>& ranks) {
   if (const auto mismatch = find_mismatch(posted_claims(engine, ranks))) throw Error(*mismatch);
 }
 
-void state_pairs(Terms& terms, const Call& call, int size) {
+void state_pairs(Terms& terms, const Call& call, int rank, int size) {
   using program::Table;
   // Counts often repeat, and a line that is not written stays in the peers' caches.
   const auto update = [](uint64_t& word, uint64_t value) {
     if (word != value) word = value;
   };
-  update(terms.longest_block, call.launch.bytes);
-  for (int rank = 0; rank < size; ++rank) {
-    update(terms.with[rank].sends, call.entry(Table::send_bytes, rank, size));
-    update(terms.with[rank].receives, call.entry(Table::recv_bytes, rank, size));
-    update(terms.with[rank].send_offset, call.entry(Table::send_offset, rank, size));
+  // A block's sender adds its digest and its receiver subtracts it. So every rank learns from one
+  // word of each peer whether any pair disagrees, and no second round need tell it.
+  static constexpr Digest kBlock("block");
+  uint64_t balance = 0;
+  for (int peer = 0; peer < size; ++peer) {
+    const uint64_t sends = call.entry(Table::send_bytes, peer, size);
+    const uint64_t receives = call.entry(Table::recv_bytes, peer, size);
+    update(terms.with[peer].sends, sends);
+    update(terms.with[peer].receives, receives);
+    update(terms.with[peer].send_offset, call.entry(Table::send_offset, peer, size));
+    balance += Digest(kBlock).add(rank, peer, sends).value() -
+               Digest(kBlock).add(peer, rank, receives).value();
   }
+  update(terms.longest_block, call.launch.bytes);
+  update(terms.balance, balance);
 }
 
 void fail_pair(const Call& call, int sender, uint64_t sent, int receiver, uint64_t expected,
@@ -164,6 +173,13 @@ uint64_t settle_pairs(const Engine& engine, const Call& call, int rank,
     longest = std::max(longest, engine.terms(peer).longest_block);
   }
   return longest;
+}
+
+void check_all_pairs(const Engine& engine, const Call& call, const std::vector<int>& ranks) {
+  uint64_t balance = 0;
+  for (const int rank : ranks) balance += engine.terms(rank).balance;
+  if (balance == 0) return;
+  for (const int rank : ranks) settle_pairs(engine, call, rank, ranks);
 }
 
 }  // namespace tutti

@@ -22,11 +22,13 @@ std::optional<Error> find_mismatch(const std::vector<Claim>& claims);
 void check_headers(const Engine& engine, const std::vector<int>& ranks);
 
 /// Writes an uneven call's counts where the host's other ranks can compare them.
-void state_pairs(Terms& terms, const Call& call, int size);
+void state_pairs(Terms& terms, const Call& call, int rank, int size);
 /// Throws if one of `peers` sends this rank other than it expects, or expects other than it sends.
 /// Their headers are in. Returns the longest block that any of them has.
 uint64_t settle_pairs(const Engine& engine, const Call& call, int rank,
                       const std::vector<int>& peers);
+/// Throws if any two of `ranks`, which are all of the communicator's, disagree so.
+void check_all_pairs(const Engine& engine, const Call& call, const std::vector<int>& ranks);
 [[noreturn]] void fail_pair(const Call& call, int sender, uint64_t sent, int receiver,
                             uint64_t expected, int culprit);
 

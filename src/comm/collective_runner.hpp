@@ -7,6 +7,7 @@
 #include "comm/builtin_programs.hpp"
 #include "comm/call.hpp"
 #include "comm/network_runner.hpp"
+#include "comm/single_copy.hpp"
 
 namespace tutti {
 
@@ -14,7 +15,8 @@ namespace tutti {
 /// acts on what the peers' headers say. Only the driver uses it.
 class CollectiveRunner {
  public:
-  CollectiveRunner(Fabric& fabric, History& history, const std::atomic<double>& timeout);
+  CollectiveRunner(Fabric& fabric, const Settings& settings, History& history,
+                   const std::atomic<double>& timeout);
 
   /// Between calls. `pool` may be null.
   void tune(const Tuning& tuning, LanePool* pool);
@@ -24,31 +26,19 @@ class CollectiveRunner {
     if (network_) [[unlikely]] {
       return network_->start(call, forced);
     }
-    // Ranks differ in their longest block, so an uneven call starts as a large one.
-    const bool uneven = call.launch.tables != nullptr;
-    const size_t bytes = uneven ? SIZE_MAX : call.launch.bytes;
+    if (call.launch.tables != nullptr) return start_uneven(call, forced);
+    const size_t bytes = call.launch.bytes;
     if (call.program != nullptr && (call.names_program || forced == Algorithm::automatic)) {
       return start_user_program(call, selection_.untuned(call.kind, bytes, forced));
     }
     const Choice staged = selection_.staged(call.kind, bytes, forced);
-    const bool offered =
-        selection_.offers_zero_copy(call.kind, bytes, forced) && call.can_be_mapped(arena_);
-    const uint64_t signature =
-        Signature{call.kind, call.dtype, call.op, call.peer, staged, offered}.word();
-    const bool has_terms = offered || uneven || call.op == TUTTI_SCALED_SUM;
-    staged_ = staged;
-    offered_ = offered;
-    engine_.begin(signature, call.count, has_terms);
-    if (call.digest != 0) [[unlikely]] {
-      engine_.state_digests({.arguments = call.digest});
+    if (selection_.offers_zero_copy(call.kind, bytes, forced) || bytes >= kLeastSingleCopyBytes ||
+        call.op == TUTTI_SCALED_SUM) {
+      return start_with_offer(call, staged, bytes, forced);
     }
-    history_.record(engine_.sequence(), signature,
-                    uneven ? call.launch.bytes / kDtypes[call.dtype].size : call.count);
-    if (has_terms) {
-      forced_ = forced;
-      state_terms(call);
-    }
-    load(call, offered ? selection_.zero_copy(call.kind, bytes, forced) : staged);
+    has_terms_ = false;
+    begin(call, staged, false, call.count);
+    load(call, staged);
   }
 
   /// Starts a call that does nothing but tell the peers why this rank's was refused.
@@ -59,7 +49,7 @@ class CollectiveRunner {
     if (network_) [[unlikely]] {
       return network_->advance(call, patient) && finish();
     }
-    if (!offered_) {
+    if (!has_terms_) {
       if (patient && engine_.run_fused()) return finish();
       const Engine::State state = engine_.run(patient);
       if (state != Engine::State::headers_arrived)
@@ -75,7 +65,21 @@ class CollectiveRunner {
   const Selection& selection() const { return selection_; }
 
  private:
+  [[gnu::always_inline]] void begin(const Call& call, Choice staged, bool offered,
+                                    uint64_t recorded_count) {
+    const uint64_t signature =
+        Signature{call.kind, call.dtype, call.op, call.peer, staged, offered}.word();
+    staged_ = staged;
+    offered_ = offered;
+    engine_.begin(signature, call.count, has_terms_);
+    if (call.digest != 0) [[unlikely]] {
+      engine_.state_digests({.arguments = call.digest});
+    }
+    history_.record(engine_.sequence(), signature, recorded_count);
+  }
+
   [[gnu::always_inline]] void load(const Call& call, Choice choice) {
+    loaded_ = choice.algorithm;
     engine_.load(programs_.get(call.kind, choice.algorithm), call.launch, choice.slot_bytes);
   }
 
@@ -85,11 +89,18 @@ class CollectiveRunner {
     return true;
   }
 
+  std::optional<Choice> offer_for(const Call& call, size_t bytes, Algorithm forced);
+  void start_with_offer(const Call& call, Choice staged, size_t bytes, Algorithm forced);
+  void start_uneven(const Call& call, Algorithm forced);
   void start_user_program(const Call& call, Choice staged);
+  Locations& locations_of(int rank, const Call& call) const;
   void state_terms(const Call& call);
   bool advance_with_terms(Call& call, bool patient);
   void read_headers(Call& call);
-  void map_peers_buffers();
+  void settle_uneven(Call& call, bool all_offer);
+  void fall_back_on_staging(const Call& call);
+  void reach_peers_buffers(const Call& call);
+  bool any_read_was_refused() const;
 
   Fabric& fabric_;
   Host& host_;
@@ -99,9 +110,17 @@ class CollectiveRunner {
   Engine engine_;
   Selection selection_;
   std::unique_ptr<NetworkRunner> network_;  // null on one host
-  Choice staged_{};
-  Algorithm forced_{};    // of a call that has terms
-  bool offered_ = false;  // peers may reach this rank's buffers
+  SingleCopyPolicy single_copy_;
+
+  // Of the call under way.
+  Choice staged_{};              // what it falls back on
+  Algorithm loaded_{};           // automatic for a user's program
+  bool has_terms_ = false;       // the runner must see the headers before the program goes on
+  bool offered_ = false;         // peers may reach this rank's buffers
+  bool reads_ordinary_ = false;  // some rank's input is read through the system, which may refuse
+  Algorithm forced_{};           // if it is uneven
+  uint64_t longest_block_ = 0;   // likewise
+
   BuiltinPrograms programs_;
 };
 

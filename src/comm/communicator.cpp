@@ -287,6 +287,7 @@ std::shared_ptr<Request> Communicator::mark(const Digest& digest, const std::str
 }
 
 void Communicator::await(Turn turn) {
+  if (driver_.try_pass(turn)) return;
   std::vector<Operation> nothing;
   nothing.push_back({.call = Call(TUTTI_BARRIER), .role = Operation::Role::pass});
   wait(*issue(std::move(nothing), turn));
@@ -332,6 +333,12 @@ void Communicator::check_kernels(Request& request) {
                    .refusal = fmt::format("had its call refused: {}", error.what())};
     }
   }
+}
+
+void Communicator::queue_and_wait(Call& message) {
+  std::vector<Operation> one;
+  one.push_back({.call = std::move(message)});
+  wait(*issue(std::move(one), {}));
 }
 
 void Communicator::run(std::vector<Call> batch, std::optional<Turn> turn) {

@@ -93,6 +93,10 @@ class Communicator {
   [[gnu::always_inline]] void run(Call& call, const Turn* turn = nullptr) {
     if (const auto request = driver_.try_now(call, turn)) wait(*request);
   }
+  /// Runs a send or a receive to its end.
+  [[gnu::always_inline]] void run_message(Call& call) {
+    if (!driver_.try_message(call)) queue_and_wait(call);
+  }
   /// Runs a batch to its end. It takes a turn if it needs one and has none.
   void run(std::vector<Call> batch, std::optional<Turn> turn = {});
   /// Starts a batch, which then advances with nobody waiting. It takes a turn as run() does.
@@ -136,6 +140,7 @@ class Communicator {
   std::shared_ptr<Communicator> meet_in_subgroup(std::span<const int> ranks,
                                                  const std::function<void()>& look);
 
+  void queue_and_wait(Call& message);
   void check_kernels(Request& request);
   void prepare(Rendezvous& rendezvous);
 

@@ -50,11 +50,13 @@ Driver::Driver(Fabric& fabric, const Settings& settings, std::string_view name, 
       timeout_(settings.timeout),
       explain_(std::move(explain)),
       recorder_(fabric, settings, name),
-      runner_(fabric, recorder_.history(), timeout_),
-      matcher_(fabric, settings.message_buffer_bytes,
-               [this](Operation& operation) { finish(operation); }),
-      kernels_([this] { return std::make_unique<Engine>(fabric_, timeout_); },
-               [this](Operation& operation) { finish(operation); }),
+      runner_(fabric, settings, recorder_.history(), timeout_),
+      matcher_(fabric, settings, [this](Operation& operation) { finish(operation); }),
+      kernels_(
+          [this, staging = settings.staging] {
+            return std::make_unique<Engine>(fabric_, staging, timeout_);
+          },
+          [this](Operation& operation) { finish(operation); }),
       backoff_(host_.crowded()) {}
 
 // Who drives
@@ -123,21 +125,22 @@ void Driver::enlist(const std::shared_ptr<Request>& request) {
   if ((state_.fetch_or(kWanted) & kDriven) != 0) host_.wake(host_.rank());
 }
 
+bool Driver::try_pass(Turn turn) {
+  if (!try_take_idle()) return false;
+  const bool has_come = turn.ticket == served_ && !host_.failed();
+  if (has_come && turn.ends) ++served_;
+  leave_idle();
+  return has_come;
+}
+
 void Driver::try_messages(std::vector<Call>& batch) {
-  // While both flags are clear nothing is pending, so these overtake nothing.
-  uint64_t state = state_.load(std::memory_order_relaxed) & ~(kDriven | kWanted);
-  if (!state_.compare_exchange_strong(state, state + kDriven, std::memory_order_acquire)) return;
-  bool goes_on = !host_.failed() && recorder_.tracer() == nullptr;
+  bool goes_on = true;
   // Sends come first, since what we receive may depend on them.
   for (const tutti_call_kind kind : {TUTTI_SEND, TUTTI_RECV}) {
     std::erase_if(batch, [&](const Call& call) {
-      if (call.kind != kind) return false;
-      goes_on = goes_on && matcher_.try_now(call);
-      if (goes_on) recorder_.note_message(call);
-      return goes_on;
+      return call.kind == kind && (goes_on = goes_on && try_message(call));
     });
   }
-  if ((state_.fetch_sub(kDriven, std::memory_order_release) & kWanted) != 0) leave(false);
 }
 
 void Driver::issue(const std::shared_ptr<Request>& request) {
@@ -260,8 +263,10 @@ void Driver::drive(Time deadline, const std::function<bool()>& should_stop) {
     if (should_stop()) return;
     const Time time = now();
     if (time >= next_check_) {
-      next_check_ = time + kTick;
       check_health();
+      // A check looks at every unfinished call, and there may be so many that it outlasts a tick.
+      next_check_ = time + std::max<Clock::duration>(
+                               kTick, std::min<Clock::duration>(10 * (now() - time), 10 * kTick));
     }
     if (time >= deadline || closing_) return;
     if (moved || (!sleeps_at_once && backoff_.pause(time))) continue;
@@ -377,7 +382,9 @@ void Driver::check_health() {
   if (!std::exchange(moved_since_check_, false)) take_in_offers();
   try {
     HealthCheck health(fabric_, timeout());
-    step();  // takes whatever a departed peer left for us, before it is blamed
+    // This takes whatever a departed peer left for us, before it is blamed.
+    if (!host_.failed()) matcher_.take_leftovers();
+    step();
     if (host_.failed()) return;
     if (!collectives_.empty()) {
       Operation& first = *collectives_.front();
@@ -391,8 +398,9 @@ void Driver::check_health() {
         health.check_queued(first, served_ + runner_.engine().sequence());
       }
     }
-    for (Operation* message : matcher_.pending()) health.check_message(*message);
-    for (Operation* kernel : kernels_.pending()) health.check_message(*kernel);
+    for (Operation* message : matcher_.pending())
+      health.check_message(*message, matcher_.is_held_back(*message));
+    for (Operation* kernel : kernels_.pending()) health.check_message(*kernel, false);
     recorder_.show_waits(collectives_.empty() ? nullptr : collectives_.front(), runner_.engine(),
                          matcher_.pending(), kernels_.pending());
   } catch (...) {

@@ -8,7 +8,7 @@
 #include "base/backoff.hpp"
 #include "comm/collective_runner.hpp"
 #include "comm/kernel_runner.hpp"
-#include "comm/matcher.hpp"
+#include "comm/messages/matcher.hpp"
 #include "comm/recorder.hpp"
 
 namespace tutti {
@@ -67,7 +67,17 @@ class Driver {
     return nullptr;
   }
 
-  /// Likewise finishes what it can of a batch of sends and receives, and leaves the rest in it.
+  /// Likewise finishes a small send or receive, or returns false and changes nothing.
+  [[gnu::always_inline]] bool try_message(const Call& call) {
+    if (!try_take_idle()) return false;
+    const bool done = !host_.failed() && recorder_.tracer() == nullptr && matcher_.try_now(call);
+    if (done) recorder_.note_message(call);
+    leave_idle();
+    return done;
+  }
+  /// Likewise passes a turn that has come, with no call in it.
+  bool try_pass(Turn turn);
+  /// Finishes what it can of a batch of sends and receives, and leaves the rest in it.
   void try_messages(std::vector<Call>& batch);
 
   /// Queues a request. Somebody must then wait() for it or leave() it to the progress thread.
@@ -95,6 +105,15 @@ class Driver {
   static constexpr uint64_t kTicket = 4;
 
   Turn turn_at(uint64_t state) const { return {state / kTicket, forced()}; }
+
+  // While both flags are clear nothing is pending, so what this driver does overtakes nothing.
+  bool try_take_idle() {
+    uint64_t state = state_.load(std::memory_order_relaxed) & ~(kDriven | kWanted);
+    return state_.compare_exchange_strong(state, state + kDriven, std::memory_order_acquire);
+  }
+  void leave_idle() {
+    if ((state_.fetch_sub(kDriven, std::memory_order_release) & kWanted) != 0) leave(false);
+  }
 
   enum class Attempt { not_driving, not_started, started };
 

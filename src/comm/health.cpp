@@ -96,7 +96,7 @@ void HealthCheck::check_collective(Operation& operation, const Engine& engine) {
   if (stalled >= timeout_) fail_timeout(operation, engine.stragglers());
 }
 
-void HealthCheck::check_message(Operation& operation) {
+void HealthCheck::check_message(Operation& operation, bool held_back) {
   turn_to(operation);
   const int peer = operation.source >= 0 ? operation.source : operation.call.peer;
   std::vector<int> partners;
@@ -119,6 +119,15 @@ void HealthCheck::check_message(Operation& operation) {
   }
   const double stalled = operation.stall.seconds_at(progress, time_);
   std::erase_if(partners, std::not_fn(is(Presence::present)));
+  if (stalled >= timeout_ && held_back) {
+    throw Error(
+        TUTTI_ERROR_TIMEOUT,
+        fmt::format("rank {} timed out after {:g} s in a send to rank {}, which has posted no "
+                    "receive for it and has no room to keep it. Receive first, start the "
+                    "send without blocking, or raise that rank's TUTTI_MESSAGE_BUFFER_MB.",
+                    host_.rank(), timeout_, peer),
+        peer);
+  }
   if (stalled >= timeout_) fail_timeout(operation, partners);
   if (stalled > 0 && !host_.has(partners.front())) fabric_.network()->ask(partners.front());
 }

@@ -14,8 +14,9 @@ class HealthCheck {
 
   /// Each throws the reason why the operation never will finish.
   void check_collective(Operation& operation, const Engine& engine);
-  /// A kernel too is checked as a receive, from the rank that it waits for.
-  void check_message(Operation& operation);
+  /// A kernel too is checked as a receive, from the rank that it waits for. A send is `held_back`
+  /// if its peer has no room for it.
+  void check_message(Operation& operation, bool held_back);
   /// For a collective that waits for an earlier turn of this same rank.
   void check_queued(Operation& operation, uint64_t served);
 

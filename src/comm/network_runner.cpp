@@ -58,7 +58,8 @@ void NetworkRunner::start(const Call& call, Algorithm forced) {
                   uneven ? call.launch.bytes / kDtypes[call.dtype].size : call.count);
   announce({engine_.sequence(), signature, call.count, digests}, {});
   if (call.collective().reduces()) engine_.set_combiner(plain_->combiner());
-  if (counts_by_pair(call)) state_pairs(engine_.terms(fabric_.rank()), call, fabric_.size());
+  if (counts_by_pair(call))
+    state_pairs(engine_.terms(fabric_.rank()), call, fabric_.rank(), fabric_.size());
 
   phase_ = Phase::only;
   if (user == nullptr)

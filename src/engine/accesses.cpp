@@ -1,10 +1,9 @@
 // The engine's instructions beyond plain copies and reductions between mapped memories: words,
-// bits, own arithmetic, memory that is named by its address, and work that is spread over threads.
+// bits, own arithmetic, and memory that is named by its address.
 
 #include <cstring>
 
 #include "engine/engine.hpp"
-#include "engine/lane_pool.hpp"
 #include "kernels/float_environment.hpp"
 #include "kernels/widen.hpp"
 
@@ -25,7 +24,7 @@ std::byte* Engine::locate(const Instruction& i, const Operand& operand, const ui
                           uint64_t bytes) {
   constexpr uint64_t kLowestAddress = 4096;
   constexpr std::array kNames = {"input", "output", "packet", "stage", "board", "scratch", "flags"};
-  if (std::byte* pointer = resolve(operand, registers, bytes, size_)) return pointer;
+  if (std::byte* pointer = resolve(operand, registers, bytes)) return pointer;
   const uint64_t rank = registers[operand.rank];
   const uint64_t offset = registers[operand.offset];
   if (rank >= static_cast<uint64_t>(size_)) {
@@ -107,13 +106,28 @@ void Engine::access(const Instruction& i, const Operand* operands, const uint64_
   ++progress_;
 }
 
+bool Engine::read_ordinary_input(const Instruction& i, const Operand* operands,
+                                 const uint64_t* registers) {
+  const uint64_t rank = registers[operands[1].rank];
+  const uint64_t offset = registers[operands[1].offset];
+  const uint64_t bytes = registers[i.c];
+  if (operands[1].space != Space::input || rank >= ordinary_inputs_.size()) return false;
+  const OrdinaryInput input = ordinary_inputs_[rank];
+  std::byte* to = resolve(operands[0], registers, bytes);
+  if (to == nullptr || offset >= input.bytes || bytes > input.bytes - offset) return false;
+  if (!host_.reader(static_cast<int>(rank)).read(input.address + offset, to, bytes)) {
+    terms(rank_).refused_read.store(sequence_, std::memory_order_relaxed);  // a signal follows
+  }
+  ++progress_;
+  return true;
+}
+
 void Engine::copy_anywhere(const Instruction& i, const Operand* operands,
                            const uint64_t* registers) {
   const uint64_t bytes = registers[i.c];
-  access(i, operands, registers, {1, 1, bytes, bytes}, [&](std::byte* const* at) {
-    if (spreads()) return pool_->copy(at[0], at[1], bytes);
-    std::memmove(at[0], at[1], bytes);
-  });
+  if (read_ordinary_input(i, operands, registers)) return;
+  access(i, operands, registers, {1, 1, bytes, bytes},
+         [&](std::byte* const* at) { copy_long(operands, registers, at[0], at[1], bytes); });
 }
 
 ReduceKernel Engine::kernel_of(const Instruction& i, uint64_t bytes) const {
@@ -131,7 +145,7 @@ void Engine::reduce_anywhere(const Instruction& i, const Operand* operands,
   const ReduceKernel kernel = kernel_of(i, bytes);
   access(i, operands, registers, {i.outputs, i.b, bytes, bytes}, [&](std::byte* const* at) {
     const ReduceJob job{at, i.outputs, at + i.outputs, i.b, bytes, scales_.data()};
-    spreads() ? pool_->reduce(kernel, job) : run_kernel(kernel, job);
+    reduce_long(operands, registers, kernel, job);
   });
 }
 
@@ -148,7 +162,7 @@ void Engine::combine(const Instruction& i, const Operand* operands, const uint64
     const Combiner::Job job{{at, count}, precisions_, bytes, (i.selector & program::kByTree) != 0};
     if (i.b > program::kMostOperands || !combiner_.is_ordinary(job)) return combiner_.run(job);
     const ReduceJob ordinary{at, 1, at + 1, i.b, bytes, nullptr};
-    spreads() ? pool_->reduce(kernel_, ordinary) : run_kernel(kernel_, ordinary);
+    reduce_long(operands, registers, kernel_, ordinary);
   });
 }
 

@@ -26,7 +26,8 @@ constexpr size_t kPrefetchBytes = 8 * kKiB;
 
 }  // namespace
 
-Engine::Engine(Fabric& fabric, const std::atomic<double>& timeout)
+Engine::Engine(Fabric& fabric, std::optional<CopyMethod> staging,
+               const std::atomic<double>& timeout)
     : fabric_(fabric),
       host_(fabric.host()),
       timeout_(timeout),
@@ -36,7 +37,9 @@ Engine::Engine(Fabric& fabric, const std::atomic<double>& timeout)
       spans_hosts_(fabric.network() != nullptr),
       neighbours_(host_.ranks()),
       scales_(size_),
-      pointers_(std::max<size_t>(2 * program::kMostOperands, 1 + program::kMostRanks)) {
+      pointers_(std::max<size_t>(2 * program::kMostOperands, 1 + program::kMostRanks)),
+      ordinary_inputs_(size_),
+      mover_(staging, host_.window(rank_).journal.staging) {
   std::erase(neighbours_, rank_);
   for (size_t index = 0; index < kHalves; ++index) {
     half_ = &halves_[index];
@@ -58,7 +61,7 @@ Engine::Engine(Fabric& fabric, const std::atomic<double>& timeout)
 void Engine::spread_over(LanePool* pool) {
   pool_ = pool;
   has_extras_ = spans_hosts_ || pool != nullptr;
-  inline_ranks_ = size_;
+  mover_.spread_over(nullptr);
 }
 
 void Engine::state_digests(const CallDigests& digests) {
@@ -74,8 +77,15 @@ void Engine::map_buffers(int rank, Region input, Region output) {
   region(Space::output, rank) = output;
 }
 
+void Engine::read_input_at(int rank, uint64_t address, uint64_t bytes) {
+  ordinary_inputs_[rank] = {address, bytes};
+}
+
 void Engine::unmap_buffers() {
-  for (int rank = 0; rank < size_; ++rank) map_buffers(rank, {}, {});
+  for (int rank = 0; rank < size_; ++rank) {
+    map_buffers(rank, {}, {});
+    ordinary_inputs_[rank] = {};
+  }
 }
 
 void Engine::provide_private_memory() {
@@ -103,12 +113,16 @@ inline uint64_t Engine::lookup(program::Table table, uint64_t rank) const {
 
 inline void Engine::copy(const Instruction& i, const Operand* operands, const uint64_t* registers) {
   const uint64_t bytes = registers[i.c];
-  std::byte* to = resolve(operands[0], registers, bytes, inline_ranks_);
-  const std::byte* from = resolve(operands[1], registers, bytes, inline_ranks_);
+  std::byte* to = resolve(operands[0], registers, bytes);
+  const std::byte* from = resolve(operands[1], registers, bytes);
   if (to == nullptr || from == nullptr) [[unlikely]] {
     return copy_anywhere(i, operands, registers);
   }
-  if (to != from) copy_ahead(to, from, bytes);
+  if (bytes >= Mover::kLeastBytes) {
+    copy_long(operands, registers, to, from, bytes);
+  } else {
+    std::memmove(to, from, bytes);
+  }
   ++progress_;
 }
 
@@ -119,7 +133,7 @@ inline void Engine::reduce(const Instruction& i, const Operand* operands,
   const size_t count = outputs + i.b;
   std::byte** pointers = pointers_.data();
   for (size_t k = 0; k < count; ++k) {
-    pointers[k] = resolve(operands[k], registers, bytes, inline_ranks_);
+    pointers[k] = resolve(operands[k], registers, bytes);
     if (pointers[k] == nullptr || i.selector != 0) [[unlikely]] {
       return reduce_anywhere(i, operands, registers);
     }
@@ -130,7 +144,9 @@ inline void Engine::reduce(const Instruction& i, const Operand* operands,
       prefetch(pointers[k], std::min(bytes, kPrefetchBytes));
     }
   }
-  run_kernel(kernel_, {pointers, outputs, pointers + outputs, i.b, bytes, scales_.data()});
+  const ReduceJob job{pointers, outputs, pointers + outputs, i.b, bytes, scales_.data()};
+  bytes >= Mover::kLeastBytes ? reduce_long(operands, registers, kernel_, job)
+                              : run_kernel(kernel_, job);
   ++progress_;
 }
 
@@ -260,7 +276,7 @@ void Engine::prepare_extras(bool patient) {
   if (pool_ != nullptr) {
     const size_t bytes =
         std::max(region(Space::input, rank_).size(), region(Space::output, rank_).size());
-    inline_ranks_ = bytes >= LanePool::kLeastCallBytes ? 0 : size_;
+    mover_.spread_over(bytes >= LanePool::kLeastCallBytes ? pool_ : nullptr);
   }
   if (!spans_hosts_) return;
   polls_left_ = patient ? kPolls : 0;

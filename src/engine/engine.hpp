@@ -6,14 +6,13 @@
 
 #include "base/backoff.hpp"
 #include "engine/executable.hpp"
+#include "engine/mover.hpp"
 #include "kernels/combine.hpp"
 #include "kernels/reduce.hpp"
 #include "program/interpreter.hpp"
 #include "transport/fabric.hpp"
 
 namespace tutti {
-
-class LanePool;
 
 /// Runs one rank's programs on a CPU, one call at a time. It never waits for long: a call that
 /// cannot advance stops, and says whom it waits for.
@@ -40,7 +39,8 @@ class Engine {
     const uint64_t* tables;  ///< a row of one entry per rank for each Table; null if even
   };
 
-  Engine(Fabric& fabric, const std::atomic<double>& timeout);
+  /// Unless `staging` is set, the engine measures how best to write what its peers read.
+  Engine(Fabric& fabric, std::optional<CopyMethod> staging, const std::atomic<double>& timeout);
 
   /// Lets `pool`, which may be null, share the copies and reductions of large calls.
   void spread_over(LanePool* pool);
@@ -88,6 +88,9 @@ class Engine {
   void set_scale(int rank, double scale) { scales_[rank] = scale; }
   /// Puts a peer's buffers within the program's reach, until unmap_buffers().
   void map_buffers(int rank, std::span<std::byte> input, std::span<std::byte> output);
+  /// Likewise for an input in a peer's ordinary memory, which only copies can read. If the system
+  /// refuses that, the program goes on, and this rank's Terms say so.
+  void read_input_at(int rank, uint64_t address, uint64_t bytes);
   void unmap_buffers();
 
   /// The first rank that a blocked call waits for, or Host::kAnyone.
@@ -126,7 +129,6 @@ class Engine {
   bool spin_until(Ready ready);
   program::Stop run_lanes();
   void prepare_extras(bool patient);
-  bool spreads() const { return inline_ranks_ == 0; }
 
   using Instruction = program::Instruction;
   using Operand = program::Operand;
@@ -139,12 +141,11 @@ class Engine {
     bool reads_outputs = false;
   };
 
-  /// Null unless the bytes lie in a region of one of the first `ranks`.
-  std::byte* resolve(const Operand& operand, const uint64_t* registers, uint64_t bytes,
-                     int ranks) const {
+  /// Null unless the bytes lie in a region that is mapped here.
+  std::byte* resolve(const Operand& operand, const uint64_t* registers, uint64_t bytes) const {
     const uint64_t rank = registers[operand.rank];
     const uint64_t offset = registers[operand.offset];
-    if (rank >= static_cast<uint64_t>(ranks)) return nullptr;
+    if (rank >= static_cast<uint64_t>(size_)) return nullptr;
     const Region& memory = region(operand.space, rank);
     return offset < memory.size() && bytes <= memory.size() - offset ? memory.data() + offset
                                                                      : nullptr;
@@ -154,6 +155,13 @@ class Engine {
   template <class Use>
   void access(const Instruction& i, const Operand* operands, const uint64_t* registers,
               const Shape& shape, Use use);
+  Mover::Traffic traffic_to(const Operand& operand, const uint64_t* registers) const;
+  void copy_long(const Operand* operands, const uint64_t* registers, std::byte* to,
+                 const std::byte* from, uint64_t bytes);
+  void reduce_long(const Operand* operands, const uint64_t* registers, ReduceKernel kernel,
+                   const ReduceJob& job);
+  bool read_ordinary_input(const Instruction& i, const Operand* operands,
+                           const uint64_t* registers);
   void copy_anywhere(const Instruction& i, const Operand* operands, const uint64_t* registers);
   void reduce_anywhere(const Instruction& i, const Operand* operands, const uint64_t* registers);
   void combine(const Instruction& i, const Operand* operands, const uint64_t* registers);
@@ -208,9 +216,6 @@ class Engine {
   bool crowded_;
   bool spans_hosts_;
   bool has_extras_ = spans_hosts_;  // a network or a pool
-  // Copies and reductions take their short way for operands of so many ranks. A call that is spread
-  // has 0 here, so that one which is not need never ask.
-  int inline_ranks_ = size_;
   LanePool* pool_ = nullptr;
   bool everywhere_ = false;
   std::vector<int> neighbours_;  // the host's other ranks
@@ -252,7 +257,13 @@ class Engine {
   CallDigests digests_;  // of this call, if `count_` says that it has any
   Combiner combiner_;
   std::vector<program::Precision> precisions_;  // of the operands that it is given
-  std::vector<int> unsettled_;                  // ranks that our bits may not have reached yet
+  struct OrdinaryInput {
+    uint64_t address;
+    uint64_t bytes;
+  };
+  std::vector<OrdinaryInput> ordinary_inputs_;  // by rank
+  Mover mover_;
+  std::vector<int> unsettled_;  // ranks that our bits may not have reached yet
 };
 
 inline void Engine::begin(uint64_t signature, uint64_t count, bool inspect_headers) {

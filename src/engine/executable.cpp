@@ -43,6 +43,19 @@ uint64_t fused_bytes_of(const program::Spec& spec, int me, const program::Part& 
   return fits ? std::min<uint64_t>(constant(branch.b).value_or(0), kPacketBytes) : 0;
 }
 
+bool never_reads_outputs(const program::Part& part) {
+  using namespace program;
+  ptrdiff_t others = std::ranges::count(part.operands, Space::output, &Operand::space);
+  for (const Instruction& i : part.code) {
+    const size_t written = i.opcode == Opcode::copy     ? 1
+                           : i.opcode == Opcode::reduce ? i.outputs
+                                                        : 0;
+    for (size_t k = 0; k < written; ++k)
+      others -= part.operands[i.a + k].space == Space::output ? 1 : 0;
+  }
+  return others == 0;
+}
+
 }  // namespace
 
 Executable::Executable(const program::Spec& spec, int rank, program::Part rank_part)
@@ -50,6 +63,7 @@ Executable::Executable(const program::Spec& spec, int rank, program::Part rank_p
       registers(part.fresh_registers()),
       uses_packet(
           std::ranges::count(part.operands, program::Space::packet, &program::Operand::space) != 0),
+      only_writes_outputs(never_reads_outputs(part)),
       fused_bytes(fused_bytes_of(spec, rank, part)),
       name(spec.name) {}
 

@@ -15,6 +15,8 @@ struct Executable {
   program::Part part;
   std::vector<uint64_t> registers;
   bool uses_packet = false;
+  /// It never reads an output, so a large one need not stay in the cache.
+  bool only_writes_outputs = false;
   /// Up to this size all that it does is to put its input in its packet, signal counter 0, await
   /// the others' signals, and reduce in rank order. The engine runs that as one instruction.
   uint64_t fused_bytes = 0;

@@ -6,8 +6,6 @@
 #include "base/cores.hpp"
 #include "base/error.hpp"
 #include "base/thread.hpp"
-#include "kernels/float_environment.hpp"
-#include "program/instruction.hpp"
 
 namespace tutti {
 namespace {
@@ -16,16 +14,14 @@ namespace {
 // threads want these cores.
 constexpr std::chrono::microseconds kWorkersStayAwake{200};
 
-void copy_kernel(const ReduceJob& job) { std::memcpy(job.outputs[0], job.inputs[0], job.bytes); }
-
 }  // namespace
 
 LanePool::LanePool(int threads) : crowded_(threads > usable_cores(allowed_cores())) {
   try {
     seats_.resize(threads);
     for (size_t lane = 0; Seat & seat : seats_) {
-      seat.outputs.resize(program::kMostOperands);
-      seat.inputs.resize(program::kMostOperands);
+      seat.outputs.resize(kMostReduceOperands);
+      seat.inputs.resize(kMostReduceOperands);
       if (lane != 0) {
         seat.thread =
             start_background_thread("tutti-lane", [this, &seat, lane] { serve(seat, lane); });
@@ -47,7 +43,7 @@ void LanePool::stop() {
   }
 }
 
-void LanePool::copy(std::byte* to, const std::byte* from, size_t bytes) {
+void LanePool::copy(CopyMethod method, std::byte* to, const std::byte* from, size_t bytes) {
   if (to == from) return;
   // One lane would overwrite what another has yet to read.
   if (std::less()(std::max<const std::byte*>(to, from, std::less()),
@@ -55,15 +51,22 @@ void LanePool::copy(std::byte* to, const std::byte* from, size_t bytes) {
     std::memmove(to, from, bytes);
     return;
   }
-  reduce(copy_kernel, {&to, 1, &from, 1, bytes, nullptr});
+  kernel_ = nullptr;
+  method_ = method;
+  job_ = {&to, 1, &from, 1, bytes, nullptr};
+  run_job();
 }
 
-void LanePool::reduce(ReduceKernel kernel, const ReduceJob& job) {
-  const size_t lanes = std::min(seats_.size(), job.bytes / kLeastLaneBytes);
-  if (lanes < 2) return run_kernel(kernel, job);
+void LanePool::reduce(ReduceKernel kernel, const ReduceJob& job, size_t streamed) {
   kernel_ = kernel;
+  streamed_ = streamed;
   job_ = job;
-  lane_bytes_ = round_up((job.bytes + lanes - 1) / lanes, kCacheLine);
+  run_job();
+}
+
+void LanePool::run_job() {
+  const size_t lanes = std::clamp<size_t>(job_.bytes / kLeastLaneBytes, 1, seats_.size());
+  lane_bytes_ = round_up((job_.bytes + lanes - 1) / lanes, kCacheLine);
 
   for (size_t lane = 1; lane < lanes; ++lane) offer(seats_[lane], Work::offered);
   run_lane(0);
@@ -87,8 +90,12 @@ void LanePool::run_lane(size_t lane) {
   const size_t at = std::min(lane * lane_bytes_, job_.bytes);
   for (size_t k = 0; k < job_.output_count; ++k) seat.outputs[k] = job_.outputs[k] + at;
   for (size_t k = 0; k < job_.input_count; ++k) seat.inputs[k] = job_.inputs[k] + at;
-  run_kernel(kernel_, {seat.outputs.data(), job_.output_count, seat.inputs.data(), job_.input_count,
-                       std::min(lane_bytes_, job_.bytes - at), job_.scales});
+  const size_t bytes = std::min(lane_bytes_, job_.bytes - at);
+  if (kernel_ == nullptr) return copy_bytes(method_, seat.outputs[0], seat.inputs[0], bytes);
+  reduce_bytes(kernel_,
+               {seat.outputs.data(), job_.output_count, seat.inputs.data(), job_.input_count, bytes,
+                job_.scales},
+               streamed_);
 }
 
 // The store and the load here and those in await_offer() are in one order, so either we see that

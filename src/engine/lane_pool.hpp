@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "base/types.hpp"
-#include "kernels/reduce.hpp"
+#include "kernels/copy.hpp"
 
 namespace tutti {
 
@@ -31,9 +31,9 @@ class LanePool {
 
   int threads() const { return static_cast<int>(seats_.size()); }
 
-  /// As memmove.
-  void copy(std::byte* to, const std::byte* from, size_t bytes);
-  void reduce(ReduceKernel kernel, const ReduceJob& job);
+  // As copy_bytes() and reduce_bytes().
+  void copy(CopyMethod method, std::byte* to, const std::byte* from, size_t bytes);
+  void reduce(ReduceKernel kernel, const ReduceJob& job, size_t streamed);
 
  private:
   enum class Work : uint8_t { none, offered, taken, quit };
@@ -49,6 +49,7 @@ class LanePool {
     std::thread thread;
   };
 
+  void run_job();
   void run_lane(size_t lane);
   void serve(Seat& seat, size_t lane);
   void await_offer(Seat& seat) const;
@@ -58,7 +59,9 @@ class LanePool {
   bool crowded_;
   std::deque<Seat> seats_;
   // Written before the lanes are offered.
-  ReduceKernel kernel_ = nullptr;
+  ReduceKernel kernel_ = nullptr;  // null for a copy
+  CopyMethod method_{};
+  size_t streamed_ = 0;
   ReduceJob job_{};
   size_t lane_bytes_ = 0;
 };

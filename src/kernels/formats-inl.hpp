@@ -164,7 +164,7 @@ struct Float8 : SmallFloat<kExponentBits, kMantissaBits, kHasInfinity> {
 
   static HWY_INLINE void decode(hn::Vec<Stored> v, hn::Vec<Floats>* parts) {
     decode_upper_bytes(hn::ShiftLeft<8>(v), parts[0]);
-    decode_upper_bytes(hn::And(v, hn::Set(Stored(), 0xff00)), parts[1]);
+    decode_upper_bytes(kExponentBits == 5 ? hn::And(v, hn::Set(Stored(), 0xff00)) : v, parts[1]);
   }
 
   static HWY_INLINE hn::Vec<Stored> encode(const hn::Vec<Floats>* parts) {
@@ -177,11 +177,12 @@ struct Float8 : SmallFloat<kExponentBits, kMantissaBits, kHasInfinity> {
     if constexpr (kExponentBits == 5) {
       Float16::decode(v, &part);
     } else {
-      // With a zero as the fifth exponent bit, the float16 is 2^8 times too small.
-      const auto magnitude = hn::ShiftRight<1>(hn::And(v, hn::Set(Stored(), 0x7f00)));
-      const auto sign = hn::And(v, hn::Set(Stored(), 0x8000));
-      const auto nan = hn::VecFromMask(Stored(), hn::Eq(magnitude, hn::Set(Stored(), 0x3f80)));
-      Float16::decode(hn::Or(hn::Or(sign, magnitude), nan), &part);
+      // The shift keeps the sign. With a zero as the fifth exponent bit, the float16 is 2^8 times
+      // too small. Only the code of NaN carries into that bit, and so makes the float16 a NaN too.
+      const auto shifted = hn::ShiftRight<1>(hn::BitCast(hn::RebindToSigned<Stored>(), v));
+      const auto half = hn::And(hn::BitCast(Stored(), shifted), hn::Set(Stored(), 0xbf80));
+      const auto nan = hn::And(hn::Add(half, hn::Set(Stored(), 0x80)), hn::Set(Stored(), 0x4000));
+      Float16::decode(hn::Or(half, nan), &part);
       part = hn::Mul(part, hn::Set(Floats(), 256));
     }
   }

@@ -79,14 +79,36 @@ template <class Format, class Op>
 class Loops {
  public:
   /// Any job.
-  static HWY_NOINLINE void general(const ReduceJob& job) {
+  static void general(const ReduceJob& job) { general_from(0, job); }
+
+  /// Any job, with code of its own for the shapes that two ranks produce, and for many inputs.
+  static void tuned(const ReduceJob& job) {
+    if constexpr (Format::kElementBytes > 1) {
+      if (HWY_LIKELY(job.input_count == 2)) {
+        if (HWY_LIKELY(job.output_count == 1)) return pair(std::array{job.outputs[0]}, job);
+        if (job.output_count == 2) return pair(std::array{job.outputs[0], job.outputs[1]}, job);
+      }
+    }
+    general_from(job.input_count > 2 && job.bytes >= kBlockBytes ? in_groups(job) : 0, job);
+  }
+
+ private:
+  using Wide = hn::Vec<typename Format::Wide>;
+  static constexpr size_t kParts = Format::kParts;
+  static constexpr size_t kVectorBytes = Memory<Format>::kVectorBytes;
+  /// Enough for four independent accumulators, which hide the latency of an addition.
+  static constexpr size_t kBlockVectors = 4 / kParts;
+  static constexpr size_t kBlockBytes = kBlockVectors * kVectorBytes;
+
+  using Totals = Wide[kBlockVectors][kParts];
+
+  static HWY_NOINLINE void general_from(size_t at, const ReduceJob& job) {
     // Copies, because the compiler must assume that a store of bytes changes `job`.
     const std::span inputs(job.inputs, job.input_count);
     const std::span outputs(job.outputs, job.output_count);
     const double* scales = job.scales;
     const size_t end = job.bytes;
 
-    size_t at = 0;
     for (; end - at >= kBlockBytes; at += kBlockBytes) {
       fetch_ahead(outputs, at, kBlockBytes, end);
       step<kBlockVectors>(outputs, inputs, scales, at, kVectorBytes);
@@ -100,22 +122,58 @@ class Loops {
     }
   }
 
-  /// Any job, with code of its own for the shapes that two ranks produce.
-  static void tuned(const ReduceJob& job) {
-    if (HWY_LIKELY(job.input_count == 2)) {
-      if (HWY_LIKELY(job.output_count == 1)) return pair(std::array{job.outputs[0]}, job);
-      if (job.output_count == 2) return pair(std::array{job.outputs[0], job.outputs[1]}, job);
+  /// A core follows only a few streams, and the ranks' slots all fall in the same sets of its
+  /// cache. So this takes a tile of a few inputs at a time, still in their order, while it fetches
+  /// the next few. It does the whole blocks, and returns their bytes.
+  static HWY_NOINLINE size_t in_groups(const ReduceJob& job) {
+    constexpr size_t kGroup = 4;
+    constexpr size_t kTileBytes = 2 * kKiB;
+    const std::span inputs(job.inputs, job.input_count);
+    const std::span outputs(job.outputs, job.output_count);
+    const double* scales = job.scales;
+    const size_t end = round_down(job.bytes, kBlockBytes);
+    Totals carried[kTileBytes / kBlockBytes];
+
+    for (size_t tile = 0; tile < end; tile += kTileBytes) {
+      const size_t tile_end = std::min(tile + kTileBytes, end);
+      for (size_t first = 0; first < inputs.size(); first += kGroup) {
+        const size_t last = std::min(first + kGroup, inputs.size());
+        const bool finishes = last == inputs.size();
+        const std::span next = inputs.subspan(finishes ? 0 : last);
+        const size_t lead = finishes ? kTileBytes : 0;
+        for (size_t at = tile; at < tile_end; at += kBlockBytes) {
+          if (at + lead < end) {
+            for (size_t k = 0; k < std::min(kGroup, next.size()); ++k) {
+              prefetch(next[k] + at + lead, kBlockBytes);
+            }
+          }
+          Totals& kept = carried[(at - tile) / kBlockBytes];
+          Totals totals;
+          if (first == 0) {
+            start(totals, inputs[0] + at, scales, kVectorBytes);
+          } else {
+            assign(totals, kept);
+          }
+          for (size_t i = std::max<size_t>(first, 1); i < last; ++i) {
+            add(totals, inputs[i] + at, scales, i, kVectorBytes);
+          }
+          if (finishes) {
+            fetch_ahead(outputs, at, kBlockBytes, end);
+            finish(totals, outputs, inputs.size(), at, kVectorBytes);
+          } else {
+            assign(kept, totals);
+          }
+        }
+      }
     }
-    general(job);
+    return end;
   }
 
- private:
-  using Wide = hn::Vec<typename Format::Wide>;
-  static constexpr size_t kParts = Format::kParts;
-  static constexpr size_t kVectorBytes = Memory<Format>::kVectorBytes;
-  /// Enough for four independent accumulators, which hide the latency of an addition.
-  static constexpr size_t kBlockVectors = 4 / kParts;
-  static constexpr size_t kBlockBytes = kBlockVectors * kVectorBytes;
+  static HWY_INLINE void assign(Totals& to, const Totals& from) {
+    for (size_t v = 0; v < kBlockVectors; ++v) {
+      for (size_t p = 0; p < kParts; ++p) to[v][p] = from[v][p];
+    }
+  }
 
   template <size_t kOutputs>
   static HWY_INLINE void pair(const std::array<std::byte*, kOutputs> outputs,
@@ -144,7 +202,13 @@ class Loops {
     static_assert(Format::kElementBytes >= 2);
     if constexpr (Format::kElementBytes <= kSize && kSize <= kVectorBytes) {
       for (; at + kVectors * kSize <= end; at += kVectors * kSize) {
-        if constexpr (kVectors > 1) fetch_ahead(outputs, at, kVectors * kSize, end);
+        if constexpr (kVectors > 1) {
+          fetch_ahead(outputs, at, kVectors * kSize, end);
+          // One of them is a peer's, and the hardware fetches too little ahead for so far a cache.
+          for (const std::byte* input : inputs) {
+            if (at + kLoadLead < end) prefetch(input + at + kLoadLead, kVectors * kSize);
+          }
+        }
         step<kVectors>(outputs, inputs, scales, at, kSize);
       }
     }
@@ -162,22 +226,38 @@ class Loops {
   static HWY_INLINE void step(const Outputs& outputs, const Inputs& inputs, const double* scales,
                               size_t at, size_t size) {
     Wide totals[kVectors][kParts];
+    start(totals, inputs[0] + at, scales, size);
+    for (size_t i = 1; i < inputs.size(); ++i) add(totals, inputs[i] + at, scales, i, size);
+    finish(totals, outputs, inputs.size(), at, size);
+  }
+
+  template <size_t kVectors>
+  static HWY_INLINE void start(Wide (&totals)[kVectors][kParts], const std::byte* input,
+                               const double* scales, size_t size) {
     for (size_t v = 0; v < kVectors; ++v) {
-      Format::decode(Memory<Format>::load(inputs[0] + at + v * size, size), totals[v]);
+      Format::decode(Memory<Format>::load(input + v * size, size), totals[v]);
       for (Wide& total : totals[v]) total = Op::enter(total, scales, 0);
     }
-    for (size_t i = 1; i < inputs.size(); ++i) {
-      for (size_t v = 0; v < kVectors; ++v) {
-        Wide parts[kParts];
-        Format::decode(Memory<Format>::load(inputs[i] + at + v * size, size), parts);
-        for (size_t p = 0; p < kParts; ++p) {
-          totals[v][p] = Op::combine(totals[v][p], Op::enter(parts[p], scales, i));
-        }
+  }
+
+  template <size_t kVectors>
+  static HWY_INLINE void add(Wide (&totals)[kVectors][kParts], const std::byte* input,
+                             const double* scales, size_t index, size_t size) {
+    for (size_t v = 0; v < kVectors; ++v) {
+      Wide parts[kParts];
+      Format::decode(Memory<Format>::load(input + v * size, size), parts);
+      for (size_t p = 0; p < kParts; ++p) {
+        totals[v][p] = Op::combine(totals[v][p], Op::enter(parts[p], scales, index));
       }
     }
+  }
+
+  template <size_t kVectors, class Outputs>
+  static HWY_INLINE void finish(Wide (&totals)[kVectors][kParts], const Outputs& outputs,
+                                size_t input_count, size_t at, size_t size) {
     hn::Vec<typename Format::Stored> results[kVectors];
     for (size_t v = 0; v < kVectors; ++v) {
-      for (Wide& total : totals[v]) total = Op::leave(total, inputs.size());
+      for (Wide& total : totals[v]) total = Op::leave(total, input_count);
       results[v] = Format::encode(totals[v]);
     }
     for (std::byte* output : outputs) {

@@ -7,15 +7,7 @@
 #include <type_traits>
 
 #include "kernels/reduce_scalar.hpp"
-
-// Each target costs seconds of compilation, and memory bounds these kernels long before newer
-// instructions would help. Vectors of unknown size (SVE, RVV) cannot be elements of arrays.
-#define TUTTI_MAIN_TARGETS (HWY_AVX2 | HWY_NEON | HWY_EMU128 | HWY_SCALAR)
-#ifdef TUTTI_FEW_SIMD_TARGETS
-#define HWY_DISABLED_TARGETS (~TUTTI_MAIN_TARGETS)
-#else
-#define HWY_DISABLED_TARGETS (~(TUTTI_MAIN_TARGETS | HWY_AVX3 | HWY_SSE4))
-#endif
+#include "kernels/targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/reduce.cpp"
@@ -33,7 +25,7 @@ namespace {
 /// Only the sum, the operation of nearly every call, is worth the code of the tuned loops.
 template <class Format>
 ReduceKernel sum_kernel() {
-  if constexpr (Format::kElementBytes > 1 && HWY_TARGET != HWY_SCALAR) {
+  if constexpr (HWY_TARGET != HWY_SCALAR) {
     return Loops<Format, Sum>::tuned;
   } else {
     return Loops<Format, Sum>::general;

@@ -8,6 +8,8 @@
 
 namespace tutti {
 
+inline constexpr size_t kMostReduceOperands = 255;  ///< inputs, and likewise outputs
+
 /// Combines equally long inputs, element by element and in index order, into every output.
 /// Pointers have any alignment. An output is disjoint from each input, or equal to it.
 struct ReduceJob {

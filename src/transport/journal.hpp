@@ -74,7 +74,11 @@ struct alignas(2 * kCacheLine) Journal {
   std::array<CallSlot, 2 * TUTTI_HISTORY_LENGTH> ring;
   Published<PendingCalls> waits;
   Published<Identity> identity;
-  Published<PendingCall> shrink;  ///< apart from `waits`, since the driver does not write it
+  Published<PendingCall> shrink;        ///< apart from `waits`, since the driver does not write it
+  std::atomic<uint64_t> single_copies;  ///< its calls that read a peer's buffer by choice
+  std::atomic<uint8_t> staging;         ///< 1 + the CopyMethod that it last staged with, or 0
+
+  void count_single_copy() { single_copies.fetch_add(1, std::memory_order_relaxed); }
 };
 
 /// Puts a shrink first, if one is under way.

@@ -15,6 +15,7 @@
 #include "base/digest.hpp"
 #include "base/types.hpp"
 #include "transport/journal.hpp"
+#include "transport/shm/process_reader.hpp"
 
 namespace tutti {
 
@@ -36,6 +37,20 @@ struct alignas(4096) Header {
 };
 static_assert(offsetof(Header, packet) == kHeaderFieldBytes);
 
+/// Where the buffers of a rank that offers zero-copy lie.
+struct Locations {
+  /// With this bit, `input` is an address in ordinary memory, which peers must read through the
+  /// system. Without it, that is an offset in the rank's arena.
+  static constexpr uint64_t kOrdinary = uint64_t{1} << 63;
+
+  uint64_t input;
+  uint64_t input_bytes;
+  uint64_t output;
+  uint64_t output_bytes;
+
+  bool operator==(const Locations&) const = default;
+};
+
 /// The rest of a header, for the calls that need it.
 struct alignas(2 * kCacheLine) Terms {
   struct Pair {  // in bytes
@@ -47,13 +62,16 @@ struct alignas(2 * kCacheLine) Terms {
   CallDigests digests;
   double scale;
   uint64_t longest_block;
+  uint64_t balance;  ///< the ranks' balances add up to 0 if every pair's counts agree
+  std::atomic<uint64_t> refused_read;  ///< the last call in which it could not read a peer's input
+  Locations locations;                 ///< of an uneven call, whose packet holds data
   std::array<Pair, kMaxRanks> with;
 };
 
 /// The words that one peer signals.
 struct alignas(kCacheLine) Mailbox {
-  std::atomic<uint64_t> written;   ///< bytes that it has put into its ring here
-  std::atomic<uint64_t> consumed;  ///< bytes that it has taken from our ring there
+  /// The bytes that it has taken from our ring there, with its Pressure in the low bits.
+  std::atomic<uint64_t> acknowledged;
   /// Its signals in a program that spans hosts unplaced, under the low half of the call's number.
   std::array<std::atomic<uint64_t>, kCounters> counters;
 };
@@ -64,13 +82,20 @@ struct FailureNote {
   std::array<char, 2040> text;
 };
 
-/// The fixed start of a window. The message rings and the staging halves follow.
+/// The fixed start of a window. The staging halves, the message cells and the rings follow.
 struct Window {
   std::array<Header, kHalves> headers;
   std::array<Terms, kHalves> terms;
   Journal journal;
   std::array<Mailbox, kMaxRanks> mailboxes;
-  FailureNote failure;
+  /// A bit for each rank that has ever written to its ring here. The other rings are not polled.
+  alignas(kCacheLine) std::array<std::atomic<uint64_t>, kMaxRanks / 64> senders;
+  /// The buffers of its unfinished sends are its caller's again, and must not be believed.
+  alignas(kCacheLine) std::atomic<bool> sends_withdrawn;
+  AtomicWords<ProcessProof> proof;
+  /// The host's first rank tells the others here when to offer a single copy. See SingleCopyPolicy.
+  alignas(kCacheLine) std::array<std::atomic<uint64_t>, 16> routes;
+  alignas(kCacheLine) FailureNote failure;
   /// 1 + the rank that is accumulating into this one's memory, or 0.
   alignas(kCacheLine) std::atomic<uint64_t> accumulator;
   alignas(kCacheLine) std::array<std::byte, program::kBoardBytes> board;
@@ -92,20 +117,27 @@ class WindowLayout {
     return hosts == 1 ? kOneHostStaging : 16 * kMiB * std::clamp(ranks / 16, 1, 8);
   }
 
-  /// `staging` covers the rings and both halves.
+  static constexpr size_t kCellBytes = 32 * kKiB;
+
+  /// `staging` covers both halves, the cells and the rings.
   constexpr WindowLayout(int ranks, size_t staging)
       : ranks_(ranks),
-        ring_bytes_(std::min(256 * kKiB, std::bit_floor(staging / 4 / ranks))),
+        ring_bytes_(std::min(256 * kKiB, std::bit_floor(staging / 6 / ranks))),
+        cells_(std::min<size_t>(8, staging / 12 / kCellBytes)),
         half_bytes_(round_down(staging * 3 / 8, kAlignment)) {}
 
   constexpr size_t ring_bytes() const { return ring_bytes_; }
+  constexpr size_t cells() const { return cells_; }
   constexpr size_t half_bytes() const { return half_bytes_; }
 
   constexpr size_t half_offset(size_t half) const {
     return round_up(sizeof(Window), kAlignment) + half * half_bytes_;
   }
+  constexpr size_t cell_offset(size_t cell) const {
+    return half_offset(kHalves) + cell * kCellBytes;
+  }
   constexpr size_t ring_offset(int sender) const {
-    return half_offset(kHalves) + sender * ring_bytes_;
+    return cell_offset(cells_) + sender * ring_bytes_;
   }
   constexpr size_t bytes() const { return round_up(ring_offset(ranks_), kAlignment); }
 
@@ -115,6 +147,7 @@ class WindowLayout {
  private:
   int ranks_;
   size_t ring_bytes_;
+  size_t cells_;
   size_t half_bytes_;
 };
 static_assert(WindowLayout(1, WindowLayout::kLeastStaging).half_bytes() ==

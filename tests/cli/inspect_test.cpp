@@ -74,6 +74,21 @@ TEST(Inspect, NamesTheCallTheRanksThatWaitAndTheOneThatIsStopped) {
   });
 }
 
+TEST(Inspect, ShowsHowEachRankStages) {
+  const auto body = [](tutti_comm* comm) {
+    Ints data(10'000);
+    ASSERT_OK(submit(comm, sum_call(data)));
+  };
+  const auto force = [] { setenv("TUTTI_STAGING", "streaming", 1); };
+  Scene::play({.size = 2, .prepare = force}, body, [](const Scene& scene) {
+    scene.await([](const json& view) {
+      return view["ranks"][0]["staging"] == "streaming" &&
+             view["ranks"][1]["staging"] == "streaming";
+    });
+    EXPECT_THAT(scene.inspect().output, HasSubstr("Staging: streaming on ranks 0, 1."));
+  });
+}
+
 TEST(Inspect, WorksWhenTheLeaderOrEveryRankIsStopped) {
   Scene::play({.size = 3}, last_rank_stays_away, [](const Scene& scene) {
     scene.await([](const json& view) {

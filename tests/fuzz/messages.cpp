@@ -4,7 +4,7 @@
 #include <future>
 
 #include "base/fork.hpp"
-#include "comm/matcher.hpp"
+#include "comm/messages/matcher.hpp"
 #include "fuzz/targets.hpp"
 
 namespace tutti::fuzz {
@@ -54,14 +54,28 @@ bool message_ring(std::string_view input) {
   Fabric& fabric = *per_process<TwoRanks>().own;
   Host& host = fabric.host();
   std::byte* ring = host.window_bytes(0) + host.layout().ring_offset(1);
-  Mailbox& mailbox = host.window(0).mailboxes[1];
   input = input.substr(0, host.layout().ring_bytes() / 4);
   std::memset(ring, 0, host.layout().ring_bytes());
-  input.copy(reinterpret_cast<char*>(ring), input.size());
-  mailbox.written = 0;
+  host.window(0).senders[0] = 2;
+  // Rank 1 acknowledges all in advance, so that the send never lacks a cell.
+  host.window(0).mailboxes[1].acknowledged = kMiB;
+  // The stamps depend on the communicator, so the input leaves them to us.
+  const auto write_frames = [&] {
+    input.copy(reinterpret_cast<char*>(ring), input.size());
+    const MessageRing stamps(fabric, 1, {});
+    for (size_t at = 0; at < input.size();) {
+      const uint64_t stamp = stamps.stamp_of(at);
+      MessageFrame frame{};
+      std::memcpy(ring + at, &stamp, sizeof stamp);
+      std::memcpy(&frame, ring + at + sizeof stamp, sizeof frame);
+      at += MessageRing::length_of(frame.payload_bytes);
+    }
+  };
 
   std::list<PostedMessage> messages;
-  Matcher matcher(fabric, kKiB, [&](const Operation& operation) {
+  // A single copy would read from an address of the input's choosing.
+  const Settings settings{.single_copy = false, .message_buffer_bytes = kKiB};
+  Matcher matcher(fabric, settings, [&](const Operation& operation) {
     for (PostedMessage& message : messages) {
       if (&message.operation != &operation) continue;
       require(!std::exchange(message.finished, true), "a call finishes once");
@@ -80,7 +94,7 @@ bool message_ring(std::string_view input) {
     post(TUTTI_RECV, 0, 100);
     post(TUTTI_RECV, 1, 1000);
     matcher.advance();
-    mailbox.written = round_up(input.size(), kCacheLine);
+    write_frames();
     while (matcher.advance()) {
     }
     post(TUTTI_RECV, TUTTI_ANY_TAG, 50);

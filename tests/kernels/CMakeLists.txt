@@ -1,4 +1,4 @@
-tutti_test(kernels_test combine_test.cpp prefetch_test.cpp reduce_test.cpp)
+tutti_test(kernels_test combine_test.cpp copy_test.cpp reduce_test.cpp)
 if(TUTTI_SANITIZE)
   target_compile_definitions(kernels_test PRIVATE TUTTI_SANITIZED)
 endif()

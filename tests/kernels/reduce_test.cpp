@@ -189,7 +189,10 @@ TEST_P(EveryReduction, TakesAnyNumberOfInputsAndOutputs) {
   }
 }
 
-TEST_P(EveryReduction, HandlesLongBuffers) { EXPECT_TRUE(matches(random_inputs(3, 4099), {2, 5})); }
+TEST_P(EveryReduction, HandlesLongBuffers) {
+  EXPECT_TRUE(matches(random_inputs(3, 4099), {2, 5}));
+  EXPECT_TRUE(matches(random_inputs(9, 4700 / size_), {2, 3, true}));
+}
 
 TEST_P(EveryReduction, CombinesEdgeValues) {
   const Bits edges = edge_values(dtype_);

@@ -128,13 +128,14 @@ TEST(Threads, CutEveryTypeAndOperationWithoutChangingABit) {
         auto* const start = reinterpret_cast<std::byte*>(results.data());
         const std::array outputs = {start, start + kBytes, start + 2 * kBytes};
         kernel({&outputs[0], 1, inputs.data(), inputs.size(), kBytes, scales.data()});
-        pool.reduce(kernel, {&outputs[1], 2, inputs.data(), inputs.size(), kBytes, scales.data()});
+        pool.reduce(kernel, {&outputs[1], 2, inputs.data(), inputs.size(), kBytes, scales.data()},
+                    op % 3);
         EXPECT_TRUE(results.substr(0, 2 * kBytes) == results.substr(kBytes)) << type << ' ' << op;
       }
     }
     std::vector<std::byte> moved = data;
     std::memmove(&moved[100], moved.data(), 2 * kBytes);
-    pool.copy(&data[100], data.data(), 2 * kBytes);
+    pool.copy(CopyMethod::streaming, &data[100], data.data(), 2 * kBytes);
     EXPECT_TRUE(data == moved);
   }));
 }

@@ -83,7 +83,9 @@ Algorithm KernelRoute::choose(const Call& call) const {
   const bool direct = site_.shares_buffers && collective.pattern != Pattern::all_to_all;
   const Algorithm forced = communicator_.forced();
   if (has_algorithm(call.kind, forced) && !spans_hosts(forced) &&
-      (direct || forced != Algorithm::zero_copy)) {
+      (direct || forced != Algorithm::zero_copy) &&
+      // In one round, ranks outside a pair that disagrees would not hear of it.
+      !(collective.uneven && forced == Algorithm::packets)) {
     return forced;
   }
   const size_t bytes = call.launch.bytes;

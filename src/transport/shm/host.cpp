@@ -28,6 +28,8 @@ Host::Host(Meeting meeting, const Roster& roster, const WindowLayout& layout)
       doorbell_(doorbell_name(rank_)) {
   for (int index = 0; const int rank : ranks_) index_of_[rank] = index++;
   write_nameplate(roster);
+  window(rank_).proof.store(ProcessProof::mine());
+  for (const int rank : ranks_) readers_.emplace_back(window(rank).proof);
   watched_.push_back({.fd = doorbell_.fd(), .events = POLLIN});
   for (const auto& process : meeting_.processes) {
     const auto is_its = [&](const pollfd& line) { return line.fd == process->lifeline(); };

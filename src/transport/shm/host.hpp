@@ -38,6 +38,8 @@ class Host {
 
   const WindowLayout& layout() const { return layout_; }
   Process& process(int rank) const { return *meeting_.processes[index_of_[rank]]; }
+  /// For the driver.
+  ProcessReader& reader(int rank) { return readers_[index_of_[rank]]; }
 
   std::byte* window_bytes(int rank) const { return windows_ + index_of_[rank] * layout_.bytes(); }
   Window& window(int rank) const { return *reinterpret_cast<Window*>(window_bytes(rank)); }
@@ -108,6 +110,7 @@ class Host {
   std::vector<int> index_of_;  // in ranks_, or -1
   Common* common_;
   std::byte* windows_;
+  std::vector<ProcessReader> readers_;
   Doorbell doorbell_;
   std::vector<pollfd> watched_;  // the doorbell, then the lifelines that have not hung up
   std::mutex failure_mutex_;

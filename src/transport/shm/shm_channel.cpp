@@ -1,6 +1,7 @@
 #include "transport/shm/shm_channel.hpp"
 
-#include "kernels/prefetch.hpp"
+#include <cstring>
+
 #include "transport/shm/owner_copy.hpp"
 
 namespace tutti {
@@ -11,11 +12,11 @@ class ShmChannel final : public Channel {
   ShmChannel(Host& host, int peer) : host_(host), peer_(peer), window_(host.window_bytes(peer)) {}
 
   void write(size_t offset, const std::byte* data, size_t bytes) override {
-    if (bytes != 0) copy_ahead(window_ + offset, data, bytes);
+    if (bytes != 0) std::memmove(window_ + offset, data, bytes);
   }
 
   void read(size_t offset, std::byte* data, size_t bytes) override {
-    if (bytes != 0) copy_ahead(data, window_ + offset, bytes);
+    if (bytes != 0) std::memmove(data, window_ + offset, bytes);
   }
 
   void signal(size_t offset, uint64_t value) override {

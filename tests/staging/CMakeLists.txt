@@ -1,0 +1,2 @@
+tutti_test(staging_test contest_test.cpp match_queues_test.cpp routes_test.cpp)
+target_link_libraries(staging_test PRIVATE tutti_test_support)
