@@ -121,7 +121,8 @@ gpu-check: gpu-programs python-env
 
 # For a GPU machine that cannot build or install anything.
 gpu-bundle: gpu-programs python-env
-	scripts/gpu-bundle build/release dist/tutti-gpu-check.tar.gz build/python/bin/python dist/*.whl
+	python3 bench/run.py --only-build mpich
+	scripts/gpu-bundle --mpich build/mpi/mpich build/release dist/tutti-gpu-check.tar.gz build/python/bin/python dist/*.whl
 
 install: build
 	cmake --install build/release --prefix "$(PREFIX)"

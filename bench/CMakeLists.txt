@@ -48,15 +48,20 @@ target_link_libraries(link_race PRIVATE contestants)
 
 add_executable(copies copies.cpp)
 target_link_libraries(copies PRIVATE contestants)
-set_source_files_properties(contestant.cpp floor_contestant.cpp
-                            PROPERTIES COMPILE_OPTIONS "-march=native;-fopenmp-simd")
+
+add_executable(reduce_loops reduce_loops.cpp)
+target_link_libraries(reduce_loops PRIVATE tutti_objects tutti_warnings)
 
 if(NOT TUTTI_BENCH_MPI)
   return()
 endif()
 
-add_library(race_common OBJECT ccu_contestant.cpp race_options.cpp)
-target_link_libraries(race_common PUBLIC bench_common tutti::cann PRIVATE CLI11::CLI11)
+add_library(race_common OBJECT ccu_contestant.cpp distance.cpp race_options.cpp
+                               ${PROJECT_SOURCE_DIR}/src/kernels/copy.cpp)
+target_link_libraries(race_common PUBLIC bench_common tutti::cann hwy::hwy PRIVATE CLI11::CLI11)
+set_source_files_properties(${PROJECT_SOURCE_DIR}/src/kernels/copy.cpp
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(floor_contestant.cpp PROPERTIES COMPILE_OPTIONS -fopenmp-simd)
 set_source_files_properties(race_options.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 # FindMPI holds one MPI per build, so ask each one's compiler wrapper for its flags.
@@ -66,7 +71,8 @@ foreach(entry ${TUTTI_BENCH_MPI})
   endif()
   set(race race_${CMAKE_MATCH_1})
   set(prefix ${CMAKE_MATCH_2})
-  execute_process(COMMAND ${prefix}/bin/mpicc -show OUTPUT_VARIABLE shown RESULT_VARIABLE failed)
+  execute_process(COMMAND ${CMAKE_COMMAND} -E env I_MPI_ROOT=${prefix} ${prefix}/bin/mpicc -show
+                  OUTPUT_VARIABLE shown RESULT_VARIABLE failed)
   if(failed)
     message(WARNING "No ${race}: cannot run ${prefix}/bin/mpicc")
     continue()
@@ -76,10 +82,12 @@ foreach(entry ${TUTTI_BENCH_MPI})
   list(FILTER includes INCLUDE REGEX "^-I")
   list(TRANSFORM includes REPLACE "^-I" "")
   list(FILTER link_flags INCLUDE REGEX "^-(L|l|Wl,|pthread)")
+  list(FILTER link_flags EXCLUDE REGEX "fort$")
   list(JOIN link_flags " " link_flags)
 
   add_executable(${race} race.cpp mpi_contestant.cpp floor_contestant.cpp)
   target_include_directories(${race} SYSTEM PRIVATE ${includes})
   target_compile_definitions(${race} PRIVATE MPICH_SKIP_MPICXX OMPI_SKIP_MPICXX)
   target_link_libraries(${race} PRIVATE race_common contestants "${link_flags}")
+  set_target_properties(${race} PROPERTIES BUILD_RPATH ${prefix}/lib)
 endforeach()

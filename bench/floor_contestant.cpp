@@ -11,6 +11,24 @@
 namespace tutti::bench {
 namespace {
 
+// The race travels to other machines, so it cannot be compiled for this one alone.
+#ifdef __x86_64__
+#define TUTTI_WIDEST_VECTORS __attribute__((target_clones("default", "avx2", "avx512f")))
+#else
+#define TUTTI_WIDEST_VECTORS
+#endif
+
+TUTTI_WIDEST_VECTORS void add(float* out, const float* a, const float* b, size_t count) {
+#pragma omp simd
+  for (size_t i = 0; i < count; ++i) out[i] = a[i] + b[i];
+}
+
+TUTTI_WIDEST_VECTORS void add_to_both(float* out, float* other, const float* a, const float* b,
+                                      size_t count) {
+#pragma omp simd
+  for (size_t i = 0; i < count; ++i) other[i] = out[i] = a[i] + b[i];
+}
+
 class Floor {
  public:
   Floor() {
@@ -71,11 +89,7 @@ class Floor {
       const size_t length = std::min<size_t>(2048, end - at);
       float* sum = peer_[me_]->out + at;
       if (ranks_ == 2) {
-        const float* a = peer_[0]->in + at;
-        const float* b = peer_[1]->in + at;
-        float* other = peer_[1 - me_]->out + at;
-#pragma omp simd
-        for (size_t i = 0; i < length; ++i) other[i] = sum[i] = a[i] + b[i];
+        add_to_both(sum, peer_[1 - me_]->out + at, peer_[0]->in + at, peer_[1]->in + at, length);
         continue;
       }
       for (int rank = 1; rank < ranks_; ++rank)
@@ -116,10 +130,6 @@ class Floor {
   void meet() {
     peer_[me_]->gate.value.store(++gate_, std::memory_order_release);
     await(&Region::gate, gate_);
-  }
-  static void add(float* out, const float* a, const float* b, size_t count) {
-#pragma omp simd
-    for (size_t i = 0; i < count; ++i) out[i] = a[i] + b[i];
   }
 
   /// Data and flag share a cache line: one transfer per 60 bytes.

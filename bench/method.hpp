@@ -73,6 +73,11 @@ inline double time_once(const Trial& trial, size_t bytes, const Field& field) {
   return field.slowest(spent) / calls;
 }
 
+inline double median(std::vector<double> series) {
+  std::sort(series.begin(), series.end());
+  return series[series.size() / 2];
+}
+
 /// Each trial's median of interleaved rounds.
 inline std::vector<double> race(const std::vector<Trial>& trials, size_t bytes, const Field& field,
                                 int rounds = kRounds) {
@@ -81,11 +86,8 @@ inline std::vector<double> race(const std::vector<Trial>& trials, size_t bytes, 
     for (size_t k = 0; k < trials.size(); ++k)
       times[k].push_back(time_once(trials[k], bytes, field));
 
-  std::vector<double> medians;
-  for (auto& series : times) {
-    std::sort(series.begin(), series.end());
-    medians.push_back(series[series.size() / 2]);
-  }
+  std::vector<double> medians(times.size());
+  std::transform(times.begin(), times.end(), medians.begin(), median);
   return medians;
 }
 

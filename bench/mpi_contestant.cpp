@@ -61,6 +61,13 @@ Call prepare(const Workload& w, void* in, void* out) {
         MPI_Sendrecv(in, count, MPI_FLOAT, next, 0, out, count, MPI_FLOAT, previous, 0,
                      MPI_COMM_WORLD, MPI_STATUS_IGNORE);
       };
+    case kPingPong:
+      if (w.ranks % 2 != 0) return {};
+      return [=](int) {
+        if (rank % 2 == 0) MPI_Send(in, count, MPI_FLOAT, rank ^ 1, 0, MPI_COMM_WORLD);
+        MPI_Recv(out, count, MPI_FLOAT, rank ^ 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        if (rank % 2 != 0) MPI_Send(in, count, MPI_FLOAT, rank ^ 1, 0, MPI_COMM_WORLD);
+      };
     default:
       return {};
   }

@@ -7,7 +7,8 @@
 namespace tutti::bench {
 
 RaceOptions parse_race_options(int argc, char** argv) {
-  const auto patterns = patterns_by_name();
+  auto patterns = patterns_by_name();
+  patterns[pattern_name(kPingPong)] = kPingPong;
   std::vector<std::string> choices = {"all"};
   for (const auto& [name, kind] : patterns) choices.push_back(name);
 
@@ -24,6 +25,10 @@ RaceOptions parse_race_options(int argc, char** argv) {
       "Contestants: mpi, floor, floor-shared, ccu, ccu-heap, tutti[-shared][-bf16][:ALGORITHM]");
   app.add_option("-r,--rounds", options.rounds, "Interleaved rounds, whose median is shown")
       ->check(CLI::Range(1, 1000));
+  app.add_option("-d,--by-distance", options.patience,
+                 "Label each round of 2 ranks near or far, and wait so many seconds in all for the "
+                 "cores to come to the other distance")
+      ->check(CLI::NonNegativeNumber);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

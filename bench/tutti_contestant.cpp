@@ -60,6 +60,13 @@ Call prepare(tutti_comm* comm, tutti_dtype type, const Workload& w, void* in, vo
       return [comm, batch = calls_of(w, type, in, out)](int) {
         check(tutti_submit(comm, batch.data(), batch.size(), nullptr));
       };
+    case kPingPong:
+      if (w.ranks % 2 != 0) return {};
+      return [=, rank = w.rank](int) {
+        if (rank % 2 == 0) check(tutti_send(comm, in, count, type, rank ^ 1, 0, nullptr));
+        check(tutti_recv(comm, out, count, type, rank ^ 1, 0, nullptr, nullptr));
+        if (rank % 2 != 0) check(tutti_send(comm, in, count, type, rank ^ 1, 0, nullptr));
+      };
     default:
       return {};
   }

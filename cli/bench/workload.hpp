@@ -16,8 +16,11 @@ namespace tutti::bench {
 
 /// Stands for "sendrecv": every rank sends to the next, and receives from the one before.
 inline constexpr tutti_call_kind kSendRecv = TUTTI_SEND;
+/// Stands for "pingpong", which only the race has: each even rank sends to the next, which answers.
+inline constexpr tutti_call_kind kPingPong = TUTTI_RECV;
 
 inline std::string pattern_name(tutti_call_kind kind) {
+  if (kind == kPingPong) return "pingpong";
   return kind == kSendRecv ? "sendrecv" : name_of(kind);
 }
 
@@ -86,6 +89,7 @@ struct Workload {
     if (kind == TUTTI_BARRIER) return {};
     if ((kind == TUTTI_REDUCE || kind == TUTTI_GATHER) && rank != root) return {};
     if (kind == kSendRecv) return {{0, total, previous(), 0}};
+    if (kind == kPingPong) return {{0, total, rank ^ 1, 0}};
     if (!has_blocks(kind) || scatters())
       return {{0, out_count, reduces(kind) ? Segment::kReduction : root,
                scatters() ? offsets[rank] : 0}};

@@ -1,0 +1,48 @@
+#include "distance.hpp"
+
+#include <stdexcept>
+
+#include "cli/bench/check.hpp"
+#include "kernels/copy.hpp"
+
+namespace tutti::bench {
+namespace {
+
+constexpr size_t kProbeBytes = 256 << 10;
+
+}  // namespace
+
+DistanceProbe::DistanceProbe(tutti_comm* world) : world_(world), data_(kProbeBytes) {
+  if (tutti_comm_size(world) != 2) throw std::runtime_error("a distance lies between 2 ranks");
+  void* memory = nullptr;
+  check(tutti_alloc(kProbeBytes, &memory));
+  mine_ = {memory, tutti_free};
+  std::array<void*, 2> addresses{};
+  check(tutti_comm_share(world, memory, kProbeBytes, addresses.data()));
+  theirs_ = static_cast<const std::byte*>(addresses[1 - tutti_comm_rank(world)]);
+  if (theirs_ == nullptr) throw std::runtime_error("a distance lies between ranks of one host");
+}
+
+double DistanceProbe::time_exchange(bool streaming) {
+  const CopyMethod method = streaming ? CopyMethod::streaming : CopyMethod::prefetching;
+  std::array<double, 5> times{};
+  for (double& time : times) {
+    const double start = now_us();
+    copy_bytes(method, static_cast<std::byte*>(mine_.get()), data_.data(), kProbeBytes);
+    check(tutti_barrier(world_, nullptr));
+    copy_bytes(CopyMethod::prefetching, data_.data(), theirs_, kProbeBytes);
+    check(tutti_barrier(world_, nullptr));
+    time = now_us() - start;
+  }
+  std::ranges::sort(times);
+  return times[times.size() / 2];
+}
+
+Distance DistanceProbe::measure() {
+  std::array times{time_exchange(false), time_exchange(true)};
+  check(tutti_all_reduce(world_, times.data(), times.data(), times.size(), TUTTI_FLOAT64, TUTTI_MAX,
+                         nullptr));
+  return times[1] < times[0] ? Distance::far : Distance::near;
+}
+
+}  // namespace tutti::bench

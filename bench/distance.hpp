@@ -1,0 +1,34 @@
+// Whether two ranks' cores share a cache just now. A virtual machine does not say, and changes it.
+#pragma once
+
+#include <tutti/tutti.h>
+
+#include <array>
+#include <vector>
+
+#include "contestant.hpp"
+
+namespace tutti::bench {
+
+enum class Distance { near, far, any };
+
+inline constexpr std::array kDistanceNames = {"near", "far", "any"};
+
+/// Both ranks of `world` use it together.
+class DistanceProbe {
+ public:
+  explicit DistanceProbe(tutti_comm* world);
+
+  /// Far if the ranks exchange 256 KiB sooner by streaming stores than by ordinary ones.
+  Distance measure();
+
+ private:
+  double time_exchange(bool streaming);
+
+  tutti_comm* world_;
+  Buffer mine_;
+  const std::byte* theirs_;
+  std::vector<std::byte> data_;
+};
+
+}  // namespace tutti::bench
