@@ -10,17 +10,18 @@ namespace tutti {
 /// a chance of 2^-64, however alike they are. It is no defence against design.
 class Digest {
  public:
-  /// The subject keeps apart lists that hold the same numbers with different meanings.
-  constexpr explicit Digest(std::string_view subject) {
-    add(subject.size());
-    for (const char letter : subject) add(static_cast<unsigned char>(letter));
-  }
-
+  // Clang can use it in a constant expression only if it comes before the constructor.
   template <class... Numbers>
   requires((std::is_integral_v<Numbers> ||
             std::is_enum_v<Numbers>)&&...) constexpr Digest& add(Numbers... numbers) {
     ((hash_ = mix(hash_ ^ static_cast<uint64_t>(numbers))), ...);
     return *this;
+  }
+
+  /// The subject keeps apart lists that hold the same numbers with different meanings.
+  constexpr explicit Digest(std::string_view subject) {
+    add(subject.size());
+    for (const char letter : subject) add(static_cast<unsigned char>(letter));
   }
 
   /// Never 0, which stands for no digest.
