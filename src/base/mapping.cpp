@@ -35,7 +35,6 @@ bool make_private(std::span<std::byte> pages) {
 }
 
 bool SparseReader::read(size_t offset, std::span<std::byte> zeros) {
-  constexpr size_t kLongRun = size_t{32} << 20;
   const size_t end = offset + zeros.size();
   for (size_t at = std::max(offset, data_start_); at < end; at = std::max(at, data_start_)) {
     if (at >= data_end_) {
@@ -47,8 +46,6 @@ bool SparseReader::read(size_t offset, std::span<std::byte> zeros) {
       continue;
     }
     const std::span run = zeros.subspan(at - offset, std::min(end, data_end_) - at);
-    // Page faults are most of the cost. Each advice splits a mapping, so short runs get none.
-    if (run.size() >= kLongRun) madvise(run.data(), run.size(), MADV_HUGEPAGE);
     const ssize_t got = pread(file_, run.data(), run.size(), static_cast<off_t>(at));
     if (got <= 0 && (got == 0 || errno != EINTR)) return false;
     at += std::max<ssize_t>(got, 0);
