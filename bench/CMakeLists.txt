@@ -13,6 +13,9 @@ if(TARGET tutti_cuda)
   add_dependencies(cuda_race tutti_cuda)
 endif()
 
+add_executable(alloc_cost alloc_cost.cpp)
+target_link_libraries(alloc_cost PRIVATE bench_common)
+
 add_executable(footprint footprint.cpp)
 target_link_libraries(footprint PRIVATE bench_common)
 
