@@ -20,7 +20,6 @@ from figure import Figure
 from mpi_races import BUILD, PACKAGES, ROOT, Races, install, two_cores
 from on_hosts import can_isolate, run_on_two_hosts
 
-
 PROGRAMS = (
     "tutti_cli footprint hccl_cost task_costs copies fused_race link_race quantised_race "
     "recorder_cost reduce_loops"

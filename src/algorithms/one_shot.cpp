@@ -46,6 +46,14 @@ void record_one_shot(Builder& p, const Collective& collective, program::Space st
     }
   };
 
+  // An uneven call's own block waits for the check that its two lengths agree.
+  const bool keeps_early = collective.out.extent == Extent::block_per_rank && !collective.uneven;
+  const Phase keep = [&](const Chunk& chunk) {
+    where_used(p, collective.out, [&] {
+      p.copy(blocks.received_from(me) + chunk.at, blocks.sent_to(me) + chunk.at, chunk.bytes);
+    });
+  };
+
   const Phase take = [&](const Chunk& chunk) {
     const auto source = [&](int rank) {
       return rank == me ? blocks.sent_to(me) + chunk.at : chunk.cell(rank, cell_for(me, rank));
@@ -60,7 +68,7 @@ void record_one_shot(Builder& p, const Collective& collective, program::Space st
             p.root() == me, [&] { p.copy(to, source(me), chunk.bytes); },
             [&] { p.copy(to, chunk.cell(p.root(), cell_for(me, me)), chunk.bytes); });
       } else {
-        for (int step = 0; step < size; ++step) {
+        for (int step = keeps_early ? 1 : 0; step < size; ++step) {
           const int rank = after_me(step);
           p.copy(blocks.received_from(rank) + chunk.at, source(rank),
                  blocks.received_bytes(rank, chunk));
@@ -75,7 +83,7 @@ void record_one_shot(Builder& p, const Collective& collective, program::Space st
   } else if (collective.in.root_only && staging == program::Space::stage && p.hosts().empty()) {
     pipeline_from_root(p, cells, offer, take);
   } else {
-    pipeline(p, staging, cells, {offer, take});
+    pipeline(p, staging, cells, {offer, take}, keeps_early ? keep : Phase());
   }
 }
 

@@ -7,10 +7,12 @@ namespace {
 
 using program::Space;
 
-void run_phases(Builder& p, const std::vector<Phase>& phases, const Chunk& chunk, Value round) {
+void run_phases(Builder& p, const std::vector<Phase>& phases, const Phase& meanwhile,
+                const Chunk& chunk, Value round) {
   for (unsigned phase = 0; phase < phases.size(); ++phase) {
     if (phase > 0) {
       p.signal(phase - 1);
+      if (phase == 1 && meanwhile) meanwhile(chunk);
       p.wait_all(phase - 1, round);
     }
     phases[phase](chunk);
@@ -18,11 +20,12 @@ void run_phases(Builder& p, const std::vector<Phase>& phases, const Chunk& chunk
 }
 
 // There is one packet, so each chunk must leave it before the next goes in.
-void run_in_turn(Builder& p, const std::vector<Phase>& phases, Value chunk_bytes) {
+void run_in_turn(Builder& p, const std::vector<Phase>& phases, const Phase& meanwhile,
+                 Value chunk_bytes) {
   const auto drained = static_cast<unsigned>(phases.size() - 1);
   p.for_chunks(p.bytes(), chunk_bytes, [&](Value at, Value bytes) {
     const Value round = at / chunk_bytes + 1;
-    run_phases(p, phases, {{at, bytes}, Space::packet, 0, chunk_bytes}, round);
+    run_phases(p, phases, meanwhile, {{at, bytes}, Space::packet, 0, chunk_bytes}, round);
     p.signal(drained);
     p.wait_all(drained, round);
   });
@@ -30,7 +33,8 @@ void run_in_turn(Builder& p, const std::vector<Phase>& phases, Value chunk_bytes
 
 // Each phase runs one chunk behind the phase before it, so the signals that it needs were sent a
 // step ago, and ranks that keep pace never wait.
-void run_overlapped(Builder& p, const std::vector<Phase>& phases, Value chunk_bytes) {
+void run_overlapped(Builder& p, const std::vector<Phase>& phases, const Phase& meanwhile,
+                    Value chunk_bytes) {
   const Value chunks = (p.bytes() - 1) / chunk_bytes + 1;
   p.repeat(chunks + (phases.size() - 1), [&](Value step) {
     for (unsigned phase = 0; phase < phases.size(); ++phase) {
@@ -42,6 +46,7 @@ void run_overlapped(Builder& p, const std::vector<Phase>& phases, Value chunk_by
         if (phase > 0) p.wait_all(phase - 1, index + 1);
         phases[phase](chunk);
         if (phase + 1 < phases.size()) p.signal(phase);
+        if (phase == 0 && meanwhile) meanwhile(chunk);
       });
     }
   });
@@ -49,7 +54,8 @@ void run_overlapped(Builder& p, const std::vector<Phase>& phases, Value chunk_by
 
 }  // namespace
 
-void pipeline(Builder& p, Space staging, int cells, const std::vector<Phase>& phases) {
+void pipeline(Builder& p, Space staging, int cells, const std::vector<Phase>& phases,
+              const Phase& meanwhile) {
   const bool packets = staging == Space::packet;
   const Value slot_bytes = packets ? Value(kPacketBytes) : p.slot_bytes();
   const size_t step = packets ? kWidestElement : kCacheLine;
@@ -57,9 +63,9 @@ void pipeline(Builder& p, Space staging, int cells, const std::vector<Phase>& ph
   p.when(
       p.bytes() <= chunk_bytes,
       [&] {
-        run_phases(p, phases, {{0, p.bytes()}, staging, 0, p.bytes()}, 1);
+        run_phases(p, phases, meanwhile, {{0, p.bytes()}, staging, 0, p.bytes()}, 1);
       },
-      [&] { (packets ? run_in_turn : run_overlapped)(p, phases, chunk_bytes); });
+      [&] { (packets ? run_in_turn : run_overlapped)(p, phases, meanwhile, chunk_bytes); });
 }
 
 void pipeline_from_root(Builder& p, int cells, const Phase& offer, const Phase& take) {
@@ -95,7 +101,7 @@ void pipeline_from_agreement(Builder& p, int cells, const Phase& offer, const Ph
   p.when(
       p.bytes() <= chunk_bytes, [&] { take(all); },
       [&] {
-        run_in_turn(p, {offer, take}, chunk_bytes);
+        run_in_turn(p, {offer, take}, {}, chunk_bytes);
       });
 }
 

@@ -21,8 +21,10 @@ using Phase = std::function<void(const Chunk&)>;
 constexpr size_t pipeline_slots(size_t phases) { return phases + 2; }
 
 /// Takes the call's bytes through `phases`, chunk by chunk, in slots of `cells` equal cells. No
-/// rank starts a phase of a chunk before all have finished its previous one.
-void pipeline(Builder& p, program::Space staging, int cells, const std::vector<Phase>& phases);
+/// rank starts a phase of a chunk before all have finished its previous one. `meanwhile` needs no
+/// peer, so it runs while the first phase's signal travels.
+void pipeline(Builder& p, program::Space staging, int cells, const std::vector<Phase>& phases,
+              const Phase& meanwhile = {});
 
 /// The same for two phases in staging memory, of which only the root does anything in the first. It
 /// waits only for a slot that it must reuse, and nobody else signals but to free one.

@@ -98,6 +98,11 @@ void HealthCheck::check_collective(Operation& operation, const Engine& engine) {
 
 void HealthCheck::check_message(Operation& operation, bool held_back) {
   turn_to(operation);
+  // A receive may be posted long before it is needed, and there may be very many such.
+  const bool is_awaited = operation.request->waiters.load(std::memory_order_relaxed) != 0;
+  if (!is_awaited) operation.stall.stop();
+  if (!is_awaited && all_present_) return;
+
   const int peer = operation.source >= 0 ? operation.source : operation.call.peer;
   std::vector<int> partners;
   for (int rank = 0; rank < fabric_.size(); ++rank) {
@@ -110,13 +115,10 @@ void HealthCheck::check_message(Operation& operation, bool held_back) {
       std::ranges::none_of(partners, is(Presence::present))) {
     check_present(partners);
   }
+  if (!is_awaited) return;
 
   // A message may be waiting behind the others of its batch, so their ends count as its progress.
   const uint64_t progress = operation.progress - operation.request->unfinished;
-  // A receive may be posted long before it is needed.
-  if (operation.request->waiters.load(std::memory_order_relaxed) == 0) {
-    return operation.stall.stop();
-  }
   const double stalled = operation.stall.seconds_at(progress, time_);
   std::erase_if(partners, std::not_fn(is(Presence::present)));
   if (stalled >= timeout_ && held_back) {

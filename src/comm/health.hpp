@@ -41,6 +41,7 @@ class HealthCheck {
   double timeout_ = least_timeout_;
   Time time_ = now();
   std::vector<Presence> presence_;
+  bool all_present_ = std::ranges::count(presence_, Presence::present) == std::ssize(presence_);
 };
 
 /// "all_reduce #17", or "recv".
