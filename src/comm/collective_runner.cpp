@@ -156,7 +156,7 @@ bool CollectiveRunner::advance_with_terms(Call& call, bool patient) {
       std::atomic_thread_fence(std::memory_order_acquire);
       if (host_.failed()) return false;
       engine_.unmap_buffers();
-      if (reads_ordinary_ && any_read_was_refused()) {
+      if (only_reads_ && any_read_was_refused()) {
         fall_back_on_staging(call);
         continue;
       }
@@ -211,6 +211,8 @@ void CollectiveRunner::fall_back_on_staging(const Call& call) {
 }
 
 void CollectiveRunner::reach_peers_buffers(const Call& call) {
+  only_reads_ = loaded_ == Algorithm::zero_copy &&
+                std::ranges::count(kPatternsThatOnlyRead, call.collective().pattern) != 0;
   reads_ordinary_ = false;
   for (const int rank : host_.ranks()) {
     const Locations theirs = locations_of(rank, call);
@@ -225,8 +227,13 @@ void CollectiveRunner::reach_peers_buffers(const Call& call) {
       return bytes == 0 ? std::span<std::byte>()
                         : std::span(fabric_.channel(rank).direct_arena(offset, bytes), bytes);
     };
-    engine_.map_buffers(rank, map(theirs.input, theirs.input_bytes),
-                        map(theirs.output, theirs.output_bytes));
+    try {
+      engine_.map_buffers(rank, map(theirs.input, theirs.input_bytes),
+                          map(theirs.output, only_reads_ ? 0 : theirs.output_bytes));
+    } catch (const Error& error) {
+      if (!only_reads_ || error.status() != TUTTI_ERROR_RESOURCES) throw;
+      engine_.read_input_at(rank, 0, theirs.input_bytes);
+    }
   }
 }
 

@@ -117,7 +117,8 @@ class CollectiveRunner {
   Algorithm loaded_{};           // automatic for a user's program
   bool has_terms_ = false;       // the runner must see the headers before the program goes on
   bool offered_ = false;         // peers may reach this rank's buffers
-  bool reads_ordinary_ = false;  // some rank's input is read through the system, which may refuse
+  bool only_reads_ = false;      // so it can start again by staging if a rank cannot read
+  bool reads_ordinary_ = false;  // some rank's input is read through the system
   Algorithm forced_{};           // if it is uneven
   uint64_t longest_block_ = 0;   // likewise
 

@@ -285,8 +285,9 @@ void Driver::drive(Time deadline, const std::function<bool()>& should_stop) {
 bool Driver::take_in_offers() {
   try {
     return matcher_.take_in_offers();
-  } catch (const std::bad_alloc&) {
-    return false;  // the message waits for its receive instead
+  } catch (...) {
+    fault();
+    return true;
   }
 }
 

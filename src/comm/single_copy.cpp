@@ -3,18 +3,9 @@
 #include <cmath>
 
 namespace tutti {
-namespace {
-
-// In these, zero-copy reads the peers' inputs and touches nothing else of theirs. A broadcast or a
-// gather would gain nothing, since its two copies run at once on different cores.
-constexpr std::array kPatternsThatOnlyRead = {Pattern::all_gather, Pattern::all_to_all,
-                                              Pattern::scatter};
-
-}  // namespace
 
 SingleCopyPolicy::SingleCopyPolicy(Host& host, std::optional<bool> forced)
     : host_(host), forced_(forced) {
-  static_assert(kPatternsThatOnlyRead.size() == std::tuple_size_v<decltype(contests_)>);
   static_assert(kPatternsThatOnlyRead.size() * RouteContests::kRanges <=
                 std::tuple_size_v<decltype(Window::routes)>);
 }

@@ -14,6 +14,11 @@ enum CopyRoute : uint8_t { kByStaging, kInOneCopy };
 /// Below this, a system call and the pinning of pages cost more than a second copy.
 inline constexpr size_t kLeastSingleCopyBytes = 32 * kKiB;
 
+/// In these, zero-copy reads the peers' inputs and touches nothing else of theirs. A broadcast or a
+/// gather would gain nothing, since its two copies run at once on different cores.
+inline constexpr std::array kPatternsThatOnlyRead = {Pattern::all_gather, Pattern::all_to_all,
+                                                     Pattern::scatter};
+
 /// Which route wins depends on which cache the bytes fit in, so each range of sizes has a contest.
 class RouteContests {
  public:
@@ -63,7 +68,7 @@ class SingleCopyPolicy {
 
   Host& host_;
   std::optional<bool> forced_;
-  std::array<RouteContests, 3> contests_;  // by pattern
+  std::array<RouteContests, kPatternsThatOnlyRead.size()> contests_;
   std::optional<Timing> timing_;
 };
 

@@ -115,7 +115,8 @@ bool Engine::read_ordinary_input(const Instruction& i, const Operand* operands,
   const OrdinaryInput input = ordinary_inputs_[rank];
   std::byte* to = resolve(operands[0], registers, bytes);
   if (to == nullptr || offset >= input.bytes || bytes > input.bytes - offset) return false;
-  if (!host_.reader(static_cast<int>(rank)).read(input.address + offset, to, bytes)) {
+  if (input.address == 0 ||
+      !host_.reader(static_cast<int>(rank)).read(input.address + offset, to, bytes)) {
     terms(rank_).refused_read.store(sequence_, std::memory_order_relaxed);  // a signal follows
   }
   ++progress_;

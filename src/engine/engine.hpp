@@ -89,7 +89,7 @@ class Engine {
   /// Puts a peer's buffers within the program's reach, until unmap_buffers().
   void map_buffers(int rank, std::span<std::byte> input, std::span<std::byte> output);
   /// Likewise for an input in a peer's ordinary memory, which only copies can read. If the system
-  /// refuses that, the program goes on, and this rank's Terms say so.
+  /// refuses that, or `address` is 0, the program goes on, and this rank's Terms say so.
   void read_input_at(int rank, uint64_t address, uint64_t bytes);
   void unmap_buffers();
 

@@ -80,6 +80,28 @@ TEST(MessageLimit, LetsSmallSendsGoAtOnceAgainAfterwards) {
   });
 }
 
+TEST(MessageLimit, TakesSmallMessagesInAsSoonAsThereIsSomeRoom) {
+  constexpr int kBlocks = 150;
+  constexpr int kWords = 600;
+  expect_ranks_pass(limited_job(kPromptly.count()), [&](tutti_comm* comm) {
+    Ints block(4096);
+    Ints word{1};
+    if (tutti_comm_rank(comm) == 0) {
+      std::vector<tutti_call> batch(kBlocks, send_call(block, 1, 1));
+      batch.push_back(send_call(word, 1, 2));
+      ASSERT_OK(tutti_submit(comm, batch.data(), batch.size(), nullptr));
+      for (int i = 0; i < kWords; ++i) ASSERT_OK(submit(comm, send_call(word, 1, 3)));
+      ASSERT_OK(tutti_barrier(comm, nullptr));
+      return;
+    }
+    // This leaves it more than half full. One message for each idle tick would outlast the timeout.
+    ASSERT_OK(submit(comm, recv_call(word, 0, 2)));
+    for (int i = 0; i < kBlocks / 2; ++i) ASSERT_OK(submit(comm, recv_call(block, 0, 1)));
+    ASSERT_OK(tutti_barrier(comm, nullptr));
+    for (int i = 0; i < kWords; ++i) ASSERT_OK(submit(comm, recv_call(word, 0, 3)));
+  });
+}
+
 TEST(MessageLimit, IsNamedWhenTwoBlockingSendsWaitForEachOther) {
   for (const size_t count : {size_t{4096}, 2 * kLimitInts}) {
     expect_ranks_pass(limited_job(), [&](tutti_comm* comm) {

@@ -1,8 +1,10 @@
 // Every way for bytes to travel within a host gives the same bits, and the choice among them shows.
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <array>
+#include <fstream>
 
 #include "api/boundary.hpp"
 #include "support/calls.hpp"
@@ -164,6 +166,35 @@ TEST_F(Routes, AReadThatIsRefusedLaterFallsBackOnStaging) {
       EXPECT_EQ(journal_of(comm).single_copies, before);
     });
   }
+}
+
+TEST_F(Routes, ASharedBufferThatCannotBeMappedIsStaged) {
+  if (kSanitized) GTEST_SKIP() << "a sanitizer needs addresses without limit";
+  expect_ranks_pass(job_with(2, "TUTTI_SINGLE_COPY", "1"), [](tutti_comm* comm) {
+    const int rank = tutti_comm_rank(comm);
+    const Ints expected = ascending(100'000, 3);
+    void* memory = nullptr;
+    ASSERT_OK(tutti_alloc(rank == 0 ? 1024 * kMiB : kMiB, &memory));
+    std::ranges::copy(expected, static_cast<int32_t*>(memory));
+    if (rank == 1) {
+      size_t pages = 0;
+      std::ifstream("/proc/self/statm") >> pages;
+      const rlimit limit{pages * getpagesize() + 400 * kMiB, RLIM_INFINITY};
+      ASSERT_EQ(setrlimit(RLIMIT_AS, &limit), 0);
+    }
+    // The message is taken in during the barrier, before its receive is posted.
+    if (rank == 0) ASSERT_OK(tutti_send(comm, memory, expected.size(), TUTTI_INT32, 1, 0, nullptr));
+    ASSERT_OK(tutti_barrier(comm, nullptr));
+    Ints received = rank == 0 ? expected : Ints(expected.size());
+    if (rank == 1) ASSERT_OK(submit(comm, recv_call(received, 0, 0)));
+    EXPECT_TRUE(received == expected);
+
+    Ints both(2 * expected.size());
+    ASSERT_OK(tutti_all_gather(comm, memory, both.data(), expected.size(), TUTTI_INT32, nullptr));
+    EXPECT_TRUE(std::equal(expected.begin(), expected.end(), both.begin()));
+    EXPECT_TRUE(std::equal(expected.rbegin(), expected.rend(), both.rbegin()));
+    EXPECT_OK(tutti_free(memory));
+  });
 }
 
 TEST_F(Routes, ASendersBufferIsNotReadOnceItHasGivenUp) {

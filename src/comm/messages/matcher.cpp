@@ -198,6 +198,8 @@ bool Matcher::take_message(Peer& from, const MessageFrame& frame) {
       under_pressure_ = true;
       ring.say(kSendOffersOnly, true);
     }
+  } else if (frame.bytes <= ring.most_payload()) {
+    take_in(message, true);  // it would have come at once, had its sender known of the room
   }
   return true;
 }
@@ -244,16 +246,17 @@ void Matcher::accept(MessageHandle message, std::byte* destination, bool at_once
   from.receiver.accept(message->arrival, at_once);
 }
 
+bool Matcher::take_in(MessageHandle message, bool at_once) {
+  const size_t room = buffer_limit_ - std::min(buffer_limit_, held_bytes_ + kBookkeepingBytes);
+  if (room == 0 || message->arrival.bytes > room) return false;
+  if (!if_memory_allows([&] { hold(*message); })) return false;  // it waits for its receive instead
+  accept(message, message->buffer.get(), at_once);
+  return true;
+}
+
 bool Matcher::take_in_offers() {
   bool any = false;
-  for (auto next = offers_.begin(); next != offers_.end();) {
-    const auto message = next++;
-    const size_t room = buffer_limit_ - std::min(buffer_limit_, held_bytes_ + kBookkeepingBytes);
-    if (room == 0 || message->arrival.bytes > room) continue;
-    if (!if_memory_allows([&] { hold(*message); })) continue;  // it waits for its receive instead
-    accept(message, message->buffer.get(), false);
-    any = true;
-  }
+  for (auto next = offers_.begin(); next != offers_.end();) any |= take_in(next++, false);
   for (const Message& message : offers_)
     peers_[message.arrival.source]->ring.say(kOfferLacksRoom, true);
   return any;

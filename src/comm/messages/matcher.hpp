@@ -78,6 +78,7 @@ class Matcher {
   void check_fit(const Call& receive, int source, int tag, tutti_dtype dtype, uint64_t bytes) const;
   void claim(MessageHandle message, PendingMessages::Handle receive, bool at_once);
   void accept(MessageHandle message, std::byte* destination, bool at_once);
+  bool take_in(MessageHandle message, bool at_once);
   void deliver(MessageHandle message);
   void hold(Message& message);
   void release(Message& message);

@@ -8,29 +8,42 @@ constexpr size_t kReadInOneTurn = kMiB;
 
 }  // namespace
 
+// Null if it cannot be mapped, as under a limit on addresses.
+const std::byte* MessageReceiver::map(const Arrival& arrival, uint64_t address) {
+  Channel& channel = ring_.channel();
+  try {
+    if (channel.may_be_registered(address, arrival.bytes)) {
+      return channel.direct_memory(address, arrival.bytes);
+    }
+  } catch (const Error& error) {
+    if (error.status() != TUTTI_ERROR_RESOURCES) throw;
+    can_map_ = false;
+  }
+  return nullptr;
+}
+
 CopyRoute MessageReceiver::choose_route(Transfer& transfer) {
   const Arrival& arrival = *transfer.arrival;
   if (!arrival.readable_at || arrival.bytes == 0 || single_copy_ == false) return kByStaging;
-  const auto [address, is_shared] = *arrival.readable_at;
-  Channel& channel = ring_.channel();
-  if (is_shared != 0 && channel.may_be_registered(address, arrival.bytes)) {
-    transfer.mapped = channel.direct_memory(address, arrival.bytes);
-  }
+  const bool maps = arrival.readable_at->is_shared != 0 && can_map_;
   const bool is_long = arrival.bytes >= kLeastSingleCopyBytes;
-  if (transfer.mapped == nullptr &&
-      (!(is_long || single_copy_) || !host_.reader(ring_.peer()).is_allowed())) {
+  if (!maps && (!(is_long || single_copy_) || !host_.reader(ring_.peer()).is_allowed())) {
     return kByStaging;
   }
-  if (single_copy_) return kInOneCopy;
 
-  Contest& contest = contests_[transfer.mapped != nullptr ? 1 : 0].of(arrival.bytes);
+  Contest& contest = contests_[maps ? 1 : 0].of(arrival.bytes);
+  const CopyRoute route = single_copy_ ? kInOneCopy : static_cast<CopyRoute>(contest.next());
+  if (route == kInOneCopy && maps) {
+    transfer.mapped = map(arrival, arrival.readable_at->address);
+    if (transfer.mapped == nullptr) return kByStaging;
+  }
   if (contest.is_on()) {
     transfer.contest = &contest;
     transfer.began = now();
   } else {
     contest.count();
   }
-  return static_cast<CopyRoute>(contest.next());
+  return route;
 }
 
 void MessageReceiver::accept(Arrival& arrival, bool at_once) {

@@ -48,6 +48,7 @@ class MessageReceiver {
     Time began;
   };
 
+  const std::byte* map(const Arrival& arrival, uint64_t address);
   CopyRoute choose_route(Transfer& transfer);
   void copy_in(const Arrival& arrival, const std::byte* from, size_t bytes);
   bool read_part(Transfer& transfer);
@@ -57,6 +58,7 @@ class MessageReceiver {
   MessageRing& ring_;
   Host& host_;
   std::optional<bool> single_copy_;
+  bool can_map_ = true;
   std::array<RouteContests, 2> contests_;  // for ordinary buffers, and for shared ones
 
   std::unordered_map<uint64_t, Transfer> transfers_;  // by id

@@ -105,7 +105,7 @@ bool MessageSender::send_part(Outgoing& message) {
     // The frame must fit once the bytes have gone; and sends finish only when the channel is idle.
     constexpr uint64_t kMayBeInFlight = (kExpressFramesInFlight - 1) * kCacheLine;
     if (!ring_.is_acknowledged(std::max(ring_.written(), kMayBeInFlight) - kMayBeInFlight) ||
-        !flushing_.empty()) {
+        !ring_.has_room(0) || !flushing_.empty()) {
       return false;
     }
     frame.kind = MessageFrame::Kind::delivered;
