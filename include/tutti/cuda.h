@@ -51,7 +51,8 @@ TUTTI_API tutti_status tutti_stream_from_cuda(void* cuda_stream, tutti_stream** 
  *
  * A communicator's first device call does this by itself. Call it beforehand if that call is being
  * captured, or is a message in which not all ranks take part. Destroying the communicator
- * aborts the calls and replays that are still queued. Its graphs must not be launched after that. */
+ * aborts the calls and replays that are still queued. Its graphs must not be launched after that.
+ */
 TUTTI_API tutti_status tutti_comm_attach_cuda(tutti_comm* comm);
 
 #ifdef __cplusplus
