@@ -249,7 +249,7 @@ tutti_status tutti_request_test(tutti_request* request, double seconds, int* don
     if (seconds == 0 && !request->request->done.load(std::memory_order_acquire)) return;
     request->request->longest_wait.note(seconds);
     *done = 1;  // it throws only the failure of a request that is done
-    *done = communicator.wait(*request->request, after(seconds)) ? 1 : 0;
+    *done = communicator.wait(*request->request, seconds) ? 1 : 0;
   });
 }
 

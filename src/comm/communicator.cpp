@@ -365,13 +365,23 @@ std::shared_ptr<Request> Communicator::start(std::vector<Call> batch, std::optio
   return request;
 }
 
-bool Communicator::wait(Request& request, Time deadline) {
-  driver_.wait(request, deadline, [this] {
-    if (options_.interrupted && !host_.failed() && options_.interrupted()) {
-      abort(TUTTI_ERROR_INTERRUPTED, "was interrupted.");
+bool Communicator::wait(Request& request, double seconds) {
+  const auto is_done = [&] { return request.done.load(std::memory_order_acquire); };
+  if (!is_done()) {
+    Deadline deadline(seconds);
+    double left = seconds;
+    const auto each_tick = [this, &deadline] {
+      deadline.seconds_left();  // only a gap between its looks is taken for a suspension
+      if (options_.interrupted && !host_.failed() && options_.interrupted()) {
+        abort(TUTTI_ERROR_INTERRUPTED, "was interrupted.");
+      }
+    };
+    // The driver goes by the wall clock, so after a suspension it returns with time to spare.
+    for (; left > 0 && !is_done(); left = deadline.seconds_left()) {
+      driver_.wait(request, after(left), each_tick);
     }
-  });
-  if (!request.done.load(std::memory_order_acquire)) return false;
+    if (!is_done()) return false;
+  }
   if (request.error) throw Error(*request.error);
   return true;
 }

@@ -101,8 +101,8 @@ class Communicator {
   void run(std::vector<Call> batch, std::optional<Turn> turn = {});
   /// Starts a batch, which then advances with nobody waiting. It takes a turn as run() does.
   std::shared_ptr<Request> start(std::vector<Call> batch, std::optional<Turn> turn = {});
-  /// Says whether the request was done by the deadline, and throws its failure if it has one.
-  bool wait(Request& request, Time deadline = Time::max());
+  /// Says whether the request was done within `seconds`, and throws its failure if it has one.
+  bool wait(Request& request, double seconds = INFINITY);
 
   void abort(tutti_status status, std::string_view reason);
   /// Throws the failure that ended the communicator, if there is one.

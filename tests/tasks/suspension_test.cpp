@@ -39,6 +39,26 @@ void in_wait_for_event() {
                  [&] { gate.open(); });
 }
 
+void in_wait_for_request() {
+  std::latch resumed(1);
+  const Job job{.size = 2, .mode = Mode::threads};
+  expect_ranks_pass(job, [&](tutti_comm* comm) {
+    if (tutti_comm_rank(comm) == 1) {
+      resumed.wait();
+      EXPECT_OK(tutti_barrier(comm, nullptr));
+      return;
+    }
+    tutti_request* request = start(comm, barrier_call());
+    const auto wait = [&] {
+      int done = 0;
+      EXPECT_OK(tutti_request_test(request, kLimit, &done));
+      EXPECT_EQ(done, 1);
+    };
+    suspend_during(wait, [&] { resumed.count_down(); });
+    EXPECT_OK(finish(request));
+  });
+}
+
 // As the workers of a launch description do.
 void in_wait_for_thread() {
   std::mutex mutex;
@@ -57,7 +77,8 @@ void in_wait_for_thread() {
 
 TEST(Suspension, UsesUpNoTimeLimit) {
   const std::vector<std::function<void()>> waits{[] { in_set_up(0); }, [] { in_set_up(1); },
-                                                 in_wait_for_event, in_wait_for_thread};
+                                                 in_wait_for_event, in_wait_for_request,
+                                                 in_wait_for_thread};
   expect_all_passed(run_forked(static_cast<int>(waits.size()), [&](int i) { waits[i](); }));
 }
 

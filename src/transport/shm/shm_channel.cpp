@@ -80,12 +80,12 @@ class ShmChannel final : public Channel {
           fmt::format("rank {} {} while rank {} was using its memory.", peer_, why, host_.rank()),
           peer_);
     };
-    const Time deadline = after(timeout);
+    Deadline deadline(timeout);
     const auto each_tick = [&] {
       host_.check_long_wait();
       if (host_.process(peer_).fate() != Process::Fate::running)
         give_up(TUTTI_ERROR_PEER_LOST, "ended");
-      if (now() >= deadline) give_up(TUTTI_ERROR_TIMEOUT, "stopped answering");
+      if (deadline.has_passed()) give_up(TUTTI_ERROR_TIMEOUT, "stopped answering");
     };
     if (!copy_by_owner(head(), address, data, bytes, writes, each_tick)) {
       give_up(TUTTI_ERROR_PROGRAM, "unregistered a range");
