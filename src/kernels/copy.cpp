@@ -87,7 +87,7 @@ void reduce_bytes(ReduceKernel kernel, const ReduceJob& job, size_t streamed) {
   alignas(kCacheLine) std::array<std::byte, kPieceBytes> piece;
   std::byte* const result = piece.data();
   std::array<const std::byte*, kMostReduceOperands> inputs;
-  const auto stream = &HWY_DYNAMIC_DISPATCH(copy_streaming);
+  const auto stream = HWY_DYNAMIC_DISPATCH(copy_streaming);
   const DefaultFloatModes modes;
 
   // The first piece ends with a line of the output, so that the others start on one.
