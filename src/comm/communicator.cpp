@@ -49,8 +49,7 @@ CommOptions CommOptions::from(const tutti_comm_options& given) {
     throw error.within("TUTTI_PROGRAMS");
   }
   options.settings.timeout = checked_seconds(given.timeout, options.settings.timeout, "timeout");
-  options.setup_timeout =
-      checked_seconds(given.setup_timeout, options.settings.timeout, "set-up timeout");
+  options.setup_timeout = checked_seconds(given.setup_timeout, 0, "set-up timeout");
   if (given.max_staging_bytes != 0) {
     if (given.max_staging_bytes < WindowLayout::kLeastStaging) {
       fail_argument("max_staging_bytes is {}, but must be at least {}.", given.max_staging_bytes,
@@ -91,8 +90,11 @@ std::shared_ptr<Communicator> Communicator::join(const Ticket& ticket, const Com
 Communicator::Communicator(const Ticket& ticket, CommOptions options,
                            const std::function<void()>& watch)
     : options_(std::move(options)),
-      fabric_(ticket, {options_.settings, options_.setup_timeout, options_.most_staging_bytes,
-                       options_.crowded, watch, [this](Rendezvous& all) { prepare(all); }}),
+      fabric_(ticket,
+              {options_.settings,
+               options_.setup_timeout != 0 ? options_.setup_timeout : options_.settings.timeout,
+               options_.most_staging_bytes, options_.crowded, watch,
+               [this](Rendezvous& all) { prepare(all); }}),
       programs_(rank(), hosts()),
       first_launch_(options_.settings.check ? std::make_unique<FirstLaunch>(fabric_, options_)
                                             : nullptr),

@@ -13,7 +13,7 @@ struct Relic;
 struct CommOptions {
   std::string name;
   Settings settings;
-  double setup_timeout;
+  double setup_timeout;  ///< 0 stands for the timeout, as that is when a group is made
   size_t most_staging_bytes;
   std::function<bool()> interrupted;                              ///< may be empty
   std::vector<std::shared_ptr<const program::Program>> programs;  ///< for any number of ranks

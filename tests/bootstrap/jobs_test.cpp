@@ -136,8 +136,8 @@ TEST(Jobs, WithoutPmixAreRefusedOnlyIfTheyNeedIt) {
 void with_loopback_alone(const std::function<void()>& body) {
   const Shared<std::atomic<bool>> is_isolated;
   expect_all_passed(run_forked(1, [&](int) {
-    *is_isolated = unshare(CLONE_NEWNET) == 0 &&
-                   std::system("PATH=$PATH:/usr/sbin:/sbin ip link set lo up") == 0;
+    *is_isolated =
+        unshare(CLONE_NEWNET) == 0 && run_shell("PATH=$PATH:/usr/sbin:/sbin ip link set lo up");
     if (*is_isolated) body();
   }));
   if (!*is_isolated) GTEST_SKIP() << "this needs a network namespace, and iproute2";

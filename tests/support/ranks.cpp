@@ -5,6 +5,7 @@
 #include <linux/futex.h>
 #include <malloc.h>
 #include <poll.h>
+#include <spawn.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -201,12 +202,23 @@ tutti_comm_options options_for(const tutti_unique_id& id, int rank, int size) {
           .local_size = std::max(size, 0)};
 }
 
+bool run_shell(const std::string& script) {
+  const std::array<const char*, 4> words{"sh", "-c", script.c_str(), nullptr};
+  pid_t shell = 0;
+  int status = -1;
+  if (posix_spawn(&shell, "/bin/sh", nullptr, nullptr, const_cast<char* const*>(words.data()),
+                  environ) == 0) {
+    waitpid(shell, &status, 0);
+  }
+  return status == 0;
+}
+
 void suspend_for(Seconds time) {
   const pid_t self = getpid();
   // A shell, because a sanitizer's runtime may not survive a fork of several threads.
   const std::string script = "kill -STOP " + std::to_string(self) + "; sleep " +
                              std::to_string(time.count()) + "; kill -CONT " + std::to_string(self);
-  require(std::system(script.c_str()) == 0, "suspend");
+  require(run_shell(script), "suspend");
 }
 
 void become_nobody() {

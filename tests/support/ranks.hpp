@@ -12,6 +12,7 @@
 #include <functional>
 #include <iosfwd>
 #include <new>
+#include <string>
 #include <type_traits>
 #include <vector>
 
@@ -73,6 +74,9 @@ void expect_all_passed(const std::vector<Exit>& exits);
 tutti_unique_id new_id();
 /// The options point to `id`.
 tutti_comm_options options_for(const tutti_unique_id& id, int rank, int size);
+
+/// Says whether the shell ended with 0.
+bool run_shell(const std::string& script);
 
 /// Stops all of this process for `time`, as Ctrl-Z would, and then lets it go on. Any thread may
 /// call.

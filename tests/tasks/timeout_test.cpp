@@ -91,6 +91,23 @@ TEST(LongerTimeout, OfAnEventsWaitReachesThroughStreams) {
   with_late_peer(early, {barrier_call()});
 }
 
+TEST(LongerTimeout, OfTheParentCoversTheSetUpOfASubgroup) {
+  const tutti_unique_id id = new_id();
+  expect_all_passed(run_forked(2, [&](int rank) {
+    tutti_comm_options options = options_for(id, rank, 2);
+    options.timeout = 1.5;
+    tutti_comm* comm = nullptr;
+    ASSERT_OK(tutti_comm_init_with(&options, &comm));
+    ASSERT_OK(tutti_comm_set_timeout(comm, kLong));
+    if (rank == 1) std::this_thread::sleep_for(Seconds(options.timeout + 0.5));
+    const std::array both{0, 1};
+    tutti_comm* child = nullptr;
+    EXPECT_OK(tutti_comm_subgroup(comm, both.data(), 2, &child));
+    EXPECT_OK(tutti_comm_destroy(child));
+    EXPECT_OK(tutti_comm_destroy(comm));
+  }));
+}
+
 TEST(LongerTimeout, IsNotBroughtByShortOrEndlessWaits) {
   for (const double seconds : {kShort / 4, double{INFINITY}}) {
     const Latch timed_out(1);

@@ -236,6 +236,9 @@ class Backend final : public c10d::Backend {
                                           const c10::intrusive_ptr<Options>& opts) override {
     if (std::ranges::find(ranks, rank_) == ranks.end()) return nullptr;
     tutti_comm* comm = nullptr;
+    // The members wait for each other as long as the new group's timeout says.
+    const Group::OwnTimeout own_timeout(
+        *group_, opts ? std::optional(seconds_of(opts->timeout).value_or(INFINITY)) : std::nullopt);
     raise_on_failure(tutti_comm_subgroup(group_->comm().get(), ranks.data(),
                                          static_cast<int>(ranks.size()), &comm));
     return adopt_child(comm, opts);
