@@ -9,6 +9,7 @@ ROOT = Path(__file__).resolve().parent.parent
 ROWS = [
     ["base"],
     ["bootstrap", "kernels"],
+    ["context"],
     ["program", "transport"],
     ["algorithms", "check", "engine", "cuda"],
     ["comm"],

@@ -2,7 +2,7 @@
 
 #include "api/boundary.hpp"
 #include "base/arena.hpp"
-#include "transport/shm/owner_copy.hpp"
+#include "transport/memory_region.hpp"
 
 using namespace tutti;
 

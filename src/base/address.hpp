@@ -35,6 +35,7 @@ struct SocketAddress {
   /// Returns the length that it used.
   socklen_t to(sockaddr_storage& address) const;
   std::string text() const;
+  bool operator==(const SocketAddress&) const = default;
 };
 
 /// Empty if the name is unknown, for now at least.

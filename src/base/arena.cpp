@@ -219,11 +219,29 @@ void Arena::quarantine(std::span<const std::byte> buffer) {
   const std::optional<size_t> offset = offset_of(buffer.data(), buffer.size());
   if (!offset || buffer.empty()) return;
   auto& [start, block] = block_around(blocks_, *offset);
+  expose(start, block, *offset, *offset + buffer.size());
+}
+
+void Arena::quarantine(uintptr_t start, uintptr_t end) {
+  const std::lock_guard lock(mutex_);
+  for (auto& [offset, block] : blocks_) {
+    const auto address = reinterpret_cast<uintptr_t>(address_of(offset));
+    if (address >= end || address + block.bytes <= start) continue;
+    if (block.state == Block::vacant) {
+      vacancies_.erase({block.bytes, offset});
+      block.state = Block::lost;
+    }
+    expose(offset, block, offset + (std::max(start, address) - address),
+           offset + std::min<size_t>(end - address, block.bytes));
+  }
+}
+
+void Arena::expose(size_t offset, Block& block, size_t start, size_t end) {
   if (block.state != Block::allocated || block.detached) return;
-  const size_t end = std::min(round_up(*offset + buffer.size(), page_size()), start + block.bytes);
   block.quarantined = true;
-  block.exposed_start = std::min(block.exposed_start, round_down(*offset, page_size()));
-  block.exposed_end = std::max(block.exposed_end, end);
+  block.exposed_start = std::min(block.exposed_start, round_down(start, page_size()));
+  block.exposed_end =
+      std::max(block.exposed_end, std::min(round_up(end, page_size()), offset + block.bytes));
 }
 
 void Arena::detach_quarantined() {

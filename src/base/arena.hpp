@@ -30,6 +30,8 @@ class Arena {
   void release(void* pointer);
   /// A stopped peer may still write to `buffer`, so its allocation is never reused.
   void quarantine(std::span<const std::byte> buffer);
+  /// Likewise for all buffers that lie between two addresses.
+  void quarantine(uintptr_t start, uintptr_t end);
   /// Makes ordinary memory of the quarantined pages, with the same addresses and contents, so that
   /// such a peer's writes go nowhere. Nothing may use them meanwhile.
   void detach_quarantined();
@@ -79,6 +81,7 @@ class Arena {
 
   std::byte* address_of(size_t offset) const;
   bool is_detached(size_t offset) const;
+  static void expose(size_t offset, Block& block, size_t start, size_t end);
   Blocks::iterator allocation_at(const void* pointer);
   bool release_inherited(void* pointer);
 

@@ -66,6 +66,8 @@ struct CopyRequest {
   enum State : uint32_t { idle, claimed, asked, done, refused, abandoned };
 
   std::atomic<uint32_t> state;
+  int32_t asker;   ///< its rank
+  uint64_t grant;  ///< the key of the owner's MemoryGrant
   bool writes;
   uint64_t address;
   uint64_t bytes;

@@ -15,17 +15,22 @@ Descriptor open_socket(int type) {
   return {socket(AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "open a socket"};
 }
 
+AbstractName doorbell_address(uint64_t id) {
+  std::array<char, 32> name{};
+  return AbstractName({name.data(), fmt::format_to(name.data(), "tutti/bell/{:016x}", id)});
+}
+
 struct alignas(cmsghdr) Control {
-  std::array<char, CMSG_SPACE(Connection::kMaxFiles * sizeof(int))> bytes{};
+  std::array<char, CMSG_SPACE(UnixSocket::kMaxFiles * sizeof(int))> bytes{};
 };
 
 }  // namespace
 
-Connection Connection::to(const std::string& name) {
+UnixSocket UnixSocket::to(const std::string& name) {
   Descriptor socket = open_socket(SOCK_SEQPACKET);
   const AbstractName address(name);
   if (connect(socket.get(), address.get(), address.length()) == 0) {
-    return Connection(std::move(socket));
+    return UnixSocket(std::move(socket));
   }
   if (errno != ECONNREFUSED && errno != EAGAIN && errno != ENOENT) fail_errno("reach another rank");
   return {};
@@ -37,7 +42,7 @@ bool is_same_user(int socket) {
   return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0 && peer.uid == geteuid();
 }
 
-bool Connection::send(std::span<const std::byte> message, std::span<const int> files) const {
+bool UnixSocket::send(std::span<const std::byte> message, std::span<const int> files) const {
   iovec part{const_cast<std::byte*>(message.data()), message.size()};
   msghdr header{.msg_iov = &part, .msg_iovlen = 1};
   Control control;
@@ -55,7 +60,7 @@ bool Connection::send(std::span<const std::byte> message, std::span<const int> f
   return false;
 }
 
-Connection::Received Connection::receive(std::span<std::byte> message,
+UnixSocket::Received UnixSocket::receive(std::span<std::byte> message,
                                          std::vector<Descriptor>& files) const {
   iovec part{message.data(), message.size()};
   Control control;
@@ -85,12 +90,12 @@ Connection::Received Connection::receive(std::span<std::byte> message,
   return whole ? Received::message : Received::closed;
 }
 
-Listener::~Listener() {
+UnixListener::~UnixListener() {
   if (socket_) shutdown(fd(), SHUT_RDWR);
 }
 
-Listener Listener::at(const std::string& name) {
-  Listener listener;
+UnixListener UnixListener::at(const std::string& name) {
+  UnixListener listener;
   listener.socket_ = open_socket(SOCK_SEQPACKET);
   const AbstractName address(name);
   if (bind(listener.fd(), address.get(), address.length()) != 0) {
@@ -101,20 +106,22 @@ Listener Listener::at(const std::string& name) {
   return listener;
 }
 
-Connection Listener::accept() const {
+UnixSocket UnixListener::accept() const {
   const int accepted = accept4(fd(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK);
   if (accepted < 0 && (errno == EAGAIN || errno == ECONNABORTED)) return {};
-  return Connection({accepted, "accept another rank's connection"});
+  return UnixSocket({accepted, "accept another rank's connection"});
 }
 
-Doorbell::Doorbell(const std::string& name) : socket_(open_socket(SOCK_DGRAM)) {
-  const AbstractName address(name);
+Doorbell::Doorbell() : socket_(open_socket(SOCK_DGRAM)) {
+  if (getentropy(&id_, sizeof id_) != 0) fail_errno("get random bytes");
+  id_ |= 1;
+  const AbstractName address = doorbell_address(id_);
   if (bind(fd(), address.get(), address.length()) != 0) fail_errno("name a doorbell");
 }
 
-void Doorbell::ring(const std::string& name) const {
+void Doorbell::ring(uint64_t id) const {
   // A failure means that the sleeper has gone or has unread rings. At worst it wakes a tick later.
-  const AbstractName address(name);
+  const AbstractName address = doorbell_address(id);
   sendto(fd(), "", 1, MSG_NOSIGNAL, address.get(), address.length());
 }
 

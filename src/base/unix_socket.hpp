@@ -15,7 +15,7 @@ namespace tutti {
 
 class AbstractName {
  public:
-  explicit AbstractName(const std::string& name)
+  explicit AbstractName(std::string_view name)
       : length_(offsetof(sockaddr_un, sun_path) + 1 +
                 name.copy(address_.sun_path + 1, sizeof address_.sun_path - 1)) {}
 
@@ -31,17 +31,17 @@ class AbstractName {
 bool is_same_user(int socket);
 
 /// A connection that keeps message boundaries and carries descriptors.
-class Connection {
+class UnixSocket {
  public:
   /// The most descriptors in one message; the kernel's limit is 253.
   static constexpr size_t kMaxFiles = 128;
 
   enum class Received { message, nothing_yet, closed };
 
-  Connection() = default;
-  explicit Connection(Descriptor socket) : socket_(std::move(socket)) {}
+  UnixSocket() = default;
+  explicit UnixSocket(Descriptor socket) : socket_(std::move(socket)) {}
   /// Empty if nobody listens there yet.
-  static Connection to(const std::string& name);
+  static UnixSocket to(const std::string& name);
 
   explicit operator bool() const { return static_cast<bool>(socket_); }
   int fd() const { return socket_.get(); }
@@ -57,36 +57,40 @@ class Connection {
   Descriptor socket_;
 };
 
-class Listener {
+class UnixListener {
  public:
-  Listener() = default;
-  Listener(Listener&&) = default;
+  UnixListener() = default;
+  UnixListener(UnixListener&&) = default;
   /// Refuses callers from now on, even if a child that is just being spawned has a copy.
-  ~Listener();
+  ~UnixListener();
 
   /// Empty if the name is taken.
-  static Listener at(const std::string& name);
+  static UnixListener at(const std::string& name);
 
   explicit operator bool() const { return static_cast<bool>(socket_); }
   int fd() const { return socket_.get(); }
   /// Empty if nobody is waiting.
-  Connection accept() const;
+  UnixSocket accept() const;
 
  private:
   Descriptor socket_;
 };
 
-/// Wakes a sleeper by name. Unlike a futex it can be polled beside sockets, and unlike an eventfd
-/// it costs the ringer no descriptor per sleeper.
+/// Wakes a sleeper by a random number. Unlike a futex it can be polled beside sockets, and unlike
+/// an eventfd it costs the ringer no descriptor per sleeper.
 class Doorbell {
  public:
-  explicit Doorbell(const std::string& name);
+  Doorbell();
 
+  /// It is never 0.
+  uint64_t id() const { return id_; }
   int fd() const { return socket_.get(); }
-  void ring(const std::string& name) const;
+  /// Rings any doorbell on this host, this one included.
+  void ring(uint64_t id) const;
   void silence() const;
 
  private:
+  uint64_t id_ = 0;
   Descriptor socket_;
 };
 

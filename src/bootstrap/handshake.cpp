@@ -34,10 +34,7 @@ Proof prove(const Credentials& credentials, Side side, const Challenge& challeng
     Introduction introduction;
   } const claim{side, challenge.nonce, answer.nonce, answer.introduction};
   static_assert(std::has_unique_object_representations_v<Claim>);
-  Proof proof;
-  crypto_auth(proof.data(), reinterpret_cast<const uint8_t*>(&claim), sizeof claim,
-              credentials.key.data());
-  return proof;
+  return credentials.sign({reinterpret_cast<const char*>(&claim), sizeof claim});
 }
 
 bool is_same(const Proof& a, const Proof& b) { return crypto_verify_32(a.data(), b.data()) == 0; }
@@ -76,6 +73,16 @@ Credentials::Credentials(const JobKey& job, std::string_view secret) {
   if (sodium_init() < 0) fail(TUTTI_ERROR_SYSTEM, "libsodium cannot start.");
   job_tag = hash<sizeof job_tag>(job, "tag");
   key = hash<sizeof key>(job, fmt::format("key {}", secret));
+}
+
+Proof Credentials::sign(std::string_view text) const {
+  Proof proof;
+  crypto_auth(proof.data(), reinterpret_cast<const uint8_t*>(text.data()), text.size(), key.data());
+  return proof;
+}
+
+bool Credentials::has_signed(std::string_view text, const Proof& proof) const {
+  return is_same(proof, sign(text));
 }
 
 Dial::State Dial::advance() {
@@ -143,10 +150,11 @@ bool Door::hear(Caller& caller, std::vector<Arrival>& arrivals) {
   if (!is_same(answer.proof, prove(credentials_, Side::caller, caller.challenge, answer))) {
     ++rejections_;
     send_whole(caller.socket, kRejection);
-  } else if (answer.introduction.to == rank_ &&
-             send_whole(caller.socket,
-                        prove(credentials_, Side::listener, caller.challenge, answer))) {
-    arrivals.push_back({std::move(caller.socket), answer.introduction});
+  } else if (answer.introduction.to == rank_) {
+    const Proof proof = prove(credentials_, Side::listener, caller.challenge, answer);
+    if (send_whole(caller.socket, proof)) {
+      arrivals.push_back({std::move(caller.socket), answer.introduction, proof});
+    }
   }
   return true;
 }

@@ -15,14 +15,6 @@
 
 namespace tutti {
 
-struct Credentials {
-  Credentials(const JobKey& job, std::string_view secret);
-
-  std::array<uint8_t, 16> job_tag;  ///< public: it tells a caller whether this is its job's port
-  std::array<uint8_t, 32> key;
-  bool admits_other_users = false;  ///< on a Unix socket, where the kernel tells the user
-};
-
 /// What a caller says of itself. Its answer vouches for it.
 struct Introduction {
   int32_t from;
@@ -49,6 +41,17 @@ struct Answer {
 
 }  // namespace handshake
 
+struct Credentials {
+  Credentials(const JobKey& job, std::string_view secret);
+
+  handshake::Proof sign(std::string_view text) const;
+  bool has_signed(std::string_view text, const handshake::Proof& proof) const;
+
+  std::array<uint8_t, 16> job_tag;  ///< public: it tells a caller whether this is its job's port
+  std::array<uint8_t, 32> key;
+  bool admits_other_users = false;  ///< on a Unix socket, where the kernel tells the user
+};
+
 /// The caller's side.
 class Dial {
  public:
@@ -70,6 +73,8 @@ class Dial {
   /// Call it until it is not pending, whenever the socket can be read.
   State advance();
   StreamSocket& socket() { return socket_; }
+  /// The listener's, once it has accepted.
+  const handshake::Proof& proof() const { return proof_; }
 
  private:
   StreamSocket socket_;
@@ -92,6 +97,7 @@ class Door {
   struct Arrival {
     StreamSocket socket;
     Introduction introduction;
+    handshake::Proof proof;  ///< as the caller has it
   };
 
   /// Calls for another rank than `rank` are dropped.

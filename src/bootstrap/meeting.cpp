@@ -27,18 +27,18 @@ struct Message {
 };
 
 using Kind = Message::Kind;
-using Received = Connection::Received;
+using Received = UnixSocket::Received;
 
-void send(const Connection& to, const Message& message, std::span<const int> files = {}) {
+void send(const UnixSocket& to, const Message& message, std::span<const int> files = {}) {
   to.send(std::as_bytes(std::span(&message, 1)), files);
 }
 
-Received receive(const Connection& from, Message& message, std::vector<Descriptor>& files) {
+Received receive(const UnixSocket& from, Message& message, std::vector<Descriptor>& files) {
   return from.receive(std::as_writable_bytes(std::span(&message, 1)), files);
 }
 
 // If the other end hangs up, it is `watch` that will know why.
-Message await_message(const Connection& from, int rank, const Doorstep::Watch& watch,
+Message await_message(const UnixSocket& from, int rank, const Doorstep::Watch& watch,
                       std::vector<Descriptor>& files) {
   for (Message message{};; watch({rank})) {
     const Received result = receive(from, message, files);
@@ -70,16 +70,16 @@ class Leader {
     meeting_.processes[0] = Process::self();
   }
 
-  void gather_guests(const Listener& listener) {
-    for (std::vector<Connection> callers;; watch_(absent())) {
-      while (Connection caller = listener.accept()) {
+  void gather_guests(const UnixListener& listener) {
+    for (std::vector<UnixSocket> callers;; watch_(absent())) {
+      while (UnixSocket caller = listener.accept()) {
         if (caller.is_same_user()) callers.push_back(std::move(caller));
       }
-      for (Connection& caller : callers) hear_hello(caller);
-      std::erase_if(callers, [](const Connection& caller) { return !caller; });
+      for (UnixSocket& caller : callers) hear_hello(caller);
+      std::erase_if(callers, [](const UnixSocket& caller) { return !caller; });
       if (absent().empty()) return;
       std::vector<pollfd> lines{{listener.fd(), POLLIN}};
-      for (const Connection& caller : callers) lines.push_back({caller.fd(), POLLIN});
+      for (const UnixSocket& caller : callers) lines.push_back({caller.fd(), POLLIN});
       poll_until(lines, now() + kTick);
     }
   }
@@ -123,12 +123,12 @@ class Leader {
   }
 
   // Empties `caller` once it has said hello or hung up.
-  void hear_hello(Connection& caller) {
+  void hear_hello(UnixSocket& caller) {
     Message hello{};
     std::vector<Descriptor> files;
     const Received result = receive(caller, hello, files);
     if (result == Received::nothing_yet) return;
-    Connection guest = std::exchange(caller, {});
+    UnixSocket guest = std::exchange(caller, {});
     const auto index = std::ranges::find(ranks_, hello.rank) - ranks_.begin();
     if (result == Received::closed || files.size() != 2 || index == 0 || index == size_) return;
     meeting_.processes[index] = Process::adopt(std::move(files[0]), std::move(files[1]));
@@ -136,10 +136,10 @@ class Leader {
     guests_[index] = std::move(guest);
   }
 
-  static void send_welcome(const Connection& guest, const Message& welcome,
+  static void send_welcome(const UnixSocket& guest, const Message& welcome,
                            std::span<const int> files) {
-    for (; files.size() > Connection::kMaxFiles; files = files.subspan(Connection::kMaxFiles)) {
-      send(guest, {.kind = Kind::files}, files.first(Connection::kMaxFiles));
+    for (; files.size() > UnixSocket::kMaxFiles; files = files.subspan(UnixSocket::kMaxFiles)) {
+      send(guest, {.kind = Kind::files}, files.first(UnixSocket::kMaxFiles));
     }
     send(guest, welcome, files);
   }
@@ -148,14 +148,14 @@ class Leader {
   const Doorstep::Watch& watch_;
   int size_;
   cpu_set_t cores_ = allowed_cores();
-  std::vector<Connection> guests_;  // in the order of ranks_
+  std::vector<UnixSocket> guests_;  // in the order of ranks_
   Meeting meeting_{};
 };
 
 }  // namespace
 
 Doorstep::Doorstep(int rank, std::string label)
-    : rank_(rank), label_(std::move(label)), listener_(Listener::at(socket_name(token_))) {}
+    : rank_(rank), label_(std::move(label)), listener_(UnixListener::at(socket_name(token_))) {}
 
 std::string Doorstep::socket_name(const JobKey& token) const {
   return fmt::format("tutti/{}/{}", geteuid(), JobKey::from_name(token.hex() + label_).hex());
@@ -163,7 +163,7 @@ std::string Doorstep::socket_name(const JobKey& token) const {
 
 int Doorstep::find_leader(const std::vector<JobKey>& tokens) {
   for (int rank = 0; rank < rank_; ++rank) {
-    leader_ = Connection::to(socket_name(tokens[rank]));
+    leader_ = UnixSocket::to(socket_name(tokens[rank]));
     if (leader_ && leader_.is_same_user()) return rank;
   }
   return rank_;

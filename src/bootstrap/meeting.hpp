@@ -40,8 +40,8 @@ class Doorstep {
   int rank_;
   std::string label_;
   JobKey token_ = JobKey::random();
-  Listener listener_;
-  Connection leader_;
+  UnixListener listener_;
+  UnixSocket leader_;
 };
 
 }  // namespace tutti

@@ -68,4 +68,9 @@ std::byte* Process::map_arena(size_t offset) {
   return is_self_ ? Arena::mine().lend(offset) : view_.at(offset);
 }
 
+std::byte* Process::map_address(uint64_t address, size_t bytes) {
+  if (const auto offset = arena_head().extents.offset_of(address, bytes)) return map_arena(*offset);
+  return is_self_ ? reinterpret_cast<std::byte*>(address) : nullptr;
+}
+
 }  // namespace tutti

@@ -31,6 +31,8 @@ class Process {
   /// The whole buffer at this offset of its arena, until that is freed or this object ends. Only
   /// the first look at an extent takes a lock.
   std::byte* map_arena(size_t offset);
+  /// Likewise by its own address. Null if that is the ordinary memory of another process.
+  std::byte* map_address(uint64_t address, size_t bytes);
 
  private:
   Descriptor lifeline_;

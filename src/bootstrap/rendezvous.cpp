@@ -8,7 +8,7 @@ namespace tutti {
 namespace {
 
 // Changes with any message or frame, the window's layout and the built-in programs.
-constexpr uint32_t kProtocol = 4;
+constexpr uint32_t kProtocol = 5;
 
 // Rank 0 speaks for everyone at the deadline; the others give it this much longer to do so.
 constexpr double kRankZerosGrace = 1;

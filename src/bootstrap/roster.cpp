@@ -33,26 +33,26 @@ void check_hosts(const Hosts& hosts, const Settings& settings) {
 // A rank offers the address from which it reached rank 0. Those on rank 0's machine have none, and
 // are found wherever rank 0 was.
 void exchange_addresses(Rendezvous& rendezvous, const Settings& settings, bool one_machine,
-                        Roster& roster, StreamListener& listener) {
+                        Roster& roster, const std::function<PeerAddress(const Roster&)>& listen) {
   roster.listen_on = one_machine ? IpAddress::loopback() : rendezvous.own_address();
   if (!settings.interface.empty()) {
     const std::vector<IpAddress> chosen = interface_addresses(settings.interface);
     if (std::ranges::count(chosen, roster.listen_on) == 0) roster.listen_on = chosen.front();
     roster.dial_from = roster.listen_on;
   }
-  listener = StreamListener::at(SocketAddress{roster.listen_on});
-  if (!listener) fail(TUTTI_ERROR_RESOURCES, "this host has no free port to listen on.");
-  roster.addresses = rendezvous.gather(SocketAddress{roster.listen_on, listener.port()});
+  roster.addresses = rendezvous.gather(listen(roster));
   const IpAddress rank_zero = rendezvous.rank_zero_address();
-  for (SocketAddress& address : roster.addresses) {
-    if (address.ip.is_any()) address.ip = rank_zero.is_any() ? IpAddress::loopback() : rank_zero;
+  for (PeerAddress& address : roster.addresses) {
+    IpAddress& ip = address.socket.ip;
+    if (ip.is_any()) ip = rank_zero.is_any() ? IpAddress::loopback() : rank_zero;
   }
 }
 
 }  // namespace
 
 Roster draw_up_roster(Rendezvous& rendezvous, Doorstep& doorstep, const Ticket& ticket,
-                      const Settings& settings, StreamListener& listener) {
+                      const Settings& settings,
+                      const std::function<PeerAddress(const Roster&)>& listen) {
   const bool apart = settings.transport >= Transport::tcp;
   const std::vector<Greeting> greetings = rendezvous.gather(
       Greeting{doorstep.token(), JobKey::random(),
@@ -81,8 +81,15 @@ Roster draw_up_roster(Rendezvous& rendezvous, Doorstep& doorstep, const Ticket& 
   }
   check_hosts(roster.hosts, settings);
   if (roster.hosts.count() > 1)
-    exchange_addresses(rendezvous, settings, one_machine, roster, listener);
+    exchange_addresses(rendezvous, settings, one_machine, roster, listen);
   return roster;
+}
+
+int Roster::place_in_process() const {
+  return static_cast<int>(
+      std::count_if(members.begin(), members.begin() + rank, [&](const RankInfo& other) {
+        return other.pid == members[rank].pid && other.host == members[rank].host;
+      }));
 }
 
 Ticket Roster::ticket_for(std::span<const int> ranks, std::string_view name) const {
@@ -96,7 +103,7 @@ Ticket Roster::ticket_for(std::span<const int> ranks, std::string_view name) con
   if (addresses.empty()) return ticket;
   ticket.admits_other_users = true;  // only the parent's ranks know the key
   // Ranks of one machine can do without the network here, even if they share no memory.
-  const IpAddress first = addresses[ranks[0]].ip;
+  const IpAddress first = addresses[ranks[0]].socket.ip;
   const auto is_elsewhere = [&](int member) {
     return hosts.of(member) != hosts.of(ranks[0]) && !listen_on.is_loopback();
   };

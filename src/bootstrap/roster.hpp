@@ -8,6 +8,15 @@
 
 namespace tutti {
 
+/// A process, and where it listens. Its id is the same in all of its communicators.
+struct PeerAddress {
+  JobKey id;
+  SocketAddress socket;
+  std::array<uint8_t, 6> padding = {};
+
+  bool operator==(const PeerAddress&) const = default;
+};
+
 /// Who is in a communicator, and where.
 struct Roster {
   int rank;
@@ -17,12 +26,14 @@ struct Roster {
   bool is_subgroup = false;  ///< it lies within a larger job, or numbers the ranks otherwise
   std::vector<RankInfo> members = {};  ///< by rank
   /// With several hosts: where each rank listens, as this rank reaches it.
-  std::vector<SocketAddress> addresses = {};
+  std::vector<PeerAddress> addresses = {};
   IpAddress listen_on = {};
   IpAddress dial_from = {};
 
   int size() const { return static_cast<int>(hosts.by_rank().size()); }
   bool is_local(int other) const { return hosts.of(other) == hosts.of(rank); }
+  /// How many lower ranks are threads of this rank's process.
+  int place_in_process() const;
   /// For the end of an error. It is empty unless this is a subgroup.
   std::string name_global_ranks(int culprit) const {
     return is_subgroup ? tutti::name_global_ranks(members, rank, culprit) : "";
@@ -31,8 +42,9 @@ struct Roster {
   Ticket ticket_for(std::span<const int> ranks, std::string_view name) const;
 };
 
-/// Every rank calls. It finds out who shares a host, and if not all do, opens `listener`.
+/// Every rank calls. It finds out who shares a host, and if not all do, it calls `listen`.
 Roster draw_up_roster(Rendezvous& rendezvous, Doorstep& doorstep, const Ticket& ticket,
-                      const Settings& settings, StreamListener& listener);
+                      const Settings& settings,
+                      const std::function<PeerAddress(const Roster&)>& listen);
 
 }  // namespace tutti

@@ -18,13 +18,12 @@ constexpr std::chrono::milliseconds kLetGoWithin{50};
 
 }  // namespace
 
-CollectiveRunner::CollectiveRunner(Fabric& fabric, const Settings& settings, History& history,
-                                   const std::atomic<double>& timeout)
+CollectiveRunner::CollectiveRunner(Fabric& fabric, const Settings& settings, History& history)
     : fabric_(fabric),
       host_(fabric.host()),
       history_(history),
       finished_(host_.window(host_.rank()).journal.finished),
-      engine_(fabric, settings.staging, timeout),
+      engine_(fabric, settings.staging),
       selection_(fabric.roster().hosts, host_.crowded(), host_.layout().half_bytes()),
       single_copy_(host_, settings.single_copy),
       programs_(fabric.roster().hosts, fabric.rank()) {
@@ -225,7 +224,7 @@ void CollectiveRunner::reach_peers_buffers(const Call& call) {
     }
     const auto map = [&](uint64_t offset, uint64_t bytes) {
       return bytes == 0 ? std::span<std::byte>()
-                        : std::span(fabric_.channel(rank).direct_arena(offset, bytes), bytes);
+                        : std::span(host_.process(rank).map_arena(offset), bytes);
     };
     try {
       engine_.map_buffers(rank, map(theirs.input, theirs.input_bytes),

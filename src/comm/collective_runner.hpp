@@ -15,8 +15,7 @@ namespace tutti {
 /// acts on what the peers' headers say. Only the driver uses it.
 class CollectiveRunner {
  public:
-  CollectiveRunner(Fabric& fabric, const Settings& settings, History& history,
-                   const std::atomic<double>& timeout);
+  CollectiveRunner(Fabric& fabric, const Settings& settings, History& history);
 
   /// Between calls. `pool` may be null.
   void tune(const Tuning& tuning, LanePool* pool);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/thread.hpp"
 #include "comm/cuda/device_calls.hpp"
 #include "comm/first_launch.hpp"
 #include "comm/health.hpp"
@@ -105,11 +104,6 @@ Communicator::Communicator(const Ticket& ticket, CommOptions options,
               }),
       device_calls_(std::make_shared<DeviceCalls>(*this)) {
   tune(tuning());
-  if (options_.interrupted) {
-    host_.on_long_wait([this] {
-      if (!is_background_thread()) check_interrupt();
-    });
-  }
   try {
     for (const auto& program : options_.programs) {
       if (programs_.suits(program->spec())) programs_.register_for(program, 0, SIZE_MAX);

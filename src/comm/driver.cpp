@@ -4,7 +4,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/thread.hpp"
 #include "comm/health.hpp"
 #include "comm/tracer.hpp"
 #include "transport/net/network.hpp"
@@ -27,6 +26,8 @@ Error destroyed(int rank) {
 // Lets this thread go before a computation on its core whenever it is woken. From Linux 6.12 on
 // that takes a short time slice. It is a convenience, so a refusal is ignored.
 void wake_promptly() {
+  static thread_local bool has_asked = false;
+  if (std::exchange(has_asked, true)) return;
   // The kernel's sched_attr, which older C libraries do not declare.
   const struct {
     uint32_t size = 48;
@@ -50,25 +51,26 @@ Driver::Driver(Fabric& fabric, const Settings& settings, std::string_view name, 
       timeout_(settings.timeout),
       explain_(std::move(explain)),
       recorder_(fabric, settings, name),
-      runner_(fabric, settings, recorder_.history(), timeout_),
+      runner_(fabric, settings, recorder_.history()),
       matcher_(fabric, settings, [this](Operation& operation) { finish(operation); }),
       kernels_(
-          [this, staging = settings.staging] {
-            return std::make_unique<Engine>(fabric_, staging, timeout_);
-          },
+          [this, staging = settings.staging] { return std::make_unique<Engine>(fabric_, staging); },
           [this](Operation& operation) { finish(operation); }),
-      backoff_(host_.crowded()) {}
+      backoff_(host_.crowded()),
+      pool_(host_.context().progress_pool(fabric.roster().place_in_process())) {}
 
 // Who drives
 
 bool Driver::try_take() {
   // Acquire, paired with the releases of state_: the last driver's work is ours to continue.
-  return (state_.fetch_or(kDriven | kWanted, std::memory_order_acquire) & kDriven) == 0;
+  if ((state_.fetch_or(kDriven | kWanted, std::memory_order_acquire) & kDriven) != 0) return false;
+  if (std::exchange(is_parked_, false)) host_.end_sleep();
+  return true;
 }
 
 void Driver::release(std::unique_lock<std::mutex>& lock) {
   // Without a progress thread, nobody but us would ever end the requests.
-  while (callers_ == 0 && unfinished_ != 0 && !start_background()) {
+  while (callers_ == 0 && unfinished_ != 0 && !prepare_pool()) {
     lock.unlock();
     step();
     lock.lock();
@@ -78,14 +80,13 @@ void Driver::release(std::unique_lock<std::mutex>& lock) {
   if (callers_ != 0) {
     callers_turn_.notify_all();
   } else if (wanted) {
-    background_turn_.notify_one();
+    pool_->schedule(*this);
   }
 }
 
-bool Driver::start_background() {
-  if (background_.joinable()) return true;
+bool Driver::prepare_pool() {
   try {
-    background_ = start_background_thread("tutti-progress", [this] { drive_in_background(); });
+    pool_->prepare(*this);
     return true;
   } catch (...) {
     Error cause = current_error();
@@ -210,20 +211,20 @@ void Driver::wait(Request& request, Time deadline, const std::function<void()>& 
   if (try_take()) release(lock);
 }
 
-void Driver::drive_in_background() {
-  const auto needed = [&] { return unfinished_ != 0 && callers_ == 0; };
+Driver::State Driver::progress(ProgressPool::Wait& wait) {
   std::unique_lock lock(mutex_);
-  if (fabric_.network() != nullptr) wake_promptly();
-  while (!closed_) {
-    if (!needed() || !try_take()) {
-      background_turn_.wait(lock);
-      continue;
-    }
-    lock.unlock();
-    drive(Time::max(), [&] { return !needed(); });
-    lock.lock();
-    release(lock);
-  }
+  // Whoever else drives, or is about to, schedules this again if it leaves anything.
+  if (unfinished_ == 0 || callers_ != 0 || !try_take()) return State::idle;
+  lock.unlock();
+  const State next = drive_for_pool(wait);
+  lock.lock();
+  is_parked_ = next == State::parked;
+  // A request that has come meanwhile found the role taken, and left only a wake-up.
+  const bool goes_on = unfinished_ != 0 && callers_ == 0;
+  state_.fetch_and(~(kDriven | (unfinished_ != 0 || callers_ != 0 ? 0 : kWanted)),
+                   std::memory_order_release);
+  if (callers_ != 0) callers_turn_.notify_all();
+  return !goes_on ? State::idle : is_parked_ ? State::parked : State::ready;
 }
 
 void Driver::close() {
@@ -237,9 +238,8 @@ void Driver::close() {
     callers_turn_.wait(lock);
   }
   closed_ = true;
-  background_turn_.notify_one();
   lock.unlock();
-  if (background_.joinable()) background_.join();
+  pool_->remove(*this);
 
   step();
   // Peers that are inside a collective with us must not go on; otherwise our leaving says enough.
@@ -254,32 +254,62 @@ void Driver::close() {
 
 // Driving
 
-void Driver::drive(Time deadline, const std::function<bool()>& should_stop) {
-  // The progress thread, which alone has no deadline, may share its core with a computation. If it
-  // yielded, the link would stand idle for a time slice; woken from sleep, it goes first.
-  const bool sleeps_at_once = deadline == Time::max() && fabric_.network() != nullptr;
-  for (;;) {
-    const bool moved = step();
-    if (should_stop()) return;
-    const Time time = now();
-    if (time >= next_check_) {
-      check_health();
-      // A check looks at every unfinished call, and there may be so many that it outlasts a tick.
-      next_check_ = time + std::max<Clock::duration>(
-                               kTick, std::min<Clock::duration>(10 * (now() - time), 10 * kTick));
-    }
-    if (time >= deadline || closing_) return;
-    if (moved || (!sleeps_at_once && backoff_.pause(time))) continue;
-    // Two ranks that send to each other before they receive would otherwise both sleep.
-    if (matcher_.awaits_acceptance() && take_in_offers()) continue;
-    const bool started = !collectives_.empty() && collectives_.front()->sequence != 0;
-    const bool slept = if_memory_allows([&] {
-      fabric_.sleep(started && kernels_.idle() ? runner_.engine().waker() : Host::kAnyone,
-                    std::min(deadline, next_check_),
-                    [&] { return step() || should_stop() || closing_; });
-    });
-    if (!slept) fabric_.fail(out_of_memory());
+Driver::Next Driver::take_step(Time deadline, bool may_spin,
+                               const std::function<bool()>& should_stop) {
+  const bool moved = step();
+  if (should_stop()) return Next::stop;
+  const Time time = now();
+  if (time >= next_check_) {
+    check_health();
+    // A check looks at every unfinished call, and there may be so many that it outlasts a tick.
+    next_check_ = time + std::max<Clock::duration>(
+                             kTick, std::min<Clock::duration>(10 * (now() - time), 10 * kTick));
   }
+  if (time >= deadline || closing_) return Next::stop;
+  if (moved || (may_spin && backoff_.pause(time))) return Next::step;
+  // Two ranks that send to each other before they receive would otherwise both sleep.
+  return matcher_.awaits_acceptance() && take_in_offers() ? Next::step : Next::sleep;
+}
+
+int Driver::waker() const {
+  const bool started = !collectives_.empty() && collectives_.front()->sequence != 0;
+  return started && kernels_.idle() ? runner_.engine().waker() : Host::kAnyone;
+}
+
+void Driver::drive(Time deadline, const std::function<bool()>& should_stop) {
+  for (Next next; (next = take_step(deadline, true, should_stop)) != Next::stop;) {
+    if (next == Next::step) continue;
+    try {
+      fabric_.sleep(waker(), std::min(deadline, next_check_),
+                    [&] { return step() || should_stop() || closing_; });
+    } catch (...) {
+      fabric_.fail(current_error());
+    }
+  }
+}
+
+Driver::State Driver::drive_for_pool(ProgressPool::Wait& wait) {
+  // Across hosts this thread may share its core with a computation. If it yielded, the link would
+  // stand idle for a time slice; woken from sleep, it goes first.
+  const bool may_spin = fabric_.network() == nullptr;
+  if (!may_spin) wake_promptly();
+  const auto is_not_needed = [this] { return unfinished_ == 0 || callers_ != 0; };
+  for (Next next; (next = take_step(Time::max(), may_spin, is_not_needed)) != Next::stop;) {
+    if (next == Next::step) {
+      if (pool_->is_behind()) break;
+      continue;
+    }
+    try {
+      // Checks that fall due together cost the pool one wake-up.
+      const Time until = std::chrono::ceil<std::chrono::duration<int64_t, std::centi>>(next_check_);
+      const auto last_look = [&] { return step() || is_not_needed(); };
+      wait.lines.clear();
+      if (fabric_.park(waker(), until, last_look, pool_->doorbell(), wait)) return State::parked;
+    } catch (...) {
+      fabric_.fail(current_error());
+    }
+  }
+  return State::ready;
 }
 
 bool Driver::take_in_offers() {

@@ -3,7 +3,6 @@
 #include <condition_variable>
 #include <deque>
 #include <mutex>
-#include <thread>
 
 #include "base/backoff.hpp"
 #include "comm/collective_runner.hpp"
@@ -16,8 +15,8 @@ namespace tutti {
 /// A communicator's queue, and who advances it.
 ///
 /// Collectives run in the order of their tickets. One thread at a time is the driver: a caller who
-/// is waiting, otherwise a progress thread, which starts when first needed and sleeps when idle.
-class Driver {
+/// is waiting, otherwise a thread of the process's ProgressPool.
+class Driver final : ProgressPool::Client {
  public:
   /// Adds this rank's context to a failure, for the operation that it ended.
   using Explain = std::function<Error(const Error&, const Operation&)>;
@@ -94,7 +93,7 @@ class Driver {
 
   const Recorder& recorder() const { return recorder_; }
 
-  /// Fails all unfinished and later requests, and ends the progress thread.
+  /// Fails all unfinished and later requests.
   void close();
 
  private:
@@ -122,12 +121,19 @@ class Driver {
   // These need the mutex.
   bool try_take();
   void release(std::unique_lock<std::mutex>& lock);
-  bool start_background();
+  bool prepare_pool();
   void enlist(const std::shared_ptr<Request>& request);
-  void drive_in_background();
+
+  State progress(ProgressPool::Wait& wait) override;
+  bool was_woken() const override { return host_.was_woken(); }
 
   // These need the driver's role.
   void drive(Time deadline, const std::function<bool()>& should_stop);
+  State drive_for_pool(ProgressPool::Wait& wait);
+  /// What to do after a step.
+  enum class Next : uint8_t { step, sleep, stop };
+  Next take_step(Time deadline, bool may_spin, const std::function<bool()>& should_stop);
+  int waker() const;
   bool step();
   bool uses_channels() const;
   void fault();
@@ -163,7 +169,6 @@ class Driver {
 
   std::mutex mutex_;
   std::condition_variable callers_turn_;
-  std::condition_variable background_turn_;
   std::vector<Operation*> arrivals_;
   // Written under the mutex, and polled by the driver without it.
   std::atomic<bool> has_arrivals_{false};
@@ -171,7 +176,8 @@ class Driver {
   std::atomic<size_t> unfinished_{0};
   std::atomic<bool> closing_{false};
   bool closed_ = false;
-  std::thread background_;
+  bool is_parked_ = false;  // nobody drives, and the peers think that this rank sleeps
+  const std::shared_ptr<ProgressPool> pool_;
 };
 
 }  // namespace tutti

@@ -171,6 +171,7 @@ class Shrink {
 
   void conclude() {
     relic_.left_out = membership_.proposal().out;
+    fabric_.host().revoke(relic_.left_out);
     fabric_.announce(relic_.left_out);
     if (const std::vector<int> silent = membership_.silent(); !silent.empty()) {
       parent_->abort(TUTTI_ERROR_ABORTED,

@@ -9,7 +9,16 @@
 
 namespace tutti {
 
+using program::Opcode;
 using program::Space;
+
+namespace {
+
+constexpr size_t kAccumulatorLock = offsetof(Window, accumulator);
+// A put up to this size sends a copy, so that the program is free to reuse its source.
+constexpr size_t kMostCopiedPut = 4 * kKiB;
+
+}  // namespace
 
 void Engine::fail_at(const Instruction& at, const std::string& what) const {
   const program::Part& part = executable_->part;
@@ -21,7 +30,7 @@ void Engine::fail_at(const Instruction& at, const std::string& what) const {
 
 // Null means memory that is within reach, but only through a channel.
 std::byte* Engine::locate(const Instruction& i, const Operand& operand, const uint64_t* registers,
-                          uint64_t bytes) {
+                          uint64_t bytes, bool writes) {
   constexpr uint64_t kLowestAddress = 4096;
   constexpr std::array kNames = {"input", "output", "packet", "stage", "board", "scratch", "flags"};
   if (std::byte* pointer = resolve(operand, registers, bytes)) return pointer;
@@ -48,11 +57,31 @@ std::byte* Engine::locate(const Instruction& i, const Operand& operand, const ui
     fail_at(i, fmt::format("it reaches for {} bytes at the address {:#x}.", bytes, offset));
   }
   Channel& channel = fabric_.channel(static_cast<int>(rank));
-  if (!channel.may_be_registered(offset, bytes)) {
-    fail_at(i, fmt::format("the {} bytes at {:#x} are not in rank {}'s registered memory.", bytes,
-                           offset, rank));
+  if (!channel.may_reach(offset, bytes)) {
+    fail_access({&i, static_cast<int>(rank), RemoteAddress::in_memory(offset), {}, false},
+                Channel::Status::refused);
   }
-  return channel.direct_memory(offset, bytes);
+  written_.reserve(written_.size() + 1);
+  std::byte* pointer = channel.map(offset, bytes, writes);
+  if (pointer != nullptr && writes) written_.push_back(static_cast<int>(rank));
+  return pointer;
+}
+
+void Engine::unmap_written() {
+  for (; !written_.empty(); written_.pop_back()) fabric_.channel(written_.back()).unmap();
+}
+
+void Engine::fail_access(const RemoteAccesses::Access& access, Channel::Status status) const {
+  if (status == Channel::Status::peer_left) {
+    throw Error(
+        TUTTI_ERROR_PEER_LOST,
+        fmt::format("rank {} ended while rank {} was using its memory.", access.peer, rank_),
+        access.peer);
+  }
+  fail_at(*access.instruction,
+          fmt::format("the bytes at {:#x} are not in rank {}'s registered memory, or that rank has "
+                      "destroyed the communicator or gone on without this one.",
+                      access.at.offset, access.peer));
 }
 
 size_t Engine::window_offset(const Operand& operand, const uint64_t* registers) const {
@@ -60,26 +89,58 @@ size_t Engine::window_offset(const Operand& operand, const uint64_t* registers) 
          registers[operand.offset];
 }
 
-void Engine::carry(const Instruction& i, const Operand& operand, const uint64_t* registers,
-                   std::span<std::byte> data, bool writes) {
-  Channel& channel = fabric_.channel(static_cast<int>(registers[operand.rank]));
-  if (operand.space != Space::memory) {
-    const size_t offset = window_offset(operand, registers);
-    writes ? channel.write(offset, data.data(), data.size())
-           : channel.read(offset, data.data(), data.size());
-    return channel.finish(timeout_);
-  }
-  try {
-    const uint64_t address = registers[operand.offset];
-    writes ? channel.write_memory(address, data.data(), data.size(), timeout_)
-           : channel.read_memory(address, data.data(), data.size(), timeout_);
-  } catch (const Error& error) {
-    if (error.status() == TUTTI_ERROR_PROGRAM) fail_at(i, error.what());
-    throw;
-  }
+RemoteAccesses::Access Engine::remote(const Instruction& i, const Operand& operand,
+                                      const uint64_t* registers, std::span<std::byte> local,
+                                      bool fills_local) const {
+  return {&i, static_cast<int>(registers[operand.rank]),
+          operand.space == Space::memory
+              ? RemoteAddress::in_memory(registers[operand.offset])
+              : RemoteAddress::in_window(window_offset(operand, registers)),
+          local, fills_local};
 }
 
-// Calls `use` with a pointer per operand, outputs first. What cannot be mapped goes through a copy.
+// Whether the instruction gives the same result before the accesses under way have ended.
+bool Engine::may_overtake(const Instruction& i) {
+  if (accesses_.empty() || i.opcode <= Opcode::fault) return true;
+  const uint64_t* registers = lane_.registers;
+  const Operand* operands = lane_.operands + i.a;
+  if (i.opcode == Opcode::set_bits) {
+    // Only this engine sees its flags, and whatever follows their wait comes here again.
+    return operands[0].space == Space::flags ||
+           accesses_.precede_signal_to(static_cast<int>(registers[operands[0].rank]));
+  }
+  if (i.opcode > Opcode::store || i.opcode == Opcode::accumulate || accesses_.is_full()) {
+    return false;
+  }
+  if (i.opcode != Opcode::copy || !accesses_.borrow_memory()) return !accesses_.borrow_memory();
+  const uint64_t bytes = registers[i.c];
+  for (size_t k = 0; k < 2 && bytes != 0; ++k) {
+    const bool may_be_ordinary_input =
+        operands[k].space == Space::input && resolve(operands[k], registers, bytes) == nullptr;
+    if (may_be_ordinary_input) return false;
+    const std::byte* pointer = locate(i, operands[k], registers, bytes, false);
+    if (pointer != nullptr && accesses_.conflict_with({pointer, bytes}, k == 0)) return false;
+  }
+  return true;
+}
+
+bool Engine::await_accesses(const Instruction& i) {
+  if (!rest_ && !accesses_.empty() && may_overtake(i)) return true;
+  for (bool asks_again = false;; asks_again = awaits_lock_) {
+    const size_t ended = accesses_.advance();
+    if (!awaits_lock_) progress_ += ended;  // or a lock that is never released would not time out
+    if (!rest_ || !accesses_.empty() || asks_again) break;
+    std::exchange(rest_, nullptr)();
+  }
+  has_accesses_ = rest_ || !accesses_.empty();
+  if (!has_accesses_) unmap_written();
+  if (!rest_ && may_overtake(i)) return true;
+  awaited_ = awaits_lock_ && lock_before_ != 0 ? Host::kAnyone : accesses_.first_peer();
+  return false;
+}
+
+// Calls `use` with a pointer per operand, outputs first. What cannot be mapped goes through a copy,
+// and if that is an input, `use` is called when it has come.
 template <class Use>
 void Engine::access(const Instruction& i, const Operand* operands, const uint64_t* registers,
                     const Shape& shape, Use use) {
@@ -88,22 +149,37 @@ void Engine::access(const Instruction& i, const Operand* operands, const uint64_
     return (k < shape.outputs ? shape.output_bytes : shape.input_bytes) *
            combiner_.growth(operands[k].precision);
   };
-  for (size_t k = 0; k < count; ++k) pointers_[k] = locate(i, operands[k], registers, bytes_of(k));
+  for (size_t k = 0; k < count; ++k) {
+    pointers_[k] = locate(i, operands[k], registers, bytes_of(k), k < shape.outputs);
+  }
 
-  std::vector<std::pair<size_t, std::unique_ptr<std::byte[]>>> copies;
+  std::vector<RemoteAccesses::Access> puts;
+  std::vector<RemoteAccesses::Buffer> inputs;
   for (size_t k = 0; k < count; ++k) {
     if (pointers_[k] != nullptr) continue;
-    auto copy = std::make_unique_for_overwrite<std::byte[]>(bytes_of(k));
-    pointers_[k] = copies.emplace_back(k, std::move(copy)).second.get();
-    if (k < shape.outputs && !shape.reads_outputs) continue;
-    carry(i, operands[k], registers, {pointers_[k], bytes_of(k)}, false);
+    const RemoteAccesses::Buffer copy(new std::byte[bytes_of(k)]);
+    pointers_[k] = copy.get();
+    RemoteAccesses::Access access =
+        remote(i, operands[k], registers, {copy.get(), bytes_of(k)}, false);
+    access.copy = copy;
+    if (k < shape.outputs) puts.push_back(access);
+    if (k < shape.outputs && !shape.accumulates) continue;
+    has_accesses_ = access.fills_local = true;
+    inputs.push_back(copy);
+    accesses_.get(std::move(access));
   }
-  use(pointers_.data());
-  for (const auto& [k, copy] : copies) {
-    if (k >= shape.outputs) break;
-    carry(i, operands[k], registers, {copy.get(), bytes_of(k)}, true);
-  }
-  ++progress_;
+  const bool waits = !inputs.empty();
+  const int locked = shape.accumulates ? static_cast<int>(registers[operands[0].rank]) : -1;
+  auto rest = [this, &i, use, locked, puts = std::move(puts), kept = std::move(inputs)] {
+    use(pointers_.data());
+    has_accesses_ |= !puts.empty();
+    for (const RemoteAccesses::Access& put : puts) accesses_.put(put);
+    if (locked >= 0) unlock(i, locked);
+    if (!accesses_.borrow_memory()) unmap_written();
+    ++progress_;
+  };
+  if (!waits) return rest();
+  rest_ = std::move(rest);
 }
 
 bool Engine::read_ordinary_input(const Instruction& i, const Operand* operands,
@@ -127,8 +203,22 @@ void Engine::copy_anywhere(const Instruction& i, const Operand* operands,
                            const uint64_t* registers) {
   const uint64_t bytes = registers[i.c];
   if (read_ordinary_input(i, operands, registers)) return;
-  access(i, operands, registers, {1, 1, bytes, bytes},
-         [&](std::byte* const* at) { copy_long(operands, registers, at[0], at[1], bytes); });
+  std::byte* to = locate(i, operands[0], registers, bytes, true);
+  std::byte* from = locate(i, operands[1], registers, bytes, false);
+  if (to != nullptr && from != nullptr) {
+    copy_long(operands, registers, to, from, bytes);
+    if (!has_accesses_) unmap_written();
+    ++progress_;
+  } else if (to != nullptr) {
+    has_accesses_ = true;
+    accesses_.get(remote(i, operands[1], registers, {to, bytes}, true));
+  } else if (from != nullptr && bytes > kMostCopiedPut) {
+    has_accesses_ = true;
+    accesses_.put(remote(i, operands[0], registers, {from, bytes}, false));
+  } else {
+    access(i, operands, registers, {1, 1, bytes, bytes},
+           [bytes](std::byte* const* at) { std::memcpy(at[0], at[1], bytes); });
+  }
 }
 
 ReduceKernel Engine::kernel_of(const Instruction& i, uint64_t bytes) const {
@@ -144,7 +234,7 @@ void Engine::reduce_anywhere(const Instruction& i, const Operand* operands,
   if (program::has_precision(i)) return combine(i, operands, registers);
   const uint64_t bytes = registers[i.c];
   const ReduceKernel kernel = kernel_of(i, bytes);
-  access(i, operands, registers, {i.outputs, i.b, bytes, bytes}, [&](std::byte* const* at) {
+  access(i, operands, registers, {i.outputs, i.b, bytes, bytes}, [=, this](std::byte* const* at) {
     const ReduceJob job{at, i.outputs, at + i.outputs, i.b, bytes, scales_.data()};
     reduce_long(operands, registers, kernel, job);
   });
@@ -159,7 +249,7 @@ void Engine::combine(const Instruction& i, const Operand* operands, const uint64
   const size_t count = 1 + i.b;
   precisions_.resize(count);
   for (size_t k = 0; k < count; ++k) precisions_[k] = operands[k].precision;
-  access(i, operands, registers, {1, i.b, bytes, bytes}, [&](std::byte* const* at) {
+  access(i, operands, registers, {1, i.b, bytes, bytes}, [=, this](std::byte* const* at) {
     const Combiner::Job job{{at, count}, precisions_, bytes, (i.selector & program::kByTree) != 0};
     if (i.b > program::kMostOperands || !combiner_.is_ordinary(job)) return combiner_.run(job);
     const ReduceJob ordinary{at, 1, at + 1, i.b, bytes, nullptr};
@@ -167,51 +257,81 @@ void Engine::combine(const Instruction& i, const Operand* operands, const uint64
   });
 }
 
-// One lock per rank serves all of its memory. A lane that finds it taken blocks like any other.
+// One lock per rank serves all of its memory. Whoever adds to it and finds 0 has it, until it
+// stores 0 again. After a failure it stays taken, which harms nothing: the communicator has ended.
 bool Engine::accumulate(const Instruction& i, const Operand* operands, const uint64_t* registers) {
-  const uint64_t bytes = registers[i.c];
-  const ReduceKernel kernel = kernel_of(i, bytes);
-  locate(i, operands[0], registers, bytes);
-  constexpr size_t kLock = offsetof(Window, accumulator);
+  kernel_of(i, registers[i.c]);  // a faulty instruction fails before it takes the lock
+  locate(i, operands[0], registers, registers[i.c], false);
   Channel& owner = fabric_.channel(static_cast<int>(registers[operands[0].rank]));
-  if (const uint64_t holder = owner.compare_exchange(kLock, 0, rank_ + 1, timeout_); holder != 0) {
-    awaited_ = static_cast<int>(holder) - 1;
+  if (!host_.has(static_cast<int>(registers[operands[0].rank])) || !owner.idle()) {
+    lock_before_ = 0;
+    ask_for_lock(i, operands);
+    return true;
+  }
+  owner.fetch_add(kAccumulatorLock, 1, lock_before_);
+  if (lock_before_ != 0) {
+    awaited_ = Host::kAnyone;
     return false;
   }
-  // After a failure it stays taken, which harms nothing: the communicator has ended.
-  access(i, operands, registers, {1, 1, bytes, bytes, true}, [&](std::byte* const* at) {
-    run_kernel(kernel, {at, 1, at, 2, bytes, scales_.data()});
-  });
-  owner.compare_exchange(kLock, rank_ + 1, 0, timeout_);
+  accumulate_locked(i, operands);
   return true;
+}
+
+void Engine::ask_for_lock(const Instruction& i, const Operand* operands) {
+  const auto owner = static_cast<int>(lane_.registers[operands[0].rank]);
+  has_accesses_ = awaits_lock_ = true;
+  fabric_.channel(owner).fetch_add(kAccumulatorLock, 1, lock_answer_);
+  accesses_.add({&i, owner, RemoteAddress::in_window(kAccumulatorLock), {}, true});
+  rest_ = [this, &i, operands] {
+    lock_before_ = lock_answer_;
+    awaits_lock_ = false;
+    lock_before_ == 0 ? accumulate_locked(i, operands) : ask_for_lock(i, operands);
+  };
+}
+
+void Engine::accumulate_locked(const Instruction& i, const Operand* operands) {
+  const uint64_t bytes = lane_.registers[i.c];
+  access(i, operands, lane_.registers, {1, 1, bytes, bytes, true},
+         [this, bytes, kernel = kernel_of(i, bytes)](std::byte* const* at) {
+           run_kernel(kernel, {at, 1, at, 2, bytes, scales_.data()});
+         });
+}
+
+void Engine::unlock(const Instruction& i, int owner) {
+  Channel& channel = fabric_.channel(owner);
+  channel.signal(kAccumulatorLock, Channel::Signal::store, 0);
+  if (host_.has(owner) && channel.idle()) return;
+  has_accesses_ = true;
+  accesses_.add({&i, owner, RemoteAddress::in_window(kAccumulatorLock), {}, false});
 }
 
 void Engine::widen(const Instruction& i, const Operand* operands, const uint64_t* registers) {
   const uint64_t count = registers[i.c];
   if (count > UINT64_MAX / sizeof(float)) fail_at(i, fmt::format("it widens {} elements.", count));
   const Shape shape{1, 1, count * kDtypes[i.dtype()].size, count * kDtypes[i.narrow_dtype()].size};
-  access(i, operands, registers, shape, [&](std::byte* const* at) {
+  access(i, operands, registers, shape, [=](std::byte* const* at) {
     tutti::widen(at[0], i.dtype(), at[1], i.narrow_dtype(), count);
   });
 }
 
 uint64_t Engine::load(const Instruction& i, const Operand& operand, const uint64_t* registers) {
-  uint64_t word = 0;
+  uint64_t& word = lane_.registers[i.c];  // a peer's word gets there later
   access(i, &operand, registers, {0, 1, 0, sizeof word},
-         [&](std::byte* const* at) { std::memcpy(&word, at[0], sizeof word); });
+         [&word](std::byte* const* at) { std::memcpy(&word, at[0], sizeof word); });
   return word;
 }
 
 void Engine::store(const Instruction& i, const Operand& operand, const uint64_t* registers) {
   access(i, &operand, registers, {1, 0, sizeof(uint64_t), 0},
-         [&](std::byte* const* at) { std::memcpy(at[0], &registers[i.c], sizeof(uint64_t)); });
+         [word = registers[i.c]](std::byte* const* at) { std::memcpy(at[0], &word, sizeof word); });
 }
 
 // Null for another host's.
 std::atomic<uint64_t>* Engine::word_of(const Instruction& i, const Operand& operand,
                                        const uint64_t* registers) {
   if (registers[operand.offset] % sizeof(uint64_t) != 0) fail_at(i, "its word is not aligned.");
-  return reinterpret_cast<std::atomic<uint64_t>*>(locate(i, operand, registers, sizeof(uint64_t)));
+  return reinterpret_cast<std::atomic<uint64_t>*>(
+      locate(i, operand, registers, sizeof(uint64_t), false));
 }
 
 void Engine::set_bits(const Instruction& i, const Operand& operand, const uint64_t* registers) {
@@ -222,8 +342,15 @@ void Engine::set_bits(const Instruction& i, const Operand& operand, const uint64
     word->fetch_or(registers[i.c], std::memory_order_relaxed);  // only this thread sees flags
     return;
   }
-  fabric_.channel(rank).set_bits(window_offset(operand, registers), registers[i.c]);
-  if (word == nullptr && std::ranges::count(unsettled_, rank) == 0) unsettled_.push_back(rank);
+  Channel& channel = fabric_.channel(rank);
+  channel.signal(window_offset(operand, registers), Channel::Signal::set_bits, registers[i.c]);
+  if (word == nullptr) {
+    if (std::ranges::count(unsettled_, rank) == 0) unsettled_.push_back(rank);
+  } else if (!channel.idle()) {
+    // It waits behind a copy by the owner, and only this rank's flushes carry it out.
+    has_accesses_ = true;
+    accesses_.add(remote(i, operand, registers, {}, false));
+  }
 }
 
 bool Engine::wait_bits(const Instruction& i, const Operand& operand, const uint64_t* registers) {

@@ -26,7 +26,7 @@ void Engine::transfer(const Instruction& i, const Operand& operand, const uint64
   if (peer >= static_cast<uint64_t>(size_) || host_.has(static_cast<int>(peer))) {
     fail_at(i, fmt::format("it transfers with rank {}, which is not on another host.", peer));
   }
-  std::byte* data = bytes != 0 ? locate(i, operand, registers, bytes) : nullptr;
+  std::byte* data = bytes != 0 ? locate(i, operand, registers, bytes, false) : nullptr;
   if (data == nullptr && bytes != 0) fail_at(i, "it transfers memory that is not mapped here.");
   if (i.opcode == program::Opcode::send) {
     fabric_.transfers()->send(static_cast<int>(peer), data, bytes);
@@ -79,7 +79,7 @@ bool Engine::drain_network() {
 void Engine::publish_everywhere(unsigned counter) {
   const uint64_t word = program::stamped(sequence_, far_signals_[counter]);
   for (int rank = 0; rank < size_; ++rank) {
-    fabric_.channel(rank).signal(counter_offset(rank_, counter), word);
+    fabric_.channel(rank).signal(counter_offset(rank_, counter), Channel::Signal::store, word);
   }
 }
 

@@ -26,11 +26,9 @@ constexpr size_t kPrefetchBytes = 8 * kKiB;
 
 }  // namespace
 
-Engine::Engine(Fabric& fabric, std::optional<CopyMethod> staging,
-               const std::atomic<double>& timeout)
+Engine::Engine(Fabric& fabric, std::optional<CopyMethod> staging)
     : fabric_(fabric),
       host_(fabric.host()),
-      timeout_(timeout),
       rank_(fabric.rank()),
       size_(fabric.size()),
       crowded_(host_.crowded()),
@@ -39,7 +37,8 @@ Engine::Engine(Fabric& fabric, std::optional<CopyMethod> staging,
       scales_(size_),
       pointers_(std::max<size_t>(2 * program::kMostOperands, 1 + program::kMostRanks)),
       ordinary_inputs_(size_),
-      mover_(staging, host_.window(rank_).journal.staging) {
+      mover_(staging, host_.window(rank_).journal.staging),
+      accesses_(fabric, std::bind_front(&Engine::fail_access, this)) {
   std::erase(neighbours_, rank_);
   for (size_t index = 0; index < kHalves; ++index) {
     half_ = &halves_[index];
@@ -47,7 +46,7 @@ Engine::Engine(Fabric& fabric, std::optional<CopyMethod> staging,
     half_->headers.resize(size_);
     half_->packets.resize(size_);
     for (const int rank : host_.ranks()) {
-      std::byte* window = fabric.channel(rank).direct_window();
+      std::byte* window = host_.window_bytes(rank);
       half_->headers[rank] = &reinterpret_cast<Window*>(window)->headers[index];
       region(Space::packet, rank) = header(rank).packet;
       half_->packets[rank] = header(rank).packet.data();
@@ -318,6 +317,8 @@ Engine::State Engine::run(bool patient) {
   if (patient && stop == program::Stop::finished) return State::finished;
   if (stop == program::Stop::blocked && stage_ == Stage::agreed && !lanes_.empty())
     stop = run_lanes();
+  // A channel sends its puts when it is flushed, and a loop may go on for long.
+  if (has_accesses_ && stop == program::Stop::paused && !rest_) progress_ += accesses_.advance();
   std::atomic_thread_fence(std::memory_order_seq_cst);
   host_.wake_awaiting();
   paused_ = stop == program::Stop::paused;

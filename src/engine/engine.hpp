@@ -7,6 +7,7 @@
 #include "base/backoff.hpp"
 #include "engine/executable.hpp"
 #include "engine/mover.hpp"
+#include "engine/remote_accesses.hpp"
 #include "kernels/combine.hpp"
 #include "kernels/reduce.hpp"
 #include "program/interpreter.hpp"
@@ -40,7 +41,7 @@ class Engine {
   };
 
   /// Unless `staging` is set, the engine measures how best to write what its peers read.
-  Engine(Fabric& fabric, std::optional<CopyMethod> staging, const std::atomic<double>& timeout);
+  Engine(Fabric& fabric, std::optional<CopyMethod> staging);
 
   /// Lets `pool`, which may be null, share the copies and reductions of large calls.
   void spread_over(LanePool* pool);
@@ -138,7 +139,7 @@ class Engine {
     size_t inputs;
     uint64_t output_bytes;
     uint64_t input_bytes;
-    bool reads_outputs = false;
+    bool accumulates = false;  ///< it reads its output too, and holds the lock of that one's owner
   };
 
   /// Null unless the bytes lie in a region that is mapped here.
@@ -151,7 +152,7 @@ class Engine {
                                                                      : nullptr;
   }
   std::byte* locate(const Instruction& i, const Operand& operand, const uint64_t* registers,
-                    uint64_t bytes);
+                    uint64_t bytes, bool writes);
   template <class Use>
   void access(const Instruction& i, const Operand* operands, const uint64_t* registers,
               const Shape& shape, Use use);
@@ -167,14 +168,22 @@ class Engine {
   void combine(const Instruction& i, const Operand* operands, const uint64_t* registers);
   ReduceKernel kernel_of(const Instruction& i, uint64_t bytes) const;
   size_t window_offset(const Operand& operand, const uint64_t* registers) const;
-  void carry(const Instruction& i, const Operand& operand, const uint64_t* registers,
-             std::span<std::byte> data, bool writes);
+  RemoteAccesses::Access remote(const Instruction& i, const Operand& operand,
+                                const uint64_t* registers, std::span<std::byte> local,
+                                bool fills_local) const;
+  void unlock(const Instruction& i, int owner);
+  void accumulate_locked(const Instruction& i, const Operand* operands);
+  void ask_for_lock(const Instruction& i, const Operand* operands);
+  bool may_overtake(const Instruction& i);
+  bool await_accesses(const Instruction& i);
+  void unmap_written();
+  [[noreturn]] void fail_access(const RemoteAccesses::Access& access, Channel::Status status) const;
   std::atomic<uint64_t>* word_of(const Instruction& i, const Operand& operand,
                                  const uint64_t* registers);
   [[noreturn]] void fail_at(const Instruction& at, const std::string& what) const;
 
   // The interpreter's machine.
-  static bool enter(const Instruction& /*i*/) { return true; }
+  bool enter(const Instruction& i) { return !has_accesses_ || await_accesses(i); }
   uint64_t lookup(program::Table table, uint64_t rank) const;
   void copy(const Instruction& i, const Operand* operands, const uint64_t* registers);
   void reduce(const Instruction& i, const Operand* operands, const uint64_t* registers);
@@ -210,7 +219,6 @@ class Engine {
 
   Fabric& fabric_;
   Host& host_;
-  const std::atomic<double>& timeout_;
   int rank_;
   int size_;
   bool crowded_;
@@ -243,7 +251,8 @@ class Engine {
   bool inspect_headers_ = false;
   bool headers_alike_ = true;
   bool paused_ = false;
-  size_t cursor_ = 0;  // so many of the neighbours have posted their headers
+  bool has_accesses_ = false;  // or the rest of an instruction
+  size_t cursor_ = 0;          // so many of the neighbours have posted their headers
   int awaited_ = 0;
   size_t header_bytes_ = 0;  // with as much of the packet as is likely to be used
   ReduceKernel kernel_ = nullptr;
@@ -264,6 +273,13 @@ class Engine {
   std::vector<OrdinaryInput> ordinary_inputs_;  // by rank
   Mover mover_;
   std::vector<int> unsettled_;  // ranks that our bits may not have reached yet
+  RemoteAccesses accesses_;
+  // The rest of an instruction that needs what it has asked a peer for. No other runs before it.
+  std::function<void()> rest_;
+  std::vector<int> written_;  // an entry for each pointer for writing that a channel has mapped
+  uint64_t lock_answer_ = 0;  // a channel may be writing it
+  uint64_t lock_before_ = 0;  // what the lock held at the last try
+  bool awaits_lock_ = false;
 };
 
 inline void Engine::begin(uint64_t signature, uint64_t count, bool inspect_headers) {

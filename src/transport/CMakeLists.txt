@@ -1,7 +1,7 @@
 target_sources(tutti_objects PRIVATE
-  fabric.cpp journal.cpp wire_makers.cpp
+  fabric.cpp journal.cpp memory_region.cpp wire_makers.cpp
   net/bulletin.cpp net/gossip.cpp net/link.cpp net/net_channel.cpp net/network.cpp net/one_sided.cpp
-  net/switchboard.cpp net/transfers.cpp
+  net/transfers.cpp
   shm/host.cpp shm/owner_copy.cpp shm/process_reader.cpp shm/shm_channel.cpp)
 
 # Only the headers: the library is loaded when a job asks for it.

@@ -2,64 +2,75 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <span>
-#include <vector>
 
 namespace tutti {
 
-/// How a channel that copies anyway takes a large message past the window, from buffer to buffer.
-class Express {
- public:
-  /// Lets the peer deliver to `buffer` under `id`, until it is forgotten.
-  virtual void expect(uint64_t id, std::span<std::byte> buffer) = 0;
-  virtual void forget(uint64_t id) = 0;
-  /// Like a write, into the buffer that the peer expects under `id`.
-  virtual void deliver(uint64_t id, size_t offset, const std::byte* data, size_t bytes) = 0;
+/// A place in a region: memory that a peer has opened to this communicator. Nothing else is within
+/// reach.
+struct RemoteAddress {
+  /// The peer's window. It is open until the communicator ends.
+  static constexpr uint64_t kWindow = 0;
+  /// Its tutti_alloc and registered memory, with its own addresses as offsets. That is open until
+  /// the peer destroys the communicator, or goes on without this rank.
+  static constexpr uint64_t kMemory = 1;
+  /// Keys from here on are for Channel::open().
+  static constexpr uint64_t kFirstKey = 2;
 
- protected:
-  ~Express() = default;
+  static RemoteAddress in_window(uint64_t offset) { return {kWindow, offset}; }
+  static RemoteAddress in_memory(uint64_t address) { return {kMemory, address}; }
+
+  uint64_t region;
+  uint64_t offset;
 };
 
-/// An ordered, one-sided path to one peer. Offsets count from the start of the peer's window.
-/// Operations take effect in the order issued, without the peer's help. Only the communicator's
-/// driver uses a channel.
-///
-/// Those that take a timeout return when done, and throw if the peer is gone or silent for so long.
+/// An ordered, one-sided path to one peer. Its operations take effect in the order issued, without
+/// the peer's help, and none of them blocks. Only the communicator's driver uses a channel.
 class Channel {
  public:
+  enum class Signal : uint8_t { store, set_bits };
+  enum class Status : uint8_t {
+    pending,
+    done,
+    refused,    ///< one of the operations was outside the peer's regions
+    peer_left,  ///< in good order, so they never will be done
+  };
+
   virtual ~Channel() = default;
 
-  /// Up to a cache line is taken at once; longer `data` must stay as it is until idle().
-  virtual void write(size_t offset, const std::byte* data, size_t bytes) = 0;
-  /// `data` is filled by finish().
-  virtual void read(size_t offset, std::byte* data, size_t bytes) = 0;
-  /// Each changes an aligned word, after all earlier operations, and wakes the peer if it sleeps.
-  virtual void signal(size_t offset, uint64_t value) = 0;
-  virtual void set_bits(size_t offset, uint64_t bits) = 0;
-  /// Returns what the word held.
-  virtual uint64_t compare_exchange(size_t offset, uint64_t expected, uint64_t value,
-                                    double timeout) = 0;
-  /// Advances the operations issued so far. True once all have finished, or the peer has gone.
-  virtual bool idle() = 0;
-  virtual void finish(double timeout) = 0;
+  // Buffers are in use until flush() has said that their operation is over. But a put of up to a
+  // cache line to the window takes its bytes at once.
 
-  /// The peer's window, if it is mapped here; else null.
-  virtual std::byte* direct_window() = 0;
-  /// A range of the peer's arena, if that can be mapped here; else null.
-  virtual std::byte* direct_arena(size_t offset, size_t bytes) = 0;
-  /// Null if the window is mapped.
-  virtual Express* express() = 0;
+  virtual void put(RemoteAddress to, std::span<const std::byte> data) = 0;
+  virtual void get(RemoteAddress from, std::span<std::byte> data) = 0;
+  /// Changes an aligned word of the window, and wakes the peer if it sleeps.
+  virtual void signal(size_t offset, Signal how, uint64_t value) = 0;
+  /// Adds to such a word. `before` gets what it held.
+  virtual void fetch_add(size_t offset, uint64_t value, uint64_t& before) = 0;
+  /// Advances the operations, and says how the first `count` of all that were issued stand.
+  virtual Status flush(uint64_t count) = 0;
 
-  // The peer's registered memory, by its own addresses.
+  uint64_t issued() const { return issued_; }
+  bool idle() { return flush(issued_) != Status::pending; }
+  /// Drops the unfinished operations, and lets go of their buffers.
+  virtual void cancel() = 0;
 
-  /// Ask this first. Where only the peer can tell, it is the access that throws.
-  virtual bool may_be_registered(uint64_t address, size_t bytes) = 0;
-  /// Null if it cannot be mapped here.
-  virtual std::byte* direct_memory(uint64_t address, size_t bytes) = 0;
-  virtual void read_memory(uint64_t address, std::byte* data, size_t bytes, double timeout) = 0;
-  virtual void write_memory(uint64_t address, const std::byte* data, size_t bytes,
-                            double timeout) = 0;
+  /// Opens a buffer to this peer alone, for its puts, until it is closed. It is for a peer on
+  /// another host, since those of this host read a buffer where it lies.
+  virtual void open(uint64_t key, std::span<std::byte> buffer) = 0;
+  virtual void close(uint64_t key) = 0;
+
+  /// Whether the peer's memory region has these bytes. Where only the peer can tell, this is true,
+  /// and the operation is refused.
+  virtual bool may_reach(uint64_t address, size_t bytes) = 0;
+  /// Null if it takes put() and get() to reach them. The peer knows of a pointer for writing until
+  /// unmap(), so that it can keep those bytes from reuse if this rank is stopped meanwhile.
+  virtual std::byte* map(uint64_t address, size_t bytes, bool for_writing) = 0;
+  /// Once for each pointer that was for writing.
+  virtual void unmap() = 0;
+
+ protected:
+  uint64_t issued_ = 0;
 };
 
 }  // namespace tutti

@@ -9,6 +9,9 @@
 namespace tutti {
 namespace {
 
+// A sleeper that nobody can wake looks again after this long.
+constexpr std::chrono::microseconds kPollEvery{500};
+
 void check_size(const Ticket& ticket, const Settings& settings) {
   if (ticket.size > kMaxRanks) {
     fail(TUTTI_ERROR_UNSUPPORTED, "{} ranks are too many: a communicator can have {}.", ticket.size,
@@ -22,9 +25,9 @@ void check_size(const Ticket& ticket, const Settings& settings) {
   }
 }
 
-// A rank of a large job may come to hold a connection of each kind with every other.
+// A process of a large job may come to hold two connections of each kind with every other.
 void allow_descriptors_for(int ranks) {
-  const rlim_t wanted = 5 * ranks + 256;
+  const rlim_t wanted = 6 * ranks + 256;
   rlimit limit{};
   if (ranks <= kMaxHostRanks || getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= wanted)
     return;
@@ -89,9 +92,12 @@ Fabric::Fabric(const Ticket& ticket, const Options& options) {
 void Fabric::set_up(Rendezvous& rendezvous, const Ticket& ticket, const Options& options) {
   const Settings& settings = options.settings;
   Doorstep doorstep(ticket.rank, settings.host);
-  StreamListener listener;
+  const auto listen = [&](const Roster& roster) {
+    endpoint_ = std::make_unique<Endpoint>(context_->connections(), roster);
+    return endpoint_->address();
+  };
   roster_ =
-      std::make_unique<Roster>(draw_up_roster(rendezvous, doorstep, ticket, settings, listener));
+      std::make_unique<Roster>(draw_up_roster(rendezvous, doorstep, ticket, settings, listen));
   const WindowLayout layout = agree_on_layout(rendezvous, *roster_, options.most_staging_bytes);
 
   const std::vector<int>& locals = roster_->hosts.ranks(roster_->hosts.of(ticket.rank));
@@ -101,9 +107,9 @@ void Fabric::set_up(Rendezvous& rendezvous, const Ticket& ticket, const Options&
   meeting.crowded |= options.crowded;
   host_ = std::make_unique<Host>(std::move(meeting), *roster_, layout);
 
-  if (listener) {
-    network_ = std::make_unique<Network>(*host_, *roster_, std::move(listener),
-                                         open_wire_maker(settings.network));
+  if (endpoint_) {
+    network_ =
+        std::make_unique<Network>(*host_, *roster_, *endpoint_, open_wire_maker(settings.network));
     transfers_ = std::make_unique<Transfers>(*network_, ticket.size);
     connect_neighbours(*network_, rendezvous, ticket.rank);
   }
@@ -153,13 +159,41 @@ void Fabric::announce(const RankSet& left_out) const {
   if (network_) network_->announce(left_out);
 }
 
+bool Fabric::park(int awaited, Time deadline, const std::function<bool()>& last_look,
+                  uint64_t doorbell, ProgressPool::Wait& wait) const {
+  host_->begin_sleep(awaited, doorbell);
+  try {
+    if (!last_look() && !host_->failed() && (!transfers_ || transfers_->watch(wait.lines))) {
+      wait.until = host_->has_polled_channels() ? std::min(deadline, now() + kPollEvery) : deadline;
+      return true;
+    }
+  } catch (...) {
+    host_->end_sleep();
+    throw;
+  }
+  host_->end_sleep();
+  return false;
+}
+
 void Fabric::sleep(int awaited, Time deadline, const std::function<bool()>& last_look) const {
-  host_->sleep(awaited, deadline, [&](std::vector<pollfd>& lines) {
-    return last_look() || (transfers_ && !transfers_->watch(lines));
-  });
+  ProgressPool::Wait wait;
+  if (!transfers_ || transfers_->idle()) {
+    if (!park(awaited, deadline, last_look, 0, wait)) return;
+    host_->wait_for_wake_up(wait.until);
+    return host_->end_sleep();
+  }
+  // A futex cannot be polled beside sockets.
+  const Context::DoorbellLoan loan(*context_);
+  const Doorbell* doorbell = loan.get();
+  if (doorbell != nullptr) wait.lines.push_back({doorbell->fd(), POLLIN});
+  if (!park(awaited, deadline, last_look, doorbell != nullptr ? doorbell->id() : 0, wait)) return;
+  poll_until(wait.lines, doorbell != nullptr ? wait.until : now() + kPollEvery);
+  host_->end_sleep();
+  if (doorbell != nullptr && wait.lines[0].revents != 0) doorbell->silence();
 }
 
 void Fabric::let_go() const {
+  for (const auto& channel : shm_channels_) channel->cancel();
   if (!network_) return;
   if (const std::optional<Error> failure = host_->failure()) network_->fail(*failure);
   transfers_->abandon();
@@ -167,7 +201,8 @@ void Fabric::let_go() const {
 }
 
 void Fabric::leave() const {
-  // Without a goodbye, the peers see the connections close.
+  host_->revoke(~RankSet());
+  // Without a goodbye, the peers see the streams close.
   if (network_) if_memory_allows([&] { network_->say_goodbye(Presence::left); });
   host_->leave();
 }

@@ -1,10 +1,12 @@
 #pragma once
 
+#include "context/progress_pool.hpp"
 #include "transport/channel.hpp"
 #include "transport/shm/host.hpp"
 
 namespace tutti {
 
+class Endpoint;
 class Network;
 class Transfers;
 
@@ -53,16 +55,24 @@ class Fabric {
   void announce(const RankSet& left_out) const;
 
   // For the driver.
-  /// As Host::sleep, and until a transfer can go on.
+  /// Sleeps until `awaited` signals, a transfer can go on, or the deadline. `last_look` runs once
+  /// the peers can know that we sleep, and returns true to stay awake.
   void sleep(int awaited, Time deadline, const std::function<bool()>& last_look) const;
+  /// Likewise, but it leaves the sleeping to a ProgressPool. If it returns true, Host::end_sleep()
+  /// is due.
+  bool park(int awaited, Time deadline, const std::function<bool()>& last_look, uint64_t doorbell,
+            ProgressPool::Wait& wait) const;
   /// After a failure: afterwards no transport touches a user's buffer.
   void let_go() const;
+  /// It also closes this rank's memory to the peers.
   void leave() const;
 
  private:
   void set_up(Rendezvous& rendezvous, const Ticket& ticket, const Options& options);
 
   std::unique_ptr<Roster> roster_;
+  std::shared_ptr<Context> context_ = Context::of_this_process();
+  std::unique_ptr<Endpoint> endpoint_;  // null on one host
   std::unique_ptr<Host> host_;
   std::unique_ptr<Network> network_;
   std::unique_ptr<Transfers> transfers_;

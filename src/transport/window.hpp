@@ -76,6 +76,21 @@ struct alignas(kCacheLine) Mailbox {
   std::array<std::atomic<uint64_t>, kCounters> counters;
 };
 
+/// The addresses of a peer that a rank's programs may be writing through a pointer just now.
+struct WrittenRange {
+  std::atomic<uint64_t> start;
+  std::atomic<uint64_t> end;  ///< 0 if there are none
+
+  void include(uint64_t address, uint64_t bytes) {
+    const uint64_t old_end = end.load(std::memory_order_relaxed);
+    const uint64_t old_start = old_end != 0 ? start.load(std::memory_order_relaxed) : address;
+    start.store(std::min(old_start, address), std::memory_order_relaxed);
+    end.store(std::max(old_end, address + bytes));
+  }
+  /// Release, paired with the load in Host::revoke(): the writes are over.
+  void clear() { end.store(0, std::memory_order_release); }
+};
+
 struct FailureNote {
   tutti_status status;
   int culprit;
@@ -96,7 +111,11 @@ struct Window {
   /// The host's first rank tells the others here when to offer a single copy. See SingleCopyPolicy.
   alignas(kCacheLine) std::array<std::atomic<uint64_t>, 16> routes;
   alignas(kCacheLine) FailureNote failure;
-  /// 1 + the rank that is accumulating into this one's memory, or 0.
+  /// A bit for each rank of this host, by its place there, that may reach this one's memory no
+  /// more.
+  alignas(kCacheLine) std::array<std::atomic<uint64_t>, kMaxHostRanks / 64> revoked;
+  alignas(kCacheLine) std::array<WrittenRange, kMaxHostRanks> writes;  ///< by the owner's place
+  /// It is 0 unless a rank is accumulating into this one's memory.
   alignas(kCacheLine) std::atomic<uint64_t> accumulator;
   alignas(kCacheLine) std::array<std::byte, program::kBoardBytes> board;
   /// By rank. On one host nobody touches these pages.

@@ -1,12 +1,20 @@
 #include "transport/wire_makers.hpp"
 
 #include "base/error.hpp"
-#include "transport/tcp/tcp_wire.hpp"
 #ifdef TUTTI_HAS_UCX
 #include "transport/ucx/worker.hpp"
 #endif
 
 namespace tutti {
+namespace {
+
+class TcpWireMaker final : public WireMaker {
+ public:
+  std::unique_ptr<Wire> make(std::unique_ptr<Wire> stream) override { return stream; }
+  bool sends_data_on_stream() const override { return true; }
+};
+
+}  // namespace
 
 std::vector<std::string> built_transports() {
 #ifdef TUTTI_HAS_UCX

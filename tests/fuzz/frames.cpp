@@ -4,7 +4,6 @@
 #include "comm/membership.hpp"
 #include "fuzz/tape.hpp"
 #include "transport/net/transfers.hpp"
-#include "transport/tcp/tcp_wire.hpp"
 
 namespace tutti::fuzz {
 namespace {
@@ -58,12 +57,16 @@ class LoneRank {
   Host host_{{false, segment_, {Process::self()}}, roster_, layout_};
 };
 
-// A channel belongs to a network, whose thread here has nothing to do.
-struct IdleNetwork {
-  LoneRank rank;
-  Network network{rank.host(), rank.roster(),
-                  StreamListener::at("tutti-fuzz/" + JobKey::random().hex()),
-                  std::make_unique<TcpWireMaker>()};
+// The tape stands for the peer, so there is nobody to call.
+struct NoNetwork final : NetChannel::Owner {
+  void connect_channel(int /*peer*/) override {
+    require(false, "an attached channel calls nobody");
+  }
+  void schedule() override {}
+  void note_channel_closed(int /*peer*/) override {}
+  bool has_left(int /*peer*/) const override { return false; }
+
+  std::mutex mutex;
 };
 
 void count_ballots(const Bulletin& bulletin) {
@@ -90,7 +93,7 @@ bool hear_news(Tape& heard, Tape& told) {
   Bulletin bulletin(host, LoneRank::kSize, [](int) { require(false, "news calls nobody"); });
   bulletin.attach(1, false, heard.wire());
   bulletin.attach(2, false, told.wire());
-  const bool kept = heard.play([&] { return bulletin.advance({}); });
+  const bool kept = heard.play([&] { return bulletin.advance(); });
 
   require(bulletin.news(0).presence == Presence::present, "a rank never hears that it has gone");
   for (int peer = 0; peer < LoneRank::kSize; ++peer)
@@ -104,6 +107,44 @@ bool hear_news(Tape& heard, Tape& told) {
 }
 
 }  // namespace
+
+bool connection_frames(std::string_view input) {
+  constexpr uint32_t kStreams = 2;
+  Tape tape = Tape::of(input);
+  std::string_view rest = tape.unread;
+  const auto connection =
+      std::make_shared<Connection>(tape.wire(), Connection::Kind::channels, ConnectionId{}, [] {});
+  Tape notices;
+  const auto control = std::make_shared<Connection>(notices.wire(), Connection::Kind::control,
+                                                    ConnectionId{}, [] {});
+  const std::array streams{connection->open(1, control), connection->open(2, control)};
+  std::array<std::string, kStreams> received;
+  for (bool moved = true; std::exchange(moved, false);) {
+    const size_t unread = tape.unread.size();
+    for (uint32_t index = 0; index < kStreams; ++index) {
+      std::vector<char> piece(index == 0 ? 7 : 5000);
+      const size_t bytes = streams[index]->receive(std::array{iovec{piece.data(), piece.size()}});
+      received[index].append(piece.data(), bytes);
+      moved |= bytes != 0;
+      connection->advance();
+    }
+    moved |= tape.unread.size() != unread;
+  }
+
+  // The plain way to read them. Frames for streams that are closed are dropped.
+  std::array<std::string, kStreams> sent;
+  bool is_sound = true;
+  while (const auto header = unpack<Connection::FrameHeader>(rest)) {
+    is_sound = header->stream != 0 && header->bytes <= Connection::kMostFrameBytes;
+    if (!is_sound) break;
+    const std::string_view payload = rest.substr(0, header->bytes);
+    if (header->stream <= kStreams) sent[header->stream - 1] += payload;
+    rest.remove_prefix(payload.size());
+  }
+  require(received == sent, "each stream gets its own bytes, in order");
+  require(connection->is_over() != is_sound, "only a bad header ends a connection");
+  return is_sound;
+}
 
 bool link_frames(std::string_view input) {
   Tape tape = Tape::of(input);
@@ -131,8 +172,8 @@ bool channel_requests(std::string_view input) {
   std::string_view requests = tape.unread;
   Bytes window(256);
   Bytes buffer(100);
-  const ExpectedBuffers expected = {{7, buffer}};
-  ChannelServer server(window, expected);
+  const OpenRegions regions{window, 0, 1, {{7, buffer}}};
+  ChannelServer server(regions);
   server.link().attach(tape.wire());
   const bool kept = tape.play([&] { return server.advance(); });
 
@@ -152,9 +193,10 @@ bool channel_answers(std::string_view input) {
   Tape tape = Tape::of(input);
   std::string_view answers = tape.unread;
   std::vector<Bytes> reads(kReads.begin(), kReads.end());
-  NetChannel channel(per_process<IdleNetwork>().network, 1);
+  NoNetwork network;
+  NetChannel channel(network, network.mutex, {{}, 0, 1});
   channel.link().attach(tape.wire());
-  for (Bytes& read : reads) channel.read(0, read.data(), read.size());
+  for (Bytes& read : reads) channel.get(RemoteAddress::in_window(0), read);
   const bool kept = tape.play([&] { return channel.advance(); });
   if (!kept) return false;
 
@@ -163,7 +205,8 @@ bool channel_answers(std::string_view input) {
     if (answer.head.kind != kData) continue;
     require(answer.payload == as_text(reads.at(filled++)), "reads are answered in order");
   }
-  require(channel.is_busy() || filled == reads.size(), "a channel is busy until its reads are in");
+  require(channel.flush(channel.issued()) != Channel::Status::done || filled == reads.size(),
+          "a channel is busy until its reads are in");
   return true;
 }
 

@@ -23,6 +23,7 @@ bool unique_id(std::string_view input);
 bool short_texts(std::string_view input);
 bool environment_lines(std::string_view input);
 
+bool connection_frames(std::string_view input);
 bool link_frames(std::string_view input);
 bool channel_requests(std::string_view input);
 bool channel_answers(std::string_view input);
@@ -49,6 +50,7 @@ inline constexpr auto kTargets = std::to_array<Target>({
     {"unique_id", unique_id},
     {"short_texts", short_texts},
     {"environment", environment_lines},
+    {"connection", connection_frames},
     {"link", link_frames},
     {"channel_requests", channel_requests},
     {"channel_answers", channel_answers},

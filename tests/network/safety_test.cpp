@@ -8,12 +8,13 @@
 #include "bootstrap/handshake.hpp"
 #include "bootstrap/line.hpp"
 #include "bootstrap/ticket.hpp"
+#include "context/connection_manager.hpp"
+#include "context/tcp_wire.hpp"
 #include "support/calls.hpp"
 #include "support/ranks.hpp"
 #include "support/reference.hpp"
 #include "support/trial.hpp"
 #include "transport/net/one_sided.hpp"
-#include "transport/tcp/tcp_wire.hpp"
 
 namespace tutti::test {
 namespace {
@@ -304,21 +305,47 @@ TEST(Handshake, ARecordedAnswerOpensNoSecondConnection) {
   EXPECT_EQ(dial.advance(), Dial::State::stranger);
 }
 
+// It knows the process's id and the communicator's, as a member of another communicator might.
+TEST(Strangers, OpenNoStreamWithoutItsCommunicatorsSecret) {
+  expect_all_passed(run_forked(1, [](int) {
+    const auto roster_with = [session = JobKey::random()](int rank, const char* secret) {
+      return Roster{.rank = rank,
+                    .session = session,
+                    .secret = secret,
+                    .hosts = Hosts(std::vector{0, 1}),
+                    .listen_on = IpAddress::loopback()};
+    };
+    Endpoint callee(std::make_shared<ConnectionManager>(), roster_with(0, "open sesame"));
+    for (const bool knows : {false, true}) {
+      Roster roster = roster_with(1, knows ? "open sesame" : "open barley");
+      Endpoint caller(std::make_shared<ConnectionManager>(), roster);
+      roster.addresses = {callee.address(), caller.address()};
+      caller.open(roster, 0, 7, Connection::Kind::channels);
+      std::optional<Endpoint::Arrival> answer;
+      while (!(answer = caller.take_arrival())) sched_yield();
+      EXPECT_EQ(answer->stream != nullptr, knows);
+      EXPECT_EQ(callee.take_arrival().has_value(), knows);
+    }
+  }));
+}
+
 TEST(Frames, ThatAreOversizedOrOutOfBoundsCloseTheLinkAndTouchNothing) {
   constexpr uint64_t kWindow = 4096;
-  for (const Frame& frame : std::initializer_list<Frame>{{kWriteMemory, UINT32_MAX},
-                                                         {kWrite, 8, kWindow - 7},
-                                                         {kWrite, 8, UINT64_MAX - 3},
-                                                         {kRead, 0, 0, UINT64_MAX},
-                                                         {kRead, 0, kWindow, 1},
-                                                         {kSignal, 0, 4, 1},
+  for (const Frame& frame : std::initializer_list<Frame>{{kPut, UINT32_MAX, 0, 0, 1},
+                                                         {kPut, 8, kWindow - 7},
+                                                         {kPut, 8, UINT64_MAX - 3},
+                                                         {kGet, 0, 0, UINT64_MAX},
+                                                         {kGet, 0, kWindow, 1},
+                                                         {kStore, 0, 4, 1},
                                                          {kSetBits, 0, kWindow, 1},
-                                                         {kDeliver, 8, 0, 77},
+                                                         {kPut, 8, 0, 0, 77},
+                                                         {kGet, 0, 0, 8, 77},
+                                                         {kFetchAdd, 0, kWindow, 1},
                                                          {kDone}}) {
     auto [ours, theirs] = connected_pair();
     Bytes window(kWindow);
-    const ExpectedBuffers none;
-    ChannelServer server(window, none);
+    const OpenRegions regions{window, 0, 1};
+    ChannelServer server(regions);
     server.link().attach(std::make_unique<TcpWire>(std::move(ours)));
     const std::string bytes = pack(frame) + std::string(8, 'x');
     theirs.send(std::as_bytes(std::span(bytes)));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <tutti/recovery.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
@@ -38,6 +39,30 @@ class Alarm {
 
  private:
   timer_t timer_{};
+};
+
+/// In the letters of ps.
+inline void await_state(pid_t pid, const char* wanted) {
+  for (std::string state; state != wanted; sched_yield()) {
+    std::ifstream("/proc/" + std::to_string(pid) + "/stat") >> state >> state >> state;
+  }
+}
+
+/// One rank stops itself, and another wakes it.
+struct Sleeper {
+  void stop() const {
+    *pid = getpid();
+    known.count_down();
+    std::raise(SIGSTOP);
+  }
+  void await_stop() const {
+    known.wait();
+    await_state(*pid, "T");
+  }
+  void wake() const { kill(*pid, SIGCONT); }
+
+  Shared<std::atomic<pid_t>> pid;
+  Latch known{1};
 };
 
 /// SplitMix64: the same numbers on every platform, and quick without optimisation.

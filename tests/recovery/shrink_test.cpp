@@ -27,30 +27,6 @@ void expect_group(tutti_comm* comm, int old_rank, const Ints& members) {
   EXPECT_TRUE(gives_right_result(comm, {.count = 50'001}));
 }
 
-// In the letters of ps.
-void await_state(pid_t pid, const char* wanted) {
-  for (std::string state; state != wanted; sched_yield()) {
-    std::ifstream("/proc/" + std::to_string(pid) + "/stat") >> state >> state >> state;
-  }
-}
-
-// One rank stops itself, and another wakes it.
-struct Sleeper {
-  void stop() const {
-    *pid = getpid();
-    known.count_down();
-    std::raise(SIGSTOP);
-  }
-  void await_stop() const {
-    known.wait();
-    await_state(*pid, "T");
-  }
-  void wake() const { kill(*pid, SIGCONT); }
-
-  Shared<std::atomic<pid_t>> pid;
-  Latch known{1};
-};
-
 // Calls `act` whenever the library asks whether the caller has been interrupted.
 std::function<void(tutti_comm_options&)> while_waiting(std::function<bool()>& act) {
   return [&](tutti_comm_options& options) {
@@ -349,6 +325,39 @@ TEST(Interrupt, ReachesAProgramThatWaitsForAStoppedRanksMemory) {
                {.struct_size = sizeof(tutti_call), .kind = TUTTI_KERNEL, .program = fetch.get()}),
         TUTTI_ERROR_INTERRUPTED, {}, 1);
     sleeper.wake();
+  });
+}
+
+TEST(LongerTimeout, OfAWaitCoversAStoppedRanksMemory) {
+  static std::array<uint64_t, 2> words{};  // at one address on both ranks
+  const auto address = reinterpret_cast<uintptr_t>(words.data());
+  const Sleeper sleeper;
+  const Latch fetched(1);
+  expect_ranks_pass({.size = 2}, [&](tutti_comm* comm) {
+    ASSERT_OK(tutti_register(words.data(), sizeof words));
+    if (tutti_comm_rank(comm) == 0) {
+      words = {1, 2};
+      sleeper.stop();
+      return fetched.wait();
+    }
+    using program::Builder;
+    const Program fetch(
+        {.name = "fetch", .kind = TUTTI_KERNEL, .ranks = 2, .only_rank = 1}, [&](Builder& p) {
+          p.copy(Builder::memory(1, address), Builder::memory(0, address), sizeof words);
+        });
+    sleeper.await_stop();
+    ASSERT_OK(tutti_comm_set_timeout(comm, 0.2));
+    tutti_request* request = start(
+        comm, {.struct_size = sizeof(tutti_call), .kind = TUTTI_KERNEL, .program = fetch.get()});
+    const std::jthread later([&] {
+      std::this_thread::sleep_for(Seconds(0.8));
+      sleeper.wake();
+    });
+    int done = 0;
+    EXPECT_OK(tutti_request_test(request, kTimeout.count(), &done));
+    EXPECT_EQ(words, (std::array<uint64_t, 2>{1, 2}));
+    EXPECT_OK(tutti_request_free(request));
+    fetched.count_down();
   });
 }
 

@@ -12,7 +12,7 @@
 #include "base/arena.hpp"
 #include "support/ranks.hpp"
 #include "transport/fabric.hpp"
-#include "transport/shm/owner_copy.hpp"
+#include "transport/memory_region.hpp"
 
 namespace tutti::test {
 namespace {
@@ -41,13 +41,14 @@ constexpr std::array kTransports{
 };
 
 /// One rank's window, and its channels to all ranks.
-class Endpoint {
+class ChannelEnd {
  public:
-  Endpoint(const Ticket& ticket, Transport transport)
+  ChannelEnd(const Ticket& ticket, Transport transport)
       : settings_{.transport = transport, .network = transport},
         fabric_(ticket, {settings_, kTimeout.count(), SIZE_MAX, false, [] {}}) {}
 
   std::byte* window() { return fabric_.host().window_bytes(fabric_.rank()); }
+  Host& host() { return fabric_.host(); }
   Channel& to(int peer) { return fabric_.channel(peer); }
   /// As the driver sleeps: `last_look` runs once signals would wake it, and may keep it awake.
   void sleep(Time deadline, const std::function<bool()>& last_look) {
@@ -74,21 +75,26 @@ bool holds(const std::byte* memory, const Bytes& data) {
   return std::equal(data.begin(), data.end(), memory);
 }
 
-void flush(Channel& channel) {
+Channel::Status flush(Channel& channel) {
   while (!channel.idle()) sched_yield();
+  return channel.flush(channel.issued());
+}
+
+void put(Channel& channel, size_t offset, const Bytes& data) {
+  channel.put(RemoteAddress::in_window(offset), data);
 }
 
 void signal(Channel& channel, int from, uint64_t value) {
-  channel.signal(word_of(from), value);
+  channel.signal(word_of(from), Channel::Signal::store, value);
   flush(channel);
 }
 
-uint64_t signalled(Endpoint& end, int from) {
+uint64_t signalled(ChannelEnd& end, int from) {
   return reinterpret_cast<std::atomic<uint64_t>*>(end.window() + word_of(from))->load();
 }
 
 // A lost wake-up outlasts the test's time limit.
-void await(Endpoint& end, int from, uint64_t value) {
+void await(ChannelEnd& end, int from, uint64_t value) {
   const auto reached = [&] { return signalled(end, from) >= value; };
   while (!reached()) end.sleep(after(2 * kTimeLimit.count()), reached);
 }
@@ -97,11 +103,11 @@ class EveryChannel : public ::testing::TestWithParam<std::tuple<Kind, Mode>> {
  protected:
   static const Kind& transport() { return std::get<Kind>(GetParam()); }
 
-  static void run(int size, const std::function<void(Endpoint&, int rank)>& body) {
+  static void run(int size, const std::function<void(ChannelEnd&, int rank)>& body) {
     const JobKey key = JobKey::random();
     const Latch all_are_done(size);
     const auto be_rank = [&](int rank) {
-      Endpoint end({key, rank, size}, transport().transport);
+      ChannelEnd end({key, rank, size}, transport().transport);
       body(end, rank);
       all_are_done.arrive_and_wait();
     };
@@ -124,13 +130,13 @@ INSTANTIATE_TEST_SUITE_P(, EveryChannel,
                          });
 
 TEST_P(EveryChannel, WritesAnyLengthAtAnyOffsetAndNothingElse) {
-  run(2, [](Endpoint& end, int rank) {
+  run(2, [](ChannelEnd& end, int rank) {
     uint64_t round = 0;
     for (const size_t bytes : {0UL, 1UL, 63UL, 64UL, 65UL, 4097UL, kDataBytes - 64}) {
       const Bytes data = pattern(bytes, ++round);
       const size_t offset = kData + round;
       if (rank == 0) {
-        end.to(1).write(offset, data.data(), bytes);
+        put(end.to(1), offset, data);
         signal(end.to(1), 0, round);
         await(end, 1, round);
         continue;
@@ -146,14 +152,14 @@ TEST_P(EveryChannel, WritesAnyLengthAtAnyOffsetAndNothingElse) {
 }
 
 TEST_P(EveryChannel, TakesACacheLineAtOnceAndKeepsWritesInOrder) {
-  run(2, [](Endpoint& end, int rank) {
+  run(2, [](ChannelEnd& end, int rank) {
     constexpr size_t kWrites = 200;
     Bytes line(kCacheLine);
     Bytes expected(kWrites + kCacheLine);
     for (size_t at = 0; at < kWrites; ++at) {
       std::ranges::copy(pattern(kCacheLine, at), line.begin());
       std::copy(line.begin(), line.end(), &expected[at]);
-      end.to(1 - rank).write(kData + at, line.data(), line.size());
+      put(end.to(1 - rank), kData + at, line);
     }
     signal(end.to(1 - rank), rank, 1);
     await(end, 1 - rank, 1);
@@ -163,7 +169,7 @@ TEST_P(EveryChannel, TakesACacheLineAtOnceAndKeepsWritesInOrder) {
 
 TEST_P(EveryChannel, ReadsAndWritesInOrderWithoutThePeersHelp) {
   const Latch done(1);
-  run(2, [&](Endpoint& end, int rank) {
+  run(2, [&](ChannelEnd& end, int rank) {
     const Bytes old_data = pattern(100'001, 1);
     const Bytes new_data = pattern(old_data.size(), 2);
     if (rank == 1) {
@@ -174,10 +180,10 @@ TEST_P(EveryChannel, ReadsAndWritesInOrderWithoutThePeersHelp) {
     await(end, 1, 1);
     Bytes before(old_data.size());
     Bytes later(old_data.size());
-    end.to(1).read(kData, before.data(), before.size());
-    end.to(1).write(kData, new_data.data(), new_data.size());
-    end.to(1).read(kData, later.data(), later.size());
-    end.to(1).finish(kTimeout.count());
+    end.to(1).get(RemoteAddress::in_window(kData), before);
+    put(end.to(1), kData, new_data);
+    end.to(1).get(RemoteAddress::in_window(kData), later);
+    EXPECT_EQ(flush(end.to(1)), Channel::Status::done);
     done.count_down();
     EXPECT_TRUE(before == old_data);
     EXPECT_TRUE(later == new_data);
@@ -185,11 +191,11 @@ TEST_P(EveryChannel, ReadsAndWritesInOrderWithoutThePeersHelp) {
 }
 
 TEST_P(EveryChannel, WakesASleeperEveryTimeAndNeverBeforeTheData) {
-  run(2, [](Endpoint& end, int rank) {
+  run(2, [](ChannelEnd& end, int rank) {
     for (uint64_t round = 1; round <= 2000; ++round) {
       const Bytes data = pattern(round % 300, round);
       if (static_cast<int>(round % 2) == rank) {
-        end.to(1 - rank).write(kData, data.data(), data.size());
+        put(end.to(1 - rank), kData, data);
         signal(end.to(1 - rank), rank, round);
       } else {
         await(end, 1 - rank, round);
@@ -203,10 +209,10 @@ TEST_P(EveryChannel, LeadsFromEveryRankToEveryRankItselfIncluded) {
   constexpr int kSize = 5;
   constexpr size_t kBytes = 1001;
   constexpr uint64_t kWide = 0xfedc'ba98'7654'3210;
-  run(kSize, [&](Endpoint& end, int rank) {
+  run(kSize, [&](ChannelEnd& end, int rank) {
     for (int peer = 0; peer < kSize; ++peer) {
       const Bytes data = pattern(kBytes, rank * kSize + peer);
-      end.to(peer).write(kData + rank * kBytes, data.data(), kBytes);
+      put(end.to(peer), kData + rank * kBytes, data);
       signal(end.to(peer), rank, kWide + rank);
     }
     for (int peer = 0; peer < kSize; ++peer) {
@@ -222,14 +228,17 @@ TEST_P(EveryChannel, LosesNoRacingChangeOfAWord) {
   constexpr int kSize = 3;
   constexpr uint64_t kRounds = 20;
   const Latch done(kSize);
-  run(kSize, [&](Endpoint& end, int rank) {
-    uint64_t held = 0;
+  run(kSize, [&](ChannelEnd& end, int rank) {
+    uint64_t last = 0;
     for (uint64_t round = 0; round < kRounds; ++round) {
-      end.to(0).set_bits(word_of(1), uint64_t{1} << (round * kSize + rank));
-      for (uint64_t expected = held + 1; held != expected;) {
-        expected = held;
-        held = end.to(0).compare_exchange(word_of(0), expected, expected + 1, kTimeout.count());
-      }
+      end.to(0).signal(word_of(1), Channel::Signal::set_bits,
+                       uint64_t{1} << (round * kSize + rank));
+      uint64_t before = UINT64_MAX;
+      end.to(0).fetch_add(word_of(0), 1, before);
+      flush(end.to(0));
+      EXPECT_GE(before, last);
+      EXPECT_LT(before, kSize * kRounds);
+      last = before + 1;
     }
     done.arrive_and_wait();
     if (rank != 0) return;
@@ -242,7 +251,7 @@ TEST_P(EveryChannel, ReachesRegisteredMemoryWhileItsOwnerComputes) {
   const Shared<std::atomic<uint64_t>> address;
   const Latch registered(1);
   const Latch done(1);
-  run(2, [&](Endpoint& end, int rank) {
+  run(2, [&](ChannelEnd& end, int rank) {
     const Bytes old_data = pattern(700'001, 1);
     const Bytes new_data = pattern(old_data.size(), 2);
     Bytes memory = old_data;
@@ -257,47 +266,70 @@ TEST_P(EveryChannel, ReachesRegisteredMemoryWhileItsOwnerComputes) {
     }
     registered.wait();
     std::ranges::fill(memory, std::byte{0});
-    end.to(1).read_memory(*address, memory.data(), memory.size(), kTimeout.count());
-    end.to(1).write_memory(*address, new_data.data(), new_data.size(), kTimeout.count());
+    end.to(1).get(RemoteAddress::in_memory(*address), memory);
+    end.to(1).put(RemoteAddress::in_memory(*address), new_data);
+    EXPECT_EQ(flush(end.to(1)), Channel::Status::done);
     EXPECT_TRUE(memory == old_data);
-    EXPECT_THROW(end.to(1).read_memory(*address - 8, memory.data(), 8, kTimeout.count()), Error);
+    end.to(1).get(RemoteAddress::in_memory(*address - 8), std::span(memory).first(8));
+    EXPECT_EQ(flush(end.to(1)), Channel::Status::refused);
     done.count_down();
   });
 }
 
 TEST_P(EveryChannel, PointsIntoThePeersMemoryIfItIsMapped) {
-  run(2, [](Endpoint& end, int rank) {
+  const Shared<std::array<std::atomic<uint64_t>, 2>> addresses;
+  run(2, [&](ChannelEnd& end, int rank) {
     // The second buffer lies beyond what is mapped for the first.
     constexpr std::array kBuffers{kKiB, 300 * kMiB};
     const Bytes data = pattern(100, 1);
-    std::vector<std::byte*> places;
     if (rank == 1) {
       for (size_t i = 0; i < kBuffers.size(); ++i) {
-        auto* buffer = static_cast<std::byte*>(Arena::mine().allocate(kBuffers[i]));
-        places.push_back(buffer + kBuffers[i] - data.size());
-        const uint64_t offset = Arena::mine().offset_of(places.back(), data.size()).value_or(0);
-        end.to(0).write(kData + i * sizeof offset, reinterpret_cast<const std::byte*>(&offset),
-                        sizeof offset);
+        const auto buffer = reinterpret_cast<uint64_t>(Arena::mine().allocate(kBuffers[i]));
+        (*addresses)[i] = buffer + kBuffers[i] - data.size();
       }
       signal(end.to(0), 1, 1);
       await(end, 0, 1);
-      places.push_back(end.window() + kData);
-      for (const std::byte* place : places) EXPECT_EQ(holds(place, data), transport().maps_memory);
+      for (const uint64_t address : *addresses) {
+        EXPECT_EQ(holds(reinterpret_cast<std::byte*>(address), data), transport().maps_memory);
+      }
       return;
     }
     await(end, 1, 1);
-    for (size_t i = 0; i < kBuffers.size(); ++i) {
-      uint64_t offset = 0;
-      std::memcpy(&offset, end.window() + kData + i * sizeof offset, sizeof offset);
-      places.push_back(end.to(1).direct_arena(offset, data.size()));
-    }
-    std::byte* window = end.to(1).direct_window();
-    places.push_back(window != nullptr ? window + kData : nullptr);
-    for (std::byte* place : places) {
+    for (const uint64_t address : *addresses) {
+      std::byte* place = end.to(1).map(address, data.size(), true);
       EXPECT_EQ(place != nullptr, transport().maps_memory);
-      if (place != nullptr) std::ranges::copy(data, place);
+      if (place == nullptr) continue;
+      std::ranges::copy(data, place);
+      end.to(1).unmap();
     }
     signal(end.to(1), 0, 1);
+  });
+}
+
+TEST_P(EveryChannel, ReachesNoMemoryOnceThatIsRevoked) {
+  const Shared<std::array<std::atomic<uint64_t>, 2>> addresses;
+  run(2, [&](ChannelEnd& end, int rank) {
+    const Bytes data = pattern(100, 1);
+    if (rank == 1) {
+      Bytes ordinary(data.size());
+      register_memory(ordinary.data(), ordinary.size());
+      auto* shared = static_cast<std::byte*>(Arena::mine().allocate(data.size()));
+      (*addresses)[0] = reinterpret_cast<uint64_t>(ordinary.data());
+      (*addresses)[1] = reinterpret_cast<uint64_t>(shared);
+      end.host().revoke(RankSet().set(0));
+      signal(end.to(0), 1, 1);
+      await(end, 0, 1);
+      EXPECT_EQ(ordinary, Bytes(data.size()));
+      EXPECT_TRUE(holds(shared, Bytes(data.size())));
+      return unregister_memory(ordinary.data(), ordinary.size());
+    }
+    await(end, 1, 1);
+    for (const uint64_t address : *addresses) {
+      EXPECT_EQ(end.to(1).map(address, data.size(), true), nullptr);
+      end.to(1).put(RemoteAddress::in_memory(address), data);
+    }
+    end.to(1).signal(word_of(0), Channel::Signal::store, 1);
+    EXPECT_EQ(flush(end.to(1)), Channel::Status::refused);
   });
 }
 

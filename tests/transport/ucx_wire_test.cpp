@@ -5,34 +5,38 @@
 #include <thread>
 
 #include "base/error.hpp"
-#include "bootstrap/line.hpp"
+#include "context/tcp_wire.hpp"
 #include "support/ranks.hpp"
 #include "transport/wire_makers.hpp"
 
 namespace tutti::test {
 namespace {
 
+std::array<std::unique_ptr<Wire>, 2> connected_lines() {
+  std::array<int, 2> fds{};
+  EXPECT_EQ(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, fds.data()), 0);
+  return {std::make_unique<TcpWire>(StreamSocket(Descriptor(fds[0], "make a socket"))),
+          std::make_unique<TcpWire>(StreamSocket(Descriptor(fds[1], "make a socket")))};
+}
+
 // A wire whose peer greets, and then loses its worker but not yet its line.
 class UcxWire : public ::testing::Test {
  protected:
   /// Sends until the wire breaks. `then` gets the peer's end of the line.
-  static void send_to_lost_worker(const std::function<void(int line)>& then) {
-    std::array<int, 2> fds{};
-    ASSERT_EQ(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, fds.data()), 0);
-    const auto socket_on = [](int fd) { return StreamSocket(Descriptor(fd, "make a socket")); };
-    Line peer(socket_on(fds[1]));
+  static void send_to_lost_worker(const std::function<void(std::unique_ptr<Wire>&)>& then) {
+    auto [ours, peer] = connected_lines();
     const auto maker = open_wire_maker(Transport::ucx);
-    const auto wire = maker->make(socket_on(fds[0]));
+    const auto wire = maker->make(std::move(ours));
     {
-      std::array<int, 2> own{};
-      ASSERT_EQ(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, own.data()), 0);
-      Line tap(socket_on(own[0]));
-      open_wire_maker(Transport::ucx)->make(socket_on(own[1]));
-      const Line::Message greeting = tap.receive().value();
-      peer.send(greeting.kind, greeting.body, 1);
+      auto [tap, lost] = connected_lines();
+      const auto lost_maker = open_wire_maker(Transport::ucx);
+      const auto lost_wire = lost_maker->make(std::move(lost));
+      std::vector<char> greeting(64 << 10);
+      const size_t bytes = tap->receive(std::array{iovec{greeting.data(), greeting.size()}});
+      ASSERT_EQ(peer->send(std::array{iovec{greeting.data(), bytes}}), bytes);
     }
 
-    const std::jthread later(then, fds[1]);
+    const std::jthread later(then, std::ref(peer));
     char byte = 0;
     while (!wire->broken()) wire->send(std::array{iovec{&byte, 1}});
   }
@@ -40,26 +44,24 @@ class UcxWire : public ::testing::Test {
 
 TEST_F(UcxWire, BreaksIfItsPeerGoesBeforeItIsReached) {
   expect_all_passed(run_forked(1, [](int) {
-    EXPECT_NO_THROW(send_to_lost_worker([](int line) {
+    EXPECT_NO_THROW(send_to_lost_worker([](std::unique_ptr<Wire>& line) {
       std::this_thread::sleep_for(std::chrono::milliseconds(10));
-      shutdown(line, SHUT_RDWR);
+      line.reset();
     }));
   }));
 }
 
 TEST_F(UcxWire, BlamesTheSettingsIfAPeerThatIsThereCannotBeReached) {
   expect_all_passed(run_forked(1, [](int) {
-    EXPECT_THAT([] { send_to_lost_worker([](int) {}); },
+    EXPECT_THAT([] { send_to_lost_worker([](std::unique_ptr<Wire>&) {}); },
                 ::testing::ThrowsMessage<Error>(::testing::HasSubstr("UCX_TLS")));
   }));
 }
 
 struct UcxEnds {
   UcxEnds(WireMaker& first, WireMaker& second) {
-    std::array<int, 2> fds{};
-    EXPECT_EQ(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, fds.data()), 0);
-    wires = {first.make(StreamSocket(Descriptor(fds[0], "make a socket"))),
-             second.make(StreamSocket(Descriptor(fds[1], "make a socket")))};
+    auto [one, other] = connected_lines();
+    wires = {first.make(std::move(one)), second.make(std::move(other))};
   }
 
   std::array<std::unique_ptr<Wire>, 2> wires;

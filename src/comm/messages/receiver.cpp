@@ -10,10 +10,10 @@ constexpr size_t kReadInOneTurn = kMiB;
 
 // Null if it cannot be mapped, as under a limit on addresses.
 const std::byte* MessageReceiver::map(const Arrival& arrival, uint64_t address) {
-  Channel& channel = ring_.channel();
+  Process& sender = host_.process(ring_.peer());
   try {
-    if (channel.may_be_registered(address, arrival.bytes)) {
-      return channel.direct_memory(address, arrival.bytes);
+    if (sender.arena_head().directory.covers(address, arrival.bytes)) {
+      return sender.map_address(address, arrival.bytes);
     }
   } catch (const Error& error) {
     if (error.status() != TUTTI_ERROR_RESOURCES) throw;
@@ -52,9 +52,7 @@ void MessageReceiver::accept(Arrival& arrival, bool at_once) {
   Transfer& transfer = entry->second;
   transfer.route = choose_route(transfer);
   if (transfer.route == kInOneCopy) return reading_.push_back(&transfer);
-  if (Express* express = ring_.channel().express()) {
-    express->expect(arrival.id, {arrival.destination, arrival.bytes});
-  }
+  ring_.channel().open(region_of_message(arrival.id), {arrival.destination, arrival.bytes});
   transfer.takes_early_parts = at_once;
   const MessageFrame reply{.kind = at_once ? MessageFrame::Kind::go_on : MessageFrame::Kind::accept,
                            .id = arrival.id};
@@ -148,7 +146,7 @@ bool MessageReceiver::advance() {
 
 void MessageReceiver::end(uint64_t id) {
   const Transfer transfer = transfers_.extract(id).mapped();
-  if (Express* express = ring_.channel().express()) express->forget(id);
+  ring_.channel().close(region_of_message(id));
   if (transfer.contest != nullptr) {
     const double seconds = seconds_between(transfer.began, now());
     transfer.contest->report(transfer.route, seconds,

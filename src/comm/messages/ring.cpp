@@ -20,14 +20,14 @@ MessageRing::MessageRing(Fabric& fabric, int peer, std::optional<CopyMethod> sta
       ring_bytes_(host_.layout().ring_bytes()),
       most_payload_(std::min(32 * kKiB, ring_bytes_ / 4)),
       key_(host_.communicator_tag() | uint64_t{1} << 63),  // so a new ring's zeros are no stamp
-      far_window_(channel_.direct_window()),
+      far_window_(host_.has(peer) ? host_.window_bytes(peer) : nullptr),
       far_offset_(host_.layout().ring_offset(rank_)),
       near_ring_(host_.window_bytes(rank_) + host_.layout().ring_offset(peer)),
       from_peer_(host_.window(rank_).mailboxes[peer].acknowledged),
       staging_(CopyTuner::kForWriting, staging, &host_.window(rank_).journal.staging) {}
 
 void MessageRing::signal(size_t offset, uint64_t value) {
-  if (!is_local()) return channel_.signal(offset, value);
+  if (!is_local()) return channel_.signal(offset, Channel::Signal::store, value);
   // Release, paired with missing_bytes() or peers_word(): the peer sees what we have written, and
   // overwrites nothing that we were still reading.
   reinterpret_cast<std::atomic<uint64_t>*>(far_window_ + offset)
@@ -38,7 +38,7 @@ void MessageRing::signal(size_t offset, uint64_t value) {
 void MessageRing::put(size_t at, const std::byte* data, size_t bytes) {
   if (bytes == 0) return;
   is_local() ? stage(far_window_ + far_offset_ + at, data, bytes)
-             : channel_.write(far_offset_ + at, data, bytes);
+             : channel_.put(RemoteAddress::in_window(far_offset_ + at), {data, bytes});
 }
 
 void MessageRing::put_payload(const MessageFrame& frame, const std::byte* payload, size_t begin,
@@ -53,8 +53,8 @@ void MessageRing::put_payload(const MessageFrame& frame, const std::byte* payloa
 bool MessageRing::write(const MessageFrame& frame, const void* payload) {
   if (!has_room(frame.payload_bytes)) return false;
   if (written_ == 0) {
-    channel_.set_bits(offsetof(Window, senders) + rank_ / 64 * sizeof(uint64_t),
-                      uint64_t{1} << rank_ % 64);
+    channel_.signal(offsetof(Window, senders) + rank_ / 64 * sizeof(uint64_t),
+                    Channel::Signal::set_bits, uint64_t{1} << rank_ % 64);
   }
 
   const size_t at = wrap(written_);

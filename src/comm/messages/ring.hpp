@@ -49,6 +49,9 @@ enum Pressure : uint64_t {
   kOfferLacksRoom = 2,  ///< an offered message does not fit, and must wait for its receive
 };
 
+/// The key under which a receiver opens its buffer to the sender of a large message.
+inline uint64_t region_of_message(uint64_t id) { return RemoteAddress::kFirstKey + id; }
+
 [[noreturn]] void fail_garbled(int peer);
 
 /// The two rings of frames between this rank and one peer. Each lies in its reader's window.

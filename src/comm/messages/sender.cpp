@@ -9,8 +9,8 @@ namespace {
 
 // A message to another host goes in parts of this size. A small one that comes later waits for
 // those in flight.
-constexpr size_t kExpressBytes = kMiB;
-constexpr size_t kExpressFramesInFlight = 4;
+constexpr size_t kRemotePartBytes = kMiB;
+constexpr size_t kRemotePartsInFlight = 4;
 
 // Collectives and other peers get their turn after so many parts.
 constexpr int kPartsInOneTurn = 8;
@@ -101,16 +101,16 @@ void MessageSender::stage_part(MessageFrame::Kind kind, int cell, Outgoing& mess
 bool MessageSender::send_part(Outgoing& message) {
   const std::span<const std::byte> rest = message.call().launch.input.subspan(message.sent);
   MessageFrame frame{.id = message.id};
-  if (Express* express = ring_.channel().express()) {
+  if (!ring_.is_local()) {
     // The frame must fit once the bytes have gone; and sends finish only when the channel is idle.
-    constexpr uint64_t kMayBeInFlight = (kExpressFramesInFlight - 1) * kCacheLine;
+    constexpr uint64_t kMayBeInFlight = (kRemotePartsInFlight - 1) * kCacheLine;
     if (!ring_.is_acknowledged(std::max(ring_.written(), kMayBeInFlight) - kMayBeInFlight) ||
         !ring_.has_room(0) || !flushing_.empty()) {
       return false;
     }
     frame.kind = MessageFrame::Kind::delivered;
-    frame.bytes = std::min(rest.size(), kExpressBytes);
-    express->deliver(message.id, message.sent, rest.data(), frame.bytes);
+    frame.bytes = std::min(rest.size(), kRemotePartBytes);
+    ring_.channel().put({region_of_message(message.id), message.sent}, rest.first(frame.bytes));
     ring_.write(frame);
   } else if (const std::optional<int> cell = cells_.find_free()) {
     if (!ring_.has_room(0)) return false;

@@ -68,10 +68,10 @@ void Bulletin::attach(int peer, bool dialled, std::unique_ptr<Wire> wire) {
   contact.link.send();
 }
 
-bool Bulletin::advance(std::span<const pollfd> lines) {
+bool Bulletin::advance() {
   bool moved = false;
   for (Contact& contact : contacts_) {
-    if (!contact.link.attached() || !contact.link.stirred(lines)) continue;
+    if (!contact.link.is_ready()) continue;
     moved |= contact.link.receive(contact);
     contact.link.send();
     if (!contact.link.closed() || !contact.binding) continue;
@@ -84,13 +84,11 @@ bool Bulletin::advance(std::span<const pollfd> lines) {
   contacts_.remove_if([&](const Contact& contact) {
     return contact.link.closed() && &contact != peers_[contact.peer].called;
   });
-  if (now() >= gossip_.next_beat()) gossip();
   return moved;
 }
 
-Time Bulletin::watch(std::vector<pollfd>& lines) {
-  for (Contact& contact : contacts_) contact.link.watch(lines);
-  return gossip_.next_beat();
+bool Bulletin::is_ready() {
+  return std::ranges::any_of(contacts_, [](Contact& contact) { return contact.link.is_ready(); });
 }
 
 void Bulletin::gossip() {

@@ -50,9 +50,11 @@ class Bulletin {
   bool is_connected(int peer) const;
   void attach(int peer, bool dialled, std::unique_ptr<Wire> wire);
 
-  bool advance(std::span<const pollfd> lines);
-  /// Returns when to advance again, at the latest.
-  Time watch(std::vector<pollfd>& lines);
+  bool advance();
+  /// Whether advance() may get further.
+  bool is_ready();
+  /// It is due at every ConnectionManager::kBeat.
+  void gossip();
 
   void publish(const Posting& posting, std::string_view refusal);
   void attend() { attended_ = now(); }
@@ -106,7 +108,6 @@ class Bulletin {
   };
 
   std::vector<int> neighbours_of(int rank) const;
-  void gossip();
   std::string own_report() const;
   bool take_report(int peer, std::string_view payload);
   bool take_departure(const Frame& frame, std::string_view payload);

@@ -32,7 +32,6 @@ void Gossip::keep(int rank, const Rumour& rumour) {
 }
 
 void Gossip::beat() {
-  next_beat_ = now() + kBeat;
   if (beats_++ % beats_per_edition(changed_.size()) == 0) {
     keep(rank_, {status_of(window_.journal, now()), beats_});
   }

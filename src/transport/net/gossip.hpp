@@ -9,6 +9,7 @@
 #include <string>
 #include <string_view>
 
+#include "context/connection_manager.hpp"
 #include "transport/shm/host.hpp"
 
 namespace tutti {
@@ -16,16 +17,13 @@ namespace tutti {
 /// It is used under the network's lock.
 class Gossip {
  public:
-  static constexpr std::chrono::milliseconds kBeat{500};
-
   /// How old the news of a running rank gets, if it takes the longest way through the tree.
   static constexpr Clock::duration oldest_news(unsigned size) {
-    return kBeat * (beats_per_edition(size) + 2 * std::bit_width(size - 1));
+    return ConnectionManager::kBeat * (beats_per_edition(size) + 2 * std::bit_width(size - 1));
   }
 
   Gossip(Host& host, int size);
 
-  Time next_beat() const { return next_beat_; }
   /// Renews this rank's own status, if that is due.
   void beat();
   /// All that has changed since `told`, which starts as 0 and which this advances.
@@ -41,7 +39,6 @@ class Gossip {
 
   int rank_;
   Window& window_;
-  Time next_beat_ = now() + kBeat;
   uint32_t beats_ = 0;
   uint64_t changes_ = 0;
   std::vector<uint64_t> changed_;  // by rank: what changes_ was after its last

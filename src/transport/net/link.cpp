@@ -21,7 +21,6 @@ void Link::attach(std::unique_ptr<Wire> wire) {
   if (closed_) return;
   buffer_.resize(kBufferBytes);
   wire_ = std::move(wire);
-  ready_ = true;
 }
 
 void Link::close() {
@@ -138,21 +137,11 @@ bool Link::receive(Receiver& receiver) {
   return resumes || total != 0;
 }
 
-bool Link::watch(std::vector<pollfd>& lines) {
-  first_line_ = lines.size();
-  ready_ = false;
-  if (wire_) {
-    ready_ = !wire_->watch(
-        static_cast<short>((is_backed_up() ? 0 : POLLIN) | (has_unsent() ? POLLOUT : 0)), lines);
-  }
-  line_count_ = lines.size() - first_line_;
-  return !ready_;
-}
-
-bool Link::stirred(std::span<const pollfd> lines) const {
-  return ready_ || lines.size() < first_line_ + line_count_ ||
-         std::ranges::any_of(lines.subspan(first_line_, line_count_),
-                             [](const pollfd& line) { return line.revents != 0; });
+bool Link::is_ready() {
+  if (!wire_) return false;
+  const int events = (is_backed_up() ? 0 : POLLIN) | (has_unsent() ? POLLOUT : 0);
+  std::vector<pollfd> none;  // the network thread polls the connections that links use
+  return end_ >= sizeof(Frame) || !wire_->watch(static_cast<short>(events), none);
 }
 
 }  // namespace tutti

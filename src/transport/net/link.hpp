@@ -4,7 +4,7 @@
 #include <deque>
 
 #include "base/types.hpp"
-#include "transport/wire.hpp"
+#include "base/wire.hpp"
 
 namespace tutti {
 
@@ -53,10 +53,8 @@ class Link {
   bool send();
   bool receive(Receiver& receiver);
 
-  /// Returns false if there is no need to sleep.
-  bool watch(std::vector<pollfd>& lines);
-  /// Whether anything has happened since watch(), going by the same `lines` after a poll.
-  bool stirred(std::span<const pollfd> lines) const;
+  /// Whether send() or receive() may get further. If not, the wire's waker will say when they may.
+  bool is_ready();
 
  private:
   struct Outgoing {
@@ -70,7 +68,6 @@ class Link {
   bool begin_frame(Receiver& receiver);
   bool parse(Receiver& receiver);
 
-  std::unique_ptr<Wire> wire_;
   bool closed_ = false;
   bool lost_ = false;
 
@@ -86,9 +83,7 @@ class Link {
   size_t received_ = 0;
   std::vector<std::byte> own_payload_;
 
-  bool ready_ = true;
-  size_t first_line_ = 0;
-  size_t line_count_ = 0;
+  std::unique_ptr<Wire> wire_;  // it ends first, since it may be using the buffers above
 };
 
 }  // namespace tutti

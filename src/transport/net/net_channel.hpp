@@ -1,40 +1,51 @@
 #pragma once
 
-#include "base/deadline.hpp"
-#include "transport/channel.hpp"
+#include <mutex>
+
 #include "transport/net/one_sided.hpp"
 
 namespace tutti {
 
-class Network;
-
 /// A channel to a rank on another host. It connects when it is first used.
-class NetChannel final : public Channel, Express, Link::Receiver {
+class NetChannel final : public Channel, Link::Receiver {
  public:
-  NetChannel(Network& network, int peer) : network_(network), peer_(peer) {}
+  /// What a channel needs of its Network. It calls these with the lock held.
+  class Owner {
+   public:
+    virtual void connect_channel(int peer) = 0;
+    /// Has the network thread go on with what the driver could not send.
+    virtual void schedule() = 0;
+    virtual void note_channel_closed(int peer) = 0;
+    /// The peer has destroyed the communicator, or exited.
+    virtual bool has_left(int peer) const = 0;
 
-  void write(size_t offset, const std::byte* data, size_t bytes) override;
-  void read(size_t offset, std::byte* data, size_t bytes) override;
-  void signal(size_t offset, uint64_t value) override;
-  void set_bits(size_t offset, uint64_t bits) override;
-  uint64_t compare_exchange(size_t offset, uint64_t expected, uint64_t value,
-                            double timeout) override;
-  bool idle() override;
-  void finish(double timeout) override;
+   protected:
+    ~Owner() = default;
+  };
 
-  std::byte* direct_window() override { return nullptr; }
-  std::byte* direct_arena(size_t /*offset*/, size_t /*bytes*/) override { return nullptr; }
-  Express* express() override { return this; }
+  /// `regions` are this rank's, for the peer.
+  NetChannel(Owner& owner, std::mutex& mutex, OpenRegions regions)
+      : owner_(owner), mutex_(mutex), regions_(std::move(regions)) {}
 
-  bool may_be_registered(uint64_t /*address*/, size_t /*bytes*/) override { return true; }
-  std::byte* direct_memory(uint64_t /*address*/, size_t /*bytes*/) override { return nullptr; }
-  void read_memory(uint64_t address, std::byte* data, size_t bytes, double timeout) override;
-  void write_memory(uint64_t address, const std::byte* data, size_t bytes, double timeout) override;
+  void put(RemoteAddress to, std::span<const std::byte> data) override;
+  void get(RemoteAddress from, std::span<std::byte> data) override;
+  void signal(size_t offset, Signal how, uint64_t value) override;
+  void fetch_add(size_t offset, uint64_t value, uint64_t& before) override;
+  Status flush(uint64_t count) override;
+  void cancel() override;
 
-  // For the network, under its lock.
+  void open(uint64_t key, std::span<std::byte> buffer) override;
+  void close(uint64_t key) override;
+
+  bool may_reach(uint64_t /*address*/, size_t /*bytes*/) override { return true; }
+  std::byte* map(uint64_t /*address*/, size_t /*bytes*/, bool /*for_writing*/) override {
+    return nullptr;
+  }
+  void unmap() override {}
+
+  // These are for the network, under its lock.
   Link& link() { return link_; }
-  const ExpectedBuffers& expected() const { return expected_; }
-  bool is_busy() const { return done_ != issued_; }
+  const OpenRegions& regions() const { return regions_; }
   bool advance();
 
  private:
@@ -43,27 +54,18 @@ class NetChannel final : public Channel, Express, Link::Receiver {
     std::span<std::byte> place;
   };
 
-  void expect(uint64_t id, std::span<std::byte> buffer) override;
-  void forget(uint64_t id) override;
-  void deliver(uint64_t id, size_t offset, const std::byte* data, size_t bytes) override;
-
   std::optional<std::byte*> place_for(const Frame& frame) override;
   bool take(const Frame& frame, std::span<std::byte> payload) override;
 
   void issue(const Frame& frame, std::span<const std::byte> payload = {});
-  void issue_writes(Frame frame, std::span<const std::byte> data);
-  void issue_reads(Frame frame, std::span<std::byte> data);
-  void issue_now(const Frame& frame);
-  void check_peer(Deadline& deadline);
 
-  Network& network_;
-  int peer_;
+  Owner& owner_;
+  std::mutex& mutex_;
+  OpenRegions regions_;
   Link link_;
-  uint64_t issued_ = 0;
   uint64_t done_ = 0;
+  uint64_t first_refused_ = UINT64_MAX;  // counting from 1
   std::deque<Reader> readers_;
-  std::optional<uint64_t> unregistered_;
-  ExpectedBuffers expected_;
 };
 
 }  // namespace tutti

@@ -1,12 +1,7 @@
 #include "transport/net/network.hpp"
 
-#include <sys/eventfd.h>
-
 #include <cmath>
 #include <set>
-
-#include "base/thread.hpp"
-#include "transport/tcp/tcp_wire.hpp"
 
 namespace tutti {
 namespace {
@@ -28,123 +23,124 @@ void say_goodbye_at_exit() {
 
 }  // namespace
 
-Network::Network(Host& host, const Roster& roster, StreamListener listener,
+Network::Network(Host& host, const Roster& roster, Endpoint& endpoint,
                  std::unique_ptr<WireMaker> wires)
     : host_(host),
       roster_(roster),
+      endpoint_(endpoint),
       wires_(std::move(wires)),
-      alarm_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "make an event counter"),
-      switchboard_(roster, std::move(listener)),
       bulletin_(host, roster.size(), [this](int peer) { dial(peer, Purpose::control); }),
       channels_(roster.size()) {
+  const std::span window(host.window_bytes(host.rank()), host.layout().bytes());
+  NetChannel::Owner& owner = *this;
   for (int peer = 0; peer < roster.size(); ++peer) {
-    if (!host.has(peer)) channels_[peer] = std::make_unique<NetChannel>(*this, peer);
+    if (host.has(peer)) continue;
+    channels_[peer] = std::make_unique<NetChannel>(
+        owner, mutex_, OpenRegions{window, host.grant_key(host.rank()), peer});
   }
   [[maybe_unused]] static const int once = std::atexit(say_goodbye_at_exit);
   auto& open = per_process<OpenNetworks>();
-  std::set<Network*> entry{this};  // nothing may throw once the thread runs
-  thread_ = start_background_thread("tutti-network", [this] { serve(); });
-  const std::lock_guard lock(open.mutex);
-  open.all.merge(entry);
+  {
+    const std::lock_guard lock(open.mutex);
+    open.all.insert(this);
+  }
+  endpoint_.set_client(this);
 }
 
 Network::~Network() {
-  {
-    auto& open = per_process<OpenNetworks>();
-    const std::scoped_lock lock(open.mutex, mutex_);
-    open.all.erase(this);
-    stopping_ = true;
-    rouse();
-  }
-  thread_.join();
+  endpoint_.set_client(nullptr);
+  auto& open = per_process<OpenNetworks>();
+  const std::lock_guard lock(open.mutex);
+  open.all.erase(this);
 }
 
-// The network's own thread
+// The network thread
 
 void Network::serve() {
-  std::vector<pollfd> lines;
-  size_t switchboard_lines = 0;
-  for (std::unique_lock lock(mutex_); !stopping_; lock.lock()) {
-    Time until = now() + kTick;
-    try {
-      if (advance(lines, switchboard_lines)) {
-        moved_.notify_all();
-        host_.wake(host_.rank());
-      }
-      lines.assign({{alarm_.get(), POLLIN}});
-      until = switchboard_.watch(lines);
-      switchboard_lines = lines.size();
-      until = std::min(until, bulletin_.watch(lines));
-      bool sleeps = true;
-      for (NetChannel* channel : connected_) sleeps &= channel->link().watch(lines);
-      for (ChannelServer& server : servers_) sleeps &= server.link().watch(lines);
-      if (!sleeps) until = now();
-    } catch (...) {
-      // Out of descriptors or memory. That may last, so nothing is polled for a tick.
-      Error error = current_error();
-      if_memory_allows([&] { error = error.within(fmt::format("rank {}", host_.rank())); });
-      bulletin_.fail(error);
-      fault_ = error;
-      lines.clear();
-      switchboard_lines = 0;
-      until = now() + kTick;
-    }
-    lock.unlock();
-    poll_until(lines, std::min(until, after(INFINITY)));
+  const std::lock_guard lock(mutex_);
+  try {
+    advance();
+  } catch (...) {
+    note_fault(current_error());
   }
 }
 
-bool Network::advance(std::span<const pollfd> lines, size_t switchboard_lines) {
-  const auto stirred = [](const pollfd& line) { return line.revents != 0; };
-  const bool roused = std::exchange(roused_, false);
-  eventfd_t rings = 0;
-  if (roused) eventfd_read(alarm_.get(), &rings);
+void Network::beat() {
+  const std::lock_guard lock(mutex_);
+  if (std::exchange(tries_again_, false)) schedule();
+  if_memory_allows([&] { bulletin_.gossip(); });  // or the next beat brings the news
+}
 
-  bool moved = bulletin_.advance(lines);
+void Network::fail_here(const Error& error) {
+  const std::lock_guard lock(mutex_);
+  note_fault(error);
+}
+
+void Network::note_fault(Error error) {
+  if_memory_allows([&] { error = error.within(fmt::format("rank {}", host_.rank())); });
+  bulletin_.fail(error);
+  fault_ = error;
+  tries_again_ = true;
+}
+
+// It does a bounded amount, and then lets the other communicators have their turn.
+void Network::advance() {
+  bool moved = false;
+  for (; std::optional<Endpoint::Arrival> arrival = endpoint_.take_arrival(); moved = true) {
+    place(std::move(*arrival));
+  }
+  moved |= bulletin_.advance();
+  bool has_more = bulletin_.is_ready();
   for (NetChannel* channel : connected_) {
-    if (channel->link().has_unsent() || channel->link().stirred(lines)) moved |= channel->advance();
+    if (!channel->link().is_ready()) continue;
+    moved |= channel->advance();
+    has_more |= channel->link().is_ready();
   }
   for (ChannelServer& server : servers_) {
-    if (server.link().has_unsent() || server.link().stirred(lines)) moved |= server.advance();
+    if (!server.link().is_ready()) continue;
+    moved |= server.advance();
+    has_more |= server.link().is_ready();
   }
   servers_.remove_if([](ChannelServer& server) { return server.link().closed(); });
 
-  if (roused || !moved || std::ranges::any_of(lines.first(switchboard_lines), stirred)) {
-    for (Switchboard::Connection& connection : switchboard_.advance()) {
-      place(std::move(connection));
-      moved = true;
-    }
-  }
-  return moved;
+  if (has_more) schedule();
+  if (!moved) return;
+  moved_.notify_all();
+  host_.wake(host_.rank());
 }
 
-void Network::place(Switchboard::Connection connection) {
-  const int peer = connection.peer;
-  if (!connection.socket) return bulletin_.note_refusal(peer);
-  StreamSocket& socket = *connection.socket;
-  if (connection.purpose == Purpose::control) {
-    return bulletin_.attach(peer, connection.dialled, std::make_unique<TcpWire>(std::move(socket)));
+void Network::place(Endpoint::Arrival arrival) {
+  const int peer = arrival.peer;
+  const auto purpose = static_cast<Purpose>(arrival.purpose);
+  if (!arrival.stream) return bulletin_.note_refusal(peer);
+  if (purpose == Purpose::control) {
+    arrival.stream->set_waker([&endpoint = endpoint_] { endpoint.schedule(); });
+    return bulletin_.attach(peer, arrival.dialled, std::move(arrival.stream));
   }
-  if (host_.has(peer) || channels_closed_) return;
-  std::unique_ptr<Wire> wire = wires_->make(std::move(socket));
-  if (connection.purpose == Purpose::transfers) {
+  if (purpose > Purpose::transfers || host_.has(peer) || channels_closed_) return;
+  std::unique_ptr<Wire> wire = wires_->make(std::move(arrival.stream));
+  if (purpose == Purpose::transfers) {
+    wire->set_waker([&host = host_] { host.wake(host.rank()); });
     transfer_wires_[peer] = std::move(wire);
-  } else if (connection.dialled) {
-    connected_.emplace_back(channels_[peer].get())->link().attach(std::move(wire));
-    connected_.back()->advance();
-  } else {
-    const std::span window(host_.window_bytes(host_.rank()), host_.layout().bytes());
-    servers_.emplace_back(window, channels_[peer]->expected()).link().attach(std::move(wire));
+    return;
   }
+  wire->set_waker([&endpoint = endpoint_] { endpoint.schedule(); });
+  Link& link = arrival.dialled ? connected_.emplace_back(channels_[peer].get())->link()
+                               : servers_.emplace_back(channels_[peer]->regions()).link();
+  link.attach(std::move(wire));
 }
 
 void Network::dial(int peer, Purpose purpose) {
-  switchboard_.dial(peer, purpose);
-  rouse();
+  Connection::Kind kind = Connection::Kind::control;
+  if (purpose != Purpose::control && wires_->sends_data_on_stream()) {
+    kind = purpose == Purpose::channel ? Connection::Kind::channels : Connection::Kind::transfers;
+  }
+  endpoint_.open(roster_, peer, static_cast<uint32_t>(purpose), kind);
 }
 
-void Network::rouse() {
-  if (!std::exchange(roused_, true)) eventfd_write(alarm_.get(), 1);
+bool Network::has_left(int peer) const {
+  const Presence presence = bulletin_.news(peer).presence;
+  return presence == Presence::left || presence == Presence::exited;
 }
 
 Presence Network::presence_of(int peer) const {
@@ -174,7 +170,7 @@ bool Network::pump() {
   bool moved = false;
   for (ChannelServer& server : servers_) {
     moved |= server.advance();
-    if (server.link().has_unsent()) rouse();
+    if (server.link().has_unsent()) schedule();
   }
   return moved;
 }
@@ -195,7 +191,6 @@ void Network::close_channels() {
     if (channel) channel->link().close();
   }
   for (ChannelServer& server : servers_) server.link().close();
-  rouse();  // a socket stays open while it is being polled
 }
 
 void Network::roll_call(std::vector<Presence>& presence) const {
@@ -211,8 +206,8 @@ void Network::note_unreachable(int peer) {
 }
 
 std::string Network::trouble(int peer) const {
-  const std::lock_guard lock(mutex_);
-  return switchboard_.trouble(peer);
+  const std::string why = endpoint_.trouble(peer);
+  return why.empty() ? why : fmt::format("{}: {}", roster_.addresses[peer].socket.text(), why);
 }
 
 void Network::publish(const Posting& posting, std::string_view refusal) {
@@ -243,13 +238,13 @@ std::vector<int> Network::ask_subgroup(int peer) {
 void Network::cast(const Ballot& ballot) {
   const std::lock_guard lock(mutex_);
   bulletin_.cast(ballot);
-  rouse();
 }
 
 void Network::read_ballots(Ballots& ballots) {
   const std::lock_guard lock(mutex_);
   // A rank that has just woken must read what was sent to it before it trusts a closed port.
-  if (bulletin_.advance({})) rouse();
+  endpoint_.read_control();
+  advance();
   bulletin_.read_ballots(ballots);
 }
 
@@ -261,7 +256,6 @@ std::optional<Error> Network::take_fault() {
 void Network::announce(const RankSet& left_out) {
   const std::lock_guard lock(mutex_);
   bulletin_.announce(left_out);
-  rouse();
 }
 
 void Network::fail(const Error& error) {

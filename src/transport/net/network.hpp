@@ -1,20 +1,18 @@
 #pragma once
 
 #include <condition_variable>
-#include <thread>
 
 #include "transport/net/bulletin.hpp"
 #include "transport/net/net_channel.hpp"
-#include "transport/net/switchboard.hpp"
+#include "transport/wire_makers.hpp"
 
 namespace tutti {
 
-/// One rank's connections to the other hosts of a communicator, and the thread that makes and
-/// serves them while the rank does other things. Any thread may call.
-class Network {
+/// One rank's streams to the other hosts of a communicator. The process's network thread serves
+/// them while the rank does other things. Any thread may call.
+class Network final : Endpoint::Client, NetChannel::Owner {
  public:
-  Network(Host& host, const Roster& roster, StreamListener listener,
-          std::unique_ptr<WireMaker> wires);
+  Network(Host& host, const Roster& roster, Endpoint& endpoint, std::unique_ptr<WireMaker> wires);
   Network(const Network&) = delete;
   ~Network();
 
@@ -24,7 +22,7 @@ class Network {
   Channel& channel(int peer) { return *channels_[peer]; }
   /// Serves the channels on this thread, which is quicker than waiting for the network's own.
   bool pump();
-  /// Both ranks must ask for it. Null until it is connected; this rank's doorbell then rings.
+  /// Both ranks must ask for it. Null until it is connected; this rank is then woken.
   std::shared_ptr<Wire> take_transfer_wire(int peer);
   /// Closes all channels, in both directions. Afterwards they touch no user's buffer.
   void close_channels();
@@ -56,25 +54,34 @@ class Network {
   void say_goodbye(Presence way);
 
  private:
-  friend class NetChannel;
+  enum class Purpose : uint32_t {
+    control,    ///< failures, departures and reports
+    channel,    ///< the caller's one-sided operations
+    transfers,  ///< both ends' collectives; the lower rank calls
+  };
 
-  void serve();
+  void serve() override;
+  void beat() override;
+  void fail_here(const Error& error) override;
 
   // These need the lock.
-  bool advance(std::span<const pollfd> lines, size_t switchboard_lines);
-  void place(Switchboard::Connection connection);
+  void connect_channel(int peer) override { dial(peer, Purpose::channel); }
+  void schedule() override { endpoint_.schedule(); }
+  void note_channel_closed(int peer) override { bulletin_.note_unreachable(peer); }
+  bool has_left(int peer) const override;
+  void advance();
+  void place(Endpoint::Arrival arrival);
   void dial(int peer, Purpose purpose);
-  void rouse();
+  void note_fault(Error error);
   Presence presence_of(int peer) const;
 
   Host& host_;
   const Roster& roster_;
+  Endpoint& endpoint_;
   std::unique_ptr<WireMaker> wires_;
-  Descriptor alarm_;
 
   mutable std::mutex mutex_;
   std::condition_variable moved_;
-  Switchboard switchboard_;
   Bulletin bulletin_;
   std::vector<std::unique_ptr<NetChannel>> channels_;  // by rank; null for this host's
   std::vector<NetChannel*> connected_;
@@ -82,11 +89,9 @@ class Network {
   std::map<int, std::unique_ptr<Wire>>
       transfer_wires_;  // null once asked for, and again once taken
   std::vector<std::weak_ptr<Wire>> taken_wires_;
-  bool roused_ = false;
   bool channels_closed_ = false;
   std::optional<Error> fault_;
-  bool stopping_ = false;
-  std::thread thread_;
+  bool tries_again_ = false;  // at the next beat
 };
 
 }  // namespace tutti

@@ -3,7 +3,7 @@
 #include <atomic>
 
 #include "base/packing.hpp"
-#include "transport/shm/owner_copy.hpp"
+#include "transport/memory_region.hpp"
 
 namespace tutti {
 namespace {
@@ -22,62 +22,62 @@ bool ChannelServer::advance() {
   return link_.send() || moved;
 }
 
+// The memory region may close while a payload is on its way, so that is copied once it is whole.
 std::optional<std::byte*> ChannelServer::place_for(const Frame& frame) {
-  if (frame.kind == kWrite) return within(window_, frame.target, frame.bytes);
-  if (frame.kind != kDeliver) return std::nullopt;
-  const auto buffer = expected_.find(frame.value);
-  return buffer != expected_.end() ? within(buffer->second, frame.target, frame.bytes) : nullptr;
+  if (frame.kind != kPut || frame.extra == RemoteAddress::kMemory) return std::nullopt;
+  if (frame.extra == RemoteAddress::kWindow) {
+    return within(regions_.window, frame.target, frame.bytes);
+  }
+  const auto buffer = regions_.buffers.find(frame.extra);
+  return buffer != regions_.buffers.end() ? within(buffer->second, frame.target, frame.bytes)
+                                          : nullptr;
 }
 
 bool ChannelServer::take(const Frame& frame, std::span<std::byte> payload) {
   ++done_;
   switch (frame.kind) {
-    case kWrite:
-    case kDeliver:
+    case kPut:
+      if (frame.extra == RemoteAddress::kMemory) copy_memory(frame, payload, true);
       return true;
-    case kSignal:
+    case kGet:
+      return answer_get(frame);
+    case kStore:
     case kSetBits:
-    case kCompareExchange:
+    case kFetchAdd:
       return change_word(frame);
-    case kRead:
-    case kReadMemory:
-      return answer_read(frame);
-    case kWriteMemory:
-      if (!copy_registered(frame.target, payload, true)) {
-        link_.post({.kind = kUnregistered, .target = frame.target});
-      }
-      return true;
     default:
       return false;
   }
 }
 
+void ChannelServer::copy_memory(const Frame& frame, std::span<std::byte> data, bool writes) {
+  if (!MemoryGrant::copy(regions_.grant, regions_.peer, frame.target, data, writes)) {
+    link_.post_copy({.kind = kRefused, .value = done_}, {});
+  }
+}
+
 bool ChannelServer::change_word(const Frame& frame) {
-  std::byte* place = within(window_, frame.target, sizeof(uint64_t));
+  std::byte* place = within(regions_.window, frame.target, sizeof(uint64_t));
   if (place == nullptr || frame.target % sizeof(uint64_t) != 0) return false;
   // Each releases, paired with the acquire load of whoever waits: the earlier frames come first.
   auto& word = *reinterpret_cast<std::atomic<uint64_t>*>(place);
-  if (frame.kind == kSignal) word.store(frame.value, std::memory_order_release);
+  if (frame.kind == kStore) word.store(frame.value, std::memory_order_release);
   if (frame.kind == kSetBits) word.fetch_or(frame.value, std::memory_order_release);
-  if (frame.kind == kCompareExchange) {
-    uint64_t held = frame.extra;
-    word.compare_exchange_strong(held, frame.value);
-    link_.post_copy({kData}, pack(held));
-  }
+  if (frame.kind == kFetchAdd) link_.post_copy({kData}, pack(word.fetch_add(frame.value)));
   return true;
 }
 
-// A copy, since a later frame may overwrite the bytes before they have been sent.
-bool ChannelServer::answer_read(const Frame& frame) {
-  if (frame.value > Link::kMostPayload) return false;
+// It sends a copy, since a later frame may overwrite the bytes before they have gone.
+bool ChannelServer::answer_get(const Frame& frame) {
+  if (frame.value > Link::kMostPayload || frame.extra >= RemoteAddress::kFirstKey) return false;
   std::string data(frame.value, '\0');
   const std::span<std::byte> bytes = std::as_writable_bytes(std::span(data));
-  if (frame.kind == kRead) {
-    const std::byte* from = within(window_, frame.target, bytes.size());
+  if (frame.extra == RemoteAddress::kWindow) {
+    const std::byte* from = within(regions_.window, frame.target, bytes.size());
     if (from == nullptr) return false;
     std::copy_n(from, bytes.size(), bytes.data());
-  } else if (!copy_registered(frame.target, bytes, false)) {
-    link_.post({.kind = kUnregistered, .target = frame.target});
+  } else {
+    copy_memory(frame, bytes, false);
   }
   link_.post_copy({kData}, std::move(data));
   return true;

@@ -3,34 +3,36 @@
 
 #include <map>
 
+#include "transport/channel.hpp"
 #include "transport/net/link.hpp"
 
 namespace tutti {
 
 enum OneSided : uint32_t {
-  // From the channel. `target` is an offset in the window, unless the kind says otherwise.
-  kWrite,
-  kRead,  ///< `value` bytes
-  kSignal,
+  // From the channel. `target` is an offset in the region `extra`.
+  kPut,
+  kGet,  ///< `value` bytes
+  kStore,
   kSetBits,
-  kCompareExchange,  ///< `extra` is what the word is expected to hold
-  kWriteMemory,      ///< `target` is an address
-  kReadMemory,
-  kDeliver,  ///< `target` is an offset in the buffer that is expected under `value`
+  kFetchAdd,
   // To the channel, in the order asked.
-  kData,          ///< answers a read or a compare-exchange
-  kUnregistered,  ///< the memory at `target` is out of reach
-  kDone,          ///< `value` frames have been carried out so far
+  kData,     ///< answers a get or a fetch-and-add
+  kRefused,  ///< the `value`th operation was outside the memory region
+  kDone,     ///< `value` operations have been carried out so far
 };
 
-using ExpectedBuffers = std::map<uint64_t, std::span<std::byte>>;
+/// What a rank has opened to one peer.
+struct OpenRegions {
+  std::span<std::byte> window;
+  uint64_t grant;  ///< the key of its MemoryGrant
+  int peer;
+  std::map<uint64_t, std::span<std::byte>> buffers = {};  ///< by key
+};
 
-/// Serves one peer's channel to this rank. It touches nothing but the window, registered memory
-/// and the buffers that are expected from that peer.
+/// Serves one peer's channel to this rank. It touches nothing but the regions.
 class ChannelServer final : Link::Receiver {
  public:
-  ChannelServer(std::span<std::byte> window, const ExpectedBuffers& expected)
-      : window_(window), expected_(expected) {}
+  explicit ChannelServer(const OpenRegions& regions) : regions_(regions) {}
 
   Link& link() { return link_; }
   /// Says whether anything happened.
@@ -40,10 +42,10 @@ class ChannelServer final : Link::Receiver {
   std::optional<std::byte*> place_for(const Frame& frame) override;
   bool take(const Frame& frame, std::span<std::byte> payload) override;
   bool change_word(const Frame& frame);
-  bool answer_read(const Frame& frame);
+  bool answer_get(const Frame& frame);
+  void copy_memory(const Frame& frame, std::span<std::byte> data, bool writes);
 
-  std::span<std::byte> window_;
-  const ExpectedBuffers& expected_;
+  const OpenRegions& regions_;
   Link link_;
   uint64_t done_ = 0;
 };

@@ -146,10 +146,7 @@ bool Transfers::is_cut_off(int peer) const {
 }
 
 void Transfers::abandon() {
-  for (const int rank : active_) {
-    peers_[rank]->wire.reset();  // before the stamps that it may be using
-    peers_[rank].reset();
-  }
+  for (const int rank : active_) peers_[rank].reset();
   active_.clear();
 }
 

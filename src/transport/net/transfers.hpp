@@ -7,8 +7,7 @@
 namespace tutti {
 
 /// The sends and receives of a rank's collectives. Each pair of ranks has a wire for these alone,
-/// which only the driver touches: it needs no lock, and what is not yet wanted waits in the
-/// network.
+/// which only the driver touches. What is not yet wanted waits in the network.
 class Transfers {
  public:
   /// It travels ahead of every transfer, in the same write. That is how hosts agree on a call.
@@ -69,9 +68,9 @@ class Transfers {
   };
 
   struct Peer {
-    std::shared_ptr<Wire> wire;
     std::deque<Transfer> sends;
     std::deque<Transfer> receives;
+    std::shared_ptr<Wire> wire;  // it ends first, since it may be using their stamps
     bool lost = false;
   };
 

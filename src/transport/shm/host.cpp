@@ -1,6 +1,10 @@
 #include "transport/shm/host.hpp"
 
 #include <cstring>
+#include <thread>
+
+#include "base/arena.hpp"
+#include "base/futex.hpp"
 
 namespace tutti {
 namespace {
@@ -9,6 +13,12 @@ namespace {
 constexpr uint8_t kAwake = 0;
 constexpr uint8_t kOnAnyone = 255;
 static_assert(kMaxHostRanks < kOnAnyone);
+
+// How long a revoked rank has to finish the write that it has begun.
+constexpr std::chrono::milliseconds kWriteEndsWithin{50};
+
+// Ranks that share a bit wake each other in vain, and sleep again.
+uint32_t futex_bit(int index) { return 1U << index % 32; }
 
 }  // namespace
 
@@ -20,24 +30,16 @@ Host::Host(Meeting meeting, const Roster& roster, const WindowLayout& layout)
     : meeting_(std::move(meeting)),
       layout_(layout),
       rank_(roster.rank),
-      session_(roster.session),
+      tag_(JobKey::from_name(roster.session.hex()).words[0]),
       ranks_(roster.hosts.ranks(roster.hosts.of(rank_))),
       index_of_(roster.size(), -1),
       common_(reinterpret_cast<Common*>(meeting_.segment->data())),
-      windows_(meeting_.segment->data() + WindowLayout::kAlignment),
-      doorbell_(doorbell_name(rank_)) {
+      windows_(meeting_.segment->data() + WindowLayout::kAlignment) {
   for (int index = 0; const int rank : ranks_) index_of_[rank] = index++;
   write_nameplate(roster);
   window(rank_).proof.store(ProcessProof::mine());
   for (const int rank : ranks_) readers_.emplace_back(window(rank).proof);
-  watched_.push_back({.fd = doorbell_.fd(), .events = POLLIN});
-  for (const auto& process : meeting_.processes) {
-    const auto is_its = [&](const pollfd& line) { return line.fd == process->lifeline(); };
-    if (std::ranges::none_of(watched_, is_its)) watched_.push_back({.fd = process->lifeline()});
-  }
 }
-
-uint64_t Host::communicator_tag() const { return JobKey::from_name(session_.hex()).words[0]; }
 
 void Host::write_nameplate(const Roster& roster) {
   static_assert(offsetof(Common, nameplate) == 0 && sizeof(Common) <= WindowLayout::kAlignment);
@@ -56,51 +58,85 @@ void Host::write_nameplate(const Roster& roster) {
   common_->nameplate.magic.store(Nameplate::kMagic, std::memory_order_release);
 }
 
-std::string Host::doorbell_name(int rank) const {
-  return fmt::format("tutti/{}/{}", JobKey::from_name(session_.hex()).hex(), rank);
-}
-
-void Host::sleep(int awaited, Time deadline,
-                 const std::function<bool(std::vector<pollfd>&)>& last_look) {
-  struct Asleep {
-    Common& common;
-    int index;
-    ~Asleep() {
-      common.sleeps_on[index].store(kAwake, std::memory_order_relaxed);
-      common.sleepers.fetch_sub(1, std::memory_order_relaxed);
-    }
-  } const asleep{*common_, index_of_[rank_]};
+void Host::begin_sleep(int awaited, uint64_t doorbell) {
+  const int index = index_of_[rank_];
   const bool on_anyone = awaited == kAnyone || !has(awaited);
-  common_->sleeps_on[asleep.index].store(on_anyone ? kOnAnyone : index_of_[awaited] + 1,
-                                         std::memory_order_relaxed);
+  wake_ups_seen_ = common_->wake_ups.load();
+  common_->doorbells[index].store(doorbell, std::memory_order_relaxed);
+  // Release, paired with the exchange in rouse(): the waker sees which doorbell to ring.
+  common_->sleeps_on[index].store(on_anyone ? kOnAnyone : index_of_[awaited] + 1,
+                                  std::memory_order_release);
   // Release, paired with the load in wake_awaiting(): whoever counts us also sees whom we await.
   common_->sleepers.fetch_add(1, std::memory_order_release);
   std::atomic_thread_fence(std::memory_order_seq_cst);
-  std::vector<pollfd> lines = watched_;
-  if (last_look(lines) || failed() || !poll_until(lines, deadline)) return;
-  doorbell_.silence();
-  std::copy_n(lines.begin(), watched_.size(), watched_.begin());
-  std::erase_if(watched_, [](const pollfd& line) { return (line.revents & POLLHUP) != 0; });
 }
 
-void Host::ring_awaiting() {
-  for (const int rank : ranks_) {
-    const uint8_t awaited = common_->sleeps_on[index_of_[rank]].load(std::memory_order_relaxed);
-    if (rank != rank_ && (awaited == index_of_[rank_] + 1 || awaited == kOnAnyone)) wake(rank);
+void Host::wait_for_wake_up(Time deadline) {
+  futex_wait(common_->wake_ups, wake_ups_seen_, deadline, futex_bit(index_of_[rank_]));
+}
+
+bool Host::was_woken() const { return common_->sleeps_on[index_of_[rank_]].load() == kAwake; }
+
+void Host::end_sleep() {
+  common_->sleeps_on[index_of_[rank_]].store(kAwake, std::memory_order_relaxed);
+  common_->sleepers.fetch_sub(1, std::memory_order_relaxed);
+}
+
+// Rings a sleeper that has a doorbell. For one that has none, it returns the bit to wake.
+uint32_t Host::rouse(int index) {
+  std::atomic<uint8_t>& state = common_->sleeps_on[index];
+  // The exchange lets one waker through per sleep.
+  if (state.load(std::memory_order_relaxed) == kAwake || state.exchange(kAwake) == kAwake) return 0;
+  const uint64_t doorbell = common_->doorbells[index].load(std::memory_order_relaxed);
+  if (doorbell == 0) return futex_bit(index);
+  context_->ring(doorbell);
+  return 0;
+}
+
+void Host::wake_futex(uint32_t bits) {
+  if (bits == 0) return;
+  common_->wake_ups.fetch_add(1);
+  futex_wake(common_->wake_ups, bits);
+}
+
+void Host::wake_sleepers(bool all) {
+  const int me = index_of_[rank_];
+  uint32_t bits = 0;
+  for (int index = 0; index < std::ssize(ranks_); ++index) {
+    const uint8_t awaited = common_->sleeps_on[index].load(std::memory_order_relaxed);
+    if (all || (index != me && (awaited == me + 1 || awaited == kOnAnyone))) bits |= rouse(index);
   }
+  wake_futex(bits);
 }
 
 void Host::wake(int rank) {
   std::atomic_thread_fence(std::memory_order_seq_cst);
-  std::atomic<uint8_t>& state = common_->sleeps_on[index_of_[rank]];
-  // The exchange lets one ringer through per sleep.
-  if (state.load(std::memory_order_relaxed) != kAwake && state.exchange(kAwake) != kAwake) {
-    if_memory_allows([&] { doorbell_.ring(doorbell_name(rank)); });  // or it wakes a tick later
-  }
+  wake_futex(rouse(index_of_[rank]));
 }
 
-void Host::wake_all() {
-  for (const int rank : ranks_) wake(rank);
+bool Host::is_revoked_by(int owner) const {
+  const int me = index_of_[rank_];
+  return (window(owner).revoked[me / 64].load() >> me % 64 & 1) != 0;
+}
+
+void Host::revoke(const RankSet& ranks) {
+  grant_.revoke(ranks);
+  for (int index = 0; index < std::ssize(ranks_); ++index) {
+    if (ranks[ranks_[index]]) window(rank_).revoked[index / 64] |= uint64_t{1} << index % 64;
+  }
+  const Time deadline = now() + kWriteEndsWithin;
+  for (const int rank : ranks_) {
+    if (!ranks[rank] || rank == rank_) continue;
+    const WrittenRange& range = window(rank).writes[index_of_[rank_]];
+    while (const uint64_t end = range.end.load()) {
+      if (process(rank).fate() != Process::Fate::running) break;
+      if (now() >= deadline) {
+        Arena::mine().quarantine(range.start.load(), end);
+        break;
+      }
+      std::this_thread::sleep_for(std::chrono::microseconds(100));
+    }
+  }
 }
 
 void Host::roll_call(std::vector<Presence>& presence) const {
@@ -133,11 +169,6 @@ std::optional<Error> Host::failure() const {
   return error;
 }
 
-void Host::check_long_wait() const {
-  if (const std::optional<Error> error = failure()) throw Error(*error);
-  if (long_wait_watch_) long_wait_watch_();
-}
-
 void Host::fail(const Error& error) {
   const std::lock_guard lock(failure_mutex_);
   if (failed()) return;
@@ -148,7 +179,8 @@ void Host::fail(const Error& error) {
   std::string_view(error.what()).copy(note.text.data(), note.text.size() - 1);
   uint32_t nobody = 0;
   common_->first_to_fail.compare_exchange_strong(nobody, rank_ + 1);
-  wake_all();
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  wake_sleepers(true);
 }
 
 }  // namespace tutti

@@ -6,19 +6,19 @@
 #include <vector>
 
 #include "base/error.hpp"
-#include "base/unix_socket.hpp"
 #include "bootstrap/roster.hpp"
-#include "transport/ballot.hpp"
+#include "context/context.hpp"
+#include "transport/memory_region.hpp"
 #include "transport/subgroup_notice.hpp"
 #include "transport/window.hpp"
 
 namespace tutti {
 
-/// One rank's view of the ranks that it shares memory with: their windows, their doorbells,
+/// One rank's view of the ranks that it shares memory with: their windows, who of them sleeps,
 /// whether they are still there, and the first failure among them.
 ///
 /// One segment holds a common page, the windows and the notices, so a communicator costs one
-/// mapping and two descriptors however many ranks it has. Ranks go by their numbers in the
+/// mapping and one descriptor however many ranks it has. Ranks go by their numbers in the
 /// communicator.
 class Host {
  public:
@@ -34,8 +34,9 @@ class Host {
   bool has(int rank) const { return index_of_[rank] >= 0; }
   bool crowded() const { return meeting_.crowded; }
   /// Tells the communicator from all others, and gives none of its keys away.
-  uint64_t communicator_tag() const;
+  uint64_t communicator_tag() const { return tag_; }
 
+  Context& context() const { return *context_; }
   const WindowLayout& layout() const { return layout_; }
   Process& process(int rank) const { return *meeting_.processes[index_of_[rank]]; }
   /// For the driver.
@@ -46,25 +47,40 @@ class Host {
   BallotBox& ballot_box(int rank) const { return notices(rank).ballot; }
   SubgroupNotice& subgroup_notice(int rank) const { return notices(rank).subgroup; }
 
-  /// Sleeps until rung, until a peer's process ends, or until the deadline. `awaited` is the rank
-  /// whose signals should ring. `last_look` runs once the peers can know that we sleep. It may add
-  /// more to poll, and returns true to stay awake.
-  void sleep(int awaited, Time deadline,
-             const std::function<bool(std::vector<pollfd>&)>& last_look);
+  /// Tells the peers that this rank sleeps until end_sleep(), and that the signals of `awaited`
+  /// should wake it. They ring `doorbell`, or if that is 0 they end wait_for_wake_up(). Look once
+  /// more before sleeping: a peer may have signalled just before it could know.
+  void begin_sleep(int awaited, uint64_t doorbell);
+  void wait_for_wake_up(Time deadline);
+  /// Any thread may ask.
+  bool was_woken() const;
+  void end_sleep();
+  /// Nobody wakes a rank whose channel waits for a copy by the owner, so it must not sleep long.
+  void count_polled_channel(int change) { polled_channels_ += change; }
+  bool has_polled_channels() const { return polled_channels_ != 0; }
 
-  /// Rings those who sleep awaiting this rank. To miss none, put a full fence between the signal
-  /// and this: it pairs with the one in sleep(), so that we see the sleeper or it sees the signal.
+  /// Wakes those who sleep awaiting this rank. To miss none, put a full fence between the signal
+  /// and this: it pairs with the one in begin_sleep(), so that we see the sleeper or it sees the
+  /// signal.
   void wake_awaiting() {
     if (common_->sleepers.load(std::memory_order_acquire) != 0) [[unlikely]] {
-      ring_awaiting();
+      wake_sleepers(false);
     }
   }
-  /// Rings `rank`, which may be this one, if it sleeps. Includes the fence.
+  /// Wakes `rank`, which may be this one, if it sleeps. Includes the fence.
   void wake(int rank);
 
   /// Fills in the presence now of this host's ranks. Any thread may ask.
   void roll_call(std::vector<Presence>& presence) const;
   void leave();
+
+  /// Names the MemoryGrant of `rank` to this communicator.
+  uint64_t grant_key(int rank) const { return communicator_tag() + rank; }
+  /// Closes this process's memory region to these ranks. If one is stopped while it writes there,
+  /// those bytes are put in quarantine. Any thread may call.
+  void revoke(const RankSet& ranks);
+  bool is_revoked_by(int owner) const;
+  WrittenRange& writes_to(int owner) const { return window(rank_).writes[index_of_[owner]]; }
 
   bool failed() const { return common_->first_to_fail.load(std::memory_order_relaxed) != 0; }
   std::optional<Error> failure() const;
@@ -72,20 +88,17 @@ class Host {
   /// report.
   void fail(const Error& error);
 
-  /// For a channel that keeps the driver waiting, to call every tick with no lock held. It throws
-  /// if the communicator has failed, or if the watch does.
-  void check_long_wait() const;
-  void on_long_wait(std::function<void()> watch) { long_wait_watch_ = std::move(watch); }
-
  private:
   struct Common {
     Nameplate nameplate;
     // Read on every call, and written only on slow paths.
     alignas(2 * kCacheLine) std::atomic<uint32_t> first_to_fail;  // its rank + 1
     std::atomic<uint32_t> sleepers;
+    alignas(2 * kCacheLine) std::atomic<uint32_t> wake_ups;  // the futex of all sleepers
     // By index.
     alignas(2 * kCacheLine) std::array<std::atomic<uint8_t>, kMaxHostRanks> sleeps_on;
     std::array<std::atomic<bool>, kMaxHostRanks> has_left;
+    std::array<std::atomic<uint64_t>, kMaxHostRanks> doorbells;
   };
 
   // What a rank tells the others while they make a new communicator.
@@ -98,23 +111,24 @@ class Host {
     return reinterpret_cast<Notices*>(windows_ + ranks_.size() * layout_.bytes())[index_of_[rank]];
   }
   void write_nameplate(const Roster& roster);
-  void ring_awaiting();
-  void wake_all();
-  std::string doorbell_name(int rank) const;
+  void wake_sleepers(bool all);
+  uint32_t rouse(int index);
+  void wake_futex(uint32_t bits);
 
+  std::shared_ptr<Context> context_ = Context::of_this_process();
   Meeting meeting_;
   WindowLayout layout_;
   int rank_;
-  JobKey session_;
+  uint64_t tag_;
   std::vector<int> ranks_;
   std::vector<int> index_of_;  // in ranks_, or -1
   Common* common_;
   std::byte* windows_;
   std::vector<ProcessReader> readers_;
-  Doorbell doorbell_;
-  std::vector<pollfd> watched_;  // the doorbell, then the lifelines that have not hung up
+  MemoryGrant grant_{grant_key(rank_)};
+  uint32_t wake_ups_seen_ = 0;
+  int polled_channels_ = 0;
   std::mutex failure_mutex_;
-  std::function<void()> long_wait_watch_;
 };
 
 }  // namespace tutti

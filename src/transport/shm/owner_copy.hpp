@@ -2,24 +2,33 @@
 // owner does the copying, on a thread that sleeps until it is asked.
 #pragma once
 
-#include <functional>
 #include <span>
 
 #include "base/arena_head.hpp"
 
 namespace tutti {
 
-/// Lets peers reach the range, and starts this process's thread if it is the first to need it.
-void register_memory(void* address, size_t bytes);
-/// Returns once no request is touching the range.
-void unregister_memory(void* address, size_t bytes);
+/// Starts this process's thread, unless it runs already.
+void start_owner_copies();
 
-/// The owner's side: copies to or from its `address`. False if the range is not registered.
-bool copy_registered(uint64_t address, std::span<std::byte> data, bool writes);
+/// The asker's side. It has one request under way at a time.
+class OwnerCopy {
+ public:
+  enum class Outcome : uint8_t { pending, done, refused };
 
-/// Has the owner of `head` copy between its `address` and our `data`. False if it refused, because
-/// the range is not registered. `each_tick` throws to give up.
-bool copy_by_owner(ArenaHead& head, uint64_t address, std::byte* data, size_t bytes, bool writes,
-                   const std::function<void()>& each_tick);
+  /// `grant` is the key of the owner's MemoryGrant, and `rank` is the asker's.
+  OwnerCopy(uint64_t grant, int rank) : grant_(grant), rank_(rank) {}
+
+  /// Copies between the owner's `address` and `data`. Call it with the same arguments until it is
+  /// not pending, or cancel it.
+  Outcome advance(ArenaHead& owner, uint64_t address, std::span<std::byte> data, bool writes);
+  void cancel();
+
+ private:
+  uint64_t grant_;
+  int rank_;
+  CopyRequest* request_ = nullptr;
+  size_t copied_ = 0;
+};
 
 }  // namespace tutti

@@ -1,100 +1,168 @@
 #include "transport/shm/shm_channel.hpp"
 
 #include <cstring>
+#include <list>
 
 #include "transport/shm/owner_copy.hpp"
 
 namespace tutti {
 namespace {
 
+// What is mapped is done at once. Only copies by the owner take time, and whatever is issued
+// meanwhile waits behind them.
 class ShmChannel final : public Channel {
  public:
-  ShmChannel(Host& host, int peer) : host_(host), peer_(peer), window_(host.window_bytes(peer)) {}
+  ShmChannel(Host& host, int peer)
+      : host_(host), peer_(peer), owner_copy_(host.grant_key(peer), host.rank()) {}
 
-  void write(size_t offset, const std::byte* data, size_t bytes) override {
-    if (bytes != 0) std::memmove(window_ + offset, data, bytes);
+  void put(RemoteAddress to, std::span<const std::byte> data) override {
+    issue({Verb::put, to, {const_cast<std::byte*>(data.data()), data.size()}});
+  }
+  void get(RemoteAddress from, std::span<std::byte> data) override {
+    issue({Verb::get, from, data});
+  }
+  void signal(size_t offset, Signal how, uint64_t value) override {
+    issue({how == Signal::store ? Verb::store : Verb::set_bits,
+           RemoteAddress::in_window(offset),
+           {},
+           value});
+  }
+  void fetch_add(size_t offset, uint64_t value, uint64_t& before) override {
+    issue({Verb::fetch_add, RemoteAddress::in_window(offset),
+           std::as_writable_bytes(std::span(&before, 1)), value});
   }
 
-  void read(size_t offset, std::byte* data, size_t bytes) override {
-    if (bytes != 0) std::memmove(data, window_ + offset, bytes);
-  }
-
-  void signal(size_t offset, uint64_t value) override {
-    // Release, paired with the peer's acquire load of the word: it sees our earlier writes, and
-    // overwrites nothing that we were still reading.
-    word(offset).store(value, std::memory_order_release);
-    host_.wake(peer_);
-  }
-
-  void set_bits(size_t offset, uint64_t bits) override {
-    word(offset).fetch_or(bits, std::memory_order_release);  // likewise
-    host_.wake(peer_);
-  }
-
-  uint64_t compare_exchange(size_t offset, uint64_t expected, uint64_t value,
-                            double /*timeout*/) override {
-    word(offset).compare_exchange_strong(expected, value);
-    return expected;
-  }
-
-  bool idle() override { return true; }
-  void finish(double /*timeout*/) override {}
-  Express* express() override { return nullptr; }
-
-  std::byte* direct_window() override { return window_; }
-
-  std::byte* direct_arena(size_t offset, size_t /*bytes*/) override {
-    return host_.process(peer_).map_arena(offset);
-  }
-
-  bool may_be_registered(uint64_t address, size_t bytes) override {
-    return head().directory.covers(address, bytes);
-  }
-
-  std::byte* direct_memory(uint64_t address, size_t bytes) override {
-    if (const auto offset = head().extents.offset_of(address, bytes)) {
-      return direct_arena(*offset, bytes);
+  Status flush(uint64_t count) override {
+    while (!waiting_.empty() && carry_out(waiting_.front())) {
+      waiting_.pop_front();
+      if (waiting_.empty()) host_.count_polled_channel(-1);
     }
-    return host_.process(peer_).is_self() ? reinterpret_cast<std::byte*>(address) : nullptr;
+    if (first_refused_ <= count) return Status::refused;
+    return done_ >= count ? Status::done : Status::pending;
   }
 
-  void read_memory(uint64_t address, std::byte* data, size_t bytes, double timeout) override {
-    ask_owner(address, data, bytes, false, timeout);
+  void cancel() override {
+    owner_copy_.cancel();
+    if (!waiting_.empty()) host_.count_polled_channel(-1);
+    waiting_.clear();
+    done_ = issued_;
+    if (std::exchange(pointers_for_writing_, 0) != 0) host_.writes_to(peer_).clear();
   }
 
-  void write_memory(uint64_t address, const std::byte* data, size_t bytes,
-                    double timeout) override {
-    ask_owner(address, const_cast<std::byte*>(data), bytes, true, timeout);
+  void open(uint64_t /*key*/, std::span<std::byte> /*buffer*/) override {}
+  void close(uint64_t /*key*/) override {}
+
+  bool may_reach(uint64_t address, size_t bytes) override {
+    return !host_.is_revoked_by(peer_) && process().arena_head().directory.covers(address, bytes);
+  }
+
+  std::byte* map(uint64_t address, size_t bytes, bool for_writing) override {
+    std::byte* pointer = process().map_address(address, bytes);
+    if (pointer == nullptr || !for_writing) return pointer;
+    // Both are sequentially consistent, as in Host::revoke(): either we see that we may not write,
+    // or the peer sees where we do.
+    host_.writes_to(peer_).include(address, bytes);
+    ++pointers_for_writing_;
+    if (!host_.is_revoked_by(peer_)) return pointer;
+    unmap();
+    return nullptr;
+  }
+
+  void unmap() override {
+    if (--pointers_for_writing_ == 0) host_.writes_to(peer_).clear();
   }
 
  private:
-  std::atomic<uint64_t>& word(size_t offset) {
-    return *reinterpret_cast<std::atomic<uint64_t>*>(window_ + offset);
-  }
-  ArenaHead& head() { return host_.process(peer_).arena_head(); }
+  enum class Verb : uint8_t { put, get, store, set_bits, fetch_add };
 
-  void ask_owner(uint64_t address, std::byte* data, size_t bytes, bool writes, double timeout) {
-    const auto give_up = [&](tutti_status status, const char* why) {
-      throw Error(
-          status,
-          fmt::format("rank {} {} while rank {} was using its memory.", peer_, why, host_.rank()),
-          peer_);
-    };
-    Deadline deadline(timeout);
-    const auto each_tick = [&] {
-      host_.check_long_wait();
-      if (host_.process(peer_).fate() != Process::Fate::running)
-        give_up(TUTTI_ERROR_PEER_LOST, "ended");
-      if (deadline.has_passed()) give_up(TUTTI_ERROR_TIMEOUT, "stopped answering");
-    };
-    if (!copy_by_owner(head(), address, data, bytes, writes, each_tick)) {
-      give_up(TUTTI_ERROR_PROGRAM, "unregistered a range");
+  struct Operation {
+    Verb verb;
+    RemoteAddress at;
+    std::span<std::byte> data;
+    uint64_t value = 0;
+  };
+
+  struct Waiting : Operation {
+    std::array<std::byte, kCacheLine> short_data = {};
+  };
+
+  Process& process() const { return host_.process(peer_); }
+
+  void issue(const Operation& operation) {
+    if (waiting_.empty() && operation.at.region == RemoteAddress::kWindow) {
+      ++issued_;
+      carry_out(operation);
+      return;
     }
+    Waiting& waiting = waiting_.emplace_back(Waiting{operation});
+    if (operation.verb == Verb::put && operation.data.size() <= kCacheLine) {
+      std::ranges::copy(operation.data, waiting.short_data.begin());
+      waiting.data = std::span(waiting.short_data).first(operation.data.size());
+    }
+    if (waiting_.size() == 1) host_.count_polled_channel(1);
+    flush(++issued_);
+  }
+
+  // Says whether it is over.
+  bool carry_out(const Operation& operation) {
+    if (operation.at.region == RemoteAddress::kWindow) {
+      change_window(operation);
+    } else {
+      const OwnerCopy::Outcome outcome = ask_owner(operation);
+      if (outcome == OwnerCopy::Outcome::pending) return false;
+      if (outcome == OwnerCopy::Outcome::refused) {
+        first_refused_ = std::min(first_refused_, done_ + 1);
+      }
+    }
+    ++done_;
+    return true;
+  }
+
+  OwnerCopy::Outcome ask_owner(const Operation& operation) {
+    const auto& [verb, at, data, value] = operation;
+    if (at.region != RemoteAddress::kMemory || !may_reach(at.offset, data.size())) {
+      owner_copy_.cancel();
+      return OwnerCopy::Outcome::refused;
+    }
+    // The owner has a thread for this only if it has registered ordinary memory.
+    if (std::byte* pointer = map(at.offset, data.size(), verb == Verb::put)) {
+      copy(verb, pointer, data);
+      if (verb == Verb::put) unmap();
+      return OwnerCopy::Outcome::done;
+    }
+    return owner_copy_.advance(process().arena_head(), at.offset, data, verb == Verb::put);
+  }
+
+  static void copy(Verb verb, std::byte* theirs, std::span<std::byte> ours) {
+    if (ours.empty()) return;
+    verb == Verb::put ? std::memmove(theirs, ours.data(), ours.size())
+                      : std::memmove(ours.data(), theirs, ours.size());
+  }
+
+  void change_window(const Operation& operation) {
+    const auto& [verb, at, data, value] = operation;
+    std::byte* place = host_.window_bytes(peer_) + at.offset;
+    if (verb == Verb::put || verb == Verb::get) return copy(verb, place, data);
+    auto& word = *reinterpret_cast<std::atomic<uint64_t>*>(place);
+    if (verb == Verb::fetch_add) {
+      const uint64_t before = word.fetch_add(value);
+      std::memcpy(data.data(), &before, sizeof before);
+      return;
+    }
+    // Release, paired with the peer's acquire load of the word: it sees our earlier writes, and
+    // overwrites nothing that we were still reading.
+    if (verb == Verb::store) word.store(value, std::memory_order_release);
+    if (verb == Verb::set_bits) word.fetch_or(value, std::memory_order_release);
+    host_.wake(peer_);
   }
 
   Host& host_;
   int peer_;
-  std::byte* window_;
+  OwnerCopy owner_copy_;
+  std::list<Waiting> waiting_;
+  uint64_t done_ = 0;
+  uint64_t first_refused_ = UINT64_MAX;  // counting from 1
+  size_t pointers_for_writing_ = 0;
 };
 
 }  // namespace

@@ -1,9 +1,8 @@
 #include "transport/ucx/ucx_wire.hpp"
 
-#include <sys/eventfd.h>
-#include <sys/socket.h>
+#include <cstring>
 
-#include "base/packing.hpp"
+#include "base/error.hpp"
 #include "base/types.hpp"
 
 namespace tutti::ucx {
@@ -17,22 +16,34 @@ constexpr ucp_tag_t kWholeTag = ~ucp_tag_t{0};
 // A process that exits closes the socket at once, perhaps ahead of its last message.
 constexpr std::chrono::milliseconds kLastMessageWithin{300};
 constexpr std::chrono::milliseconds kCancelWithin{100};
-constexpr double kGreetWithin = 0.02;
 
 constexpr ucp_request_param_t kPlain{};
 
-enum Kind : uint32_t { kGreeting, kTotal, kTaken };
+enum Kind : uint32_t {
+  kGreeting,  // `value` is the sender's tag, and the payload its worker's address
+  kTotal,
+  kTaken,
+};
 
 }  // namespace
 
-UcxWire::UcxWire(Worker& worker, StreamSocket socket)
-    : worker_(worker),
-      ucx_(worker.ucx_),
-      line_(std::move(socket)),
-      alarm_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "make an event counter") {
+UcxWire::UcxWire(Worker& worker, std::unique_ptr<Wire> stream)
+    : worker_(worker), ucx_(worker.ucx_), stream_(stream.get()) {
+  line_->attach(std::move(stream));
   const std::lock_guard lock(worker_.mutex_);
   own_tag_ = ++worker_.last_tag_;
-  line_.send(kGreeting, pack(own_tag_) + worker_.address_, kGreetWithin);
+  tell({.kind = kGreeting, .value = own_tag_}, worker_.address_);
+}
+
+void UcxWire::set_waker(const std::function<void()>& waker) {
+  const std::lock_guard lock(worker_.mutex_);
+  waker_ = waker;
+  if (line_->attached()) stream_->set_waker(waker);
+}
+
+void UcxWire::tell(Frame frame, std::string payload) {
+  line_->post_copy(frame, std::move(payload));
+  line_->send();
 }
 
 UcxWire::~UcxWire() {
@@ -41,11 +52,7 @@ UcxWire::~UcxWire() {
   // Only a forced close ends a send that the peer is not taking.
   const bool force = outgoing_.request != nullptr || incoming_.request != nullptr || broken_;
   // Either way the peer hears of it before UCX closes anything.
-  if (force) {
-    shutdown(line_.socket().fd(), SHUT_WR);
-  } else {
-    line_.send(kTotal, pack(sent_), 0);
-  }
+  if (force || !if_memory_allows([&] { tell({.kind = kTotal, .value = sent_}); })) line_->close();
   const ucp_request_param_t how{.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
                                 .flags = force ? uint32_t{UCP_EP_CLOSE_FLAG_FORCE} : 0};
   void* closing = endpoint_ != nullptr ? ucx_.ucp_ep_close_nbx(endpoint_, &how) : nullptr;
@@ -63,21 +70,32 @@ void UcxWire::give_up(Message& message) {
   ucx_.ucp_request_free(message.request);
 }
 
-void UcxWire::look_at_line() {
-  std::optional<std::string> greeting;
-  while (std::optional<Line::Message> message = line_.receive()) {
-    std::string_view body = message->body;
-    if (message->kind == kTotal) total_ = unpack<uint64_t>(body);
-    if (message->kind == kTaken) taken_ = unpack<uint64_t>(body).value_or(taken_);
-    if (message->kind == kGreeting) greeting = std::move(message->body);
+bool UcxWire::take(const Frame& frame, std::span<std::byte> payload) {
+  if (frame.kind == kTotal) total_ = frame.value;
+  if (frame.kind == kTaken) taken_ = frame.value;
+  if (frame.kind == kGreeting) {
+    peer_tag_ = frame.value;
+    greeting_.emplace(reinterpret_cast<const char*>(payload.data()), payload.size());
   }
-  if (line_.ended() && !last_message_) last_message_.emplace(kLastMessageWithin);
-  // Receiving needs no endpoint, and UCX's TCP transport can abort on one whose peer had closed.
-  if (greeting && endpoint_ == nullptr && !total_ && !last_message_) connect(*greeting);
+  return frame.kind <= kTaken;
+}
+
+void UcxWire::look_at_line() {
+  while (line_->receive(*this)) {
+  }
+  if (line_->closed() && !last_message_) last_message_.emplace(kLastMessageWithin);
+  if (total_ || last_message_) {
+    // Receiving needs no endpoint, and UCX's TCP transport can abort on one whose peer had closed.
+    peer_explains_.reset();
+  } else if (peer_explains_ && peer_explains_->has_passed()) {
+    peer_explains_.reset();
+    check(connecting_, "reach another rank");
+  } else if (greeting_ && endpoint_ == nullptr) {
+    connect(*std::exchange(greeting_, std::nullopt));
+  }
 }
 
 void UcxWire::connect(std::string_view address) {
-  peer_tag_ = unpack<ucp_tag_t>(address).value_or(0);
   broken_ |= address.empty();
   if (broken_) return;
   // A forced close needs this mode at both ends. Errors then come as failed requests.
@@ -87,21 +105,13 @@ void UcxWire::connect(std::string_view address) {
   peer.address = reinterpret_cast<const ucp_address_t*>(address.data());
   peer.err_mode = UCP_ERR_HANDLING_MODE_PEER;
   peer.err_handler.cb = [](void*, ucp_ep_h, ucs_status_t) {};
-  const ucs_status_t status = ucx_.ucp_ep_create(worker_.worker_.get(), &peer, &endpoint_);
-  if (status != UCS_OK) {
+  connecting_ = ucx_.ucp_ep_create(worker_.worker_.get(), &peer, &endpoint_);
+  if (connecting_ != UCS_OK) {
     // UCX gives the same error for a peer that has gone since its greeting as for a wrong setting.
     endpoint_ = nullptr;
-    if (!line_closes_soon()) check(status, "reach another rank");
+    peer_explains_.emplace(kLastMessageWithin);
   }
   ucx_.ucp_worker_signal(worker_.worker_.get());
-}
-
-bool UcxWire::line_closes_soon() const {
-  std::array line{pollfd{line_.socket().fd(), POLLRDHUP}};
-  for (Deadline deadline(kLastMessageWithin); !deadline.has_passed();) {
-    if (poll_until(line, deadline.next_look())) return true;
-  }
-  return false;
 }
 
 // A message that has failed counts as none, and breaks the wire.
@@ -183,7 +193,7 @@ size_t UcxWire::receive(std::span<const iovec> parts) {
   if (is_complete(incoming_)) {
     const size_t bytes = hand_over(parts);
     received_ += bytes;
-    if (received_ - told_ >= kLongestMessage) line_.send(kTaken, pack(told_ = received_), 0);
+    if (received_ - told_ >= kLongestMessage) tell({.kind = kTaken, .value = told_ = received_});
     // Messages that keep coming are no sign of a stream's end, however long ago the line closed.
     if (last_message_) last_message_.emplace(kLastMessageWithin);
     return bytes;
@@ -205,6 +215,7 @@ bool UcxWire::is_ready() {
     return message.request == nullptr ||
            ucx_.ucp_request_check_status(message.request) != UCS_INPROGRESS;
   };
+  if (peer_explains_ && peer_explains_->has_passed()) return true;
   if ((awaited_ & POLLIN) != 0 && is_over()) return true;
   if ((awaited_ & POLLOUT) != 0 && is_too_late()) return true;
   if (worker_.frozen_) return false;
@@ -216,19 +227,20 @@ bool UcxWire::is_ready() {
   return ucx_.ucp_tag_probe_nb(worker_.worker_.get(), own_tag_, kWholeTag, 0, &found) != nullptr;
 }
 
-bool UcxWire::wake_if_ready() { return is_ready() && eventfd_write(alarm_.get(), 1) == 0; }
+bool UcxWire::wake_if_ready() {
+  if (!is_ready()) return false;
+  if (waker_) waker_();
+  return true;
+}
 
-bool UcxWire::watch(short events, std::vector<pollfd>& lines) {
+bool UcxWire::watch(short events, std::vector<pollfd>& /*lines*/) {
   const std::lock_guard lock(worker_.mutex_);
   awaited_ = events;
-  eventfd_t rings = 0;
-  eventfd_read(alarm_.get(), &rings);
+  look_at_line();
   if (is_ready()) return false;
   worker_.sleepers_.insert(this);
   // What we have started since the worker was armed may raise no event by itself.
   if (outgoing_.bytes != 0 || incoming_.bytes != 0) ucx_.ucp_worker_signal(worker_.worker_.get());
-  lines.push_back({alarm_.get(), POLLIN});
-  if (!last_message_) lines.push_back({line_.socket().fd(), POLLIN});
   return true;
 }
 

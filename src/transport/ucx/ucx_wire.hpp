@@ -1,6 +1,5 @@
 #pragma once
 
-#include "bootstrap/line.hpp"
 #include "transport/ucx/worker.hpp"
 
 namespace tutti::ucx {
@@ -8,11 +7,11 @@ namespace tutti::ucx {
 /// A stream made of tagged messages. A long part is a message of its own, which UCX can move by
 /// RDMA from one user's buffer to the other's; short ones are gathered.
 ///
-/// The TCP connection brings each end the other's address and tag, how much that has received, and
-/// by closing, the stream's end.
-class UcxWire final : public Wire {
+/// A stream over TCP, its line, brings each end the other's address and tag, how much that has
+/// received, and by closing, the stream's end.
+class UcxWire final : public Wire, Link::Receiver {
  public:
-  UcxWire(Worker& worker, StreamSocket socket);
+  UcxWire(Worker& worker, std::unique_ptr<Wire> stream);
   UcxWire(const UcxWire&) = delete;
   ~UcxWire() override;
 
@@ -21,6 +20,7 @@ class UcxWire final : public Wire {
   bool ended() const override { return ended_; }
   bool broken() const override { return broken_; }
   bool watch(short events, std::vector<pollfd>& lines) override;
+  void set_waker(const std::function<void()>& waker) override;
 
   /// For the worker, under its lock. Says whether it woke the wire's user.
   bool wake_if_ready();
@@ -31,9 +31,10 @@ class UcxWire final : public Wire {
     size_t bytes = 0;         // 0 if there is no message
   };
 
+  bool take(const Frame& frame, std::span<std::byte> payload) override;
+  void tell(Frame frame, std::string payload = {});
   void look_at_line();
   void connect(std::string_view address);
-  bool line_closes_soon() const;
   bool is_complete(Message& message);
   void start_send(std::span<const iovec> parts);
   void start_receive(const iovec& first);
@@ -46,8 +47,12 @@ class UcxWire final : public Wire {
 
   Worker& worker_;
   const Library& ucx_;
-  Line line_;
-  Descriptor alarm_;
+  std::unique_ptr<Link> line_ = std::make_unique<Link>();
+  Wire* stream_;  // the line's, until that closes
+  std::function<void()> waker_;
+  std::optional<std::string> greeting_;
+  ucs_status_t connecting_ = UCS_OK;
+  std::optional<Deadline> peer_explains_;  // a failure to connect, by closing the line
   ucp_tag_t own_tag_ = 0;
   ucp_tag_t peer_tag_ = 0;
   ucp_ep_h endpoint_ = nullptr;

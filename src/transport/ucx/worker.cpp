@@ -78,8 +78,8 @@ Worker::~Worker() {
   }
 }
 
-std::unique_ptr<Wire> Worker::make(StreamSocket socket) {
-  return std::make_unique<UcxWire>(*this, std::move(socket));
+std::unique_ptr<Wire> Worker::make(std::unique_ptr<Wire> stream) {
+  return std::make_unique<UcxWire>(*this, std::move(stream));
 }
 
 void Worker::progress() {

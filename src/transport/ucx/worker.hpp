@@ -6,9 +6,9 @@
 #include <thread>
 
 #include "base/deadline.hpp"
-#include "bootstrap/line.hpp"
+#include "transport/net/link.hpp"
 #include "transport/ucx/library.hpp"
-#include "transport/wire.hpp"
+#include "transport/wire_makers.hpp"
 
 namespace tutti::ucx {
 
@@ -22,7 +22,8 @@ class Worker final : public WireMaker {
   Worker(const Worker&) = delete;
   ~Worker() override;
 
-  std::unique_ptr<Wire> make(StreamSocket socket) override;
+  std::unique_ptr<Wire> make(std::unique_ptr<Wire> stream) override;
+  bool sends_data_on_stream() const override { return false; }
 
  private:
   friend class UcxWire;
@@ -31,7 +32,7 @@ class Worker final : public WireMaker {
   /// stream's end after its last bytes.
   struct Closing {
     void* request;
-    Line line;
+    std::unique_ptr<Link> line;
   };
 
   void run();

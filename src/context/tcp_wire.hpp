@@ -2,11 +2,11 @@
 
 #include <cerrno>
 
-#include "transport/wire.hpp"
+#include "base/wire.hpp"
 
 namespace tutti {
 
-/// The connection itself.
+/// A socket, as a Connection uses it.
 class TcpWire final : public Wire {
  public:
   explicit TcpWire(StreamSocket socket) : socket_(std::move(socket)) {}
@@ -26,13 +26,6 @@ class TcpWire final : public Wire {
 
  private:
   StreamSocket socket_;
-};
-
-class TcpWireMaker final : public WireMaker {
- public:
-  std::unique_ptr<Wire> make(StreamSocket socket) override {
-    return std::make_unique<TcpWire>(std::move(socket));
-  }
 };
 
 }  // namespace tutti

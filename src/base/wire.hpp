@@ -1,6 +1,6 @@
-// What a network transport supplies. Channels and transfers are written once, on top of this.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -17,7 +17,8 @@ class Wire {
 
   // Each returns how many of the first bytes it has moved. No part is empty.
 
-  /// It may go on reading the rest, so the next call must offer those again, at the same addresses.
+  /// It may go on reading the rest, on any thread, so those must stay as they are until they are
+  /// counted or the wire is destroyed. The next call must offer them again.
   /// What it has counted arrives without any further call.
   virtual size_t send(std::span<const iovec> parts) = 0;
   /// If it returns 0 it may have begun to fill the parts, so the next call must offer the same.
@@ -33,17 +34,10 @@ class Wire {
   virtual size_t unconfirmed() const { return 0; }
 
   /// Adds what to poll until receive() (POLLIN) or send() (POLLOUT) may get further. Returns false
-  /// if it may already.
+  /// if it may already. What no descriptor shows is announced to the waker.
   virtual bool watch(short events, std::vector<pollfd>& lines) = 0;
-};
-
-/// Makes one rank's wires, and outlives them.
-class WireMaker {
- public:
-  virtual ~WireMaker() = default;
-  /// Both ends call this, each with its end of a TCP connection that has passed the handshake. It
-  /// does not block, and any thread may call.
-  virtual std::unique_ptr<Wire> make(StreamSocket socket) = 0;
+  /// Any thread may call the waker, with locks held, until the wire is destroyed.
+  virtual void set_waker(const std::function<void()>& /*waker*/) {}
 };
 
 }  // namespace tutti

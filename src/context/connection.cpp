@@ -1,0 +1,507 @@
+#include "context/connection.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+#include "base/packing.hpp"
+
+namespace tutti {
+namespace {
+
+constexpr size_t kMostFrameParts = 64;
+// So much is read before it is known whose it is. A short message then takes one system call.
+constexpr size_t kLookahead = 4 * kKiB + 256;
+// One reader works this long for the other streams before it lets go of the lock.
+constexpr size_t kMostReadAtOnce = 2 * kMiB;
+constexpr std::chrono::milliseconds kStuckAfter{100};
+
+size_t bytes_in(std::span<const iovec> parts) {
+  size_t bytes = 0;
+  for (const iovec& part : parts) bytes += part.iov_len;
+  return bytes;
+}
+
+// Drops the first `bytes`.
+std::span<iovec> skip(std::span<iovec> parts, size_t bytes) {
+  for (; !parts.empty() && bytes >= parts[0].iov_len; parts = parts.subspan(1)) {
+    bytes -= parts[0].iov_len;
+  }
+  if (!parts.empty()) {
+    parts[0] = {static_cast<std::byte*>(parts[0].iov_base) + bytes, parts[0].iov_len - bytes};
+  }
+  return parts;
+}
+
+// Copies into `to` as many parts as fit, cut to `bytes` in all. Returns how many.
+size_t take_parts(std::span<iovec> to, std::span<const iovec> from, size_t bytes) {
+  size_t count = 0;
+  for (; count < std::min(to.size(), from.size()) && bytes != 0; ++count) {
+    to[count] = {from[count].iov_base, std::min(from[count].iov_len, bytes)};
+    bytes -= to[count].iov_len;
+  }
+  return count;
+}
+
+}  // namespace
+
+/// The part of a reader's buffers that has yet to be filled.
+class Connection::Destination {
+ public:
+  static constexpr size_t kMostParts = 4;
+
+  explicit Destination(std::span<const iovec> parts = {})
+      : rest_(parts_.data(), take_parts(parts_, parts, SIZE_MAX)) {}
+
+  std::span<const iovec> rest() const { return rest_; }
+  size_t filled() const { return filled_; }
+  void note_filled(size_t bytes) {
+    rest_ = skip(rest_, bytes);
+    filled_ += bytes;
+  }
+  /// Returns what did not fit.
+  std::span<const std::byte> fill(std::span<const std::byte> bytes) {
+    while (!bytes.empty() && !rest_.empty()) {
+      const size_t piece = std::min(bytes.size(), rest_[0].iov_len);
+      std::memcpy(rest_[0].iov_base, bytes.data(), piece);
+      note_filled(piece);
+      bytes = bytes.subspan(piece);
+    }
+    return bytes;
+  }
+
+ private:
+  std::array<iovec, kMostParts> parts_;
+  std::span<iovec> rest_;
+  size_t filled_ = 0;
+};
+
+class Connection::Stream final : public Wire {
+ public:
+  Stream(std::shared_ptr<Connection> carrier, std::shared_ptr<Connection> control, uint32_t number)
+      : carrier_(std::move(carrier)), control_(std::move(control)), number_(number) {}
+  ~Stream() override;
+
+  size_t send(std::span<const iovec> parts) override;
+  size_t receive(std::span<const iovec> parts) override;
+  bool ended() const override {
+    const std::lock_guard lock(carrier_->mutex_);
+    return has_ended();
+  }
+  bool broken() const override {
+    const std::lock_guard lock(carrier_->mutex_);
+    return uncounted_ == 0 && is_broken();
+  }
+  bool lost() const override {
+    const std::lock_guard lock(carrier_->mutex_);
+    return !total_ && carrier_->socket_->lost();
+  }
+  size_t unconfirmed() const override;
+  bool watch(short events, std::vector<pollfd>& lines) override;
+  void set_waker(const std::function<void()>& waker) override {
+    const std::lock_guard lock(carrier_->mutex_);
+    waker_ = waker;
+  }
+
+ private:
+  friend class Connection;
+
+  // These need the carrier's lock.
+  void wake() const {
+    if (waker_) waker_();
+  }
+  std::span<const std::byte> held() const { return std::span(held_).subspan(held_start_); }
+  void hold(std::span<const std::byte> bytes);
+  bool has_ended() const {
+    return held().empty() && (carrier_->is_over() || (total_ && arrived_ >= *total_));
+  }
+  bool is_broken() const { return total_ || carrier_->is_broken() || control_->is_over(); }
+  size_t credit() const { return kWindowBytes - (sent_ - taken_by_peer_); }
+  bool leaves_reading_to_others();
+
+  const std::shared_ptr<Connection> carrier_;
+  const std::shared_ptr<Connection> control_;
+  const uint32_t number_;
+  bool is_listed_ = false;
+  std::function<void()> waker_;
+
+  FrameHeader header_{};
+  std::array<iovec, 1 + kMostFrameParts> parts_{};
+  std::span<iovec> unsent_;  // of the frame that is waiting; empty if none is
+  size_t frame_sent_ = 0;    // with its header
+  size_t uncounted_ = 0;     // has gone out, but send() has yet to say so
+  uint64_t sent_ = 0;
+  uint64_t taken_by_peer_ = 0;
+  uint64_t last_position_ = 0;  // of its last byte, among all that the connection sends
+
+  std::vector<std::byte> held_;  // has arrived, but the reader has not taken it
+  size_t held_start_ = 0;
+  uint64_t arrived_ = 0;
+  uint64_t taken_ = 0;
+  uint64_t credited_ = 0;          // of those taken
+  std::optional<uint64_t> total_;  // that the peer had sent when it closed the stream
+  bool has_next_frame_ = false;    // the network thread has left that in the socket for the reader
+  std::optional<Time> waiting_since_;
+  uint64_t frames_seen_ = 0;
+};
+
+// A stream
+
+Connection::Stream::~Stream() {
+  if (!is_listed_) return;
+  {
+    const std::lock_guard lock(carrier_->mutex_);
+    carrier_->withdraw(*this);
+    carrier_->streams_.erase(number_);
+  }
+  if_memory_allows([&] {
+    control_->post({StreamNotice::Kind::close, number_, carrier_->id_, sent_});
+  });
+}
+
+size_t Connection::Stream::send(std::span<const iovec> parts) {
+  Connection& carrier = *carrier_;
+  const std::lock_guard lock(carrier.mutex_);
+  if (unsent_.empty() && uncounted_ == 0 && credit() != 0 && !is_broken()) {
+    const std::span payload = std::span(parts_).subspan(1);
+    const size_t count = take_parts(payload, parts, std::min(credit(), kMostFrameBytes));
+    const size_t bytes = bytes_in(payload.first(count));
+    if (carrier.kind_ == Kind::control) {
+      carrier.append(number_, payload.first(count), bytes);
+      last_position_ = carrier.written_ + carrier.backlog_.size() - carrier.backlog_sent_;
+      uncounted_ = bytes;
+    } else {
+      header_ = {number_, static_cast<uint32_t>(bytes)};
+      parts_[0] = {&header_, sizeof header_};
+      unsent_ = {parts_.data(), 1 + count};
+      frame_sent_ = 0;
+      carrier.senders_.push_back(this);
+    }
+    sent_ += bytes;
+  }
+  carrier.flush(this);
+  return std::exchange(uncounted_, 0);
+}
+
+size_t Connection::Stream::receive(std::span<const iovec> parts) {
+  Connection& carrier = *carrier_;
+  Destination destination(parts);
+  {
+    const std::lock_guard lock(carrier.mutex_);
+    has_next_frame_ = false;
+    held_start_ = held_.size() - destination.fill(held()).size();
+    if (held().empty() && held_.capacity() > kBufferBytes) {
+      held_ = std::vector<std::byte>();
+      held_start_ = 0;
+    }
+    if (!destination.rest().empty() && carrier.kind_ != Kind::control && !has_ended()) {
+      try {
+        carrier.read(this, destination);
+      } catch (const std::bad_alloc&) {
+        // What has been taken must be counted. The next call meets the shortage again.
+        if (destination.filled() == 0) throw;
+      }
+    }
+    taken_ += destination.filled();
+    if (destination.filled() != 0) waiting_since_.reset();
+    // The socket no longer shows these bytes to the network thread.
+    if (!held().empty() && carrier.kind_ != Kind::transfers) wake();
+  }
+  if (taken_ - credited_ >= kWindowBytes / 4 && if_memory_allows([&] {
+        control_->post({StreamNotice::Kind::credit, number_, carrier.id_, taken_});
+      })) {
+    credited_ = taken_;
+  }
+  return destination.filled();
+}
+
+void Connection::Stream::hold(std::span<const std::byte> bytes) {
+  if (held_start_ >= held().size()) {
+    held_.erase(held_.begin(), held_.begin() + static_cast<ptrdiff_t>(held_start_));
+    held_start_ = 0;
+  }
+  held_.insert(held_.end(), bytes.begin(), bytes.end());
+}
+
+size_t Connection::Stream::unconfirmed() const {
+  const std::lock_guard lock(carrier_->mutex_);
+  if (is_broken()) return 0;
+  const uint64_t written = carrier_->written_;
+  const uint64_t confirmed = written - std::min(written, carrier_->socket_->unconfirmed());
+  return last_position_ - std::min(last_position_, confirmed);
+}
+
+// A stuck call must not wake for every frame of the busy ones. Their readers pass on what is its.
+bool Connection::Stream::leaves_reading_to_others() {
+  const uint64_t frames = carrier_->frames_read_;
+  const bool others_read = std::exchange(frames_seen_, frames) != frames;
+  if (!waiting_since_) waiting_since_ = now();
+  return others_read && now() - *waiting_since_ >= kStuckAfter;
+}
+
+bool Connection::Stream::watch(short events, std::vector<pollfd>& lines) {
+  Connection& carrier = *carrier_;
+  const std::lock_guard lock(carrier.mutex_);
+  const bool reads = (events & POLLIN) != 0;
+  const bool sends = (events & POLLOUT) != 0;
+  if (reads && (!held().empty() || has_next_frame_ || has_ended())) return false;
+  if (sends && (uncounted_ != 0 || (unsent_.empty() && credit() != 0 && !is_broken()))) {
+    return false;
+  }
+  if (carrier.kind_ != Kind::transfers) return true;
+  const int awaited = (reads && !leaves_reading_to_others() ? POLLIN : 0) |
+                      (sends && !unsent_.empty() ? POLLOUT : 0);
+  return awaited == 0 || carrier.socket_->watch(static_cast<short>(awaited), lines);
+}
+
+// The connection
+
+Connection::Connection(std::unique_ptr<Wire> socket, Kind kind, const ConnectionId& id,
+                       std::function<void()> rouse)
+    : socket_(std::move(socket)),
+      kind_(kind),
+      id_(id),
+      rouse_(std::move(rouse)),
+      buffer_(std::make_unique_for_overwrite<std::byte[]>(kBufferBytes)) {
+  // A stream can then be closed when memory has run out.
+  if (kind == Kind::control) backlog_.reserve(4 * kKiB);
+}
+
+std::unique_ptr<Wire> Connection::open(uint32_t number, std::shared_ptr<Connection> control) {
+  auto stream = std::make_unique<Stream>(shared_from_this(), std::move(control), number);
+  const std::lock_guard lock(mutex_);
+  senders_.reserve(std::bit_ceil(streams_.size() + 1));
+  stream->is_listed_ = number != 0 && streams_.emplace(number, stream.get()).second;
+  return stream->is_listed_ ? std::move(stream) : nullptr;
+}
+
+Connection::Stream* Connection::find(uint32_t number) const {
+  const auto found = streams_.find(number);
+  return found != streams_.end() ? found->second : nullptr;
+}
+
+void Connection::end() {
+  if (over_.exchange(true)) return;
+  for (const auto& [number, stream] : streams_) stream->wake();
+  rouse_();
+}
+
+// Sending
+
+void Connection::post(const StreamNotice& notice) {
+  static_assert(std::has_unique_object_representations_v<StreamNotice>);
+  const std::lock_guard lock(mutex_);
+  append(0, std::array{iovec{const_cast<StreamNotice*>(&notice), sizeof notice}}, sizeof notice);
+  flush(nullptr);
+}
+
+void Connection::append(uint32_t stream, std::span<const iovec> parts, size_t bytes) {
+  const FrameHeader header{stream, static_cast<uint32_t>(bytes)};
+  backlog_.reserve(backlog_.size() + sizeof header + bytes);  // a frame is added whole, or not
+  backlog_.append(reinterpret_cast<const char*>(&header), sizeof header);
+  for (const iovec& part : parts) {
+    backlog_.append(static_cast<const char*>(part.iov_base), part.iov_len);
+  }
+}
+
+// Each of these two says whether all has gone.
+
+bool Connection::send_backlog() {
+  if (backlog_.empty()) return true;
+  const size_t bytes =
+      socket_->send(std::array{iovec{&backlog_[backlog_sent_], backlog_.size() - backlog_sent_}});
+  written_ += bytes;
+  backlog_sent_ += bytes;
+  if (2 * backlog_sent_ >= backlog_.size()) backlog_.erase(0, std::exchange(backlog_sent_, 0));
+  return backlog_.empty();
+}
+
+bool Connection::send_frame(Stream& stream) {
+  const auto payload_sent = [&] {
+    return std::max(stream.frame_sent_, sizeof(FrameHeader)) - sizeof(FrameHeader);
+  };
+  const size_t before = payload_sent();
+  const size_t bytes = socket_->send(stream.unsent_);
+  stream.unsent_ = skip(stream.unsent_, bytes);
+  stream.frame_sent_ += bytes;
+  stream.uncounted_ += payload_sent() - before;
+  stream.last_position_ = written_ += bytes;
+  return stream.unsent_.empty();
+}
+
+// Whoever comes sends the frames ahead of its own too, since their owners may be busy elsewhere.
+void Connection::flush(const Stream* caller) {
+  if (batching_ != std::thread::id() && batching_ == std::this_thread::get_id()) return;
+  if (!is_broken() && send_backlog()) {
+    while (!senders_.empty() && send_frame(*senders_.front())) {
+      if (senders_.front() != caller) senders_.front()->wake();
+      senders_.erase(senders_.begin());
+    }
+  }
+  if (is_broken()) {
+    for (Stream* stream : senders_) stream->unsent_ = {};
+    senders_.clear();
+    backlog_.clear();
+    backlog_sent_ = 0;
+  }
+  const bool needs_thread = !backlog_.empty() || (kind_ != Kind::transfers && !senders_.empty());
+  if (needs_thread && !std::exchange(polled_for_room_, true)) rouse_();
+}
+
+// The stream's buffers are about to go. A frame that has been begun must still be finished.
+void Connection::withdraw(Stream& stream) {
+  if (std::erase(senders_, &stream) == 0) return;
+  if (stream.frame_sent_ == 0) {
+    stream.sent_ -= stream.header_.bytes;
+    return;
+  }
+  const bool kept = if_memory_allows([&] {
+    for (const iovec& part : stream.unsent_) {
+      backlog_.append(static_cast<const char*>(part.iov_base), part.iov_len);
+    }
+  });
+  if (!kept) end();
+  flush(nullptr);
+}
+
+bool Connection::has_unsent() const {
+  const std::lock_guard lock(mutex_);
+  return !backlog_.empty();
+}
+
+void Connection::begin_batch() {
+  const std::lock_guard lock(mutex_);
+  batching_ = std::this_thread::get_id();
+}
+
+void Connection::end_batch() {
+  const std::lock_guard lock(mutex_);
+  batching_ = {};
+  flush(nullptr);
+}
+
+// Receiving
+
+// False if the peer has broken the protocol.
+bool Connection::begin_frame() {
+  std::memcpy(&frame_, &buffer_[start_], sizeof frame_);
+  start_ += sizeof frame_;
+  ++frames_read_;
+  if (frame_.stream == 0) return kind_ == Kind::control && frame_.bytes == sizeof(StreamNotice);
+  const Stream* stream = find(frame_.stream);
+  return frame_.bytes <= kMostFrameBytes &&
+         (stream == nullptr || stream->held().size() + frame_.bytes <= kWindowBytes);
+}
+
+// Empties the buffer, up to part of a header or a notice. False if the peer has broken the
+// protocol. Running out of memory leaves it in step.
+bool Connection::parse(Stream* reader, Destination& destination) {
+  for (;;) {
+    const size_t buffered = end_ - start_;
+    if (frame_.bytes == 0) {
+      if (buffered < sizeof frame_) break;
+      if (!begin_frame()) return false;
+      continue;
+    }
+    if (buffered < (frame_.stream == 0 ? frame_.bytes : 1)) break;
+    std::span<const std::byte> bytes(&buffer_[start_], std::min<size_t>(buffered, frame_.bytes));
+    if (frame_.stream == 0) {
+      std::memcpy(static_cast<void*>(&notices_.emplace_back()), bytes.data(), bytes.size());
+    } else if (Stream* stream = find(frame_.stream)) {
+      const bool was_empty = stream->held().empty();
+      if (stream == reader && was_empty && !destination.rest().empty()) {
+        bytes = bytes.first(bytes.size() - destination.fill(bytes).size());
+      } else {
+        stream->hold(bytes);
+        if (stream != reader && was_empty) stream->wake();
+      }
+      stream->arrived_ += bytes.size();
+    }
+    start_ += bytes.size();
+    frame_.bytes -= bytes.size();
+  }
+  std::memmove(buffer_.get(), buffer_.get() + start_, end_ - start_);
+  end_ -= std::exchange(start_, 0);
+  return true;
+}
+
+// `reader` is null for the network thread.
+void Connection::read(Stream* reader, Destination& destination) {
+  size_t total = 0;
+  for (bool is_drained = false; !is_over();) {
+    if (!parse(reader, destination)) return end();
+    if (socket_->ended()) return end();
+    if (is_drained || total >= kMostReadAtOnce) return;
+    if (reader != nullptr && destination.rest().empty()) return;
+
+    Stream* owner = frame_.bytes != 0 ? find(frame_.stream) : nullptr;
+    if (reader == nullptr && owner != nullptr && kind_ == Kind::channels &&
+        !std::exchange(owner->has_next_frame_, true)) {
+      // Its reader can take it without a copy. If it does not, the next look sets it aside.
+      return owner->wake();
+    }
+    std::array<iovec, Destination::kMostParts + 1> parts;
+    size_t count = 0;
+    if (owner != nullptr && owner == reader) {
+      count = take_parts(parts, destination.rest(), frame_.bytes);
+    }
+    const size_t direct = bytes_in({parts.data(), count});
+    if (direct == 0 || direct == frame_.bytes) {
+      const size_t wanted = kind_ == Kind::control ? kBufferBytes : frame_.bytes - direct;
+      parts[count++] = {&buffer_[end_], std::min(wanted + kLookahead, kBufferBytes - end_)};
+    }
+    const size_t bytes = socket_->receive({parts.data(), count});
+    if (const size_t placed = std::min(bytes, direct); placed != 0) {
+      destination.note_filled(placed);
+      reader->arrived_ += placed;
+      frame_.bytes -= placed;
+    }
+    end_ += bytes - std::min(bytes, direct);
+    total += bytes;
+    is_drained = bytes < bytes_in({parts.data(), count});
+  }
+}
+
+// The network thread
+
+void Connection::watch(std::vector<pollfd>& lines) {
+  const std::lock_guard lock(mutex_);
+  // With no stream on it, no driver would see that the peer has closed it.
+  const bool reads = kind_ != Kind::transfers || streams_.empty();
+  polled_for_room_ = !backlog_.empty() || (reads && !senders_.empty());
+  const int events = (reads ? POLLIN : 0) | (polled_for_room_ ? POLLOUT : 0);
+  if (events != 0) socket_->watch(static_cast<short>(events), lines);
+}
+
+void Connection::advance() {
+  const std::lock_guard lock(mutex_);
+  flush(nullptr);
+  Destination nowhere;
+  if (kind_ != Kind::transfers || streams_.empty()) read(nullptr, nowhere);
+}
+
+std::optional<StreamNotice> Connection::next_notice() const {
+  const std::lock_guard lock(mutex_);
+  return notices_.empty() ? std::nullopt : std::optional(notices_.front());
+}
+
+void Connection::drop_notice() {
+  const std::lock_guard lock(mutex_);
+  notices_.pop_front();
+}
+
+void Connection::apply(const StreamNotice& notice, const Connection& control) {
+  const std::lock_guard lock(mutex_);
+  Stream* stream = find(notice.stream);
+  if (stream == nullptr || stream->control_.get() != &control) return;
+  if (notice.kind == StreamNotice::Kind::close) {
+    stream->total_ = notice.bytes;
+  } else {
+    const bool was_held_back = stream->credit() == 0;
+    stream->taken_by_peer_ = std::clamp(notice.bytes, stream->taken_by_peer_, stream->sent_);
+    if (!was_held_back) return;
+  }
+  stream->wake();
+}
+
+}  // namespace tutti

@@ -1,0 +1,424 @@
+#include "context/connection_manager.hpp"
+
+#include <sys/eventfd.h>
+
+#include <system_error>
+
+#include "base/packing.hpp"
+#include "base/thread.hpp"
+#include "context/tcp_wire.hpp"
+
+namespace tutti {
+namespace {
+
+constexpr std::chrono::milliseconds kRedialAfter{50};
+
+// It covers both connections, so it is of no use on any other.
+std::string text_to_prove(StreamNotice notice, const Connection& control) {
+  notice.proof = {};
+  return pack(notice) + pack(control.id());
+}
+
+StreamNotice with_proof(StreamNotice notice, const Credentials& credentials,
+                        const Connection& control) {
+  notice.proof = credentials.sign(text_to_prove(notice, control));
+  return notice;
+}
+
+bool is_proved(const StreamNotice& notice, const Credentials& credentials,
+               const Connection& control) {
+  return credentials.has_signed(text_to_prove(notice, control), notice.proof);
+}
+
+}  // namespace
+
+ConnectionManager::ConnectionManager()
+    : alarm_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "make an event counter"),
+      door_(Credentials(id_, ""), 0),
+      thread_(start_background_thread("tutti-network", [this] { run(); })) {}
+
+ConnectionManager::~ConnectionManager() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+  }
+  eventfd_write(alarm_.get(), 1);
+  thread_.join();
+}
+
+uint16_t ConnectionManager::listen(const IpAddress& address) {
+  const auto known = std::ranges::find(listening_, address, &SocketAddress::ip);
+  if (known != listening_.end()) return known->port;
+  StreamListener listener = StreamListener::at(SocketAddress{address});
+  if (!listener) fail(TUTTI_ERROR_RESOURCES, "this host has no free port to listen on.");
+  const SocketAddress own{address, listener.port()};
+  door_.add(std::move(listener));
+  listening_.push_back(own);
+  has_news_ = true;
+  rouse();
+  return own.port;
+}
+
+// The thread
+
+void ConnectionManager::rouse() {
+  if (!roused_.exchange(true)) eventfd_write(alarm_.get(), 1);
+}
+
+void ConnectionManager::run() {
+  for (bool after_fault = false;;) {
+    Time until;
+    try {
+      // The clients are looked at after this step, so it need not ring the alarm for them.
+      roused_ = true;
+      eventfd_t rings = 0;
+      if (!lines_.empty() && lines_[0].revents != 0) eventfd_read(alarm_.get(), &rings);
+      std::unique_lock lock(mutex_);
+      if (stopping_) return;
+      advance(std::exchange(after_fault, false));
+      lock.unlock();
+      roused_ = false;
+      serve_clients();
+      if (now() >= next_beat_) beat();
+      lock.lock();
+      until = watch();
+    } catch (...) {
+      // It is out of descriptors or memory. That may last, so nothing is polled for a tick.
+      fail_clients(current_error());
+      serve_clients();
+      lines_.clear();
+      polled_.clear();
+      after_fault = true;
+      until = now() + kTick;
+    }
+    poll_until(lines_, until);
+  }
+}
+
+void ConnectionManager::serve_clients() {
+  const std::lock_guard lock(clients_mutex_);
+  for (Endpoint* endpoint : endpoints_) {
+    if (endpoint->client_ != nullptr && endpoint->scheduled_ &&
+        endpoint->scheduled_.exchange(false))
+      endpoint->client_->serve();
+  }
+}
+
+void ConnectionManager::beat() {
+  next_beat_ = now() + kBeat;
+  const auto on_all = [&](void (Connection::*step)()) {
+    const std::lock_guard lock(mutex_);
+    for (const auto& [id, connection] : connections_) ((*connection).*step)();
+  };
+  const std::lock_guard lock(clients_mutex_);
+  on_all(&Connection::begin_batch);
+  for (Endpoint* endpoint : endpoints_) {
+    if (endpoint->client_ != nullptr) endpoint->client_->beat();
+  }
+  on_all(&Connection::end_batch);
+}
+
+// Nothing tells whose peer it was that could not be let in, and that one must not hang.
+void ConnectionManager::fail_clients(const Error& error) {
+  const std::lock_guard lock(clients_mutex_);
+  for (Endpoint* endpoint : endpoints_) {
+    if (endpoint->client_ != nullptr) endpoint->client_->fail_here(error);
+  }
+}
+
+Time ConnectionManager::watch() {
+  Time until = has_news_ ? now() : door_.has_callers() ? now() + kTick : next_beat_;
+  lines_.assign({{alarm_.get(), POLLIN}});
+  door_.watch(lines_);
+  for (Outgoing& outgoing : outgoing_) {
+    if (outgoing.connection) continue;
+    if (outgoing.dial) lines_.push_back({outgoing.dial->socket().fd(), POLLIN});
+    until = std::min(until, outgoing.dial ? outgoing.answer.next_look() : outgoing.next_try);
+  }
+  set_up_lines_ = lines_.size() - 1;
+  for (const auto& [id, connection] : connections_) {
+    const size_t line = lines_.size();
+    connection->watch(lines_);
+    if (lines_.size() != line) polled_.push_back({connection, line});
+  }
+  return until;
+}
+
+void ConnectionManager::advance(bool after_fault) {
+  const auto stirred = [](const pollfd& line) { return line.revents != 0; };
+  const bool has_callers =
+      door_.has_callers() || after_fault || lines_.empty() ||
+      std::ranges::any_of(std::span(lines_).subspan(1, set_up_lines_), stirred);
+  // A caller must be in before its request for a stream is read.
+  if (has_callers) admit();
+  for (const auto& [connection, line] : polled_) {
+    if (!stirred(lines_[line])) continue;
+    connection->advance();
+    read_notices(connection);
+  }
+  polled_.clear();
+  if (after_fault) read_control();
+
+  has_news_ = false;
+  for (Outgoing& outgoing : outgoing_) {
+    if (!outgoing.connection) dial(outgoing);
+  }
+  for (auto opening = openings_.begin(); opening != openings_.end();) {
+    bool is_over = true;
+    try {
+      is_over = advance(*opening);
+    } catch (const Error& error) {
+      opening->endpoint->fault_ = error;
+      opening->endpoint->schedule();
+    }
+    opening = is_over ? openings_.erase(opening) : std::next(opening);
+  }
+  close_unused();
+}
+
+// Connections
+
+std::shared_ptr<Connection> ConnectionManager::add(StreamSocket socket, Connection::Kind kind,
+                                                   const ConnectionId& id) {
+  auto connection = std::make_shared<Connection>(std::make_unique<TcpWire>(std::move(socket)), kind,
+                                                 id, [this] { rouse(); });
+  connections_.emplace(id, connection);
+  return connection;
+}
+
+void ConnectionManager::admit() {
+  for (Door::Arrival& arrival : door_.admit()) {
+    const auto kind = static_cast<Connection::Kind>(arrival.introduction.purpose);
+    if (kind <= Connection::Kind::transfers) add(std::move(arrival.socket), kind, arrival.proof);
+  }
+}
+
+void ConnectionManager::dial(Outgoing& outgoing) {
+  if (!outgoing.dial) return;
+  Dial& dial = *outgoing.dial;
+  const Dial::State state = dial.advance();
+  if (state == Dial::State::pending && !outgoing.answer.has_passed()) return;
+  const int error = dial.socket().error();
+  if (state == Dial::State::pending) {
+    outgoing.patience *= 2;
+  } else if (state == Dial::State::accepted) {
+    const ConnectionId id = dial.proof();
+    StreamSocket socket = std::move(dial.socket());
+    outgoing.dial.reset();
+    outgoing.connection = add(std::move(socket), outgoing.kind, id);
+  } else {
+    outgoing.trouble = state == Dial::State::stranger ? "another program answers"
+                       : error != 0                   ? std::generic_category().message(error)
+                                                      : "it hung up";
+    outgoing.refused = error == ECONNREFUSED || state != Dial::State::unanswered;
+    outgoing.next_try = now() + kRedialAfter;
+  }
+  outgoing.dial.reset();
+}
+
+// Starts to dial if that is due, so that a shortage of descriptors fails the opening that met it.
+ConnectionManager::Outgoing& ConnectionManager::outgoing_for(const Opening& opening,
+                                                             Connection::Kind kind) {
+  const auto serves = [&](const Outgoing& outgoing) {
+    return outgoing.peer == opening.peer && outgoing.from == opening.from &&
+           outgoing.kind == kind && !(outgoing.connection && outgoing.connection->is_over());
+  };
+  const auto found = std::ranges::find_if(outgoing_, serves);
+  Outgoing& outgoing = found != outgoing_.end()
+                           ? *found
+                           : outgoing_.emplace_back(Outgoing{opening.peer, opening.from, kind});
+  if (!outgoing.connection && !outgoing.dial && !outgoing.refused && now() >= outgoing.next_try) {
+    outgoing.answer = Deadline(outgoing.patience);
+    outgoing.dial.emplace(StreamSocket::dial(opening.peer.socket, opening.from),
+                          Credentials(opening.peer.id, ""),
+                          Introduction{0, 0, static_cast<uint32_t>(kind)});
+    // A call that has failed at once has no socket to poll.
+    has_news_ |= outgoing.dial->socket().ended();
+  }
+  return outgoing;
+}
+
+// Only the end that made a connection opens streams on it, so it alone can tell that none is
+// coming.
+void ConnectionManager::close_unused() {
+  outgoing_.remove_if([&](const Outgoing& outgoing) {
+    const std::shared_ptr<Connection>& connection = outgoing.connection;
+    const auto needs_it = [&](const Opening& opening) { return opening.peer == outgoing.peer; };
+    const bool is_wanted = std::ranges::any_of(openings_, needs_it);
+    if (!connection) return outgoing.refused || !is_wanted;
+    constexpr long kOwnReferences = 2;
+    if (!connection->is_over() &&
+        (is_wanted || connection.use_count() > kOwnReferences || connection->has_unsent())) {
+      return false;
+    }
+    connections_.erase(connection->id());
+    return true;
+  });
+  std::erase_if(connections_, [](const auto& entry) { return entry.second->is_over(); });
+}
+
+// Streams
+
+// Says whether the opening is over.
+bool ConnectionManager::advance(Opening& opening) {
+  if (opening.stream && !opening.control->is_over()) return false;
+  opening.stream.reset();
+  Endpoint& endpoint = *opening.endpoint;
+  const Outgoing& control = outgoing_for(opening, Connection::Kind::control);
+  const Outgoing& carrier = outgoing_for(opening, opening.kind);
+  const Outgoing& later = control.connection || carrier.refused ? carrier : control;
+  opening.trouble = later.connection ? "no answer" : later.trouble;
+  if (later.refused) {
+    endpoint.refusals_[opening.introduction.to] = later.trouble;
+    endpoint.arrivals_.push_back({opening.introduction.to, opening.introduction.purpose, true});
+    endpoint.schedule();
+    return true;
+  }
+  if (!later.connection) return false;
+
+  opening.control = control.connection;
+  opening.request = with_proof({.kind = StreamNotice::Kind::open,
+                                .stream = carrier.connection->new_stream_number(),
+                                .connection = carrier.connection->id(),
+                                .communicator = endpoint.credentials_.job_tag,
+                                .introduction = opening.introduction},
+                               endpoint.credentials_, *opening.control);
+  auto stream = carrier.connection->open(opening.request.stream, opening.control);
+  opening.control->post(opening.request);
+  opening.stream = std::move(stream);
+  return false;
+}
+
+void ConnectionManager::read_control() {
+  for (const auto& [id, connection] : connections_) {
+    if (connection->kind() != Connection::Kind::control) continue;
+    connection->advance();
+    read_notices(connection);
+  }
+}
+
+void ConnectionManager::read_notices(const std::shared_ptr<Connection>& control) {
+  // One that cannot be acted on for want of memory stays, and is tried again.
+  for (; const std::optional<StreamNotice> notice = control->next_notice();
+       control->drop_notice()) {
+    if (notice->kind == StreamNotice::Kind::open) {
+      answer(*notice, control);
+    } else if (notice->kind <= StreamNotice::Kind::refuse) {
+      take_answer(*notice, *control);
+    } else if (const auto carrier = connections_.find(notice->connection);
+               carrier != connections_.end()) {
+      carrier->second->apply(*notice, *control);
+    }
+  }
+}
+
+void ConnectionManager::answer(const StreamNotice& request,
+                               const std::shared_ptr<Connection>& control) {
+  const auto [from, to, purpose] = request.introduction;
+  const auto is_meant = [&, to = to](const Endpoint* endpoint) {
+    return endpoint->rank_ == to && endpoint->credentials_.job_tag == request.communicator;
+  };
+  const auto found = std::ranges::find_if(endpoints_, is_meant);
+  const auto carrier = connections_.find(request.connection);
+  StreamNotice reply = request;
+  reply.kind = StreamNotice::Kind::refuse;
+  if (found == endpoints_.end() || carrier == connections_.end() || from < 0 ||
+      from >= (*found)->size_ || from == to ||
+      !is_proved(request, (*found)->credentials_, *control)) {
+    return control->post(reply);
+  }
+  Endpoint& endpoint = **found;
+  reply.kind = StreamNotice::Kind::accept;
+  reply = with_proof(reply, endpoint.credentials_, *control);
+  std::list<Endpoint::Arrival> arrival(1);
+  arrival.front() = {from, purpose, false, carrier->second->open(request.stream, control)};
+  if (!arrival.front().stream) return;
+  control->post(reply);
+  endpoint.arrivals_.splice(endpoint.arrivals_.end(), arrival);
+  endpoint.schedule();
+}
+
+void ConnectionManager::take_answer(const StreamNotice& answer, const Connection& control) {
+  const auto opening = std::ranges::find_if(openings_, [&](const Opening& candidate) {
+    return candidate.stream && candidate.control.get() == &control &&
+           candidate.request.stream == answer.stream &&
+           candidate.request.connection == answer.connection;
+  });
+  if (opening == openings_.end()) return;
+  Endpoint& endpoint = *opening->endpoint;
+  const auto [from, to, purpose] = opening->introduction;
+  const bool accepted = answer.kind == StreamNotice::Kind::accept &&
+                        is_proved(answer, endpoint.credentials_, control);
+  if (!accepted) endpoint.refusals_[to] = "it is not in this communicator any more";
+  Endpoint::Arrival& arrival =
+      endpoint.arrivals_.emplace_back(Endpoint::Arrival{to, purpose, true});
+  if (accepted) arrival.stream = std::move(opening->stream);
+  openings_.erase(opening);
+  endpoint.schedule();
+}
+
+// An endpoint
+
+Endpoint::Endpoint(std::shared_ptr<ConnectionManager> manager, const Roster& roster)
+    : manager_(std::move(manager)),
+      credentials_(roster.session, roster.secret),
+      rank_(roster.rank),
+      size_(roster.size()) {
+  const std::lock_guard clients(manager_->clients_mutex_);
+  const std::lock_guard lock(manager_->mutex_);
+  address_ = {manager_->id_, {roster.listen_on, manager_->listen(roster.listen_on)}};
+  manager_->endpoints_.push_back(this);
+}
+
+Endpoint::~Endpoint() {
+  const std::lock_guard clients(manager_->clients_mutex_);
+  const std::lock_guard lock(manager_->mutex_);
+  std::erase(manager_->endpoints_, this);
+  manager_->openings_.remove_if([&](const auto& opening) { return opening.endpoint == this; });
+  arrivals_.clear();
+  manager_->rouse();  // it closes the connections that only this one used
+}
+
+void Endpoint::set_client(Client* client) {
+  const std::lock_guard lock(manager_->clients_mutex_);
+  client_ = client;
+  schedule();
+}
+
+void Endpoint::open(const Roster& roster, int peer, uint32_t purpose, Connection::Kind kind) {
+  const std::lock_guard lock(manager_->mutex_);
+  manager_->openings_.push_back(
+      {this, roster.addresses[peer], roster.dial_from, kind, {rank_, peer, purpose}});
+  manager_->has_news_ = true;
+  manager_->rouse();
+}
+
+std::optional<Endpoint::Arrival> Endpoint::take_arrival() {
+  const std::lock_guard lock(manager_->mutex_);
+  if (fault_) throw Error(*std::exchange(fault_, std::nullopt));
+  if (arrivals_.empty()) return std::nullopt;
+  Arrival arrival = std::move(arrivals_.front());
+  arrivals_.pop_front();
+  return arrival;
+}
+
+std::string Endpoint::trouble(int peer) const {
+  const std::lock_guard lock(manager_->mutex_);
+  for (const ConnectionManager::Opening& opening : manager_->openings_) {
+    if (opening.endpoint == this && opening.introduction.to == peer) return opening.trouble;
+  }
+  const auto refusal = refusals_.find(peer);
+  return refusal != refusals_.end() ? refusal->second : "";
+}
+
+void Endpoint::schedule() {
+  scheduled_ = true;
+  manager_->rouse();
+}
+
+void Endpoint::read_control() {
+  const std::lock_guard lock(manager_->mutex_);
+  manager_->read_control();
+}
+
+}  // namespace tutti

@@ -1,0 +1,83 @@
+#include "engine/remote_accesses.hpp"
+
+#include <algorithm>
+
+namespace tutti {
+namespace {
+
+// These bound the search for conflicts, and the memory for copies.
+constexpr size_t kMostAccesses = 256;
+constexpr size_t kMostCopiedBytes = 4 * kMiB;
+
+}  // namespace
+
+// Each is listed first, so that a buffer which the channel uses is never freed by an exception.
+
+void RemoteAccesses::put(Access access) {
+  add(std::move(access));
+  Access& listed = accesses_.back();
+  Channel& channel = fabric_.channel(listed.peer);
+  channel.put(listed.at, listed.local);
+  listed.count = channel.issued();
+}
+
+void RemoteAccesses::get(Access access) {
+  add(std::move(access));
+  Access& listed = accesses_.back();
+  Channel& channel = fabric_.channel(listed.peer);
+  channel.get(listed.at, listed.local);
+  listed.count = channel.issued();
+}
+
+void RemoteAccesses::add(Access access) {
+  access.count = fabric_.channel(access.peer).issued();
+  const Access& listed = accesses_.emplace_back(std::move(access));
+  if (listed.copy) {
+    copied_bytes_ += listed.local.size();
+  } else if (!listed.local.empty()) {
+    ++borrowers_;
+  }
+}
+
+size_t RemoteAccesses::advance() {
+  RankSet behind;  // a channel's operations end in order, so each is asked until one has not
+  const size_t before = accesses_.size();
+  for (auto access = accesses_.begin(); access != accesses_.end();) {
+    const Channel::Status status = behind[access->peer]
+                                       ? Channel::Status::pending
+                                       : fabric_.channel(access->peer).flush(access->count);
+    if (status == Channel::Status::pending) {
+      behind[access++->peer] = true;
+      continue;
+    }
+    if (status != Channel::Status::done) on_failure_(*access, status);
+    if (access->copy) {
+      copied_bytes_ -= access->local.size();
+    } else if (!access->local.empty()) {
+      --borrowers_;
+    }
+    access = accesses_.erase(access);
+  }
+  return before - accesses_.size();
+}
+
+bool RemoteAccesses::is_full() const {
+  return accesses_.size() >= kMostAccesses || copied_bytes_ >= kMostCopiedBytes;
+}
+
+bool RemoteAccesses::conflict_with(std::span<const std::byte> bytes, bool writes) const {
+  return borrow_memory() && std::ranges::any_of(accesses_, [&](const Access& access) {
+           const std::less<> below;
+           return (writes || access.fills_local) &&
+                  below(bytes.data(), access.local.data() + access.local.size()) &&
+                  below(access.local.data(), bytes.data() + bytes.size());
+         });
+}
+
+bool RemoteAccesses::precede_signal_to(int peer) const {
+  return !borrow_memory() && std::ranges::all_of(accesses_, [&](const Access& access) {
+    return access.peer == peer && !access.fills_local;
+  });
+}
+
+}  // namespace tutti
