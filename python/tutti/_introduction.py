@@ -62,6 +62,9 @@ class Introduction:
         answered: set[str] = set()
 
         def missing() -> list[int]:
+            # Only the leader of another list answers a leader.
+            if answer := self._peek(f"{word}/answer"):
+                self._reply_to(answer)
             for guest in self.members:
                 if guest in hosts:
                     continue
@@ -89,8 +92,7 @@ class Introduction:
         self._await(unanswered)
         answer = self._peek(asked)
         word = answer["word"]
-        self._put(f"{word}/reply/{self.me}", {"members": self.members, "host": _host()})
-        self._compare(answer["rank"], answer)
+        self._reply_to(answer)
 
         def missing() -> list[int]:
             if self._has(f"{word}/outcome"):
@@ -105,6 +107,10 @@ class Introduction:
         if "failure" in outcome:
             self._fail(outcome["failure"])
         return Outcome(word, bytes.fromhex(outcome["id"]), outcome["hosts"])
+
+    def _reply_to(self, answer: dict[str, Any]) -> None:
+        self._put(f"{answer['word']}/reply/{self.me}", {"members": self.members, "host": _host()})
+        self._compare(answer["rank"], answer)
 
     def _post_of(self, member: int) -> Any:
         """The member's post, if any. Fails if that is of this attempt and cannot be agreed with."""

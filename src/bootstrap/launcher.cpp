@@ -147,19 +147,24 @@ std::vector<Launcher> present_launchers() {
 // Any script can set these variables, and any shell or container image can leave them behind.
 bool is_torchrun_style(const Launcher& launcher) { return launcher.rank == kLaunchers[0].rank; }
 
-// A size of 1 may have come through the outer launcher from wherever that was started. It is meant
-// for this process if one of the outer launcher's ranks has set it for a child, as torchrun does.
-bool may_be_inherited(std::span<const Launcher> launchers) {
-  if (launchers.size() < 2 || !is_torchrun_style(launchers[0]) || launchers[0].job_size() != 1) {
-    return false;
+// A size of 1 may have come through another launcher, from wherever that was started. This returns
+// that launcher, unless one of its ranks has started a launcher of its own for this process. Any
+// script may load a stale WORLD_SIZE, so there only torchrun's LOCAL_WORLD_SIZE shows that.
+const Launcher* inherited_through(std::span<const Launcher> launchers) {
+  if (launchers.empty() || launchers[0].size == nullptr || launchers[0].job_size() != 1) {
+    return nullptr;
   }
-  const Launcher& outer = launchers[1];
-  const auto is_set_within = [&](const char* variable) {
-    return is_set(variable) && has_variable(launching_process(variable),
-                                            outer.size != nullptr ? outer.size : outer.rank);
-  };
-  return outer.job_size() != 1 && !is_set_within("WORLD_SIZE") &&
-         !is_set_within("LOCAL_WORLD_SIZE");
+  const Launcher& inner = launchers[0];
+  const char* sign = is_torchrun_style(inner) ? "LOCAL_WORLD_SIZE" : inner.size;
+  for (const Launcher& other : launchers.subspan(1)) {
+    const char* others = other.size != nullptr ? other.size : other.rank;
+    if (is_set(sign) && has_variable(launching_process(sign), others)) return nullptr;
+    // An MPI's launcher speaks PMIx to its own ranks, which is no sign of another job.
+    const bool may_be_same = other.job_size() == 0 && !is_torchrun_style(inner) &&
+                             !has_variable(launching_process(others), inner.size);
+    if (other.job_size() != 1 && !may_be_same) return &other;
+  }
+  return nullptr;
 }
 
 [[noreturn]] void fail_without_size(const char* rank_variable) {
@@ -219,11 +224,12 @@ std::optional<Job> read_job() {
     fail_argument("{} is {}, but must be below {}, which is {}.", inner.rank, rank,
                   inner.size != nullptr ? inner.size : "the job's size", size);
   }
-  if (may_be_inherited(launchers)) {
+  if (const Launcher* other = inherited_through(launchers)) {
     fail_argument(
-        "WORLD_SIZE is 1, but {} says that this process is a rank of another job. To join that, "
-        "unset RANK and WORLD_SIZE. To run alone, start it with `tutti run -n 1`.",
-        launchers[1].rank);
+        "{0} is 1, but {1} says that this process is a rank of another job. To join that, unset "
+        "{2} "
+        "and {0}. To run alone, start it with `tutti run -n 1`.",
+        inner.size, other->rank, inner.rank);
   }
   Job job{inner.facts(), inner.rank, rank, size};
   // An inner launcher that knows its hosts may number only some of the ranks as the outer does.
@@ -239,6 +245,8 @@ std::string rendezvous_of(const Job& job, const Settings& settings) {
 
 bool is_on_one_host(const Job& job, const Settings& settings) {
   if (job.local_size != 0) return job.local_size == job.size;
+  // The ranks of other allocations are turned away, unless TUTTI_JOB_ID makes one job of them.
+  if (settings.job_id.empty() && number_or_zero("SLURM_JOB_NUM_NODES") == 1) return true;
   return settings.rendezvous.empty() && Venue::at(job.rendezvous).is_this_machine();
 }
 
@@ -284,7 +292,14 @@ std::function<void()> watch_torchrun() {
 }  // namespace
 
 std::string job_name_on_host() {
-  if (is_set("TUTTI_JOB_ID")) return environment("TUTTI_JOB_ID");
+  if (is_set("TUTTI_JOB_ID")) {
+    // Ranks with a launcher each share no name but this.
+    const std::vector<Launcher> launchers = present_launchers();
+    if (launchers.empty() || launchers[0].job_size() < 2) return environment("TUTTI_JOB_ID");
+    const Facts facts = launchers[0].facts();
+    const bool started_all = facts.local_size == launchers[0].job_size();
+    return facts.name + (started_all ? facts.local_name : "") + environment("TUTTI_JOB_ID");
+  }
   std::string name = allocation_name();
   for (const Launcher& launcher : kLaunchers) {
     const Facts facts = launcher.facts();
@@ -297,8 +312,9 @@ void ask_launcher_for_size(const std::function<void()>& watch) {
   auto& answers = per_process<LaunchersAnswers>();
   const std::lock_guard lock(answers.mutex);
   const std::vector<Launcher> launchers = present_launchers();
-  const size_t decisive = may_be_inherited(launchers) ? 1 : 0;
-  if (launchers.empty() || !launchers[decisive].is_pmix() || answers.size != 0) return;
+  if (launchers.empty() || answers.size != 0) return;
+  const Launcher* other = inherited_through(launchers);
+  if (!(other != nullptr ? *other : launchers[0]).is_pmix()) return;
   try {
     const JobSize job = size_from_pmix(launching_process("PMIX_RANK"), watch);
     answers.local_size = job.local_ranks;
@@ -355,7 +371,13 @@ LauncherHints launcher_hints() {
   try {
     const std::optional<Job> job = read_job();
     if (!job) return {};
-    return {job->rank, job->size, job->local_size, job->rendezvous, job->name + job->weak_name};
+    return {job->rank,
+            job->size,
+            job->local_size,
+            job->rendezvous,
+            job->name + job->weak_name,
+            origin_of(Settings::from_environment()),
+            watch_torchrun()};
   } catch (const Error&) {
     return {};
   }

@@ -52,13 +52,16 @@ struct LauncherHints {
   int local_size = 0;
   std::string rendezvous;
   std::string name;  ///< equal on all ranks of the job, even if they were started by hand
+  Origin origin;
+  std::function<void()> check_launcher;  ///< as a Seat's
 };
 
 /// It connects to nothing. A variable that makes no sense gives no hints, and no error.
 LauncherHints launcher_hints();
 
-/// All that launchers and batch systems call this job on this host, or else TUTTI_JOB_ID. It is for
-/// ranks that bring their own numbers, and it is empty if they were started by hand.
+/// All that launchers and batch systems call this job on this host. TUTTI_JOB_ID replaces the names
+/// that may differ between its ranks. It is for ranks that bring their own numbers, and it is empty
+/// if they were started by hand.
 std::string job_name_on_host();
 
 }  // namespace tutti

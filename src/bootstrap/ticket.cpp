@@ -65,6 +65,11 @@ Ticket ticket_from_id(const tutti_comm_options& options, const Settings& setting
   if (hints.size > 1) ticket.global_rank = hints.rank;
   const bool whole_job = hints.size == ticket.size;
   if (whole_job) ticket.machines = machines_of(std::min(hints.local_size, hints.size), hints.size);
+  // An id that was made from a name is the same in a rerun, which must not take in an orphan.
+  if (whole_job && id.secret == JobKey{}) {
+    ticket.origin = hints.origin;
+    ticket.check_launcher = hints.check_launcher;
+  }
   if (ticket.venue.is_known()) return ticket;
   if (!settings.rendezvous.empty()) {
     ticket.venue = Venue::parse(settings.rendezvous);

@@ -6,6 +6,7 @@
 
 #include "base/errors.hpp"
 #include "bootstrap/slurm.hpp"
+#include "bootstrap/ticket.hpp"
 #include "support/ranks.hpp"
 
 namespace tutti::test {
@@ -116,6 +117,7 @@ TEST(Seats, JobsWithOnePortDifferInAllThatTheirLaunchersOffer) {
       {"SLURM_RESTART_COUNT", under_srun("4")},
       {"SLURM_STEP_ID", under_srun("2") + agents},
       {"SLURM_STEP_ID", under_srun("4") + named},
+      {"SLURM_STEP_ID", under_srun("1") + Environment{{"SLURM_JOB_NUM_NODES", "1"}}},
       {"SLURM_JOB_ID", kOneHost},
       {"PBS_JOBID", {{"MASTER_ADDR", "localhost"}}},
       {"PMIX_NAMESPACE", mpirun},
@@ -142,6 +144,28 @@ TEST(Seats, ATorchrunThatIsRunAgainIsAnotherJob) {
   });
 }
 
+TEST(Seats, ANamedJobsRestartIsAnotherJobForRanksThatBringTheirOwnNumbers) {
+  in_child([] {
+    const auto name = [](const char* restart) {
+      seat_with({{"TORCHELASTIC_RESTART_COUNT", restart}, {"TUTTI_JOB_ID", "mine"}},
+                kOneHost + kExported);
+      return job_name_on_host();
+    };
+    EXPECT_NE(name("0"), name("1"));
+  });
+}
+
+TEST(Seats, AnIdFromANameCarriesTheAttemptOfItsTorchrun) {
+  in_child([] {
+    const auto attempt = [](const char* restart) {
+      seat_with({{"TORCHELASTIC_RESTART_COUNT", restart}, {"GROUP_RANK", "0"}}, kExported);
+      const tutti_unique_id id = make_unique_id("table");
+      return ticket_for(options_for(id, 1, 4), Settings::from_environment()).origin.attempt.hex();
+    };
+    EXPECT_NE(attempt("0"), attempt("1"));
+  });
+}
+
 TEST(Seats, ALauncherOfOnlySomeHostsDoesNotNameTheJob) {
   in_child([] {
     const Environment agent = Environment{{"LOCAL_WORLD_SIZE", "2"}, {"GROUP_WORLD_SIZE", "2"}};
@@ -161,6 +185,9 @@ TEST(Seats, ARankOfAJobOfUnknownSizeIsNoJobOfItsOwn) {
       {{{"PALS_RANKID", "1"}}, "PALS_RANKID"},
       {alone + pmi_port, "WORLD_SIZE is 1"},
       {alone + under_srun("2"), "WORLD_SIZE is 1"},
+      {alone + Environment{{"PMI_RANK", "0"}, {"PMI_SIZE", "1"}} + under_srun("2"), "SLURM_PROCID"},
+      {under_srun("2") + Environment{{"OMPI_COMM_WORLD_RANK", "0"}, {"OMPI_COMM_WORLD_SIZE", "1"}},
+       "OMPI_COMM_WORLD_SIZE is 1"},
       {alone + Environment{{"PMI_RANK", "0"}, {"PMI_SIZE", "2"}}, "WORLD_SIZE is 1"},
   };
   in_child([&] {
@@ -169,6 +196,10 @@ TEST(Seats, ARankOfAJobOfUnknownSizeIsNoJobOfItsOwn) {
                   FailsWith(TUTTI_ERROR_INVALID_ARGUMENT, refusal.second));
     }
     EXPECT_EQ(seat_with(alone, under_srun("1")).size, 1);
+    EXPECT_EQ(seat_with({{"OMPI_COMM_WORLD_RANK", "0"}, {"OMPI_COMM_WORLD_SIZE", "1"}},
+                        {{"PMIX_RANK", "0"}})
+                  .size,
+              1);
     EXPECT_EQ(
         seat_with({{"PMIX_RANK", "1"}, {"PMIX_NAMESPACE", "slurm.pmix.7.0"}}, under_srun("2")).size,
         2);

@@ -88,7 +88,7 @@ class DeviceCalls::Attachment {
   void poll() { watcher_.poll(); }
 
   /// Gives the calls that are about to be queued the communicator's present timeout. A replay has
-  /// the one of its own time.
+  /// the one of its own time, or a longer one that such calls were given.
   void keep_timeout(const Queue& queue) {
     if (queue.capture == 0) watcher_.keep_timeout([&] { return is_idle(); });
   }
