@@ -43,10 +43,10 @@ tutti_dependency(nlohmann_json 3.10 nlohmann/json v3.11.2)
 tutti_autotools_dependency(sodium libsodium>=1.0.18
   https://github.com/jedisct1/libsodium/releases/download/1.0.20-RELEASE/libsodium-1.0.20.tar.gz
   FOLDERS src)
-
-# For the command line alone.
-tutti_dependency(CLI11 2.1 CLIUtils/CLI11 v2.1.2)
 tutti_autotools_dependency(hwloc hwloc>=2.1
   https://download.open-mpi.org/release/hwloc/v2.9/hwloc-2.9.0.tar.gz
   CONFIGURE --disable-io --disable-libxml2 --disable-libudev --disable-cairo
   FOLDERS hwloc include LINK m)
+
+# For the command line alone.
+tutti_dependency(CLI11 2.1 CLIUtils/CLI11 v2.1.2)

@@ -8,7 +8,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 ROWS = [
     ["base"],
-    ["bootstrap", "kernels"],
+    ["bootstrap", "topology", "kernels"],
     ["context"],
     ["program", "transport"],
     ["algorithms", "check", "engine", "cuda"],

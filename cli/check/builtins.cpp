@@ -61,7 +61,7 @@ std::pair<std::vector<uint64_t>, uint64_t> edges_of(const Collective& collective
         round_down(slot_bytes / doubling_cells(collective, ranks), kWidestElement);
     return {{chunk}, 2 * chunk};
   }
-  if (algorithm == Algorithm::direct) {
+  if (algorithm == Algorithm::direct || algorithm == Algorithm::direct_mapped) {
     constexpr uint64_t kDeepestRing = 5;
     const uint64_t piece = direct_piece(collective, hosts, slot_bytes);
     return {{piece}, (kDeepestRing + 1) * piece};
@@ -290,9 +290,7 @@ void check_builtins(std::vector<Hosts> layouts,
   std::vector<std::pair<tutti_call_kind, size_t>> tasks;
   for (size_t layout = 0; layout < layouts.size(); ++layout) {
     all_reduces.push_back(record_all(TUTTI_ALL_REDUCE, layouts[layout]));
-    for (size_t kind = 0; kind < kCollectiveKinds; ++kind) {
-      tasks.emplace_back(static_cast<tutti_call_kind>(kind), layout);
-    }
+    for (const tutti_call_kind kind : kCollectiveKinds) tasks.emplace_back(kind, layout);
   }
 
   std::atomic<size_t> next = 0;

@@ -47,8 +47,8 @@ int check_all(std::vector<int> rank_counts, std::vector<std::string> layouts) {
   for (const Hosts& hosts : all) several_hosts.insert(hosts.count() > 1);
 
   const Time start = now();
-  std::array<size_t, kCollectiveKinds> calls{};
-  std::array<int, kCollectiveKinds> statuses{};
+  std::array<size_t, kKindNames.size()> calls{};
+  std::array<int, kKindNames.size()> statuses{};
   int status = 0;
   check_builtins(all, [&](tutti_call_kind kind, const check::Report& report) {
     calls[kind] += report.calls;
@@ -56,8 +56,7 @@ int check_all(std::vector<int> rank_counts, std::vector<std::string> layouts) {
     status = worse(status, report);
     if (report.finding) print_formatted("{}\n\n", report.text);
   });
-  for (size_t index = 0; index < kCollectiveKinds; ++index) {
-    const auto kind = static_cast<tutti_call_kind>(index);
+  for (const tutti_call_kind kind : kCollectiveKinds) {
     std::vector<const char*> algorithms;
     for (const bool several : several_hosts) {
       for (const Algorithm algorithm : algorithms_of(kind, several))
@@ -89,7 +88,7 @@ int check_files(const CheckOptions& options, check::Fixed fixed) {
       base.registered.push_back({rank, address, bytes});
   }
   if (!options.computes.empty()) {
-    check::declare_result(base, by_name<tutti_call_kind>(kCollectiveKinds).at(options.computes),
+    check::declare_result(base, collectives_by_name().at(options.computes),
                           std::vector(ranks, options.input), std::vector(ranks, options.output));
   }
 
@@ -150,10 +149,9 @@ void add_check(CLI::App& app, Invocation& invocation) {
   of_files("--memory", o->memory, "ADDRESS:BYTES that every rank has registered")->delimiter(':');
   auto* input = of_files("--input", o->input, "The address of a kernel's input");
   auto* output = of_files("--output", o->output, "The address of its output");
-  auto* computes =
-      of_files("--computes", o->computes, "The collective between those two")
-          ->check(CLI::IsMember(by_name<tutti_call_kind>(kCollectiveKinds)).description(""))
-          ->needs(input, output, bytes);
+  auto* computes = of_files("--computes", o->computes, "The collective between those two")
+                       ->check(CLI::IsMember(collectives_by_name()).description(""))
+                       ->needs(input, output, bytes);
   input->needs(computes);
   output->needs(computes);
 

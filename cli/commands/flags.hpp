@@ -6,6 +6,7 @@
 #include "base/types.hpp"
 #include "commands/commands.hpp"
 #include "launch/job.hpp"
+#include "program/collective.hpp"
 
 namespace tutti::cli {
 
@@ -17,6 +18,12 @@ std::map<std::string, Enum> by_name(size_t count) {
     values[name_of(static_cast<Enum>(index))] = static_cast<Enum>(index);
   }
   return values;
+}
+
+inline std::map<std::string, tutti_call_kind> collectives_by_name() {
+  std::map<std::string, tutti_call_kind> kinds;
+  for (const tutti_call_kind kind : kCollectiveKinds) kinds[name_of(kind)] = kind;
+  return kinds;
 }
 
 /// Takes one of the names in `choices`.

@@ -46,9 +46,8 @@ Subject builtin(tutti_call_kind kind, const ShowOptions& options) {
 }
 
 Subject subject_of(const ShowOptions& options, const CLI::App& command) {
-  for (size_t kind = 0; kind < kCollectiveKinds; ++kind) {
-    if (options.source == kKindNames[kind])
-      return builtin(static_cast<tutti_call_kind>(kind), options);
+  for (const tutti_call_kind kind : kCollectiveKinds) {
+    if (options.source == name_of(kind)) return builtin(kind, options);
   }
   const auto program = program::load_file(options.source);
   if (command.count("--ranks") + command.count("--hosts") + command.count("--algorithm") != 0) {

@@ -47,7 +47,7 @@ void add_tune(CLI::App& app, Invocation& invocation) {
   CLI::App* command =
       app.add_subcommand("tune", "Measure algorithms and chunk sizes, and write a tuning table");
   add_names<tutti_call_kind>(
-      *command, "collectives", "Default: all of these", kCollectiveKinds,
+      *command, "collectives", "Default: all of these", kKindNames.size(),
       [&tuning](tutti_call_kind kind) { tuning.kinds.push_back(kind); }, is_tunable);
   options->ranks.add_flags(*command, 2);
   command

@@ -38,9 +38,9 @@ std::vector<TuningRow> ranges_to_measure(const TuneOptions& options, const Group
     return wanted.empty() || std::ranges::count(wanted, value) != 0;
   };
   std::vector<TuningRow> ranges;
-  for (size_t index = 0; index < kCollectiveKinds; ++index) {
+  for (const tutti_call_kind kind : kCollectiveKinds) {
     for (const Buffers buffers : {Buffers::ordinary, Buffers::shared}) {
-      const CallClass calls{group, static_cast<tutti_call_kind>(index), buffers};
+      const CallClass calls{group, kind, buffers};
       if (is_wanted(options.kinds, calls.kind) && is_wanted(options.buffers, buffers) &&
           !tunable_choices(calls).empty()) {
         add_ranges(options, calls, ranges);

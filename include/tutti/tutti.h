@@ -309,6 +309,12 @@ typedef struct tutti_call {
 TUTTI_API tutti_status tutti_submit(tutti_comm* comm, const tutti_call* calls, size_t count,
                                     tutti_stream* stream);
 
+/* Between these two, this thread's collectives, sends, receives and tutti_submit calls are only
+ * gathered, into a batch for each communicator and stream. The outermost end submits them all,
+ * waits for those with no stream, and returns the first failure. Other functions act at once. */
+TUTTI_API tutti_status tutti_group_start(void);
+TUTTI_API tutti_status tutti_group_end(void);
+
 /* Requests: the non-blocking form */
 
 typedef struct tutti_request tutti_request;

@@ -9,13 +9,18 @@
 namespace tutti {
 namespace {
 
-enum class Needs { one_host, mapped_buffers, several_hosts };
+enum Trait : unsigned {
+  kSpansHosts = 1,
+  kMapsBuffers = 2,
+  kRunsOnDevice = 4,
+  kRelaysAgreement = 8,  // see Part::relays_agreement
+};
 
 struct CatalogEntry {
-  Needs needs;
+  unsigned traits;
   bool (*serves)(const Collective&);
   size_t slots;
-  void (*record)(Builder&, const Collective&);
+  void (*record)(Builder&, const Collective&, const Topology&);
 };
 
 bool any_collective(const Collective& /*collective*/) { return true; }
@@ -25,25 +30,50 @@ bool reduces_whole(const Collective& collective) {
   return collective.pattern == Pattern::all_reduce || collective.pattern == Pattern::reduce;
 }
 
+bool shares_one_block(const Collective& collective) {
+  return collective.in.extent != Extent::block_per_rank &&
+         collective.out.extent != Extent::block_per_rank;
+}
+
 template <program::Space kStaging>
 void record_staged_in(Builder& p, const Collective& collective) {
   // On one host agreement is a barrier already, and every program ends with it at the latest.
   if (moves_data(collective)) record_one_shot(p, collective, kStaging);
 }
 
+template <void (*kRecord)(Builder&, const Collective&)>
+void flat(Builder& p, const Collective& collective, const Topology& /*topology*/) {
+  kRecord(p, collective);
+}
+
 // In the order of Algorithm, after `automatic`.
 constexpr auto kCatalog = std::to_array<CatalogEntry>({
-    {Needs::one_host, any_collective, pipeline_slots(2), record_staged_in<program::Space::packet>},
-    {Needs::one_host, moves_data, pipeline_slots(2), record_staged_in<program::Space::stage>},
-    {Needs::one_host, reduces_whole, pipeline_slots(3), record_two_shot},
-    {Needs::mapped_buffers, moves_data, pipeline_slots(2), record_zero_copy},
-    {Needs::several_hosts, is_even, kDoublingSlots, record_doubling},
-    {Needs::several_hosts, moves_data, kDirectSlots, record_direct},
+    {kRunsOnDevice, any_collective, pipeline_slots(2),
+     flat<record_staged_in<program::Space::packet>>},
+    {kRunsOnDevice, moves_data, pipeline_slots(2), flat<record_staged_in<program::Space::stage>>},
+    {kRunsOnDevice, reduces_whole, pipeline_slots(3), flat<record_two_shot>},
+    {kRunsOnDevice | kMapsBuffers, moves_data, pipeline_slots(2), flat<record_zero_copy>},
+    {kSpansHosts, is_even, kDoublingSlots, flat<record_doubling>},
+    {kSpansHosts, moves_data, kDirectSlots, flat<record_direct>},
+    {kRelaysAgreement, shares_one_block, kTreeSlots, record_tree},
+    {kSpansHosts | kMapsBuffers, reduces_whole, kDirectSlots, flat<record_direct_mapped>},
 });
 static_assert(kCatalog.size() + 1 == kAlgorithmNames.size());
 
 const CatalogEntry& entry_of(Algorithm algorithm) {
   return kCatalog.at(static_cast<size_t>(algorithm) - 1);
+}
+
+bool has_trait(Algorithm algorithm, Trait trait) {
+  return algorithm != Algorithm::automatic && (entry_of(algorithm).traits & trait) != 0;
+}
+
+void write_for(Builder& p, tutti_call_kind kind, Algorithm algorithm, const Topology& topology) {
+  const Collective& collective = kCollectives[kind];
+  // Each pair compares its counts on agreeing, and only then is the longest block known. Packets
+  // alone can be filled without knowing it.
+  if (collective.uneven && algorithm != Algorithm::packets) p.agree();
+  entry_of(algorithm).record(p, collective, topology);
 }
 
 }  // namespace
@@ -56,9 +86,9 @@ Algorithm parse_algorithm(std::string_view name) {
                 fmt::join(kAlgorithmNames, ", "));
 }
 
-bool spans_hosts(Algorithm algorithm) {
-  return algorithm != Algorithm::automatic && entry_of(algorithm).needs == Needs::several_hosts;
-}
+bool spans_hosts(Algorithm algorithm) { return has_trait(algorithm, kSpansHosts); }
+bool maps_buffers(Algorithm algorithm) { return has_trait(algorithm, kMapsBuffers); }
+bool runs_on_device(Algorithm algorithm) { return has_trait(algorithm, kRunsOnDevice); }
 
 bool has_algorithm(tutti_call_kind kind, Algorithm algorithm) {
   return algorithm != Algorithm::automatic && !is_unordered(kind) &&
@@ -84,30 +114,39 @@ program::Spec builtin_spec(tutti_call_kind kind, Algorithm algorithm, const Host
   return {.name = fmt::format("{} {}", name_of(algorithm), name_of(kind)),
           .kind = kind,
           .ranks = static_cast<int>(hosts.by_rank().size()),
-          .maps_buffers = entry_of(algorithm).needs == Needs::mapped_buffers,
+          .maps_buffers = maps_buffers(algorithm),
           .hosts = spans_hosts(algorithm) ? hosts.by_rank() : std::vector<int>()};
+}
+
+program::Part builtin_part(tutti_call_kind kind, Algorithm algorithm, const Topology& topology,
+                           int rank) {
+  program::Part part =
+      program::record_part(builtin_spec(kind, algorithm, topology.hosts()), rank,
+                           [&](Builder& p) { write_for(p, kind, algorithm, topology); });
+  part.relays_agreement = has_trait(algorithm, kRelaysAgreement);
+  return part;
 }
 
 std::shared_ptr<const program::Program> builtin_program(tutti_call_kind kind, Algorithm algorithm,
                                                         int ranks) {
-  return program::record_program(builtin_spec(kind, algorithm, ranks),
-                                 [&](Builder& p) { write_builtin(p, kind, algorithm); });
+  program::validate({.ranks = ranks});
+  return builtin_program(kind, algorithm, Hosts(std::vector<int>(ranks)));
 }
 
 std::shared_ptr<const program::Program> builtin_program(tutti_call_kind kind, Algorithm algorithm,
-                                                        const Hosts& hosts) {
-  return program::record_program(builtin_spec(kind, algorithm, hosts),
-                                 [&](Builder& p) { write_builtin(p, kind, algorithm); });
+                                                        const Topology& topology) {
+  program::Spec spec = builtin_spec(kind, algorithm, topology.hosts());
+  std::vector<program::Part> parts;
+  for (int rank = 0; rank < spec.ranks; ++rank) {
+    parts.push_back(builtin_part(kind, algorithm, topology, rank));
+  }
+  return std::make_shared<program::Program>(std::move(spec), std::move(parts));
 }
 
 void write_network_barrier(Builder& p, unsigned counter) { Placement(p).barrier(counter); }
 
 void write_builtin(Builder& p, tutti_call_kind kind, Algorithm algorithm) {
-  const Collective& collective = kCollectives[kind];
-  // Each pair compares its counts on agreeing, and only then is the longest block known. Packets
-  // alone can be filled without knowing it.
-  if (collective.uneven && algorithm != Algorithm::packets) p.agree();
-  entry_of(algorithm).record(p, collective);
+  write_for(p, kind, algorithm, Hosts(p.hosts().empty() ? std::vector<int>(p.size()) : p.hosts()));
 }
 
 }  // namespace tutti

@@ -3,8 +3,8 @@
 
 #include <string_view>
 
-#include "base/hosts.hpp"
 #include "program/program.hpp"
+#include "topology/topology.hpp"
 
 namespace tutti {
 
@@ -15,11 +15,14 @@ enum class Algorithm : uint8_t {
   two_shot,
   zero_copy,
   doubling,
-  direct
+  direct,
+  tree,
+  direct_mapped,
 };
 
-inline constexpr std::array kAlgorithmNames = {"auto",      "packets",  "one_shot", "two_shot",
-                                               "zero_copy", "doubling", "direct"};
+inline constexpr std::array kAlgorithmNames = {"auto",     "packets",   "one_shot",
+                                               "two_shot", "zero_copy", "doubling",
+                                               "direct",   "tree",      "direct_mapped"};
 
 constexpr const char* name_of(Algorithm algorithm) {
   const auto index = static_cast<size_t>(algorithm);
@@ -30,17 +33,23 @@ Algorithm parse_algorithm(std::string_view name);
 
 /// It serves several hosts, and only those. The others serve only one.
 bool spans_hosts(Algorithm algorithm);
+/// It works on the buffers of a host's ranks where they are, so all of them must offer that.
+bool maps_buffers(Algorithm algorithm);
+bool runs_on_device(Algorithm algorithm);
 bool has_algorithm(tutti_call_kind kind, Algorithm algorithm);
 /// How many slots of staging memory it cycles through.
 size_t staging_slots(Algorithm algorithm);
 program::Spec builtin_spec(tutti_call_kind kind, Algorithm algorithm, int ranks);
 program::Spec builtin_spec(tutti_call_kind kind, Algorithm algorithm, const Hosts& hosts);
+/// Writes it for ranks that are all equally close.
 void write_builtin(program::Builder& p, tutti_call_kind kind, Algorithm algorithm);
+program::Part builtin_part(tutti_call_kind kind, Algorithm algorithm, const Topology& topology,
+                           int rank);
 /// Every rank's part, as a user's program would be.
 std::shared_ptr<const program::Program> builtin_program(tutti_call_kind kind, Algorithm algorithm,
                                                         int ranks);
 std::shared_ptr<const program::Program> builtin_program(tutti_call_kind kind, Algorithm algorithm,
-                                                        const Hosts& hosts);
+                                                        const Topology& topology);
 /// Writes a barrier into a placed program. It touches no memory, and no counter but `counter`,
 /// which must be at 0.
 void write_network_barrier(program::Builder& p, unsigned counter);
@@ -51,16 +60,20 @@ class Placement;
 
 inline constexpr size_t kDoublingSlots = 3;
 inline constexpr size_t kDirectSlots = 9;
+inline constexpr size_t kTreeSlots = 8;
 /// How many blocks a host comes to hold. Its slot needs room for an element of each.
 size_t doubling_cells(const Collective& collective, size_t ranks);
 
 void record_one_shot(program::Builder& p, const Collective& collective, program::Space staging);
 void record_two_shot(program::Builder& p, const Collective& collective);
 void record_zero_copy(program::Builder& p, const Collective& collective);
+void record_tree(program::Builder& p, const Collective& collective, const Topology& topology);
 void record_doubling(program::Builder& p, const Collective& collective);
 void record_direct(program::Builder& p, const Collective& collective);
+void record_direct_mapped(program::Builder& p, const Collective& collective);
+/// With `maps_inputs`, a host's ranks read each other's inputs where they are.
 void record_direct_reduction(program::Builder& p, const Placement& placement,
-                             const Collective& collective);
+                             const Collective& collective, bool maps_inputs);
 void record_direct_broadcast(program::Builder& p, const Placement& placement,
                              const Collective& collective);
 

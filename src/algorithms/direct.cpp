@@ -170,6 +170,13 @@ void exchange_blocks(Builder& p, const Placement& placement, const Collective& c
 
 }  // namespace
 
+void record_direct_mapped(Builder& p, const Collective& collective) {
+  const Placement placement(p);
+  p.agree();  // only then are the neighbours' buffers mapped
+  if (collective.rooted()) placement.barrier(kBarrierCounter);
+  record_direct_reduction(p, placement, collective, true);
+}
+
 void record_direct(Builder& p, const Collective& collective) {
   const Placement placement(p);
   const Blocks blocks(p, collective);
@@ -179,7 +186,7 @@ void record_direct(Builder& p, const Collective& collective) {
   switch (collective.pattern) {
     case Pattern::all_reduce:
     case Pattern::reduce:
-      return record_direct_reduction(p, placement, collective);
+      return record_direct_reduction(p, placement, collective, false);
     case Pattern::broadcast:
       return record_direct_broadcast(p, placement, collective);
     case Pattern::all_gather:

@@ -122,7 +122,8 @@ class Rails {
 
 }  // namespace
 
-void record_direct_reduction(Builder& p, const Placement& placement, const Collective& collective) {
+void record_direct_reduction(Builder& p, const Placement& placement, const Collective& collective,
+                             bool maps_inputs) {
   constexpr Ring kOffers{0, 2};
   constexpr Ring kPartials{kOffers.end(), 2};
   constexpr Ring kVersions{kPartials.end(), 2};
@@ -155,7 +156,8 @@ void record_direct_reduction(Builder& p, const Placement& placement, const Colle
     if (!placement.alone()) {
       const Value offered = kOffers.offset(p, piece) + slice.at;
       const auto offer_of = [&](int rank) {
-        return rank == me ? p.input() + (piece.at + slice.at) : Builder::stage(rank) + offered;
+        return rank == me || maps_inputs ? Builder::input(rank) + (piece.at + slice.at)
+                                         : Builder::stage(rank) + offered;
       };
       tree.combine_ranks(ours + slice.at * tree.own_growth(), offer_of, slice.bytes);
     }
@@ -202,7 +204,7 @@ void record_direct_reduction(Builder& p, const Placement& placement, const Colle
   };
 
   std::vector<TimedPhase> phases;
-  if (!placement.alone()) phases.push_back({kOfferStep, offer});
+  if (!placement.alone() && !maps_inputs) phases.push_back({kOfferStep, offer});
   if (rails.is_rail()) phases.insert(phases.end(), {{kShareStep, share}, {kResultStep, finish}});
   if (!placement.alone()) phases.push_back({kCollectStep, collect});
   lockstep(p, placement, rails.piece_bytes(), phases);

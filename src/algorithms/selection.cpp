@@ -51,6 +51,14 @@ constexpr auto kTable = std::to_array<Row>({
   {kAll,                    kMaxRanks, Cores::any,     Algorithm::one_shot,  0,        kAny,      256 * kKiB},
 });
 
+// From so many ranks on, a few hops along the tree should cost less than reading every rank's
+// header. This and the next two are reckoned from counts of cache lines, and have not been timed.
+constexpr int kLeastTreeRanks = 16;
+// One rank reduces a whole block from every peer only while those are so many bytes together.
+constexpr size_t kMostBytesFromAll = 32 * kKiB;
+// Two-shot cuts a slot into a slice for each rank, and those should not get shorter than this.
+constexpr size_t kLeastSliceBytes = 4 * kKiB;
+
 // Doubling moves no more of these than it must, between two hosts.
 constexpr Patterns kLean = only(Pattern::all_reduce) | only(Pattern::broadcast) | only(Pattern::all_gather);
 
@@ -91,13 +99,31 @@ bool serves(const GroupShape& group, tutti_call_kind kind, Choice choice) {
           doubling_cells(kCollectives[kind], group.ranks) * kWidestElement <= choice.slot_bytes);
 }
 
-Selection::Selection(const Hosts& hosts, bool crowded, size_t half_bytes)
-    : group_(GroupShape::of(hosts, crowded)), half_bytes_(half_bytes) {
-  for (size_t index = 0; index < kCollectiveKinds; ++index) {
-    const auto kind = static_cast<tutti_call_kind>(index);
+Selection::Selection(const Topology& topology, bool crowded, size_t half_bytes)
+    : group_(GroupShape::of(topology.hosts(), crowded)), half_bytes_(half_bytes) {
+  for (const tutti_call_kind kind : kCollectiveKinds) {
+    // With too few cores, each hop of the tree would be a context switch.
+    if (group_.cores == Cores::enough) add_tree_rules(kind, topology);
     group_.hosts == 1 ? add_host_rules(kind) : add_network_rules(kind);
   }
   tune(Tuning(), 1);
+}
+
+void Selection::add_tree_rules(tutti_call_kind kind, const Topology& topology) {
+  if (!has_algorithm(kind, Algorithm::tree)) return;
+  RuleList& rules = rules_[kind].built_in_staged;
+  const Choice small = fit(Algorithm::tree, kDefaultSlotBytes);
+  const bool has_many = group_.ranks >= kLeastTreeRanks;
+  if (kind != TUTTI_BROADCAST) {
+    if (has_many) rules.push_back({kMostBytesFromAll / group_.ranks, small});
+  } else if (has_many || topology.has_distant_neighbours()) {
+    // Among few ranks, the extra hop pays only when it saves the crossing of many lines.
+    if (!has_many) rules.push_back({kKiB, {Algorithm::packets, 0}});
+    if (!has_many)
+      rules.push_back({kDefaultSlotBytes, fit(Algorithm::one_shot, kDefaultSlotBytes)});
+    rules.push_back({kTreeSlots * kDefaultSlotBytes, small});
+    rules.push_back({kAny, fit(Algorithm::tree, 128 * kKiB)});
+  }
 }
 
 void Selection::add_host_rules(tutti_call_kind kind) {
@@ -115,7 +141,14 @@ void Selection::add_host_rules(tutti_call_kind kind) {
       if (row.algorithm == Algorithm::packets && collective.in.extent == Extent::block_per_rank) {
         most_bytes /= group_.ranks;
       }
-      rules.built_in_staged.push_back({most_bytes, fit(row.algorithm, row.slot_bytes)});
+      size_t slot_bytes = row.slot_bytes;
+      if (row.algorithm == Algorithm::two_shot) {
+        slot_bytes = std::max(slot_bytes, group_.ranks * kLeastSliceBytes);
+      } else if (has_algorithm(kind, Algorithm::two_shot) && group_.cores == Cores::enough &&
+                 most_bytes != kAny) {
+        most_bytes = std::min(most_bytes, kMostBytesFromAll / group_.ranks);
+      }
+      rules.built_in_staged.push_back({most_bytes, fit(row.algorithm, slot_bytes)});
     } else if (zero_copy(kind) == kStaged) {
       rules.built_in_shared = {{row.least_bytes - 1, kStaged},
                                {kAny, {row.algorithm, static_cast<uint32_t>(row.slot_bytes)}}};
@@ -180,8 +213,10 @@ Choice Selection::fit(Algorithm algorithm, size_t slot_bytes) const {
 
 Choice Selection::untuned(tutti_call_kind kind, size_t bytes, Algorithm forced) const {
   const Choice usual = find(rules_[kind].built_in_staged, bytes);
+  // Ranks that cannot map their buffers run the same transfers.
+  if (forced == Algorithm::direct_mapped) forced = Algorithm::direct;
   const Choice choice = fit(forced, usual.slot_bytes != 0 ? usual.slot_bytes : kDefaultSlotBytes);
-  return forced != Algorithm::zero_copy && serves(group_, kind, choice) ? choice : usual;
+  return !maps_buffers(forced) && serves(group_, kind, choice) ? choice : usual;
 }
 
 }  // namespace tutti

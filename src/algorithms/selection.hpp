@@ -40,7 +40,7 @@ bool serves(const GroupShape& group, tutti_call_kind kind, Choice choice);
 class Selection {
  public:
   /// `half_bytes`: the staging memory of one call.
-  Selection(const Hosts& hosts, bool crowded, size_t half_bytes);
+  Selection(const Topology& topology, bool crowded, size_t half_bytes);
 
   /// Lays a table's rows over the built-in ones, in place of any earlier table's. Those whose slots
   /// do not fit are left out. `threads` share this rank's copies and reductions.
@@ -111,6 +111,7 @@ class Selection {
   }
   static RuleList overlay(const RuleList& rules, size_t above, Rule added);
 
+  void add_tree_rules(tutti_call_kind kind, const Topology& topology);
   void add_host_rules(tutti_call_kind kind);
   void add_network_rules(tutti_call_kind kind);
   Choice fit(Algorithm algorithm, size_t slot_bytes) const;
@@ -118,7 +119,7 @@ class Selection {
   GroupShape group_;
   size_t half_bytes_;
   size_t most_user_slot_bytes_ = fit(Algorithm::two_shot, SIZE_MAX).slot_bytes;
-  std::array<Rules, kCollectiveKinds> rules_;
+  std::array<Rules, kKindNames.size()> rules_;
 };
 
 }  // namespace tutti

@@ -20,6 +20,7 @@ constexpr auto kTunableSlots = std::to_array<TunableSlots>({
     {Algorithm::packets, 0, 0},
     {Algorithm::one_shot, 8 * kKiB, 256 * kKiB},
     {Algorithm::two_shot, 8 * kKiB, 128 * kKiB},
+    {Algorithm::tree, 8 * kKiB, 128 * kKiB},
     {Algorithm::zero_copy, 16 * kKiB, kMostZeroCopySlotBytes},
     {Algorithm::doubling, 128 * kKiB, 1 * kMiB},
     {Algorithm::direct, 64 * kKiB, 4 * kMiB},
@@ -61,7 +62,7 @@ void validate_choice(const CallClass& calls, Choice choice) {
 }  // namespace
 
 bool is_tunable(tutti_call_kind kind) {
-  return static_cast<size_t>(kind) < kCollectiveKinds && kind != TUTTI_BARRIER &&
+  return is_known(kind) && !is_unordered(kind) && kind != TUTTI_BARRIER &&
          !kCollectives[kind].uneven;
 }
 

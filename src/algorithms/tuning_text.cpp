@@ -55,7 +55,7 @@ TuningRow read_tuning_row(Scanner& in) {
   group.hosts = static_cast<int>(in.number("the number of hosts", kMaxRanks));
   group.ranks = static_cast<int>(in.number("the number of ranks", kMaxRanks));
   group.cores = static_cast<Cores>(in.choice("the cores", kCoresNames));
-  kind = read_name<tutti_call_kind>(in, "a collective", kCollectiveKinds,
+  kind = read_name<tutti_call_kind>(in, "a collective", kKindNames.size(),
                                     [](tutti_call_kind any) { return name_of(any); });
   buffers = static_cast<Buffers>(in.choice("the buffers", kBuffersNames));
   row.above = read_size(in, "\"above\"");

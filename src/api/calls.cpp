@@ -1,6 +1,7 @@
 // Collectives, messages and requests.
 
 #include "api/cuda_stream.hpp"
+#include "api/groups.hpp"
 
 using namespace tutti;
 
@@ -15,18 +16,15 @@ constexpr size_t kFirstCallSize = offsetof(tutti_call, arguments) + sizeof(void*
 
 [[gnu::noinline]] void submit_batch(const tutti_comm& comm, std::span<const tutti_call> batch,
                                     tutti_stream* stream) {
-  Communicator& communicator = open(&comm);
-  if (CudaStream* cuda = as_cuda(stream))
-    return cuda->calls_of(&comm).submit(batch, cuda->handle());
-  if (stream != nullptr) return open(stream).submit(comm.communicator, batch);
-  communicator.run(communicator.check_batch(batch));
+  open(&comm);
+  is_in_group() ? add_to_group(comm, batch, stream) : submit_batch_now(comm, batch, stream);
 }
 
 [[gnu::noinline]] tutti_status submit(tutti_comm* comm, const tutti_call& given,
                                       tutti_stream* stream) {
   return guarded([&] {
     Communicator& communicator = open(comm);
-    if (stream != nullptr || given.kind == TUTTI_KERNEL) {
+    if (stream != nullptr || given.kind == TUTTI_KERNEL || is_in_group()) {
       return submit_batch(*comm, {&given, 1}, stream);
     }
     Call call = communicator.check(given);
@@ -37,6 +35,9 @@ constexpr size_t kFirstCallSize = offsetof(tutti_call, arguments) + sizeof(void*
 // The same, with the kind a constant, so that only its own checks remain.
 template <tutti_call_kind Kind>
 [[gnu::noinline]] tutti_status submit_now(tutti_comm* comm, const tutti_call& given) {
+  if (is_in_group()) [[unlikely]] {
+    return submit(comm, given, nullptr);
+  }
   return guarded([&]() __attribute__((always_inline)) {
     Communicator& communicator = open(comm);
     if (given.kind != Kind) __builtin_unreachable();
@@ -50,7 +51,7 @@ template <tutti_call_kind Kind>
 [[gnu::always_inline]] inline tutti_status submit_even(tutti_comm* comm, const void* in, void* out,
                                                        size_t count, tutti_dtype dtype, tutti_op op,
                                                        int root, tutti_stream* stream) {
-  if (stream != nullptr) [[unlikely]] {
+  if (stream != nullptr || is_in_group()) [[unlikely]] {
     return submit(comm, {0, Kind, dtype, op, root, in, out, count, EvenCall::scale}, stream);
   }
   return guarded([&]() __attribute__((always_inline)) {
@@ -74,6 +75,15 @@ std::vector<tutti_call> read_or_refuse(Communicator& communicator, const tutti_c
 }
 
 }  // namespace
+
+void tutti::submit_batch_now(const tutti_comm& comm, std::span<const tutti_call> batch,
+                             tutti_stream* stream) {
+  Communicator& communicator = open(&comm);
+  if (CudaStream* cuda = as_cuda(stream))
+    return cuda->calls_of(&comm).submit(batch, cuda->handle());
+  if (stream != nullptr) return open(stream).submit(comm.communicator, batch);
+  communicator.run(communicator.check_batch(batch));
+}
 
 std::vector<tutti_call> tutti::read_calls(const tutti_call* calls, size_t count) {
   std::vector<tutti_call> batch;

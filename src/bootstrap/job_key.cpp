@@ -1,5 +1,6 @@
 #include "bootstrap/job_key.hpp"
 
+#include <sodium.h>
 #include <sys/random.h>
 
 #include "base/error.hpp"
@@ -13,11 +14,10 @@ JobKey JobKey::random() {
 }
 
 JobKey JobKey::from_name(std::string_view name) {
-  // 128-bit FNV-1a.
-  constexpr __uint128_t kPrime = (__uint128_t{1} << 88) + 0x13b;
-  __uint128_t hash = __uint128_t{0x6c62272e07bb0142} << 64 | 0x62b821756295c58d;
-  for (const char letter : name) hash = (hash ^ static_cast<unsigned char>(letter)) * kPrime;
-  return {{static_cast<uint64_t>(hash >> 64), static_cast<uint64_t>(hash)}};
+  JobKey key{};
+  crypto_generichash(reinterpret_cast<uint8_t*>(key.words.data()), sizeof key.words,
+                     reinterpret_cast<const uint8_t*>(name.data()), name.size(), nullptr, 0);
+  return key;
 }
 
 std::string JobKey::hex() const { return fmt::format("{:016x}{:016x}", words[0], words[1]); }

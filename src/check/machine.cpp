@@ -204,7 +204,8 @@ void Machine::end_call() {
       keep(wrong->kind, std::move(wrong->text));
     }
   }
-  if (!spec_->hosts.empty()) check_all_were_heard();
+  const auto relays = [](const Rank& rank) { return rank.part->relays_agreement; };
+  if (!spec_->hosts.empty() || std::ranges::any_of(ranks_, relays)) check_all_were_heard();
 }
 
 uint64_t Machine::lookup(Table table, uint64_t rank) {

@@ -31,6 +31,7 @@ void Machine::post() {
 bool Machine::agree() {
   if (thread_->agreed) return true;
   post();
+  if (rank_->part->relays_agreement) return thread_->agreed = true;
   const Host& host = own_host();
   if (host.posts < neighbours(*rank_).size()) return false;
   thread_->agreed = true;

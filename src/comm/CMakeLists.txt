@@ -1,7 +1,7 @@
 target_sources(tutti_objects PRIVATE membership.cpp shrink.cpp subgroup_check.cpp)
 target_sources(tutti_objects PRIVATE
   agreement.cpp builtin_programs.cpp call.cpp census.cpp collective_runner.cpp communicator.cpp driver.cpp
-  first_launch.cpp health.cpp history.cpp kernel_runner.cpp network_runner.cpp
+  first_launch.cpp health.cpp history.cpp kernel_runner.cpp planner.cpp
   plain_call.cpp program_shelf.cpp)
 target_sources(tutti_objects PRIVATE single_copy.cpp tuning_agreement.cpp)
 target_sources(tutti_objects PRIVATE

@@ -1,26 +1,19 @@
 #include "comm/builtin_programs.hpp"
 
 namespace tutti {
-namespace {
-
-Executable record_executable(const program::Spec& spec, int rank,
-                             const std::function<void(program::Builder&)>& write) {
-  return {spec, rank, program::record_part(spec, rank, write)};
-}
-
-}  // namespace
 
 void BuiltinPrograms::record(tutti_call_kind kind, Algorithm algorithm) {
-  programs_[kind][static_cast<size_t>(algorithm)] =
-      record_executable(builtin_spec(kind, algorithm, hosts_), rank_,
-                        [&](program::Builder& p) { write_builtin(p, kind, algorithm); });
+  programs_[kind][static_cast<size_t>(algorithm)] = {
+      builtin_spec(kind, algorithm, topology_.hosts()), rank_,
+      builtin_part(kind, algorithm, topology_, rank_)};
 }
 
 Executable& BuiltinPrograms::network_barrier(unsigned counter) {
   Executable& known = barriers_[counter];
   if (known.part.code.empty()) {
-    known = record_executable(builtin_spec(TUTTI_BARRIER, Algorithm::doubling, hosts_), rank_,
-                              [&](program::Builder& p) { write_network_barrier(p, counter); });
+    const program::Spec spec = builtin_spec(TUTTI_BARRIER, Algorithm::doubling, topology_.hosts());
+    const auto write = [&](program::Builder& p) { write_network_barrier(p, counter); };
+    known = {spec, rank_, program::record_part(spec, rank_, write)};
   }
   return known;
 }

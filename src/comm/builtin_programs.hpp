@@ -9,8 +9,8 @@ namespace tutti {
 /// where it is. Only the driver uses them.
 class BuiltinPrograms {
  public:
-  /// `hosts` outlives it.
-  BuiltinPrograms(const Hosts& hosts, int rank) : hosts_(hosts), rank_(rank) {}
+  /// `topology` outlives it.
+  BuiltinPrograms(const Topology& topology, int rank) : topology_(topology), rank_(rank) {}
 
   [[gnu::always_inline]] Executable& get(tutti_call_kind kind, Algorithm algorithm) {
     Executable& known = programs_[kind][static_cast<size_t>(algorithm)];
@@ -26,9 +26,9 @@ class BuiltinPrograms {
  private:
   void record(tutti_call_kind kind, Algorithm algorithm);
 
-  const Hosts& hosts_;
+  const Topology& topology_;
   int rank_;
-  std::array<std::array<Executable, kAlgorithmNames.size()>, kCollectiveKinds> programs_;
+  std::array<std::array<Executable, kAlgorithmNames.size()>, kKindNames.size()> programs_;
   std::array<Executable, 2> barriers_;
 };
 

@@ -5,6 +5,7 @@
 
 #include "comm/agreement.hpp"
 #include "engine/lane_pool.hpp"
+#include "transport/net/transfers.hpp"
 
 namespace tutti {
 namespace {
@@ -24,89 +25,102 @@ CollectiveRunner::CollectiveRunner(Fabric& fabric, const Settings& settings, His
       history_(history),
       finished_(host_.window(host_.rank()).journal.finished),
       engine_(fabric, settings.staging),
-      selection_(fabric.roster().hosts, host_.crowded(), host_.layout().half_bytes()),
+      planner_(fabric.topology(), host_.crowded(), host_.layout().half_bytes()),
       single_copy_(host_, settings.single_copy),
-      programs_(fabric.roster().hosts, fabric.rank()) {
-  if (fabric.network() != nullptr)
-    network_ = std::make_unique<NetworkRunner>(fabric, engine_, selection_, programs_, history);
+      programs_(fabric.topology(), fabric.rank()) {
   // The first to touch a page decides its NUMA node.
   for (Header& header : host_.window(host_.rank()).headers) header.signature = 0;
 }
 
 void CollectiveRunner::tune(const Tuning& tuning, LanePool* pool) {
-  selection_.tune(tuning, pool != nullptr ? pool->threads() : 1);
+  planner_.selection().tune(tuning, pool != nullptr ? pool->threads() : 1);
   engine_.spread_over(pool);
 }
 
-// Returns the zero-copy program to run if all ranks offer theirs.
-std::optional<Choice> CollectiveRunner::offer_for(const Call& call, size_t bytes,
-                                                  Algorithm forced) {
-  if (selection_.offers_zero_copy(call.kind, bytes, forced) && call.can_be_mapped(arena_)) {
-    return selection_.zero_copy(call.kind, bytes, forced);
+// Starting
+
+Sharing CollectiveRunner::sharing_of(const Call& call, Algorithm forced) {
+  if (spans_hosts_ && host_.ranks().size() == 1) return Sharing::none;
+  if (planner_.would_use(Sharing::mapped, call, forced) && call.can_be_mapped(arena_)) {
+    return Sharing::mapped;
   }
-  if (call.launch.bytes >= kLeastSingleCopyBytes && forced == Algorithm::automatic &&
-      !selection_.is_tuned(call.kind) && single_copy_.offers(call, engine_.sequence() + 1)) {
-    return Choice{Algorithm::zero_copy, kMostZeroCopySlotBytes};  // each chunk is a system call
-  }
-  return std::nullopt;
+  return planner_.would_use(Sharing::readable, call, forced) &&
+                 single_copy_.offers(call, engine_.sequence() + 1)
+             ? Sharing::readable
+             : Sharing::none;
 }
 
-void CollectiveRunner::start_with_offer(const Call& call, Choice staged, size_t bytes,
-                                        Algorithm forced) {
-  const std::optional<Choice> offer = offer_for(call, bytes, forced);
-  has_terms_ = offer || single_copy_.is_timing() || call.op == TUTTI_SCALED_SUM;
-  begin(call, staged, offer.has_value(), call.count);
-  state_terms(call);
-  load(call, offer.value_or(staged));
-}
-
-// Ranks differ in their longest block, so their headers all name the algorithm for a large call.
-// A rank whose own blocks are small puts them in its packet at once, in the hope that all are.
-void CollectiveRunner::start_uneven(const Call& call, Algorithm forced) {
-  const Choice hoped = selection_.staged(call.kind, call.launch.bytes, forced);
-  const std::optional<Choice> offer = offer_for(call, SIZE_MAX, forced);
-  has_terms_ = true;
+void CollectiveRunner::start_planned(const Call& call, Algorithm forced) {
+  plan_ = planner_.plan(call, forced, sharing_of(call, forced));
   forced_ = forced;
-  begin(call, selection_.staged(call.kind, SIZE_MAX, forced), offer.has_value(),
-        call.launch.bytes / kDtypes[call.dtype].size);
-  state_terms(call);
-  state_pairs(engine_.terms(host_.rank()), call, host_.rank(), fabric_.size());
-  load(call, hoped.algorithm == Algorithm::packets ? hoped : offer.value_or(hoped));
-}
+  offered_ = plan_.signature.offers_zero_copy;
+  // Across hosts the other uneven calls are compared by a digest of their counts.
+  const Collective& collective = call.collective();
+  const bool compares_pairs =
+      collective.uneven && (!spans_hosts_ || collective.pattern == Pattern::all_to_all);
+  const bool inspects = offered_ || compares_pairs || single_copy_.is_timing() ||
+                        (call.op == TUTTI_SCALED_SUM && !spans_hosts_);
+  mode_ = inspects || spans_hosts_ ? Mode::planned : Mode::plain;
+  if (spans_hosts_) converted_.emplace(call, fabric_.size());
 
-// One that maps buffers is an offer of zero-copy, with the built-in program to fall back on.
-void CollectiveRunner::start_user_program(const Call& call, Choice staged) {
-  UserProgram& user = *call.program;
-  staged_ = staged;
-  loaded_ = {};
-  has_terms_ = offered_ = user.maps_buffers && call.can_be_mapped(arena_);
-  Signature signature{call.kind, call.dtype, call.op, call.peer, staged, offered_, true};
-  engine_.begin(signature.word(), call.count, offered_);
-  engine_.state_digests({user.digest, call.digest});
-  signature.user_program = offered_ || !user.maps_buffers;
-  history_.record(engine_.sequence(), signature.word(), call.count);
-  if (!signature.user_program) return load(call, staged);
-  if (offered_) state_terms(call);
-  const bool has_zero_copy = offered_ && selection_.zero_copy(call.kind).slot_bytes != 0;
-  engine_.load(
-      user.executable, call.launch,
-      selection_.user_slot_bytes(has_zero_copy ? selection_.zero_copy(call.kind) : staged));
-  if (user.executable.part.scratch_bytes != 0 || user.executable.part.flag_words != 0) {
-    engine_.provide_private_memory();
+  engine_.begin(plan_.signature.word(), call.count, inspects);
+  if (plan_.digests != CallDigests{}) engine_.state_digests(plan_.digests);
+  Signature recorded = plan_.signature;
+  recorded.user_program = plan_.user != nullptr;
+  history_.record(engine_.sequence(), recorded.word(),
+                  collective.uneven ? call.launch.bytes / kDtypes[call.dtype].size : call.count);
+  if (inspects) state_terms(call);
+  if (compares_pairs) state_pairs(engine_.terms(host_.rank()), call, host_.rank(), fabric_.size());
+  if (spans_hosts_) {
+    announce(plan_.signature, call.count, plan_.digests, {});
+    if (collective.reduces()) engine_.set_combiner(converted_->combiner());
   }
+
+  if (plan_.user == nullptr) return load(call, plan_.first);
+  if (!spans_hosts_ || !plan_.user->program->spec().hosts.empty()) return load_user_program(call);
+  mode_ = Mode::opening_barrier;
+  load_network_barrier(0);
 }
 
 void CollectiveRunner::start_refusal(const Call& call, std::string_view reason) {
-  has_terms_ = offered_ = false;
+  mode_ = spans_hosts_ ? Mode::planned : Mode::plain;
   // All refusals look alike, so that ranks which were all refused agree. Only marks have digests.
-  const uint64_t signature = Signature{.refused = true}.word();
-  engine_.begin(signature, 0, false);
+  const Signature signature{.refused = true};
+  engine_.begin(signature.word(), 0, false);
   if (call.digest != 0) engine_.state_digests({.arguments = call.digest});
   history_.record(engine_.sequence(), Signature{.kind = call.kind, .refused = true}.word(), 0);
   auto* text = reinterpret_cast<char*>(engine_.header(host_.rank()).packet.data());
   text[reason.copy(text, kKiB)] = '\0';
-  if (network_) return network_->start_refusal(signature, call.digest, reason);
-  load(Call(TUTTI_BARRIER), {Algorithm::packets, 0});
+  if (!spans_hosts_) return load(Call(TUTTI_BARRIER), {Algorithm::packets, 0});
+  announce(signature, 0, {.arguments = call.digest}, reason);
+  load_network_barrier(0);
+}
+
+// What a host's ranks offer each other is no concern of the other hosts.
+void CollectiveRunner::announce(const Signature& signature, uint64_t count,
+                                const CallDigests& digests, std::string_view refusal) {
+  const Posting call{engine_.sequence(), signature.word() & ~Header::kOffersZeroCopy, count,
+                     digests};
+  fabric_.transfers()->begin(call);
+  fabric_.network()->publish(call, refusal);
+}
+
+void CollectiveRunner::load(const Call& call, Choice choice) {
+  loaded_ = choice.algorithm;
+  engine_.load(programs_.get(call.kind, choice.algorithm), launch_of(call), choice.slot_bytes);
+}
+
+void CollectiveRunner::load_user_program(const Call& call) {
+  Executable& executable = plan_.user->executable;
+  loaded_ = {};
+  engine_.load(executable, launch_of(call), plan_.first.slot_bytes);
+  if (executable.part.scratch_bytes != 0 || executable.part.flag_words != 0) {
+    engine_.provide_private_memory();
+  }
+}
+
+void CollectiveRunner::load_network_barrier(unsigned counter) {
+  engine_.load(programs_.network_barrier(counter), {}, 0);
 }
 
 Locations& CollectiveRunner::locations_of(int rank, const Call& call) const {
@@ -132,7 +146,9 @@ void CollectiveRunner::state_terms(const Call& call) {
   if (!call.collective().uneven || shown != mine) shown = mine;
 }
 
-bool CollectiveRunner::advance_with_terms(Call& call, bool patient) {
+// Advancing
+
+bool CollectiveRunner::advance_planned(Call& call, bool patient) {
   for (;;) {
     // A peer that has given up may be using its buffers for something else by now. This follows
     // the fence in run(), which pairs with the exchange in Host::fail(): either we see the
@@ -143,7 +159,7 @@ bool CollectiveRunner::advance_with_terms(Call& call, bool patient) {
     if (times_posting) single_copy_.pause();
     if (state == Engine::State::headers_arrived) {
       single_copy_.resume();
-      read_headers(call);
+      if (!read_headers(call)) return false;
       continue;
     }
     if (state != Engine::State::finished) {
@@ -161,26 +177,48 @@ bool CollectiveRunner::advance_with_terms(Call& call, bool patient) {
       }
       if (reads_ordinary_) host_.window(host_.rank()).journal.count_single_copy();
     }
-    single_copy_.end(offered_ ? kInOneCopy : kByStaging);
+    if (load_next_phase(call)) continue;
+    if (converted_) converted_->finish(call);
+    converted_.reset();
+    single_copy_.end(std::exchange(offered_, false) ? kInOneCopy : kByStaging);
     return finish();
   }
 }
 
-void CollectiveRunner::read_headers(Call& call) {
+bool CollectiveRunner::load_next_phase(const Call& call) {
+  if (mode_ != Mode::opening_barrier && mode_ != Mode::between_barriers) return false;
+  const bool is_program_next = mode_ == Mode::opening_barrier;
+  mode_ = is_program_next ? Mode::between_barriers : Mode::closing_barrier;
+  engine_.reach_everywhere(is_program_next);
+  is_program_next ? load_user_program(call) : load_network_barrier(1);
+  return true;
+}
+
+// Says whether the call may go on.
+bool CollectiveRunner::read_headers(Call& call) {
   const bool alike = engine_.headers_alike();
-  if (!alike) check_headers(engine_, host_.ranks());
+  if (const auto mismatch =
+          alike ? std::nullopt : find_mismatch(posted_claims(engine_, host_.ranks()))) {
+    // The health check hears the other hosts before it blames.
+    if (spans_hosts_) return false;
+    throw Error(*mismatch);
+  }
 
   // They agree, so they can differ only in their offers.
-  if (call.collective().uneven) {
+  if (call.collective().uneven && spans_hosts_) {
+    // Pairs on different hosts are compared by their transfers.
+    engine_.set_bytes(settle_pairs(engine_, call, host_.rank(), host_.ranks()));
+  } else if (call.collective().uneven) {
     settle_uneven(call, offered_ && alike);
   } else if (offered_ && !alike) {
     fall_back_on_staging(call);
   }
   if (offered_) reach_peers_buffers(call);
-  if (call.op == TUTTI_SCALED_SUM) {
+  if (call.op == TUTTI_SCALED_SUM && !spans_hosts_) {
     for (const int rank : host_.ranks()) engine_.set_scale(rank, engine_.terms(rank).scale);
   }
   engine_.accept_headers();
+  return true;
 }
 
 // Now all ranks know the longest block, and so they come to the same algorithm.
@@ -188,24 +226,25 @@ void CollectiveRunner::settle_uneven(Call& call, bool all_offer) {
   const int me = host_.rank();
   longest_block_ = settle_pairs(engine_, call, me, host_.ranks());
   check_all_pairs(engine_, call, host_.ranks());
-  staged_ = selection_.staged(call.kind, longest_block_, forced_);
-  if (!all_offer || !selection_.offers_zero_copy(call.kind, longest_block_, forced_)) {
+  plan_.signature.staged = selection().staged(call.kind, longest_block_, forced_);
+  if (!all_offer || !selection().offers_zero_copy(call.kind, longest_block_, forced_)) {
     return fall_back_on_staging(call);
   }
   for (const int rank : host_.ranks()) {
     call.entry(Table::peer_send_offset, rank, fabric_.size()) =
         engine_.terms(rank).with[me].send_offset;
   }
-  if (loaded_ != Algorithm::zero_copy) load(call, selection_.zero_copy(call.kind));
+  if (loaded_ != Algorithm::zero_copy) load(call, selection().zero_copy(call.kind));
   engine_.set_bytes(longest_block_);
 }
 
 void CollectiveRunner::fall_back_on_staging(const Call& call) {
+  const Choice staged = plan_.signature.staged;
   offered_ = false;
-  history_.amend(engine_.sequence(), staged_);
+  history_.amend(engine_.sequence(), staged);
   // A rank that has filled its packet already goes on from there.
-  const bool goes_on = loaded_ == Algorithm::packets && staged_.algorithm == Algorithm::packets;
-  if (!goes_on) load(call, staged_);
+  const bool goes_on = loaded_ == Algorithm::packets && staged.algorithm == Algorithm::packets;
+  if (!goes_on) load(call, staged);
   if (call.collective().uneven) engine_.set_bytes(longest_block_);
 }
 
@@ -227,8 +266,9 @@ void CollectiveRunner::reach_peers_buffers(const Call& call) {
                         : std::span(host_.process(rank).map_arena(offset), bytes);
     };
     try {
-      engine_.map_buffers(rank, map(theirs.input, theirs.input_bytes),
-                          map(theirs.output, only_reads_ ? 0 : theirs.output_bytes));
+      engine_.map_buffers(
+          rank, map(theirs.input, theirs.input_bytes),
+          map(theirs.output, only_reads_ || spans_hosts_ ? 0 : theirs.output_bytes));
     } catch (const Error& error) {
       if (!only_reads_ || error.status() != TUTTI_ERROR_RESOURCES) throw;
       engine_.read_input_at(rank, 0, theirs.input_bytes);
@@ -250,7 +290,7 @@ void CollectiveRunner::abandon(const Call& call) {
   const auto anyone_inside = [&] {
     std::vector<Presence> presence;
     if (!if_memory_allows([&] { presence = fabric_.roll_call(); })) return true;
-    for (int rank = 0; rank < fabric_.size(); ++rank) {
+    for (const int rank : host_.ranks()) {
       if (presence[rank] == Presence::present && engine_.has_posted(rank) &&
           host_.window(rank).journal.finished.load() < engine_.sequence()) {
         return true;

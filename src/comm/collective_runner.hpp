@@ -5,14 +5,14 @@
 
 #include "base/arena.hpp"
 #include "comm/builtin_programs.hpp"
-#include "comm/call.hpp"
-#include "comm/network_runner.hpp"
-#include "comm/single_copy.hpp"
+#include "comm/history.hpp"
+#include "comm/plain_call.hpp"
+#include "comm/planner.hpp"
 
 namespace tutti {
 
-/// Takes one collective at a time through the engine: chooses its program, posts its header, and
-/// acts on what the peers' headers say. Only the driver uses it.
+/// Carries out one collective's plan at a time on the CPU: it posts the header, runs the program,
+/// and acts on what the peers' headers say. Only the driver uses it.
 class CollectiveRunner {
  public:
   CollectiveRunner(Fabric& fabric, const Settings& settings, History& history);
@@ -22,22 +22,16 @@ class CollectiveRunner {
 
   /// Records the program if this is its first use; after that it allocates nothing.
   [[gnu::always_inline]] void start(const Call& call, Algorithm forced) {
-    if (network_) [[unlikely]] {
-      return network_->start(call, forced);
+    if (!planner_.is_plain(call, forced)) return start_planned(call, forced);
+    const Choice staged = selection().staged(call.kind, call.launch.bytes, forced);
+    const uint64_t signature = Signature{call.kind, call.dtype, call.op, call.peer, staged}.word();
+    mode_ = Mode::plain;
+    engine_.begin(signature, call.count, false);
+    if (call.digest != 0) [[unlikely]] {
+      engine_.state_digests({.arguments = call.digest});
     }
-    if (call.launch.tables != nullptr) return start_uneven(call, forced);
-    const size_t bytes = call.launch.bytes;
-    if (call.program != nullptr && (call.names_program || forced == Algorithm::automatic)) {
-      return start_user_program(call, selection_.untuned(call.kind, bytes, forced));
-    }
-    const Choice staged = selection_.staged(call.kind, bytes, forced);
-    if (selection_.offers_zero_copy(call.kind, bytes, forced) || bytes >= kLeastSingleCopyBytes ||
-        call.op == TUTTI_SCALED_SUM) {
-      return start_with_offer(call, staged, bytes, forced);
-    }
-    has_terms_ = false;
-    begin(call, staged, false, call.count);
-    load(call, staged);
+    history_.record(engine_.sequence(), signature, call.count);
+    engine_.load(programs_.get(call.kind, staged.algorithm), call.launch, staged.slot_bytes);
   }
 
   /// Starts a call that does nothing but tell the peers why this rank's was refused.
@@ -45,42 +39,31 @@ class CollectiveRunner {
 
   /// Runs the started call as far as it goes, and says whether it has finished.
   [[gnu::always_inline]] bool advance(Call& call, bool patient) {
-    if (network_) [[unlikely]] {
-      return network_->advance(call, patient) && finish();
-    }
-    if (!has_terms_) {
+    if (mode_ == Mode::plain) {
       if (patient && engine_.run_fused()) return finish();
       const Engine::State state = engine_.run(patient);
       if (state != Engine::State::headers_arrived)
         return state == Engine::State::finished && finish();
     }
-    return advance_with_terms(call, patient);
+    return advance_planned(call, patient);
   }
 
   /// Gives the started call up, after the communicator has failed.
   void abandon(const Call& call);
 
   const Engine& engine() const { return engine_; }
-  const Selection& selection() const { return selection_; }
+  const Selection& selection() const { return planner_.selection(); }
 
  private:
-  [[gnu::always_inline]] void begin(const Call& call, Choice staged, bool offered,
-                                    uint64_t recorded_count) {
-    const uint64_t signature =
-        Signature{call.kind, call.dtype, call.op, call.peer, staged, offered}.word();
-    staged_ = staged;
-    offered_ = offered;
-    engine_.begin(signature, call.count, has_terms_);
-    if (call.digest != 0) [[unlikely]] {
-      engine_.state_digests({.arguments = call.digest});
-    }
-    history_.record(engine_.sequence(), signature, recorded_count);
-  }
-
-  [[gnu::always_inline]] void load(const Call& call, Choice choice) {
-    loaded_ = choice.algorithm;
-    engine_.load(programs_.get(call.kind, choice.algorithm), call.launch, choice.slot_bytes);
-  }
+  // A user's program that is not placed on the hosts runs between two barriers. The first is its
+  // agreement, and the second keeps every rank's window there while another may reach for it.
+  enum class Mode : uint8_t {
+    plain,    ///< the engine does it all, unless the headers differ
+    planned,  ///< the runner has work to do when the headers are in, or when the program ends
+    opening_barrier,
+    between_barriers,
+    closing_barrier,
+  };
 
   bool finish() {
     // Release, paired with the loads in abandon(): we are done with the peers' buffers.
@@ -88,14 +71,21 @@ class CollectiveRunner {
     return true;
   }
 
-  std::optional<Choice> offer_for(const Call& call, size_t bytes, Algorithm forced);
-  void start_with_offer(const Call& call, Choice staged, size_t bytes, Algorithm forced);
-  void start_uneven(const Call& call, Algorithm forced);
-  void start_user_program(const Call& call, Choice staged);
+  Sharing sharing_of(const Call& call, Algorithm forced);
+  void start_planned(const Call& call, Algorithm forced);
+  void announce(const Signature& signature, uint64_t count, const CallDigests& digests,
+                std::string_view refusal);
+  const Engine::Launch& launch_of(const Call& call) const {
+    return converted_ ? converted_->launch() : call.launch;
+  }
+  void load(const Call& call, Choice choice);
+  void load_user_program(const Call& call);
+  void load_network_barrier(unsigned counter);
+  bool load_next_phase(const Call& call);
   Locations& locations_of(int rank, const Call& call) const;
   void state_terms(const Call& call);
-  bool advance_with_terms(Call& call, bool patient);
-  void read_headers(Call& call);
+  bool advance_planned(Call& call, bool patient);
+  bool read_headers(Call& call);
   void settle_uneven(Call& call, bool all_offer);
   void fall_back_on_staging(const Call& call);
   void reach_peers_buffers(const Call& call);
@@ -107,19 +97,20 @@ class CollectiveRunner {
   Arena& arena_ = Arena::mine();
   std::atomic<uint64_t>& finished_;
   Engine engine_;
-  Selection selection_;
-  std::unique_ptr<NetworkRunner> network_;  // null on one host
+  Planner planner_;
   SingleCopyPolicy single_copy_;
+  const bool spans_hosts_ = fabric_.network() != nullptr;
 
-  // Of the call under way.
-  Choice staged_{};              // what it falls back on
-  Algorithm loaded_{};           // automatic for a user's program
-  bool has_terms_ = false;       // the runner must see the headers before the program goes on
+  // These are of the call under way.
+  Mode mode_ = Mode::plain;
   bool offered_ = false;         // peers may reach this rank's buffers
   bool only_reads_ = false;      // so it can start again by staging if a rank cannot read
   bool reads_ordinary_ = false;  // some rank's input is read through the system
-  Algorithm forced_{};           // if it is uneven
-  uint64_t longest_block_ = 0;   // likewise
+  Plan plan_;
+  Algorithm loaded_{};  // automatic for a user's program
+  Algorithm forced_{};
+  uint64_t longest_block_ = 0;          // if it is uneven
+  std::optional<PlainCall> converted_;  // across hosts
 
   BuiltinPrograms programs_;
 };

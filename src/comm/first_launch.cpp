@@ -76,7 +76,7 @@ FirstLaunch::FirstLaunch(Fabric& fabric, const CommOptions& options)
     : fabric_(fabric),
       host_(fabric.host()),
       options_(options),
-      selection_(fabric.roster().hosts, host_.crowded(), host_.layout().half_bytes()) {}
+      selection_(fabric.topology(), host_.crowded(), host_.layout().half_bytes()) {}
 
 bool FirstLaunch::is_checked(const Arguments& arguments) {
   const std::lock_guard lock(mutex_);

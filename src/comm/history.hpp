@@ -56,7 +56,9 @@ class History {
 std::vector<tutti_call_record> read_history(const Journal& journal, size_t most, uint64_t& total);
 
 inline Algorithm algorithm_of(const Signature& signature) {
-  return signature.offers_zero_copy ? Algorithm::zero_copy : signature.staged.algorithm;
+  const Algorithm staged = signature.staged.algorithm;
+  if (!signature.offers_zero_copy) return staged;
+  return staged == Algorithm::direct ? Algorithm::direct_mapped : Algorithm::zero_copy;
 }
 
 // These take any words: they may have come from another host, or another process.

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "algorithms/selection.hpp"
+#include "transport/window.hpp"
 
 namespace tutti {
 
@@ -39,6 +40,7 @@ struct Signature {
             (word >> 62 & 1) != 0,
             word >> 63 != 0};
   }
+  static_assert(Header::kOffersZeroCopy == uint64_t{1} << 61 && kAlgorithmNames.size() <= 0x1f);
 };
 
 }  // namespace tutti

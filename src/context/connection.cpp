@@ -155,7 +155,7 @@ Connection::Stream::~Stream() {
     carrier_->streams_.erase(number_);
   }
   if_memory_allows([&] {
-    control_->post({StreamNotice::Kind::close, number_, carrier_->id_, sent_});
+    control_->post({StreamNotice::Kind::close, number_, carrier_->id_.name, sent_});
   });
 }
 
@@ -208,7 +208,7 @@ size_t Connection::Stream::receive(std::span<const iovec> parts) {
     if (!held().empty() && carrier.kind_ != Kind::transfers) wake();
   }
   if (taken_ - credited_ >= kWindowBytes / 4 && if_memory_allows([&] {
-        control_->post({StreamNotice::Kind::credit, number_, carrier.id_, taken_});
+        control_->post({StreamNotice::Kind::credit, number_, carrier.id_.name, taken_});
       })) {
     credited_ = taken_;
   }

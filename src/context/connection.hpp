@@ -18,8 +18,13 @@
 
 namespace tutti {
 
-/// Both ends learn it in the handshake, and no other connection has the same.
-using ConnectionId = handshake::Proof;
+/// One end of a connection. A process holds both if its ranks count as different hosts.
+struct ConnectionId {
+  handshake::Proof name;  ///< both ends learn it in the handshake, and no other connection has it
+  bool is_outgoing;
+
+  auto operator<=>(const ConnectionId&) const = default;
+};
 
 /// What the two ends say about a stream. It always travels on the control connection: on a data
 /// connection it could lie unread when a process exits, and Linux would then drop the data that
@@ -35,7 +40,7 @@ struct StreamNotice {
 
   Kind kind;
   uint32_t stream;
-  ConnectionId connection;  ///< the one that carries the stream
+  handshake::Proof connection;  ///< the name of the one that carries the stream
   uint64_t bytes = 0;
   // These are for opening.
   std::array<uint8_t, 16> communicator = {};

@@ -16,7 +16,7 @@ constexpr std::chrono::milliseconds kRedialAfter{50};
 // It covers both connections, so it is of no use on any other.
 std::string text_to_prove(StreamNotice notice, const Connection& control) {
   notice.proof = {};
-  return pack(notice) + pack(control.id());
+  return pack(notice) + pack(control.id().name);
 }
 
 StreamNotice with_proof(StreamNotice notice, const Credentials& credentials,
@@ -189,7 +189,7 @@ std::shared_ptr<Connection> ConnectionManager::add(StreamSocket socket, Connecti
 void ConnectionManager::admit() {
   for (Door::Arrival& arrival : door_.admit()) {
     const auto kind = static_cast<Connection::Kind>(arrival.introduction.purpose);
-    if (kind <= Connection::Kind::transfers) add(std::move(arrival.socket), kind, arrival.proof);
+    if (kind <= Connection::Kind::transfers) add(std::move(arrival.socket), kind, {arrival.proof, false});
   }
 }
 
@@ -202,7 +202,7 @@ void ConnectionManager::dial(Outgoing& outgoing) {
   if (state == Dial::State::pending) {
     outgoing.patience *= 2;
   } else if (state == Dial::State::accepted) {
-    const ConnectionId id = dial.proof();
+    const ConnectionId id{dial.proof(), true};
     StreamSocket socket = std::move(dial.socket());
     outgoing.dial.reset();
     outgoing.connection = add(std::move(socket), outgoing.kind, id);
@@ -279,7 +279,7 @@ bool ConnectionManager::advance(Opening& opening) {
   opening.control = control.connection;
   opening.request = with_proof({.kind = StreamNotice::Kind::open,
                                 .stream = carrier.connection->new_stream_number(),
-                                .connection = carrier.connection->id(),
+                                .connection = carrier.connection->id().name,
                                 .communicator = endpoint.credentials_.job_tag,
                                 .introduction = opening.introduction},
                                endpoint.credentials_, *opening.control);
@@ -305,7 +305,7 @@ void ConnectionManager::read_notices(const std::shared_ptr<Connection>& control)
       answer(*notice, control);
     } else if (notice->kind <= StreamNotice::Kind::refuse) {
       take_answer(*notice, *control);
-    } else if (const auto carrier = connections_.find(notice->connection);
+    } else if (const auto carrier = connections_.find({notice->connection, control->id().is_outgoing});
                carrier != connections_.end()) {
       carrier->second->apply(*notice, *control);
     }
@@ -319,7 +319,7 @@ void ConnectionManager::answer(const StreamNotice& request,
     return endpoint->rank_ == to && endpoint->credentials_.job_tag == request.communicator;
   };
   const auto found = std::ranges::find_if(endpoints_, is_meant);
-  const auto carrier = connections_.find(request.connection);
+  const auto carrier = connections_.find({request.connection, false});
   StreamNotice reply = request;
   reply.kind = StreamNotice::Kind::refuse;
   if (found == endpoints_.end() || carrier == connections_.end() || from < 0 ||

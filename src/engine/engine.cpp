@@ -216,6 +216,16 @@ inline bool Engine::reached(int rank, unsigned counter, uint64_t count) {
       [&] { return program::has_reached(theirs.load(std::memory_order_acquire), count); });
 }
 
+// A header that differs blocks the call, and the health check then tells how.
+bool Engine::has_posted_alike(int rank) {
+  awaited_ = rank;
+  if (!spin_until([&] { return has_posted(rank); })) return false;
+  const Header& theirs = header(rank);
+  return ((theirs.signature ^ signature_) & ~Header::kOffersZeroCopy) == 0 &&
+         theirs.count == count_ &&
+         ((count_ & Header::kHasDigests) == 0 || terms(rank).digests == digests_);
+}
+
 inline bool Engine::wait(uint64_t rank, unsigned counter, uint64_t count) {
   if (rank >= static_cast<uint64_t>(size_)) {
     fail(TUTTI_ERROR_PROGRAM, "program \"{}\" waits for rank {}, but there are only {}.",
@@ -226,6 +236,7 @@ inline bool Engine::wait(uint64_t rank, unsigned counter, uint64_t count) {
     fail(TUTTI_ERROR_PROGRAM, "program \"{}\" is placed, but waits for rank {} on another host.",
          executable_->name, +peer);
   }
+  if (relays_agreement() && !has_posted_alike(peer)) return false;
   if (!(everywhere_ ? reached_anywhere(peer, counter, count) : reached(peer, counter, count)))
     return false;
   ++progress_;
@@ -310,6 +321,7 @@ inline void Engine::set_patience(bool patient) {
 
 Engine::State Engine::run(bool patient) {
   set_patience(patient);
+  if (relays_agreement()) cursor_ = neighbours_.size();
   if (has_extras_) [[unlikely]] {
     prepare_extras(patient);
   }

@@ -84,7 +84,8 @@ class Engine {
 
   bool headers_alike() const { return headers_alike_; }
   void accept_headers() { stage_ = Stage::agreed; }
-  bool agreed() const { return stage_ >= Stage::agreed; }
+  /// It has seen every header of this host.
+  bool agreed() const { return stage_ >= Stage::agreed && !relays_agreement(); }
   void set_bytes(uint64_t bytes) { lane_.registers[program::kBytes] = bytes; }
   void set_scale(int rank, double scale) { scales_[rank] = scale; }
   /// Puts a peer's buffers within the program's reach, until unmap_buffers().
@@ -123,6 +124,8 @@ class Engine {
   Region& region(program::Space space, size_t rank) const {
     return half_->regions[rank * program::kSpaceCount + static_cast<size_t>(space)];
   }
+  bool relays_agreement() const { return executable_->part.relays_agreement && !inspect_headers_; }
+  bool has_posted_alike(int rank);
   void set_patience(bool patient);
   bool reduce_packets(uint64_t bytes);
   void post();

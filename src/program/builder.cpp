@@ -18,7 +18,7 @@ Instruction with_arithmetic(Opcode opcode, const std::optional<Arithmetic>& arit
   if (!is_known(arithmetic->dtype) || !is_known(arithmetic->op)) {
     fail_argument("the arithmetic has an unknown type or operation.");
   }
-  return {opcode, kTyped, 0, static_cast<uint8_t>(arithmetic->dtype << 4 | arithmetic->op)};
+  return {opcode, kTyped, 0, Instruction::types_of(arithmetic->dtype, arithmetic->op)};
 }
 
 void emit_access(Recording& recording, Instruction instruction, const std::vector<Place>& places,
@@ -201,8 +201,11 @@ void Builder::accumulate(const Place& to, const Place& from, Value bytes,
 void Builder::widen(const Place& to, tutti_dtype to_type, const Place& from, tutti_dtype from_type,
                     Value count, Site site) {
   if (!is_known(to_type) || !is_known(from_type)) fail_argument("a type to widen is unknown.");
-  const auto types = static_cast<uint8_t>(to_type << 4 | from_type);
-  emit_access(recording_, {.opcode = Opcode::widen, .types = types}, {to, from}, count, site);
+  emit_access(recording_,
+              {.opcode = Opcode::widen,
+               .outputs = static_cast<uint8_t>(from_type),
+               .types = Instruction::types_of(to_type)},
+              {to, from}, count, site);
 }
 
 Value Builder::load(const Place& from, Site site) {

@@ -1,6 +1,8 @@
 // What each kind of call reads and writes.
 #pragma once
 
+#include <algorithm>
+
 #include "base/types.hpp"
 
 namespace tutti {
@@ -16,6 +18,7 @@ enum class Pattern : uint8_t {
   gather,
   scatter,
   barrier,
+  // The rest are no collectives.
   message,
   kernel,
 };
@@ -68,12 +71,22 @@ inline constexpr auto kCollectives = [] {
 }();
 static_assert(kCollectives.size() == kKindNames.size());
 
-/// The kinds below this one are collectives.
-inline constexpr size_t kCollectiveKinds = TUTTI_SEND;
-
 /// Sends, receives and kernels take no turn among the collectives.
 constexpr bool is_unordered(tutti_call_kind kind) {
-  return kind >= TUTTI_SEND && kind <= TUTTI_KERNEL;
+  return is_known(kind) && kCollectives[kind].pattern >= Pattern::message;
 }
+
+/// The other kinds. A new one need not follow them in tutti_call_kind, so tables by kind have an
+/// entry for every name in kKindNames.
+inline constexpr auto kCollectiveKinds = [] {
+  constexpr auto is_collective = [](const Collective& row) {
+    return row.pattern < Pattern::message;
+  };
+  std::array<tutti_call_kind, std::ranges::count_if(kCollectives, is_collective)> kinds{};
+  for (size_t index = 0, found = 0; found < kinds.size(); ++index) {
+    if (is_collective(kCollectives[index])) kinds[found++] = static_cast<tutti_call_kind>(index);
+  }
+  return kinds;
+}();
 
 }  // namespace tutti

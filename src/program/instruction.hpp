@@ -4,6 +4,8 @@
 
 #include <tutti/program.hpp>
 
+#include "base/types.hpp"
+
 namespace tutti::program {
 
 using Register = uint32_t;
@@ -97,15 +99,21 @@ inline constexpr uint8_t kCompletes = 2;
 struct Instruction {
   Opcode opcode;
   uint8_t selector;
-  uint8_t outputs;
-  uint8_t types;  ///< two nibbles: the dtype above the op; for widen, the new dtype above the old
+  uint8_t outputs;  ///< of a reduce; for widen, the old dtype
+  uint8_t types;    ///< see types_of(); for widen, the new dtype
   uint32_t a;
   uint32_t b;
   uint32_t c;
 
-  constexpr tutti_dtype dtype() const { return static_cast<tutti_dtype>(types >> 4); }
-  constexpr tutti_op op() const { return static_cast<tutti_op>(types & 15); }
-  constexpr tutti_dtype narrow_dtype() const { return static_cast<tutti_dtype>(types & 15); }
+  static constexpr unsigned kOps = kOpNames.size();
+  static_assert(kDtypes.size() * kOps <= UINT8_MAX, "a dtype and an op no longer fit one byte");
+
+  static constexpr uint8_t types_of(tutti_dtype dtype, tutti_op op = {}) {
+    return static_cast<uint8_t>(dtype * kOps + op);
+  }
+  constexpr tutti_dtype dtype() const { return static_cast<tutti_dtype>(types / kOps); }
+  constexpr tutti_op op() const { return static_cast<tutti_op>(types % kOps); }
+  constexpr tutti_dtype narrow_dtype() const { return static_cast<tutti_dtype>(outputs); }
 };
 
 /// What a lookup with kGrowth asks about.

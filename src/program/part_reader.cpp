@@ -125,14 +125,14 @@ void PartReader::read(const Item& item, Instruction& i) {
     case Field::arithmetic:
       if (!in_.accept("as")) break;
       i.selector = kTyped;
-      i.types = in_.choice("a type", dtypes) << 4;
-      i.types |= in_.choice("an operation", ops);
+      i.types = Instruction::types_of(static_cast<tutti_dtype>(in_.choice("a type", dtypes)));
+      i.types += in_.choice("an operation", ops);
       break;
     case Field::wide_type:
-      i.types |= in_.choice("a type", dtypes) << 4;
+      i.types = Instruction::types_of(static_cast<tutti_dtype>(in_.choice("a type", dtypes)));
       break;
     case Field::narrow_type:
-      i.types |= in_.choice("a type", dtypes);
+      i.outputs = in_.choice("a type", dtypes);
       break;
     case Field::sender:
       i.b = in_.accept("from") ? value() : constant(kNoRank);

@@ -34,6 +34,9 @@ struct Part {
   std::vector<std::string> texts;  ///< file names and messages
   uint64_t scratch_bytes = 0;
   uint64_t flag_words = 0;
+  /// The rank compares headers only with those that it waits for, and learns of the rest through
+  /// them. Comparing with all is as right, and only slower, so files and GPUs leave this out.
+  bool relays_agreement = false;
 
   /// A register file with the constants in place.
   std::vector<uint64_t> fresh_registers() const;

@@ -226,7 +226,6 @@ class Validator {
 
 void validate_hosts(const Spec& spec) {
   demand(spec.kind != TUTTI_KERNEL, "only a collective is placed on hosts.");
-  demand(!spec.maps_buffers, "a program that is placed on hosts cannot map buffers.");
   demand(std::ssize(spec.hosts) == spec.ranks, "there are {} ranks, but hosts for {}.", spec.ranks,
          spec.hosts.size());
   int known = 0;

@@ -49,6 +49,12 @@ WindowLayout agree_on_layout(Rendezvous& rendezvous, const Roster& roster, size_
   return {roster.size(), staging[0]};
 }
 
+// With fewer ranks no algorithm asks where they run, so the machine need not be read.
+Topology find_topology(Rendezvous& rendezvous, const Hosts& hosts) {
+  if (hosts.count() > 1 || hosts.ranks(0).size() < 4) return hosts;
+  return {hosts, rendezvous.gather(Locality::of_this_thread())};
+}
+
 void connect_neighbours(Network& network, Rendezvous& rendezvous, int rank) {
   network.connect_neighbours([&](int peer) {
     const auto give_up = [&](tutti_status status) {
@@ -99,6 +105,7 @@ void Fabric::set_up(Rendezvous& rendezvous, const Ticket& ticket, const Options&
   roster_ =
       std::make_unique<Roster>(draw_up_roster(rendezvous, doorstep, ticket, settings, listen));
   const WindowLayout layout = agree_on_layout(rendezvous, *roster_, options.most_staging_bytes);
+  topology_ = find_topology(rendezvous, roster_->hosts);
 
   const std::vector<int>& locals = roster_->hosts.ranks(roster_->hosts.of(ticket.rank));
   Meeting meeting =

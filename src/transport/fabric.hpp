@@ -1,6 +1,7 @@
 #pragma once
 
 #include "context/progress_pool.hpp"
+#include "topology/topology.hpp"
 #include "transport/channel.hpp"
 #include "transport/shm/host.hpp"
 
@@ -33,6 +34,7 @@ class Fabric {
   int rank() const { return roster_->rank; }
   int size() const { return static_cast<int>(channels_.size()); }
   const Roster& roster() const { return *roster_; }
+  const Topology& topology() const { return *topology_; }
   Host& host() const { return *host_; }
   Channel& channel(int peer) const { return *channels_[peer]; }
   /// Both are null on one host. The transfers are the driver's.
@@ -71,6 +73,7 @@ class Fabric {
   void set_up(Rendezvous& rendezvous, const Ticket& ticket, const Options& options);
 
   std::unique_ptr<Roster> roster_;
+  std::optional<Topology> topology_;
   std::shared_ptr<Context> context_ = Context::of_this_process();
   std::unique_ptr<Endpoint> endpoint_;  // null on one host
   std::unique_ptr<Host> host_;

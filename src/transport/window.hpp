@@ -28,6 +28,8 @@ inline constexpr size_t kHeaderFieldBytes = 32;
 struct alignas(4096) Header {
   /// This bit of `count` says that the rank's Terms hold digests, which must be compared too.
   static constexpr uint64_t kHasDigests = uint64_t{1} << 63;
+  /// Ranks that made the same call may differ in this bit of `signature`.
+  static constexpr uint64_t kOffersZeroCopy = uint64_t{1} << 61;
 
   std::atomic<uint32_t> sequence;  ///< the call's low bits; stored last, it publishes the rest
   std::array<std::atomic<uint32_t>, kCounters> counters;  ///< the signals sent in this call

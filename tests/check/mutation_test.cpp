@@ -285,8 +285,8 @@ void try_mutants(tutti_call_kind kind, Algorithm algorithm, Tally& tally) {
 
 TEST(Mutants, AreCaughtOrHarmless) {
   Tally tally;
-  for (size_t index = 0; index < (kSanitized ? 1 : kCollectiveKinds); ++index) {
-    const auto kind = static_cast<tutti_call_kind>(index);
+  for (const auto kind :
+       std::span(kCollectiveKinds).first(kSanitized ? 1 : kCollectiveKinds.size())) {
     for (const Algorithm algorithm : cli::algorithms_of(kind, false)) {
       try_mutants(kind, algorithm, tally);
     }

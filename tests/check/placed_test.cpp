@@ -383,8 +383,7 @@ TEST(AcrossHosts, ASmallCallTakesLogarithmicSteps) {
     const Hosts hosts = parse_layout(layout);
     const Selection selection(hosts, false, cli::usual_half_bytes(hosts));
     const auto levels = static_cast<int>(std::bit_width(hosts.count() - 1U));
-    for (size_t index = 0; index < kCollectiveKinds; ++index) {
-      const auto kind = static_cast<tutti_call_kind>(index);
+    for (const tutti_call_kind kind : kCollectiveKinds) {
       if (kCollectives[kind].uneven) continue;
       const Algorithm chosen = selection.staged(kind, 4, Algorithm::automatic).algorithm;
       const Trace trace = trace_of(kind, chosen, hosts, 4);
@@ -413,8 +412,7 @@ TEST(AcrossHosts, TheSelectionFitsTheLeastStageAndIgnoresWhatIsForOneHost) {
     const Hosts hosts = parse_layout(layout);
     const Selection selection(hosts, false, program::kLeastStageBytes);
     const Selection crowded(hosts, true, program::kLeastStageBytes);
-    for (size_t index = 0; index < kCollectiveKinds; ++index) {
-      const auto kind = static_cast<tutti_call_kind>(index);
+    for (const tutti_call_kind kind : kCollectiveKinds) {
       for (const char* name : kAlgorithmNames) {
         for (const size_t bytes : {size_t{0}, kKiB, SIZE_MAX}) {
           SCOPED_TRACE(fmt::format("{} of {} on {}, {}", name_of(kind), bytes, layout, name));

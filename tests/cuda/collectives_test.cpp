@@ -46,7 +46,7 @@ TEST(CudaCollectives, EveryForcedAlgorithmGivesThemToo) {
   for (const Layout layout : {Layout::threads, Layout::processes}) {
     expect_gpus_pass({layout}, [](Gpu& gpu) {
       uint32_t seed = 0;
-      for (const char* algorithm : {"packets", "one_shot", "two_shot", "zero_copy"}) {
+      for (const char* algorithm : {"packets", "one_shot", "two_shot", "zero_copy", "tree"}) {
         ASSERT_OK(tutti_comm_set_algorithm(gpu.comm, algorithm));
         for (const tutti_call_kind kind : kCollectives) {
           ++seed;
@@ -109,9 +109,9 @@ TEST(CudaCollectives, SubgroupsLeaveEachOtherRoom) {
 
 TEST(CudaCollectives, EveryBuiltinFitsABlockWithTheMostRanks) {
   for (const tutti_call_kind kind : kCollectives) {
-    for (const auto algorithm :
-         {Algorithm::packets, Algorithm::one_shot, Algorithm::two_shot, Algorithm::zero_copy}) {
-      if (!has_algorithm(kind, algorithm)) continue;
+    for (const char* name : kAlgorithmNames) {
+      const Algorithm algorithm = parse_algorithm(name);
+      if (!has_algorithm(kind, algorithm) || !runs_on_device(algorithm)) continue;
       const program::Spec spec = builtin_spec(kind, algorithm, cuda::kMostRanks);
       const auto part =
           program::record_part(spec, 5, [&](auto& p) { write_builtin(p, kind, algorithm); });

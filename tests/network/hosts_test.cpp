@@ -90,6 +90,27 @@ TEST_P(EveryLayout, KeepsNarrowFloatsInFloat32OnTheWay) {
   });
 }
 
+// The first host's ranks all have shared buffers. On the second, one of them has not.
+TEST(Hosts, EachDecidesForItselfWhetherItsRanksReadEachOthersInputs) {
+  expect_ranks_pass(on_hosts("aabbc"), [](tutti_comm* comm) {
+    const int rank = tutti_comm_rank(comm);
+    uint32_t seed = 0;
+    for (const tutti_call_kind kind : {TUTTI_ALL_REDUCE, TUTTI_REDUCE}) {
+      for (const tutti_dtype dtype : {TUTTI_FLOAT32, TUTTI_FLOAT16}) {
+        ++seed;
+        ASSERT_TRUE(
+            gives_right_result(comm, {.kind = kind,
+                                      .count = 400'001,
+                                      .dtype = dtype,
+                                      .memory = rank == 3 ? Memory::ordinary : Memory::shared,
+                                      .in_place = seed % 2 == 0,
+                                      .seed = seed}));
+        EXPECT_STREQ(history(comm).back().algorithm, rank < 2 ? "direct_mapped" : "direct");
+      }
+    }
+  });
+}
+
 TEST(Hosts, SumNarrowFloatsWhosePartialSumsWouldOverflow) {
   struct Sum {
     tutti_dtype dtype;

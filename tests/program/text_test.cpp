@@ -100,8 +100,7 @@ void expect_round_trip(const Program& program) {
 }
 
 TEST(ProgramText, EveryBuiltInSurvivesTheRoundTrip) {
-  for (size_t index = 0; index < kCollectiveKinds; ++index) {
-    const auto kind = static_cast<tutti_call_kind>(index);
+  for (const tutti_call_kind kind : kCollectiveKinds) {
     for (const char* name : kAlgorithmNames) {
       const Algorithm algorithm = parse_algorithm(name);
       if (!has_algorithm(kind, algorithm)) continue;

@@ -129,11 +129,12 @@ bool run_short(const Shortage& shortage, int64_t room, int victim, const char* h
     if (has_remedy) *named = true;
     if (status == TUTTI_ERROR_RESOURCES) {
       EXPECT_TRUE(has_remedy) << tour.error();
+    } else if (status == TUTTI_ERROR_TIMEOUT) {
+      EXPECT_NE(tour.error().find("set-up"), std::string::npos) << tour.error();
     } else if (status != TUTTI_OK) {
       // The rank that was short has given up, which this one must have noticed.
       EXPECT_TRUE(status == TUTTI_ERROR_PEER_LOST || status == TUTTI_ERROR_ABORTED ||
-                  status == TUTTI_ERROR_MISMATCH || status == TUTTI_ERROR_EXCLUDED ||
-                  status == TUTTI_ERROR_TIMEOUT)
+                  status == TUTTI_ERROR_MISMATCH || status == TUTTI_ERROR_EXCLUDED)
           << tour.error();
     }
     (*statuses)[rank] = status;

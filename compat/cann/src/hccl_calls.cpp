@@ -11,69 +11,28 @@ using namespace tutti::cann;
 
 namespace {
 
-struct Batch {
-  std::shared_ptr<Communicator> comm;
-  std::shared_ptr<Stream> stream;
-  std::vector<NativeCall> calls;
-  bool has_collective = false;
-  std::optional<Failure> refusal;  ///< of the first call that was refused
-
-  tutti_status submit() const {
-    std::vector<tutti_call> native(calls.size());
-    std::ranges::transform(calls, native.begin(), &NativeCall::get);
-    return tutti_submit(comm->native(), native.data(), native.size(), stream->native());
-  }
-};
-
-/// What this thread has called since its outermost HcclGroupStart.
+/// What this thread's HCCL group adds to Tutti's. That refuses a batch only at the end, and would
+/// not give HCCL's code for the cause.
 struct Group {
   int depth = 0;
-  std::vector<Batch> batches;
-
-  /// A stream's messages all go into its first batch, so that none can block another.
-  Batch& for_message(const std::shared_ptr<Communicator>& comm,
-                     const std::shared_ptr<Stream>& stream) {
-    for (Batch& batch : batches) {
-      if (batch.comm == comm && batch.stream == stream) return batch;
-    }
-    return batches.emplace_back(Batch{comm, stream});
-  }
-
-  /// Batches take their places in the communicator's order one after another. So a collective joins
-  /// none that lies before another stream's collective, which it would overtake.
-  Batch& for_collective(const std::shared_ptr<Communicator>& comm,
-                        const std::shared_ptr<Stream>& stream) {
-    const auto last = std::find_if(batches.rbegin(), batches.rend(), [&](const Batch& batch) {
-      return batch.comm == comm && (batch.stream == stream || batch.has_collective);
-    });
-    const bool joins = last != batches.rend() && last->stream == stream;
-    Batch& batch = joins ? *last : batches.emplace_back(Batch{comm, stream});
-    batch.has_collective = true;
-    return batch;
-  }
+  std::optional<Failure> first_refusal;
 };
 thread_local Group group;
 
 /// `check_more` may throw to refuse arguments that `call` does not hold.
-HcclResult issue(const Call& call, HcclComm comm_handle, aclrtStream stream_handle,
-                 auto check_more) {
+HcclResult issue(const Call& call, HcclComm comm, aclrtStream stream, auto check_more) {
   return hccl([&] {
-    const std::shared_ptr<Communicator> comm = Communicator::of(comm_handle);
-    const std::shared_ptr<Stream> stream = Stream::of(stream_handle);
-    const auto describe = [&] {
+    const std::shared_ptr<Communicator> communicator = Communicator::of(comm);
+    const std::shared_ptr<Stream> queue = Stream::of(stream);
+    const auto prepare = [&] {
       check_more();
-      return call;
+      return NativeCall(*communicator, call);
     };
-    if (group.depth == 0) return queue(*comm, *stream, call.kind, describe);
-    const bool is_message = call.kind == TUTTI_SEND || call.kind == TUTTI_RECV;
-    Batch& batch =
-        is_message ? group.for_message(comm, stream) : group.for_collective(comm, stream);
-    batch.calls.push_back(or_refuse(
-        call.kind, [&] { return NativeCall(*comm, describe()); },
-        [&](const NativeCall& refused) {
-          batch.calls.push_back(refused);
-          if (!batch.refusal) batch.refusal = current_failure();
-        }));
+    const auto on_refusal = [&](const NativeCall& refused) {
+      if (group.depth != 0 && !group.first_refusal) group.first_refusal = current_failure();
+      submit(*communicator, refused, *queue);
+    };
+    check(submit(*communicator, or_refuse(call.kind, prepare, on_refusal), *queue));
   });
 }
 
@@ -102,22 +61,19 @@ Call message_of(const HcclSendRecvItem& item) {
 }  // namespace
 
 HcclResult HcclGroupStart() {
-  ++group.depth;
-  return HCCL_SUCCESS;
+  return hccl([] {
+    check(tutti_group_start());
+    ++group.depth;
+  });
 }
 
 HcclResult HcclGroupEnd() {
   return hccl([] {
     if (group.depth == 0) fail_argument("this thread has no group to end. Call HcclGroupStart.");
+    const tutti_status status = tutti_group_end();
     if (--group.depth > 0) return;
-    // A refused batch does not hold back the others: their peers are waiting for them.
-    std::optional<Failure> first;
-    for (const Batch& batch : std::exchange(group.batches, {})) {
-      const tutti_status status = batch.submit();
-      if (status == TUTTI_OK || first) continue;
-      first = batch.refusal.value_or(Failure(status, tutti_last_error()));
-    }
-    if (first) fail_again(*first);
+    if (const auto refusal = std::exchange(group.first_refusal, std::nullopt)) fail_again(*refusal);
+    check(status);
   });
 }
 

@@ -64,9 +64,7 @@ void HostRoute::check(const Call& call) const {
 }
 
 const UserProgram* HostRoute::program_of(const Call& call) const {
-  const bool serves = call.program != nullptr && !call.program->maps_buffers &&
-                      (call.names_program || communicator_.forced() == Algorithm::automatic);
-  return serves ? call.program : nullptr;
+  return Planner::program_for(call, communicator_.forced(), false);
 }
 
 // Of a block. Only the ranks of an uneven all-to-all cannot tell how many chunks the others have.

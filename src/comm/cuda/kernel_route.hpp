@@ -35,7 +35,6 @@ class KernelRoute {
     std::shared_ptr<const program::Program> all_parts;  // once its rounds have been counted
   };
 
-  Algorithm choose(const Call& call) const;
   bool fits_packets(const Call& call) const;
   Plan outline(const Call& call) const;
   Plan plan_builtin(const Call& call, Algorithm algorithm);
@@ -49,7 +48,7 @@ class KernelRoute {
   const Team& team_;
   Resources& resources_;
   Watcher& watcher_;
-  std::array<std::array<Builtin, kAlgorithmNames.size()>, kCollectiveKinds> builtins_{};
+  std::array<std::array<Builtin, kAlgorithmNames.size()>, kKindNames.size()> builtins_{};
   // Users' programs stay in pinned memory, so that their first launch can be captured too.
   Pinned shelf_;
   size_t shelved_ = 0;

@@ -1,19 +1,15 @@
-// Which program serves a call on a device, and with how many blocks. No choice changes a result's
-// bits. The sizes come from latencies and bandwidths on paper, and have not been tuned on a GPU.
+// How a planned call is spread over a kernel's blocks. No choice changes a result's bits.
 
 #include <cstring>
 
 #include "comm/cuda/kernel_route.hpp"
-#include "comm/signature.hpp"
+#include "comm/planner.hpp"
 #include "cuda/image.hpp"
 #include "cuda/rounds.hpp"
 
 namespace tutti::cuda {
 namespace {
 
-// Stamps double the bytes, and every rank reads all of them.
-constexpr size_t kMostFlaggedBytes = 64 * kKiB;
-constexpr size_t kMostOneShotBytes = 256 * kKiB;
 constexpr size_t kLeastBytesPerBlock = 16 * kKiB;
 constexpr size_t kMostSlotBytes = 256 * kKiB;
 // Where one block's slot is the whole grid's, or only says how often to look for an abort.
@@ -52,14 +48,13 @@ KernelRoute::KernelRoute(Communicator& communicator, const Site& site, Resources
       shelf_(resources.allocate_pinned(kShelfBytes)) {
   std::vector<Piece> pieces;
   std::vector<std::pair<Image*, size_t>> starts;
-  for (size_t index = 0; index < kCollectiveKinds; ++index) {
-    const auto kind = static_cast<tutti_call_kind>(index);
-    for (const Algorithm algorithm :
-         {Algorithm::packets, Algorithm::one_shot, Algorithm::two_shot, Algorithm::zero_copy}) {
-      if (!has_algorithm(kind, algorithm)) continue;
+  for (const tutti_call_kind kind : kCollectiveKinds) {
+    for (size_t index = 0; index < kAlgorithmNames.size(); ++index) {
+      const auto algorithm = static_cast<Algorithm>(index);
+      if (!has_algorithm(kind, algorithm) || !runs_on_device(algorithm)) continue;
       const program::Spec spec = builtin_spec(kind, algorithm, team_.size);
-      const program::Part part = program::record_part(
-          spec, team_.rank, [&](program::Builder& p) { write_builtin(p, kind, algorithm); });
+      const program::Part part =
+          builtin_part(kind, algorithm, Hosts(std::vector<int>(team_.size)), team_.rank);
       Image& image = builtins_[kind][static_cast<size_t>(algorithm)].image;
       starts.emplace_back(&image, pieces.size());
       image = append_image(pieces, spec.name, part);
@@ -74,30 +69,6 @@ KernelRoute::KernelRoute(Communicator& communicator, const Site& site, Resources
 bool KernelRoute::fits_packets(const Call& call) const {
   return site_.route == Site::Route::resident && !call.collective().uneven &&
          call.launch.bytes <= packet_slice(call, team_.size) * team_.most_blocks;
-}
-
-// It depends on nothing that ranks in the same call can differ in. Whether an all-to-all is in
-// place is such a thing, and that one must be staged.
-Algorithm KernelRoute::choose(const Call& call) const {
-  const Collective& collective = call.collective();
-  const bool direct = site_.shares_buffers && collective.pattern != Pattern::all_to_all;
-  const Algorithm forced = communicator_.forced();
-  if (has_algorithm(call.kind, forced) && !spans_hosts(forced) &&
-      (direct || forced != Algorithm::zero_copy) &&
-      // In one round, ranks outside a pair that disagrees would not hear of it.
-      !(collective.uneven && forced == Algorithm::packets)) {
-    return forced;
-  }
-  const size_t bytes = call.launch.bytes;
-  if (collective.pattern == Pattern::barrier) return Algorithm::packets;
-  if (fits_packets(call) && bytes * cells_of(call, team_.size) <= kMostFlaggedBytes) {
-    return Algorithm::packets;
-  }
-  if (direct) return Algorithm::zero_copy;
-  return has_algorithm(call.kind, Algorithm::two_shot) && team_.size > 2 &&
-                 bytes > kMostOneShotBytes
-             ? Algorithm::two_shot
-             : Algorithm::one_shot;
 }
 
 KernelRoute::Plan KernelRoute::outline(const Call& call) const {
@@ -201,21 +172,19 @@ KernelRoute::Plan KernelRoute::plan_user_program(const Call& call) {
 }
 
 KernelRoute::Plan KernelRoute::plan(const Call& call) {
-  const UserProgram* user = call.program;
-  if (user != nullptr && call.names_program) {
-    if (user->maps_buffers && (!site_.shares_buffers || call.needs_staging)) {
-      fail(
-          TUTTI_ERROR_UNSUPPORTED,
-          "program \"{}\" maps buffers, so the ranks must be threads on one GPU, and an all_to_all "
-          "cannot be in place.",
-          user->executable.name);
-    }
-    return plan_user_program(call);
+  // Ranks may differ in whether an all-to-all is in place, so only a named program maps that.
+  const bool can_map = site_.shares_buffers &&
+                       (call.names_program ? !call.needs_staging : call.kind != TUTTI_ALL_TO_ALL);
+  const Algorithm forced = communicator_.forced();
+  if (Planner::program_for(call, forced, can_map) != nullptr) return plan_user_program(call);
+  if (call.names_program) {
+    fail(TUTTI_ERROR_UNSUPPORTED,
+         "program \"{}\" maps buffers, so the ranks must be threads on one GPU, and an all_to_all "
+         "cannot be in place.",
+         call.program->executable.name);
   }
-  const bool serves =
-      user != nullptr && communicator_.forced() == Algorithm::automatic &&
-      (!user->maps_buffers || (site_.shares_buffers && call.kind != TUTTI_ALL_TO_ALL));
-  return serves ? plan_user_program(call) : plan_builtin(call, choose(call));
+  const DeviceAbilities abilities{site_.shares_buffers, fits_packets(call)};
+  return plan_builtin(call, Planner::on_device(call, forced, team_.size, abilities));
 }
 
 KernelRoute::Plan KernelRoute::plan_agreement(const Call& call) {

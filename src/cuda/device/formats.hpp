@@ -2,6 +2,7 @@
 // the low kBits of a word, decodes to its accumulator `Wide`, and encodes from it.
 #pragma once
 
+#include <bit>
 #include <type_traits>
 
 #include "cuda/device/primitives.hpp"
@@ -114,13 +115,18 @@ struct Integer {
   static TUTTI_DEVICE uint64_t encode(Wide value) { return value & ~uint64_t{0} >> (64 - kBits); }
 };
 
-/// kDtypes, which is out of a device's reach, in a nibble each.
+/// kDtypes is out of a device's reach, so this has the logarithm of each size, in two bits.
 inline constexpr uint64_t kElementSizes = [] {
+  static_assert(2 * kDtypes.size() <= 64);
   uint64_t sizes = 0;
-  for (size_t dtype = 0; dtype < kDtypes.size(); ++dtype) sizes |= kDtypes[dtype].size << 4 * dtype;
+  for (size_t dtype = 0; dtype < kDtypes.size(); ++dtype) {
+    sizes |= static_cast<uint64_t>(std::countr_zero(kDtypes[dtype].size)) << 2 * dtype;
+  }
   return sizes;
 }();
-TUTTI_DEVICE unsigned element_bytes(unsigned dtype) { return kElementSizes >> 4 * dtype & 15; }
+TUTTI_DEVICE unsigned element_bytes(unsigned dtype) {
+  return 1U << (kElementSizes >> 2 * dtype & 3);
+}
 TUTTI_DEVICE bool is_signed_integer(unsigned dtype) { return dtype < TUTTI_BOOL && dtype % 2 == 0; }
 
 /// A NaN wins, and -0 is less than +0.

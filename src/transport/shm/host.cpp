@@ -61,7 +61,7 @@ void Host::write_nameplate(const Roster& roster) {
 void Host::begin_sleep(int awaited, uint64_t doorbell) {
   const int index = index_of_[rank_];
   const bool on_anyone = awaited == kAnyone || !has(awaited);
-  wake_ups_seen_ = common_->wake_ups.load();
+  wake_ups_seen_ = wake_ups();
   common_->doorbells[index].store(doorbell, std::memory_order_relaxed);
   // Release, paired with the exchange in rouse(): the waker sees which doorbell to ring.
   common_->sleeps_on[index].store(on_anyone ? kOnAnyone : index_of_[awaited] + 1,

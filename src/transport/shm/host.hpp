@@ -55,6 +55,8 @@ class Host {
   /// Any thread may ask.
   bool was_woken() const;
   void end_sleep();
+  /// How many system calls have woken sleepers that have no doorbell.
+  uint32_t wake_ups() const { return common_->wake_ups.load(); }
   /// Nobody wakes a rank whose channel waits for a copy by the owner, so it must not sleep long.
   void count_polled_channel(int change) { polled_channels_ += change; }
   bool has_polled_channels() const { return polled_channels_ != 0; }
