@@ -113,8 +113,8 @@ void add_selected_calls(tutti_call_kind kind, const Hosts& hosts, const Programs
   constexpr uint64_t kBeyondTheTable = uint64_t{1} << 32;
   const size_t half_bytes = usual_half_bytes(hosts);
   std::set<std::tuple<uint64_t, Algorithm, uint32_t>> chosen;
-  for (const bool crowded : {false, true}) {
-    const Selection selection(hosts, crowded, half_bytes);
+  for (const bool oversubscribed : {false, true}) {
+    const Selection selection(hosts, oversubscribed, half_bytes);
     for (const bool shared : {false, true}) {
       const auto choice = [&](uint64_t bytes) {
         if (kCollectives[kind].uneven) bytes = SIZE_MAX;

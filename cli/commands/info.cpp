@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/settings.hpp"
-#include "comm/tuning_agreement.hpp"
+#include "comm/membership/tuning_agreement.hpp"
 #include "commands/commands.hpp"
 #include "kernels/reduce.hpp"
 #include "launch/placement.hpp"

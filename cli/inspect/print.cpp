@@ -1,7 +1,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include "comm/history.hpp"
+#include "comm/recorder/history.hpp"
 #include "inspect/survey.hpp"
 #include "text/text.hpp"
 

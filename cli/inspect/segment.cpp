@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "base/error.hpp"
-#include "comm/trace_format.hpp"
+#include "comm/recorder/trace_format.hpp"
 #include "transport/window.hpp"
 
 namespace tutti::cli {
@@ -48,32 +48,34 @@ class SegmentReader {
 };
 
 SegmentCopy::Member copy_member(const SegmentReader& reader, int rank, uint64_t at) {
-  const auto journal = std::make_unique<Journal>();
-  reader.read(at, *journal);
-  RankStatus status = status_of(*journal, now());
-  status.waits = with_shrink(reader.read_published<PendingCalls>(at + offsetof(Journal, waits)),
-                             reader.read_published<PendingCall>(at + offsetof(Journal, shrink)));
+  const auto recorder_state = std::make_unique<RecorderState>();
+  reader.read(at, *recorder_state);
+  RankStatus status = status_of(*recorder_state, now());
+  status.waits =
+      with_shrink(reader.read_published<PendingCalls>(at + offsetof(RecorderState, waits)),
+                  reader.read_published<PendingCall>(at + offsetof(RecorderState, shrink)));
   std::optional<CopyMethod> staging;
-  if (const size_t method = journal->staging - size_t{1}; method < kCopyMethodNames.size()) {
+  if (const size_t method = recorder_state->staging - size_t{1}; method < kCopyMethodNames.size()) {
     staging = static_cast<CopyMethod>(method);
   }
   return {rank,
-          reader.read_published<Identity>(at + offsetof(Journal, identity)),
+          reader.read_published<Identity>(at + offsetof(RecorderState, identity)),
           status,
-          journal->closed != 0,
-          notable_calls(*journal),
+          recorder_state->closed != 0,
+          notable_calls(*recorder_state),
           staging,
-          journal->single_copies};
+          recorder_state->single_copies};
 }
 
-void merge_rumours(const SegmentReader& reader, uint64_t at, int host, SegmentCopy& copy) {
+void merge_gossip(const SegmentReader& reader, uint64_t at, int host, SegmentCopy& copy) {
   for (size_t rank = 0; rank < copy.host_of.size(); ++rank) {
     if (copy.host_of[rank] == host) continue;
-    const auto heard = reader.read_published<Rumour>(at + rank * sizeof(Published<Rumour>));
-    Rumour& best = copy.rumours[rank];
-    if (heard.presence > Presence::unreachable) fail_segment();
-    if (heard.edition > best.edition) best = {heard.status, heard.edition, best.presence};
-    if (best.presence == Presence::present) best.presence = heard.presence;
+    const auto heard =
+        reader.read_published<GossipEntry>(at + rank * sizeof(Published<GossipEntry>));
+    GossipEntry& best = copy.gossip[rank];
+    if (heard.liveness > Liveness::unreachable) fail_segment();
+    if (heard.edition > best.edition) best = {heard.status, heard.edition, best.liveness};
+    if (best.liveness == Liveness::present) best.liveness = heard.liveness;
   }
 }
 
@@ -83,8 +85,8 @@ std::optional<SegmentCopy> copy_segment(const Descriptor& segment) {
   const SegmentReader reader(segment);
   uint64_t magic = 0;
   if (pread(segment.get(), &magic, sizeof magic, 0) == 0 || magic == 0) return std::nullopt;
-  const auto facts = reader.read<Nameplate::Facts>(offsetof(Nameplate, facts));
-  if (magic != Nameplate::kMagic || facts.version != Nameplate::kVersion) {
+  const auto facts = reader.read<SegmentHeader::Facts>(offsetof(SegmentHeader, facts));
+  if (magic != SegmentHeader::kMagic || facts.version != SegmentHeader::kVersion) {
     fail(TUTTI_ERROR_UNSUPPORTED,
          "it runs another version of Tutti. Use the `tutti` that came with its library.");
   }
@@ -92,15 +94,16 @@ std::optional<SegmentCopy> copy_segment(const Descriptor& segment) {
 
   SegmentCopy copy{.communicator = facts.communicator,
                    .host_of = {facts.host_of.begin(), facts.host_of.begin() + facts.size},
-                   .rumours = std::vector<Rumour>(facts.size)};
+                   .gossip = std::vector<GossipEntry>(facts.size)};
   const auto first_to_fail = reader.read<uint32_t>(facts.first_to_fail_at);
   for (uint32_t rank = 0; rank < facts.size; ++rank) {
     if (facts.host_of[rank] >= facts.size) fail_segment();
     if (facts.host_of[rank] != facts.host) continue;
     if (copy.members.size() == kMaxHostRanks) fail_segment();
     const uint64_t window = copy.members.size() * facts.window_bytes;
-    copy.members.push_back(copy_member(reader, static_cast<int>(rank), facts.journal_at + window));
-    merge_rumours(reader, facts.rumours_at + window, static_cast<int>(facts.host), copy);
+    copy.members.push_back(
+        copy_member(reader, static_cast<int>(rank), facts.recorder_state_at + window));
+    merge_gossip(reader, facts.gossip_at + window, static_cast<int>(facts.host), copy);
     if (first_to_fail == rank + 1) {
       copy.failure = text_in(reader.read<FailureNote>(facts.failure_at + window).text);
     }

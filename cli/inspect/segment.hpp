@@ -7,7 +7,7 @@
 
 #include "base/copy_method.hpp"
 #include "base/descriptor.hpp"
-#include "transport/journal.hpp"
+#include "transport/recorder_state.hpp"
 
 namespace tutti::cli {
 
@@ -25,8 +25,8 @@ struct SegmentCopy {
 
   uint64_t communicator;
   std::vector<int> host_of;
-  std::vector<Member> members;  ///< the host's ranks
-  std::vector<Rumour> rumours;  ///< by rank: the latest that any member has; edition 0 if none
+  std::vector<Member> members;      ///< the host's ranks
+  std::vector<GossipEntry> gossip;  ///< by rank: the latest that any member has; edition 0 if none
   std::string failure;
 };
 

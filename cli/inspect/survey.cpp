@@ -2,8 +2,8 @@
 
 #include <set>
 
-#include "comm/history.hpp"
-#include "comm/trace_format.hpp"
+#include "comm/recorder/history.hpp"
+#include "comm/recorder/trace_format.hpp"
 #include "inspect/jobs.hpp"
 #include "inspect/processes.hpp"
 #include "inspect/segment.hpp"
@@ -23,14 +23,14 @@ class CommunicatorSurvey {
     if (view_.ranks.empty()) {
       view_.id = segment.communicator;
       for (const int host : segment.host_of) view_.ranks.push_back({host});
-      rumours_ = segment.rumours;
+      gossip_ = segment.gossip;
     }
     if (segment.host_of.size() != view_.ranks.size()) fail_argument("its size is in doubt.");
     if (view_.failure.empty()) view_.failure = segment.failure;
     for (const SegmentCopy::Member& member : segment.members) add_member(member, holders);
-    for (size_t rank = 0; rank < rumours_.size(); ++rank) {
-      if (segment.rumours[rank].edition > rumours_[rank].edition) {
-        rumours_[rank] = segment.rumours[rank];
+    for (size_t rank = 0; rank < gossip_.size(); ++rank) {
+      if (segment.gossip[rank].edition > gossip_[rank].edition) {
+        gossip_[rank] = segment.gossip[rank];
       }
     }
     for (const RankProcess* process : holders) pids_.push_back(process->pid);
@@ -40,8 +40,8 @@ class CommunicatorSurvey {
     const bool can_hear = std::ranges::any_of(view_.ranks, [](const RankView& rank) {
       return !rank.remote && rank.state == RankState::running;
     });
-    for (size_t rank = 0; rank < rumours_.size(); ++rank) {
-      if (view_.ranks[rank].remote) believe(rumours_[rank], can_hear, view_.ranks[rank]);
+    for (size_t rank = 0; rank < gossip_.size(); ++rank) {
+      if (view_.ranks[rank].remote) believe(gossip_[rank], can_hear, view_.ranks[rank]);
     }
     return view_;
   }
@@ -74,22 +74,22 @@ class CommunicatorSurvey {
     if (member.closed) rank.state = RankState::left;
   }
 
-  void believe(const Rumour& rumour, bool can_hear, RankView& rank) const {
-    const bool heard = rumour.edition != 0;
+  void believe(const GossipEntry& gossip_entry, bool can_hear, RankView& rank) const {
+    const bool heard = gossip_entry.edition != 0;
     if (heard) {
-      rank.status = rumour.status;
-      if (rumour.status.calls != 0) rank.last_calls = {rumour.status.last};
+      rank.status = gossip_entry.status;
+      if (gossip_entry.status.calls != 0) rank.last_calls = {gossip_entry.status.last};
     }
     if (heard || view_.created != 0) {
       rank.news_age =
-          seconds_from(heard ? rumour.status.time : view_.created, nanoseconds_of(now()));
+          seconds_from(heard ? gossip_entry.status.time : view_.created, nanoseconds_of(now()));
     }
     const bool overdue =
-        std::chrono::duration<double>(rank.news_age) > Gossip::oldest_news(rumours_.size());
-    if (rumour.presence != Presence::present) {
-      rank.state = rumour.presence == Presence::left          ? RankState::left
-                   : rumour.presence == Presence::unreachable ? RankState::unreachable
-                                                              : RankState::gone;
+        std::chrono::duration<double>(rank.news_age) > Gossip::oldest_news(gossip_.size());
+    if (gossip_entry.liveness != Liveness::present) {
+      rank.state = gossip_entry.liveness == Liveness::left          ? RankState::left
+                   : gossip_entry.liveness == Liveness::unreachable ? RankState::unreachable
+                                                                    : RankState::gone;
     } else if (overdue) {
       rank.state = can_hear ? RankState::silent : RankState::unknown;
     } else if (heard) {
@@ -98,7 +98,7 @@ class CommunicatorSurvey {
   }
 
   CommunicatorView view_{};
-  std::vector<Rumour> rumours_;
+  std::vector<GossipEntry> gossip_;
   std::vector<uint64_t> pids_;
 };
 

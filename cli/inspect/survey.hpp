@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/copy_method.hpp"
-#include "transport/journal.hpp"
+#include "transport/recorder_state.hpp"
 
 namespace tutti::cli {
 

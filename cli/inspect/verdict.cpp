@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "comm/history.hpp"
+#include "comm/recorder/history.hpp"
 #include "text/text.hpp"
 
 namespace tutti::cli {

@@ -55,7 +55,7 @@ class Simulation {
   };
 
   // When each direction is next free.
-  struct Link {
+  struct ModelledLink {
     double out = 0;
     double in = 0;
   };
@@ -160,7 +160,7 @@ class Simulation {
   std::vector<uint32_t> follower_starts_;
   std::vector<StepId> followers_;
   std::vector<double> busy_until_;
-  std::vector<Link> links_;
+  std::vector<ModelledLink> links_;
   std::priority_queue<Event, std::vector<Event>, std::greater<>> events_;
   std::vector<StepId> unrivalled_;
   Prediction prediction_;

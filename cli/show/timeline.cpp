@@ -45,7 +45,7 @@ text {{ font-family: sans-serif; font-size: 12px; fill: #24292f }}
 .tick {{ fill: #24292f }}
 .data {{ stroke: #1f77c4; stroke-width: 1.2; marker-end: url(#data) }}
 .network {{ stroke: #b0327a; stroke-width: 1.4; marker-end: url(#network) }}
-.posting {{ fill: #e3a9cb }}
+.call_header {{ fill: #e3a9cb }}
 .host {{ stroke: #8c959f; stroke-dasharray: 6 4 }}
 .signal {{ stroke: #424a53; stroke-width: 0.9; stroke-dasharray: 3 2; marker-end: url(#signal) }}
 .faint {{ opacity: {:.2f} }}

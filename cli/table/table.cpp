@@ -31,10 +31,10 @@ std::vector<std::string> warnings(const RankTable& table) {
     all.emplace_back(
         "The host of rank 0 has no IP address. Give it one (host_ip), or set TUTTI_RENDEZVOUS.");
   }
-  const auto crowded = [](const auto& host) {
+  const auto oversubscribed = [](const auto& host) {
     return host.ranks.size() > TUTTI_MAX_RANKS_PER_HOST;
   };
-  if (table.ranks.size() > TUTTI_MAX_RANKS || std::ranges::any_of(table.hosts, crowded)) {
+  if (table.ranks.size() > TUTTI_MAX_RANKS || std::ranges::any_of(table.hosts, oversubscribed)) {
     all.push_back(fmt::format("A communicator can have {} of these ranks, and {} on each host.",
                               TUTTI_MAX_RANKS, TUTTI_MAX_RANKS_PER_HOST));
   }

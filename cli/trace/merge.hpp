@@ -4,7 +4,7 @@
 #include <map>
 #include <optional>
 
-#include "comm/trace_format.hpp"
+#include "comm/recorder/trace_format.hpp"
 
 namespace tutti::cli {
 

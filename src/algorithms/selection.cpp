@@ -86,8 +86,8 @@ constexpr auto kNetworkTable = std::to_array<NetworkRow>({
 
 }  // namespace
 
-GroupShape GroupShape::of(const Hosts& hosts, bool crowded) {
-  const Cores on_one_host = crowded ? Cores::too_few : Cores::enough;
+GroupShape GroupShape::of(const Hosts& hosts, bool oversubscribed) {
+  const Cores on_one_host = oversubscribed ? Cores::too_few : Cores::enough;
   return {hosts.count(), static_cast<int>(hosts.by_rank().size()),
           hosts.count() == 1 ? on_one_host : Cores::any};
 }
@@ -99,8 +99,8 @@ bool serves(const GroupShape& group, tutti_call_kind kind, Choice choice) {
           doubling_cells(kCollectives[kind], group.ranks) * kWidestElement <= choice.slot_bytes);
 }
 
-Selection::Selection(const Topology& topology, bool crowded, size_t half_bytes)
-    : group_(GroupShape::of(topology.hosts(), crowded)), half_bytes_(half_bytes) {
+Selection::Selection(const Topology& topology, bool oversubscribed, size_t half_bytes)
+    : group_(GroupShape::of(topology.hosts(), oversubscribed)), half_bytes_(half_bytes) {
   for (const tutti_call_kind kind : kCollectiveKinds) {
     // With too few cores, each hop of the tree would be a context switch.
     if (group_.cores == Cores::enough) add_tree_rules(kind, topology);

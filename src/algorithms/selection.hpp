@@ -28,8 +28,8 @@ struct GroupShape {
   int ranks;
   Cores cores;
 
-  /// `crowded`: the ranks outnumber their cores.
-  static GroupShape of(const Hosts& hosts, bool crowded);
+  /// `oversubscribed`: the ranks outnumber their cores.
+  static GroupShape of(const Hosts& hosts, bool oversubscribed);
   auto operator<=>(const GroupShape&) const = default;
 };
 
@@ -40,7 +40,7 @@ bool serves(const GroupShape& group, tutti_call_kind kind, Choice choice);
 class Selection {
  public:
   /// `half_bytes`: the staging memory of one call.
-  Selection(const Topology& topology, bool crowded, size_t half_bytes);
+  Selection(const Topology& topology, bool oversubscribed, size_t half_bytes);
 
   /// Lays a table's rows over the built-in ones, in place of any earlier table's. Those whose slots
   /// do not fit are left out. `threads` share this rank's copies and reductions.

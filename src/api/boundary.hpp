@@ -9,14 +9,14 @@
 
 namespace tutti {
 namespace fused {
-struct Workshop;
+struct Workspace;
 }
-std::shared_ptr<fused::Workshop> make_workshop();
+std::shared_ptr<fused::Workspace> make_workspace();
 }  // namespace tutti
 
 struct tutti_comm {
   std::shared_ptr<tutti::Communicator> communicator;
-  std::shared_ptr<tutti::fused::Workshop> workshop = tutti::make_workshop();
+  std::shared_ptr<tutti::fused::Workspace> workspace = tutti::make_workspace();
 };
 
 namespace tutti {

@@ -3,7 +3,7 @@
 #include <tutti/recovery.h>
 
 #include "api/boundary.hpp"
-#include "comm/shrink.hpp"
+#include "comm/membership/shrink.hpp"
 
 using namespace tutti;
 
@@ -54,7 +54,7 @@ tutti_status tutti_comm_init_with(const tutti_comm_options* options, tutti_comm*
   return create(comm, [&] {
     const tutti_comm_options given = read_comm_options(options);
     const CommOptions checked = CommOptions::from(given);
-    return Communicator::join(ticket_for(given, checked.settings), checked);
+    return Communicator::join(config_for(given, checked.settings), checked);
   });
 }
 
@@ -155,7 +155,7 @@ tutti_status tutti_comm_history(tutti_comm* comm, tutti_call_record* records, si
   return guarded([&] {
     if (required(count, "count") != 0) required(records, "records");
     uint64_t calls = 0;
-    const auto last = read_history(open(comm).journal(), *count, calls);
+    const auto last = read_history(open(comm).recorder_state(), *count, calls);
     std::ranges::copy(last, records);
     *count = last.size();
     if (total != nullptr) *total = calls;

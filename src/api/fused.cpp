@@ -32,25 +32,26 @@ Product product_of(const tutti_product& given, const std::shared_ptr<void>& cont
   return {given, throwing("the product's function", given.multiply, context)};
 }
 
-void run_described(const auto& call, Sequence& sequence, Workshop& workshop) {
+void run_described(const auto& call, Sequence& sequence, Workspace& workspace) {
   try {
-    call.run(sequence, workshop);
+    call.run(sequence, workspace);
   } catch (const Error& error) {
     throw error.within(call.describe());
   }
 }
 
 // A stream's task would do the same, at a cost that shows beside a product of one short row.
-void run_now(const auto& call, Communicator& communicator, Workshop& workshop) {
-  const Turn turn = communicator.take_turn();
-  Sequence sequence(communicator, turn, call.shape());
+void run_now(const auto& call, Communicator& communicator, Workspace& workspace) {
+  const SequenceSlot sequence_slot = communicator.take_sequence_slot();
+  Sequence sequence(communicator, sequence_slot, call.shape());
   try {
-    run_described(call, sequence, workshop);
+    run_described(call, sequence, workspace);
   } catch (...) {
-    if (!sequence.ended()) skip_calls(communicator, {TUTTI_BARRIER}, current_error(), turn);
+    if (!sequence.ended())
+      skip_calls(communicator, {TUTTI_BARRIER}, current_error(), sequence_slot);
     throw;
   }
-  if (!sequence.ended()) communicator.pass(turn);
+  if (!sequence.ended()) communicator.pass(sequence_slot);
 }
 
 /// `call` is a Matmul or a TiledCall.
@@ -58,13 +59,13 @@ void submit(const tutti_comm* comm, const auto& call, const std::shared_ptr<void
             tutti_stream* stream) {
   Communicator& communicator = open(comm);
   or_refuse(comm, stream, call.name(), [&] { call.check(communicator); });
-  if (stream == nullptr) return run_now(call, communicator, *comm->workshop);
-  const auto run = [call, context, &communicator, workshop = comm->workshop](
-                       const Turn& turn, const Composite::Locate& locate) {
+  if (stream == nullptr) return run_now(call, communicator, *comm->workspace);
+  const auto run = [call, context, &communicator, workspace = comm->workspace](
+                       const SequenceSlot& sequence_slot, const Composite::Locate& locate) {
     auto located = call;
     located.relocate(communicator, locate);
-    Sequence sequence(communicator, turn, call.shape());
-    run_described(located, sequence, *workshop);
+    Sequence sequence(communicator, sequence_slot, call.shape());
+    run_described(located, sequence, *workspace);
   };
   submit_work(stream, Composite{comm->communicator, call.name(), run});
 }
@@ -93,7 +94,7 @@ void multiply_located(tutti_host_function /*none*/, void* stored) {
 
 }  // namespace
 
-std::shared_ptr<Workshop> tutti::make_workshop() { return std::make_shared<Workshop>(); }
+std::shared_ptr<Workspace> tutti::make_workspace() { return std::make_shared<Workspace>(); }
 
 tutti_status tutti_matmul_library(const char** name) {
   return guarded([&] {

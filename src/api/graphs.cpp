@@ -29,8 +29,9 @@ bool ask(int (*condition)(void*), void* context) {
                 errors_before);
 }
 
-std::shared_ptr<const Plan> plan_or_nothing(tutti_graph* graph) {
-  return graph != nullptr ? open_graph(graph).plan() : std::make_shared<Plan>(Sketch{});
+std::shared_ptr<const GraphSchedule> plan_or_nothing(tutti_graph* graph) {
+  return graph != nullptr ? open_graph(graph).schedule()
+                          : std::make_shared<GraphSchedule>(GraphDefinition{});
 }
 
 std::vector<tutti_binding> checked_bindings(const tutti_binding* given, size_t count) {
@@ -139,13 +140,13 @@ tutti_status tutti_graph_end_capture(tutti_graph* graph) {
 }
 
 tutti_status tutti_graph_validate(tutti_graph* graph) {
-  return guarded([&] { open_graph(graph).plan(); });
+  return guarded([&] { open_graph(graph).schedule(); });
 }
 
 tutti_status tutti_graph_launch(tutti_graph* graph, const tutti_binding* bindings, size_t count,
                                 tutti_stream* stream) {
   return guarded([&] {
-    Subgraph launch{.if_true = open_graph(graph).plan()};
+    Subgraph launch{.if_true = open_graph(graph).schedule()};
     launch.bindings = checked_bindings(bindings, count);
     submit_work(stream, std::move(launch));
   });
@@ -156,7 +157,7 @@ void* tutti_graph_buffer(const void* address) { return current_binding_of(addres
 tutti_status tutti_graph_to_dot(tutti_graph* graph, const char** text) {
   return guarded([&] {
     required(text, "text") = nullptr;
-    std::string dot = to_dot(open_graph(graph).sketch());
+    std::string dot = to_dot(open_graph(graph).definition());
     graph->dot = std::move(dot);
     *text = graph->dot.c_str();
   });

@@ -38,7 +38,7 @@ struct tutti_launch_list {
 
 struct tutti_operator {
   Operator op;
-  Birth birth;
+  ForkGuard fork_guard;
 };
 
 namespace {
@@ -85,7 +85,7 @@ std::vector<Description> read_launches(const tutti_launch* launches, size_t coun
 }
 
 auto& open_operator(auto* op) {
-  check_own(required(op, "the operator").birth.inherited(), "operator");
+  check_own(required(op, "the operator").fork_guard.inherited(), "operator");
   return op->op;
 }
 
@@ -254,7 +254,7 @@ tutti_status tutti_operator_create(const char* name, tutti_operator** op) {
 
 tutti_status tutti_operator_destroy(tutti_operator* op) {
   return guarded([&] {
-    if (op != nullptr) dispose(op, op->birth.inherited());
+    if (op != nullptr) dispose(op, op->fork_guard.inherited());
   });
 }
 

@@ -3,7 +3,7 @@
 #include "fused/quantised.hpp"
 
 #include "api/cuda_stream.hpp"
-#include "fused/quantised_pipeline.hpp"
+#include "fused/quantised_steps.hpp"
 
 using namespace tutti;
 
@@ -42,11 +42,11 @@ bool submit_to_device(tutti_comm* comm, const EvenCall& plain, const tutti_quant
     device.refuse(quantised_name(plain.kind), error, stream.handle());
   }
   if (call.is_plain(communicator)) return true;
-  const auto run_on_host = [call, workshop = make_workshop()](
+  const auto run_on_host = [call, workspace = make_workspace()](
                                const std::shared_ptr<Communicator>& on, const EvenCall& part) {
     QuantisedCall chunk = call;
     chunk.plain = part;
-    submit_work(nullptr, make_composite(on, workshop, std::move(chunk)));
+    submit_work(nullptr, make_composite(on, workspace, std::move(chunk)));
   };
   const auto cut = quantised::Cut::of_whole(communicator.hosts(), CallChecker::kMostElements,
                                             call.block, communicator.size());
@@ -59,9 +59,9 @@ bool submit_to_host(tutti_comm* comm, const EvenCall& plain, const tutti_quant_o
                     tutti_stream* stream) {
   std::optional<Composite> work = or_refuse(comm, stream, quantised_name(plain.kind), [&] {
     QuantisedCall call = read_quantised(plain, given);
-    return call.is_plain(open(comm))
-               ? std::nullopt
-               : std::optional(make_composite(comm->communicator, comm->workshop, std::move(call)));
+    return call.is_plain(open(comm)) ? std::nullopt
+                                     : std::optional(make_composite(
+                                           comm->communicator, comm->workspace, std::move(call)));
   });
   if (work) submit_work(stream, std::move(*work));
   return !work;
@@ -125,7 +125,7 @@ tutti_status tutti_dequantised_all_reduce(tutti_comm* comm, const int8_t* in, vo
                   const DequantisedCall call{
                       in, out, count, out_dtype,
                       read_sized(scales, kFirstScalesSize, "the scales struct")};
-                  return make_composite(comm->communicator, comm->workshop, call);
+                  return make_composite(comm->communicator, comm->workspace, call);
                 }));
   });
 }

@@ -1,15 +1,15 @@
 #include <tutti/recorder.h>
 
 #include "api/boundary.hpp"
-#include "comm/tracer.hpp"
+#include "comm/recorder/tracer.hpp"
 
 using namespace tutti;
 
 tutti_status tutti_comm_totals(tutti_comm* comm, uint64_t* calls, uint64_t* bytes) {
   return guarded([&] {
-    const Journal& journal = open(comm).journal();
-    if (calls != nullptr) *calls = journal.calls;
-    if (bytes != nullptr) *bytes = journal.bytes;
+    const RecorderState& recorder_state = open(comm).recorder_state();
+    if (calls != nullptr) *calls = recorder_state.calls;
+    if (bytes != nullptr) *bytes = recorder_state.bytes;
   });
 }
 

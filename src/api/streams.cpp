@@ -28,7 +28,7 @@ Stream& tutti::open(const tutti_stream* stream) {
 }
 
 const std::shared_ptr<Event>& tutti::open(const tutti_event* event) {
-  check_own(required(event, "the event").birth.inherited(), "event");
+  check_own(required(event, "the event").fork_guard.inherited(), "event");
   return event->event;
 }
 
@@ -137,8 +137,8 @@ tutti_status tutti_event_create(const char* name, unsigned flags, tutti_event** 
 tutti_status tutti_event_destroy(tutti_event* event) {
   return guarded([&] {
     if (event == nullptr) return;
-    if (!event->birth.inherited()) event->event->abandon();
-    dispose(event, event->birth.inherited());
+    if (!event->fork_guard.inherited()) event->event->abandon();
+    dispose(event, event->fork_guard.inherited());
   });
 }
 
@@ -152,11 +152,11 @@ tutti_status tutti_event_query(tutti_event* event, tutti_event_state* state) {
 
 tutti_status tutti_event_synchronize(tutti_event* event, double timeout) {
   return guarded([&] {
-    const Event::MarkPtr mark = open(event)->latest();
+    const Event::MarkPtr check_consistency = open(event)->latest();
     const double seconds = checked_timeout(timeout, event);
-    if (!mark) return;
-    mark->longest_wait.note(timeout);
-    event->event->await(*mark, seconds, "a synchronise");
+    if (!check_consistency) return;
+    check_consistency->longest_wait.note(timeout);
+    event->event->await(*check_consistency, seconds, "a synchronise");
   });
 }
 

@@ -17,7 +17,7 @@ struct tutti_stream {
 struct tutti_event {
   std::shared_ptr<tutti::Event> event;
   double default_timeout;
-  tutti::Birth birth;
+  tutti::ForkGuard fork_guard;
 };
 
 namespace tutti {

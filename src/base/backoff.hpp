@@ -20,13 +20,13 @@ inline void relax() {
 }
 
 /// Spins that take a few microseconds: long enough for a peer that is on time.
-inline constexpr unsigned kPatientSpins = 128;
+inline constexpr unsigned kShortWaitSpins = 128;
 
 /// The stages of a wait: spin briefly, then yield, then sleep.
 class Backoff {
  public:
   /// With more busy threads than cores, spinning only delays the thread that we wait for.
-  explicit Backoff(bool crowded) : crowded_(crowded) {}
+  explicit Backoff(bool oversubscribed) : oversubscribed_(oversubscribed) {}
 
   void reset() { waiting_ = false; }
 
@@ -35,7 +35,7 @@ class Backoff {
     if (!waiting_) since_ = time;
     waiting_ = true;
     if (time - since_ >= kYieldUntil) return false;
-    if (crowded_ || time - since_ >= kSpinUntil) {
+    if (oversubscribed_ || time - since_ >= kSpinUntil) {
       sched_yield();
     } else {
       relax();
@@ -47,7 +47,7 @@ class Backoff {
   static constexpr std::chrono::microseconds kSpinUntil{5};
   static constexpr std::chrono::microseconds kYieldUntil{2000};
 
-  bool crowded_;
+  bool oversubscribed_;
   bool waiting_ = false;
   Time since_;
 };

@@ -36,7 +36,7 @@ int quota_cores() {
 
 cpu_set_t allowed_cores() {
   cpu_set_t cores;
-  // It fails on a machine with more cores than the set holds, which is not a crowded one.
+  // It fails on a machine with more cores than the set holds, which is not oversubscribed.
   if (sched_getaffinity(0, sizeof cores, &cores) != 0) std::memset(&cores, 0xff, sizeof cores);
   return cores;
 }

@@ -57,12 +57,12 @@ Descriptor::Descriptor(int fd, const char* action) : fd_(clear_of_standard_strea
 
 Descriptor& Descriptor::operator=(Descriptor&& other) noexcept {
   std::swap(fd_, other.fd_);
-  std::swap(birth_, other.birth_);
+  std::swap(fork_guard_, other.fork_guard_);
   return *this;
 }
 
 Descriptor::~Descriptor() {
-  if (fd_ < 0 || birth_.inherited()) return;
+  if (fd_ < 0 || fork_guard_.inherited()) return;
   const std::lock_guard lock(open_files().mutex);
   std::erase(open_files().fds, fd_);
   ::close(fd_);

@@ -32,13 +32,13 @@ class Descriptor {
   int get() const { return fd_; }
   explicit operator bool() const { return fd_ >= 0; }
   /// In a forked child, where the number means nothing.
-  bool inherited() const { return birth_.inherited(); }
+  bool inherited() const { return fork_guard_.inherited(); }
   /// Equal for all descriptors of one memory file, in any process.
   uint64_t inode() const;
 
  private:
   int fd_ = -1;
-  Birth birth_;
+  ForkGuard fork_guard_;
 };
 
 /// Sleeps until an event, a signal or the deadline. Says whether there was an event.

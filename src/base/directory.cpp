@@ -67,17 +67,17 @@ void Directory::insert(Range range) {
   fresh.start.store(range.start, kRelaxed);
   fresh.end.store(range.end, kRelaxed);
 
-  Link* link = &root_;
+  NodeIndex* link = &root_;
   while (*link != 0 && priority_of(nodes_[*link].start) > priority_of(range.start)) {
     Node& above = nodes_[*link];
     link = range.start < above.start ? &above.lower : &above.higher;
   }
   // The subtree whose place it takes is cut in two, which become its children.
-  Link* lower = &fresh.lower;
-  Link* higher = &fresh.higher;
+  NodeIndex* lower = &fresh.lower;
+  NodeIndex* higher = &fresh.higher;
   for (uint32_t at = *link; at != 0;) {
     const bool is_lower = nodes_[at].start < range.start;
-    Link*& side = is_lower ? lower : higher;
+    NodeIndex*& side = is_lower ? lower : higher;
     side->store(at, kRelaxed);
     side = is_lower ? &nodes_[at].higher : &nodes_[at].lower;
     at = *side;
@@ -88,7 +88,7 @@ void Directory::insert(Range range) {
 }
 
 void Directory::erase(uint64_t start) {
-  Link* link = &root_;
+  NodeIndex* link = &root_;
   while (nodes_[*link].start != start) {
     Node& above = nodes_[*link];
     link = start < above.start ? &above.lower : &above.higher;

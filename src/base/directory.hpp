@@ -31,12 +31,12 @@ class Directory {
   std::vector<Range> list() const;
 
  private:
-  using Link = std::atomic<uint32_t>;  // an index of nodes_, where 0 means none
+  using NodeIndex = std::atomic<uint32_t>;  // an index of nodes_, where 0 means none
   struct Node {
     std::atomic<uint64_t> start;
     std::atomic<uint64_t> end;
-    Link lower;
-    Link higher;
+    NodeIndex lower;
+    NodeIndex higher;
   };
   static constexpr Range kNone{UINT64_MAX, UINT64_MAX};
 
@@ -48,7 +48,7 @@ class Directory {
   void erase(uint64_t start);
 
   std::atomic<uint64_t> version_;  // odd while the writer is at work
-  Link root_;
+  NodeIndex root_;
   uint32_t count_;
   uint32_t spare_;  // the first erased node; each links to the next as its lower one
   std::array<Node, kMostRanges + 1> nodes_;

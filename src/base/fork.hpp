@@ -14,9 +14,9 @@ inline std::atomic<uint32_t> fork_generation{0};
 void watch_forks();
 
 /// Tells an object whether it was made by this process.
-class Birth {
+class ForkGuard {
  public:
-  Birth() { watch_forks(); }
+  ForkGuard() { watch_forks(); }
   bool inherited() const { return generation_ != fork_generation.load(std::memory_order_relaxed); }
 
  private:
@@ -28,13 +28,13 @@ class Birth {
 template <class T>
 T& per_process() {
   struct Holder {
-    Birth birth;
+    ForkGuard fork_guard;
     Holder* parents = nullptr;  // keeps it reachable for leak checkers
     T value;
   };
   static std::atomic<Holder*> current{nullptr};
   Holder* holder = current.load(std::memory_order_acquire);
-  if (holder != nullptr && !holder->birth.inherited()) return holder->value;
+  if (holder != nullptr && !holder->fork_guard.inherited()) return holder->value;
   auto fresh = std::make_unique<Holder>();
   fresh->parents = holder;
   if (current.compare_exchange_strong(holder, fresh.get())) holder = fresh.release();

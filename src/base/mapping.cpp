@@ -63,7 +63,7 @@ Mapping::Mapping(const Descriptor& file, size_t bytes, size_t offset) : size_(by
 }
 
 Mapping::~Mapping() {
-  if (!birth_.inherited()) munmap(data_, size_);
+  if (!fork_guard_.inherited()) munmap(data_, size_);
 }
 
 }  // namespace tutti

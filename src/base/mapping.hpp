@@ -43,7 +43,7 @@ class Mapping {
  private:
   std::byte* data_;
   size_t size_;
-  Birth birth_;
+  ForkGuard fork_guard_;
 };
 
 }  // namespace tutti

@@ -35,7 +35,7 @@ class Wire {
 
   /// Adds what to poll until receive() (POLLIN) or send() (POLLOUT) may get further. Returns false
   /// if it may already. What no descriptor shows is announced to the waker.
-  virtual bool watch(short events, std::vector<pollfd>& lines) = 0;
+  virtual bool watch(short events, std::vector<pollfd>& fds) = 0;
   /// Any thread may call the waker, with locks held, until the wire is destroyed.
   virtual void set_waker(const std::function<void()>& /*waker*/) {}
 };

@@ -1,7 +1,7 @@
 target_sources(tutti_objects PRIVATE
-  ancestry.cpp handshake.cpp job_key.cpp launcher.cpp line.cpp meeting.cpp
-  noticeboard_hydra.cpp process.cpp rank_info.cpp rank_table.cpp rank_table_forms.cpp
-  rank_table_json.cpp rendezvous.cpp roster.cpp slurm.cpp table_group.cpp ticket.cpp venue.cpp)
+  ancestry.cpp handshake.cpp job_key.cpp launcher.cpp bootstrap_socket.cpp local_bootstrap.cpp
+  pmi_store_hydra.cpp process.cpp rank_info.cpp rank_table.cpp rank_table_forms.cpp
+  rank_table_json.cpp rendezvous.cpp peer_table.cpp slurm.cpp table_group.cpp config.cpp root_address.cpp)
 target_link_libraries(tutti_objects PRIVATE
   sodium::sodium nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 
@@ -13,10 +13,10 @@ endif()
 find_path(TUTTI_PMIX_HEADERS pmix.h HINTS ${PMIX_INCLUDE_DIRS}
           DOC "Where PMIx's headers are; without them it is left out")
 if(TUTTI_PMIX_HEADERS)
-  target_sources(tutti_objects PRIVATE noticeboard_pmix.cpp pmix_helper.cpp)
+  target_sources(tutti_objects PRIVATE pmi_store_pmix.cpp pmix_helper.cpp)
   # A file with flags of its own is compiled apart, so the header's macros reach no other.
-  set_source_files_properties(noticeboard_pmix.cpp TARGET_DIRECTORY tutti_objects
+  set_source_files_properties(pmi_store_pmix.cpp TARGET_DIRECTORY tutti_objects
                               PROPERTIES COMPILE_OPTIONS "-isystem${TUTTI_PMIX_HEADERS}")
 else()
-  target_sources(tutti_objects PRIVATE noticeboard_no_pmix.cpp)
+  target_sources(tutti_objects PRIVATE pmi_store_no_pmix.cpp)
 endif()

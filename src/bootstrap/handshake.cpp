@@ -85,7 +85,7 @@ bool Credentials::has_signed(std::string_view text, const Proof& proof) const {
   return is_same(proof, sign(text));
 }
 
-Dial::State Dial::advance() {
+Connector::State Connector::advance() {
   if (!answered_) {
     if (!receive_whole(socket_, challenge_, received_)) {
       return socket_.ended() ? State::unanswered : State::pending;
@@ -109,17 +109,17 @@ Dial::State Dial::advance() {
              : State::stranger;
 }
 
-bool Door::has_room() const {
+bool Acceptor::has_room() const {
   return callers_.size() < kMostCallers || now() - callers_.front().since >= kAnswerWhenFull;
 }
 
-void Door::watch(std::vector<pollfd>& lines) const {
-  for (const Caller& caller : callers_) lines.push_back({caller.socket.fd(), POLLIN});
+void Acceptor::watch(std::vector<pollfd>& fds) const {
+  for (const Caller& caller : callers_) fds.push_back({caller.socket.fd(), POLLIN});
   if (!has_room()) return;
-  for (const StreamListener& listener : listeners_) lines.push_back({listener.fd(), POLLIN});
+  for (const StreamListener& listener : listeners_) fds.push_back({listener.fd(), POLLIN});
 }
 
-void Door::greet(const StreamListener& listener) {
+void Acceptor::greet(const StreamListener& listener) {
   // Bounded, so that a flood of callers does not keep us from those who are in.
   for (size_t greeted = 0; greeted < kMostCallers && has_room(); ++greeted) {
     std::optional<StreamSocket> socket;
@@ -135,14 +135,14 @@ void Door::greet(const StreamListener& listener) {
   }
 }
 
-void Door::greet(StreamSocket socket) {
+void Acceptor::greet(StreamSocket socket) {
   const Challenge challenge{kMark, credentials_.job_tag, new_nonce()};
   if (!may_talk(credentials_, socket) || !send_whole(socket, challenge)) return;
   if (callers_.size() == kMostCallers) callers_.pop_front();
   callers_.push_back({std::move(socket), now(), Deadline(kAnswerWithin), challenge});
 }
 
-bool Door::hear(Caller& caller, std::vector<Arrival>& arrivals) {
+bool Acceptor::hear(Caller& caller, std::vector<Arrival>& arrivals) {
   const Answer& answer = caller.answer;
   if (!receive_whole(caller.socket, caller.answer, caller.received)) {
     return caller.socket.ended() || caller.deadline.has_passed();
@@ -159,7 +159,7 @@ bool Door::hear(Caller& caller, std::vector<Arrival>& arrivals) {
   return true;
 }
 
-std::vector<Door::Arrival> Door::admit() {
+std::vector<Acceptor::Arrival> Acceptor::admit() {
   std::vector<Arrival> arrivals;
   for (auto caller = callers_.begin(); caller != callers_.end();) {
     caller = hear(*caller, arrivals) ? callers_.erase(caller) : caller + 1;

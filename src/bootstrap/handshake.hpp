@@ -53,7 +53,7 @@ struct Credentials {
 };
 
 /// The caller's side.
-class Dial {
+class Connector {
  public:
   enum class State {
     pending,
@@ -67,7 +67,7 @@ class Dial {
   /// back in the listener's queue.
   static constexpr std::chrono::seconds kFirstPatience{5};
 
-  Dial(StreamSocket socket, const Credentials& credentials, const Introduction& introduction)
+  Connector(StreamSocket socket, const Credentials& credentials, const Introduction& introduction)
       : socket_(std::move(socket)), credentials_(credentials), introduction_(introduction) {}
 
   /// Call it until it is not pending, whenever the socket can be read.
@@ -88,7 +88,7 @@ class Dial {
 };
 
 /// The listener's side. It lets in those who know the secret, and drops all others.
-class Door {
+class Acceptor {
  public:
   /// The most callers that may be part-way through, and so the most descriptors that strangers
   /// hold.
@@ -101,12 +101,12 @@ class Door {
   };
 
   /// Calls for another rank than `rank` are dropped.
-  Door(const Credentials& credentials, int rank) : credentials_(credentials), rank_(rank) {}
+  Acceptor(const Credentials& credentials, int rank) : credentials_(credentials), rank_(rank) {}
 
   void add(StreamListener listener) { listeners_.push_back(std::move(listener)); }
   /// Challenges a caller that is connected already.
   void greet(StreamSocket socket);
-  void watch(std::vector<pollfd>& lines) const;
+  void watch(std::vector<pollfd>& fds) const;
   /// It needs a look now and then, even if nothing that it watches stirs.
   bool has_callers() const { return !callers_.empty(); }
   std::vector<Arrival> admit();

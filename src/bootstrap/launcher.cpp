@@ -13,9 +13,9 @@
 #include "base/fork.hpp"
 #include "base/number.hpp"
 #include "bootstrap/ancestry.hpp"
-#include "bootstrap/noticeboard.hpp"
+#include "bootstrap/config.hpp"
+#include "bootstrap/pmi_store.hpp"
 #include "bootstrap/slurm.hpp"
-#include "bootstrap/ticket.hpp"
 
 namespace tutti {
 namespace {
@@ -74,15 +74,15 @@ struct Facts {
   // Like those two, but they may differ within a job, so TUTTI_JOB_ID can replace them.
   std::string weak_name;
   std::string weak_local_name;
-  std::string (*consult)(const Notice&) = nullptr;
+  std::string (*consult)(const PmiExchange&) = nullptr;
 };
 
 Facts pmix_facts(int local_size) {
   return {.local_size = local_size,
           .name = joined({"PMIX_NAMESPACE"}),
           .local_name = joined({"PMIX_SERVER_TMPDIR", "PMIX_SERVER_URI2"}),
-          .consult = [](const Notice& notice) {
-            return consult_pmix(notice, launching_process("PMIX_RANK"));
+          .consult = [](const PmiExchange& exchange) {
+            return consult_pmix(exchange, launching_process("PMIX_RANK"));
           }};
 }
 
@@ -123,8 +123,8 @@ constexpr auto kLaunchers = std::to_array<Launcher>({
        return Facts{.local_size = number_or_zero("MPI_LOCALNRANKS"),
                     .weak_name = hydra_job_name(),
                     .weak_local_name = name_by_ancestor("PMI_RANK"),
-                    .consult = [](const Notice& notice) {
-                      return consult_hydra(notice, launching_process("PMI_RANK"));
+                    .consult = [](const PmiExchange& exchange) {
+                      return consult_hydra(exchange, launching_process("PMI_RANK"));
                     }};
      }},
     // mpiexec -pmi-port gives the size only to a process that then has to play MPI to its end.
@@ -247,7 +247,7 @@ bool is_on_one_host(const Job& job, const Settings& settings) {
   if (job.local_size != 0) return job.local_size == job.size;
   // The ranks of other allocations are turned away, unless TUTTI_JOB_ID makes one job of them.
   if (settings.job_id.empty() && number_or_zero("SLURM_JOB_NUM_NODES") == 1) return true;
-  return settings.rendezvous.empty() && Venue::at(job.rendezvous).is_this_machine();
+  return settings.rendezvous.empty() && RootAddress::at(job.rendezvous).is_this_machine();
 }
 
 std::string name_of(const Job& job, const Settings& settings) {
@@ -328,7 +328,7 @@ void ask_launcher_for_size(const std::function<void()>& watch) {
   }
 }
 
-Seat seat_from_launcher(const Settings& settings) {
+LaunchInfo launch_info_from_launcher(const Settings& settings) {
   const std::optional<Job> job = read_job();
   if (!job || job->size == 1) return {JobKey::random(), 0, 1, 1};
   return {JobKey::from_name(fmt::format("{}\n{}", job->rank_variable, name_of(*job, settings))),
@@ -347,13 +347,13 @@ std::optional<tutti_unique_id> id_through_launcher(const tutti_unique_id& offer,
   auto& answers = per_process<LaunchersAnswers>();
   const std::lock_guard lock(answers.mutex);
 
-  Notice notice{.key = "tutti-" + JobKey::from_name(job->name + job->weak_name).hex(),
-                .watch = watch};
+  PmiExchange exchange{.key = "tutti-" + JobKey::from_name(job->name + job->weak_name).hex(),
+                       .watch = watch};
   char digits[2 * sizeof offer + 1];
   if (job->rank == 0)
-    notice.offer = sodium_bin2hex(digits, sizeof digits, offer.bytes, sizeof offer);
+    exchange.offer = sodium_bin2hex(digits, sizeof digits, offer.bytes, sizeof offer);
   try {
-    if (answers.id.empty()) answers.id = job->consult(notice);
+    if (answers.id.empty()) answers.id = job->consult(exchange);
   } catch (const Error& error) {
     if (error.status() != TUTTI_ERROR_SYSTEM) throw;
     fail(TUTTI_ERROR_SYSTEM,

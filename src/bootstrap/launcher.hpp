@@ -21,7 +21,7 @@ struct Origin {
 };
 
 /// One rank's place in a job.
-struct Seat {
+struct LaunchInfo {
   JobKey key;
   int rank;
   int size;
@@ -37,7 +37,7 @@ struct Seat {
 void ask_launcher_for_size(const std::function<void()>& watch);
 
 /// Without a launcher, this is the only rank of a job of its own. It connects to nothing.
-Seat seat_from_launcher(const Settings& settings);
+LaunchInfo launch_info_from_launcher(const Settings& settings);
 
 /// Gives every rank of the launcher's job the id that its rank 0 offered first. Empty if the
 /// launcher has no means to. `watch` is called while rank 0 is awaited, and throws to give up.
@@ -53,7 +53,7 @@ struct LauncherHints {
   std::string rendezvous;
   std::string name;  ///< equal on all ranks of the job, even if they were started by hand
   Origin origin;
-  std::function<void()> check_launcher;  ///< as a Seat's
+  std::function<void()> check_launcher;  ///< as a LaunchInfo's
 };
 
 /// It connects to nothing. A variable that makes no sense gives no hints, and no error.

@@ -12,7 +12,7 @@
 
 #include "base/error.hpp"
 #include "base/stream_socket.hpp"
-#include "bootstrap/ticket.hpp"
+#include "bootstrap/config.hpp"
 
 namespace tutti {
 namespace {
@@ -26,7 +26,7 @@ class PmixRelay {
       std::string& variable = environment_.emplace_back(*entry);
       const size_t scheme = variable.find(";tcp");
       if (!variable.starts_with("PMIX_SERVER_URI") || scheme == std::string::npos) continue;
-      const Venue server = Venue::parse(variable.substr(variable.rfind('/') + 1));
+      const RootAddress server = RootAddress::parse(variable.substr(variable.rfind('/') + 1));
       if (!server.addresses.empty()) address_ = {server.addresses[0], server.port};
       variable.resize(scheme);
       variable += fmt::format(";tcp4://127.0.0.1:{}", listener_.port());

@@ -15,7 +15,7 @@ std::atomic<const Self*> latest_self{nullptr};
 
 struct Self {
   std::mutex mutex;
-  Birth birth;
+  ForkGuard fork_guard;
   Descriptor pulse;  // the lifeline's writing end
   std::shared_ptr<Process> process;
 };
@@ -23,7 +23,7 @@ struct Self {
 // A byte in the lifeline tells the peers that this was an exit and not a kill.
 void say_goodbye() {
   const Self* self = latest_self.load();
-  if (self == nullptr || self->birth.inherited()) return;
+  if (self == nullptr || self->fork_guard.inherited()) return;
   [[maybe_unused]] const ssize_t written = write(self->pulse.get(), "", 1);
 }
 

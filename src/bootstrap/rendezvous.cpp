@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "bootstrap/venue.hpp"
+#include "bootstrap/root_address.hpp"
 
 namespace tutti {
 namespace {
@@ -35,29 +35,30 @@ bool crosses_machines(const StreamSocket& socket) {
 
 }  // namespace
 
-Rendezvous::Rendezvous(const Ticket& ticket, const std::string& interface, double timeout,
+Rendezvous::Rendezvous(const BootstrapConfig& config, const std::string& interface, double timeout,
                        std::function<void()> watch)
-    : rank_(ticket.rank),
-      size_(ticket.size),
+    : rank_(config.rank),
+      size_(config.size),
       timeout_(timeout),
-      watch_([watch = std::move(watch), check_launcher = ticket.check_launcher] {
+      watch_([watch = std::move(watch), check_launcher = config.check_launcher] {
         if (check_launcher) check_launcher();
         watch();
       }),
-      watched_to_the_end_(ticket.watched_to_the_end),
+      watched_to_the_end_(config.watched_to_the_end),
       deadline_(timeout),
-      origin_(ticket.origin),
-      lines_(rank_ == 0 ? size_ : 1),
-      heard_(lines_.size()) {
+      origin_(config.origin),
+      sockets_(rank_ == 0 ? size_ : 1),
+      heard_(sockets_.size()) {
   if (rank_ != 0) {
-    Line& line = lines_[0].emplace(reach_rank_zero(ticket, timeout, deadline_, watch_));
+    BootstrapSocket& line =
+        sockets_[0].emplace(reach_rank_zero(config, timeout, deadline_, watch_));
     const double left = std::clamp(1e3 * deadline_.seconds_left(), 0.0, 1.0 * UINT32_MAX);
     line.send(kHello, pack(Hello{kProtocol, rank_, size_, static_cast<uint32_t>(left), origin_}),
               deadline_.seconds_left());
     return;
   }
   try {
-    if (size_ > 1) receive_guests(ticket, interface);
+    if (size_ > 1) receive_guests(config, interface);
   } catch (...) {
     tell(current_error());
     throw;
@@ -67,35 +68,38 @@ Rendezvous::Rendezvous(const Ticket& ticket, const std::string& interface, doubl
 }
 
 // The listeners close before anyone may go on, so the next meeting can reuse their names.
-void Rendezvous::receive_guests(const Ticket& ticket, const std::string& interface) {
-  Door door(credentials_of(ticket), 0);
-  for (StreamListener& listener : listen_nearby(ticket, deadline_, watch_)) {
-    door.add(std::move(listener));
+void Rendezvous::receive_guests(const BootstrapConfig& config, const std::string& interface) {
+  Acceptor acceptor(credentials_of(config), 0);
+  for (StreamListener& listener : listen_nearby(config, deadline_, watch_)) {
+    acceptor.add(std::move(listener));
   }
-  Time network_at = network_from(ticket, now());
+  Time network_at = network_from(config, now());
   std::string hint;
   for (;;) {
     std::vector<int> absent;
     for (int rank = 1; rank < size_; ++rank) {
-      if (!lines_[rank]) absent.push_back(rank);
+      if (!sockets_[rank]) absent.push_back(rank);
     }
     if (absent.empty()) return;
     if (deadline_.has_passed()) {
-      if (door.rejections() != 0) hint = "A caller did not know the secret: check TUTTI_SECRET.";
+      if (acceptor.rejections() != 0)
+        hint = "A caller did not know the secret: check TUTTI_SECRET.";
       fail_absent(absent, timeout_, hint);
     }
     if (now() >= network_at) {
-      StreamListener listener = listen_on_network(ticket, interface);
+      StreamListener listener = listen_on_network(config, interface);
       hint = fmt::format("Other hosts must be able to reach rank 0's at port {}.", listener.port());
-      door.add(std::move(listener));
+      acceptor.add(std::move(listener));
       network_at = Time::max();
     }
 
     std::vector<pollfd> watched;
-    door.watch(watched);
-    for (const Line& caller : callers_) watched.push_back({caller.socket().fd(), POLLIN});
+    acceptor.watch(watched);
+    for (const BootstrapSocket& caller : callers_)
+      watched.push_back({caller.socket().fd(), POLLIN});
     poll_until(watched, next_tick(deadline_));
-    for (Door::Arrival& arrival : door.admit()) callers_.emplace_back(std::move(arrival.socket));
+    for (Acceptor::Arrival& arrival : acceptor.admit())
+      callers_.emplace_back(std::move(arrival.socket));
     for (size_t i = callers_.size(); i-- > 0;) {
       if (hear_hello(callers_[i])) callers_.erase(callers_.begin() + static_cast<ptrdiff_t>(i));
     }
@@ -104,8 +108,8 @@ void Rendezvous::receive_guests(const Ticket& ticket, const std::string& interfa
 }
 
 // Says whether it is done with the caller.
-bool Rendezvous::hear_hello(Line& caller) {
-  const std::optional<Line::Message> message = caller.receive();
+bool Rendezvous::hear_hello(BootstrapSocket& caller) {
+  const std::optional<BootstrapSocket::Message> message = caller.receive();
   if (!message) return caller.ended();
   std::string_view body = message->body;
   if (message->kind != kHello) return true;
@@ -124,14 +128,14 @@ bool Rendezvous::hear_hello(Line& caller) {
     refuse(fmt::format("rank {} expects {} ranks, but rank 0 expects {}. Pass the same size.",
                        hello->rank, hello->size, size_));
   }
-  if (lines_[hello->rank]) {
+  if (sockets_[hello->rank]) {
     refuse(fmt::format("two callers claim to be rank {}. Give each its own rank.", hello->rank));
   }
   if (hello->milliseconds_left != UINT32_MAX) {
     const double left = 1e-3 * hello->milliseconds_left;
     if (left < deadline_.seconds_left()) deadline_ = Deadline(left);
   }
-  lines_[hello->rank] = std::move(caller);
+  sockets_[hello->rank] = std::move(caller);
   return true;
 }
 
@@ -163,12 +167,12 @@ std::optional<Error> Rendezvous::objection_to(int rank, const Origin& origin) {
 
 void Rendezvous::listen(Time until) {
   std::vector<pollfd> watched;
-  for (const auto& line : lines_) watched.push_back({line ? line->socket().fd() : -1, POLLIN});
+  for (const auto& line : sockets_) watched.push_back({line ? line->socket().fd() : -1, POLLIN});
   poll_until(watched, until);
-  for (int rank = 0; rank < std::ssize(lines_); ++rank) {
-    std::optional<Line>& line = lines_[rank];
+  for (int rank = 0; rank < std::ssize(sockets_); ++rank) {
+    std::optional<BootstrapSocket>& line = sockets_[rank];
     if (!line || watched[rank].revents == 0) continue;
-    std::optional<Line::Message> message = line->receive();
+    std::optional<BootstrapSocket::Message> message = line->receive();
     if (message && message->kind == kPart && !heard_[rank]) {
       heard_[rank] = std::move(message->body);
     } else if (message || line->ended()) {
@@ -184,8 +188,8 @@ void Rendezvous::listen(Time until) {
 
 std::vector<int> Rendezvous::silent() const {
   std::vector<int> ranks;
-  for (int rank = 0; rank < std::ssize(lines_); ++rank) {
-    if (rank != rank_ && (!lines_[rank] || !heard_[rank])) ranks.push_back(rank);
+  for (int rank = 0; rank < std::ssize(sockets_); ++rank) {
+    if (rank != rank_ && (!sockets_[rank] || !heard_[rank])) ranks.push_back(rank);
   }
   return ranks;
 }
@@ -193,7 +197,7 @@ std::vector<int> Rendezvous::silent() const {
 std::string Rendezvous::gather_bytes(const std::string& mine) {
   if (rank_ != 0) {
     deadline_ = Deadline(deadline_.seconds_left() + kRankZerosGrace);
-    if (lines_[0]) lines_[0]->send(kPart, mine, deadline_.seconds_left());
+    if (sockets_[0]) sockets_[0]->send(kPart, mine, deadline_.seconds_left());
   }
   while (!silent().empty()) {
     if (deadline_.has_passed())
@@ -209,7 +213,7 @@ std::string Rendezvous::gather_bytes(const std::string& mine) {
     if (part.size() != mine.size() * (rank_ == 0 ? 1 : size_)) fail_lost(rank);
     all += part;
   }
-  for (std::optional<Line>& line : lines_) {
+  for (std::optional<BootstrapSocket>& line : sockets_) {
     if (line && rank_ == 0) line->send(kPart, all, deadline_.seconds_left());
   }
   return all;
@@ -231,20 +235,22 @@ void Rendezvous::tell(const Error& error) {
   const bool needs_name = rank_ != 0 || error.culprit() < 0;
   const std::string body =
       pack(needs_name ? blaming.within(fmt::format("rank {}", rank_)) : blaming);
-  for (std::optional<Line>& line : lines_) {
+  for (std::optional<BootstrapSocket>& line : sockets_) {
     if (line) line->send(kFailure, body, 0);
   }
-  for (Line& caller : callers_) caller.send(kFailure, body, 0);
+  for (BootstrapSocket& caller : callers_) caller.send(kFailure, body, 0);
 }
 
 IpAddress Rendezvous::own_address() const {
-  return lines_[0] && crosses_machines(lines_[0]->socket()) ? lines_[0]->socket().local_address()
-                                                            : IpAddress();
+  return sockets_[0] && crosses_machines(sockets_[0]->socket())
+             ? sockets_[0]->socket().local_address()
+             : IpAddress();
 }
 
 IpAddress Rendezvous::rank_zero_address() const {
-  return lines_[0] && crosses_machines(lines_[0]->socket()) ? lines_[0]->socket().remote_address()
-                                                            : IpAddress();
+  return sockets_[0] && crosses_machines(sockets_[0]->socket())
+             ? sockets_[0]->socket().remote_address()
+             : IpAddress();
 }
 
 }  // namespace tutti

@@ -5,8 +5,8 @@
 
 #include "base/deadline.hpp"
 #include "base/packing.hpp"
-#include "bootstrap/line.hpp"
-#include "bootstrap/ticket.hpp"
+#include "bootstrap/bootstrap_socket.hpp"
+#include "bootstrap/config.hpp"
 
 namespace tutti {
 
@@ -16,7 +16,7 @@ class Rendezvous {
  public:
   /// Waits for the ranks to arrive. `watch` is called every tick of any wait, and throws to give
   /// up.
-  Rendezvous(const Ticket& ticket, const std::string& interface, double timeout,
+  Rendezvous(const BootstrapConfig& config, const std::string& interface, double timeout,
              std::function<void()> watch);
 
   /// Every rank calls. Returns what each gave, by rank.
@@ -42,8 +42,8 @@ class Rendezvous {
   IpAddress rank_zero_address() const;
 
  private:
-  void receive_guests(const Ticket& ticket, const std::string& interface);
-  bool hear_hello(Line& caller);
+  void receive_guests(const BootstrapConfig& config, const std::string& interface);
+  bool hear_hello(BootstrapSocket& caller);
   std::optional<Error> objection_to(int rank, const Origin& origin);
   std::string gather_bytes(const std::string& mine);
   std::vector<int> silent() const;
@@ -59,9 +59,9 @@ class Rendezvous {
   // By torchrun's agent: the first of its ranks to arrive, and that rank's attempt.
   std::map<int64_t, std::pair<int, JobKey>> attempts_;
   // By rank. Rank 0 has a line to each of the others, and they have one to it.
-  std::vector<std::optional<Line>> lines_;
+  std::vector<std::optional<BootstrapSocket>> sockets_;
   std::vector<std::optional<std::string>> heard_;
-  std::vector<Line> callers_;  // past the handshake, but yet to say hello
+  std::vector<BootstrapSocket> callers_;  // past the handshake, but yet to say hello
 };
 
 }  // namespace tutti

@@ -46,13 +46,13 @@ struct Conflict {
 
 /// All events, and lists of them that share their tails, so that splitting a range copies none.
 struct History {
-  struct Link {
+  struct ListNode {
     EventId event;
     uint32_t next;
   };
 
   std::vector<Event> events{1};
-  std::vector<Link> links{1};
+  std::vector<ListNode> links{1};
   uint64_t work = 0;  ///< in units of about one arithmetic instruction
   std::pmr::unsynchronized_pool_resource pool;
 };

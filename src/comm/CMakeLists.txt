@@ -1,12 +1,13 @@
-target_sources(tutti_objects PRIVATE membership.cpp shrink.cpp subgroup_check.cpp)
 target_sources(tutti_objects PRIVATE
-  agreement.cpp builtin_programs.cpp call.cpp census.cpp collective_runner.cpp communicator.cpp driver.cpp
-  first_launch.cpp health.cpp history.cpp kernel_runner.cpp planner.cpp
-  plain_call.cpp program_shelf.cpp)
-target_sources(tutti_objects PRIVATE single_copy.cpp tuning_agreement.cpp)
-target_sources(tutti_objects PRIVATE
-  messages/matcher.cpp messages/receiver.cpp messages/ring.cpp messages/sender.cpp)
-target_sources(tutti_objects PRIVATE recorder.cpp trace_file.cpp trace_format.cpp tracer.cpp)
-target_sources(tutti_objects PRIVATE
-  cuda/device_calls.cpp cuda/host_route.cpp cuda/kernel_route.cpp cuda/plans.cpp cuda/proxy.cpp
-  cuda/reports.cpp cuda/resources.cpp cuda/site.cpp cuda/watcher.cpp)
+  calls/agreement.cpp calls/builtin_programs.cpp calls/call.cpp calls/collective_runner.cpp
+  calls/driver.cpp calls/first_launch.cpp calls/kernel_runner.cpp calls/plain_call.cpp
+  calls/planner.cpp calls/program_cache.cpp calls/single_copy.cpp
+  communicator.cpp
+  cuda/device_calls.cpp cuda/gpu_topology.cpp cuda/host_route.cpp cuda/kernel_route.cpp
+  cuda/plans.cpp cuda/proxy.cpp cuda/reports.cpp cuda/resources.cpp cuda/watcher.cpp
+  health/hang_diagnosis.cpp health/health.cpp
+  membership/membership.cpp membership/shrink.cpp membership/subgroup_check.cpp
+  membership/tuning_agreement.cpp
+  messages/matcher.cpp messages/receiver.cpp messages/ring.cpp messages/sender.cpp
+  recorder/history.cpp recorder/recorder.cpp recorder/trace_file.cpp recorder/trace_format.cpp
+  recorder/tracer.cpp)

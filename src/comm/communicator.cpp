@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
+#include "comm/calls/first_launch.hpp"
 #include "comm/cuda/device_calls.hpp"
-#include "comm/first_launch.hpp"
-#include "comm/health.hpp"
-#include "comm/tuning_agreement.hpp"
-#include "engine/lane_pool.hpp"
+#include "comm/health/health.hpp"
+#include "comm/membership/tuning_agreement.hpp"
+#include "engine/copy_pool.hpp"
 #include "program/text.hpp"
 
 namespace tutti {
@@ -70,29 +70,30 @@ void CommOptions::check_interrupt(int rank) const {
   }
 }
 
-std::shared_ptr<Communicator> Communicator::join(const Ticket& ticket, const CommOptions& options,
+std::shared_ptr<Communicator> Communicator::join(const BootstrapConfig& config,
+                                                 const CommOptions& options,
                                                  const std::function<void()>& watch) {
   const auto watch_all = [&] {
     if (watch) watch();
-    options.check_interrupt(ticket.rank);
+    options.check_interrupt(config.rank);
   };
   try {
-    return std::make_shared<Communicator>(ticket, options, watch_all);
+    return std::make_shared<Communicator>(config, options, watch_all);
   } catch (const Error& error) {
     throw Error(error.status(),
-                fmt::format("rank {} of {}: set-up: {}{}", ticket.rank, ticket.size, error.what(),
-                            name_global_ranks(ticket.members, ticket.rank, error.culprit())),
+                fmt::format("rank {} of {}: set-up: {}{}", config.rank, config.size, error.what(),
+                            name_global_ranks(config.members, config.rank, error.culprit())),
                 error.culprit());
   }
 }
 
-Communicator::Communicator(const Ticket& ticket, CommOptions options,
+Communicator::Communicator(const BootstrapConfig& config, CommOptions options,
                            const std::function<void()>& watch)
     : options_(std::move(options)),
-      fabric_(ticket,
+      fabric_(config,
               {options_.settings,
                options_.setup_timeout != 0 ? options_.setup_timeout : options_.settings.timeout,
-               options_.most_staging_bytes, options_.crowded, watch,
+               options_.most_staging_bytes, options_.oversubscribed, watch,
                [this](Rendezvous& all) { prepare(all); }}),
       programs_(rank(), hosts()),
       first_launch_(options_.settings.check ? std::make_unique<FirstLaunch>(fabric_, options_)
@@ -123,7 +124,7 @@ void Communicator::prepare(Rendezvous& rendezvous) {
   try {
     if (!options_.tuning)
       options_.tuning = std::make_shared<Tuning>(load_tuning_setting(settings.tuning_file));
-    if (settings.threads > 1) pool_ = std::make_unique<LanePool>(settings.threads);
+    if (settings.threads > 1) pool_ = std::make_unique<CopyPool>(settings.threads);
   } catch (...) {
     rendezvous.gather(Tuning().digest());  // so that the last to arrive hears of it too
     throw;
@@ -178,9 +179,9 @@ std::shared_ptr<Communicator> Communicator::meet_in_subgroup(std::span<const int
   const auto trouble = [&]() -> std::optional<Error> {
     device_calls_->poll();
     if (host_.failed()) return host_.failure();
-    const std::vector<Presence> presence = fabric_.roll_call();
+    const std::vector<Liveness> liveness = fabric_.check_liveness();
     const auto gone = std::ranges::find_if(
-        ranks, [&](int member) { return presence[member] != Presence::present; });
+        ranks, [&](int member) { return liveness[member] != Liveness::present; });
     if (gone == ranks.end()) return std::nullopt;
     return Error(TUTTI_ERROR_PEER_LOST,
                  fmt::format("rank {} of the parent has gone. Look at its output.", *gone), *gone);
@@ -196,8 +197,8 @@ std::shared_ptr<Communicator> Communicator::meet_in_subgroup(std::span<const int
                 place != ranks.end() ? static_cast<int>(place - ranks.begin()) : -1);
   };
   try {
-    return beget(fabric_.roster().ticket_for(ranks, "subgroup"), ranks, forced(),
-                 options_.setup_timeout, watch);
+    return make_child(fabric_.peer_table().config_for(ranks, "subgroup"), ranks, forced(),
+                      options_.setup_timeout, watch);
   } catch (const Error&) {
     if (!parents) parents = host_.failure();
     if (parents) throw explain(*parents, "subgroup");
@@ -205,16 +206,17 @@ std::shared_ptr<Communicator> Communicator::meet_in_subgroup(std::span<const int
   }
 }
 
-std::shared_ptr<Communicator> Communicator::beget(const Ticket& ticket, std::span<const int> ranks,
-                                                  Algorithm algorithm, double setup_timeout,
-                                                  const std::function<void()>& watch) const {
+std::shared_ptr<Communicator> Communicator::make_child(const BootstrapConfig& config,
+                                                       std::span<const int> ranks,
+                                                       Algorithm algorithm, double setup_timeout,
+                                                       const std::function<void()>& watch) const {
   CommOptions options = options_;
   options.setup_timeout = setup_timeout;
   options.settings.timeout = driver_.timeout();
   options.settings.algorithm = name_of(algorithm);
-  options.crowded = host_.crowded();
+  options.oversubscribed = host_.oversubscribed();
   options.ranks_in_process = ranks_in_process();
-  std::shared_ptr<Communicator> child = join(ticket, options, watch);
+  std::shared_ptr<Communicator> child = join(config, options, watch);
   child->options_.setup_timeout = options_.setup_timeout;
   child->parent_ranks_.assign(ranks.begin(), ranks.end());
   return child;
@@ -260,55 +262,56 @@ void Communicator::refuse(const std::vector<tutti_call_kind>& kinds, tutti_call_
 
 std::shared_ptr<Request> Communicator::decline(const std::vector<tutti_call_kind>& kinds,
                                                const std::string& reason,
-                                               std::optional<Turn> turn) {
+                                               std::optional<SequenceSlot> sequence_slot) {
   std::vector<Operation> refusals;
   for (const tutti_call_kind kind : kinds) {
     Operation refusal{.call = Call(kind), .role = Operation::Role::refusal, .refusal = reason};
     if (!refusal.call.is_unordered()) refusals.push_back(std::move(refusal));
   }
-  std::shared_ptr<Request> request = issue(std::move(refusals), turn);
+  std::shared_ptr<Request> request = issue(std::move(refusals), sequence_slot);
   driver_.leave(true);
   return request;
 }
 
-std::shared_ptr<Request> Communicator::mark(const Digest& digest, const std::string& reason,
-                                            Turn turn) {
-  std::vector<Operation> marks;
-  marks.push_back(
+std::shared_ptr<Request> Communicator::check_consistency(const Digest& digest,
+                                                         const std::string& reason,
+                                                         SequenceSlot sequence_slot) {
+  std::vector<Operation> checks;
+  checks.push_back(
       {.call = Call(TUTTI_BARRIER), .role = Operation::Role::refusal, .refusal = reason});
-  marks.front().call.digest = digest.value();
-  std::shared_ptr<Request> request = issue(std::move(marks), turn);
+  checks.front().call.digest = digest.value();
+  std::shared_ptr<Request> request = issue(std::move(checks), sequence_slot);
   driver_.leave(true);
   return request;
 }
 
-void Communicator::await(Turn turn) {
-  if (driver_.try_pass(turn)) return;
+void Communicator::await(SequenceSlot sequence_slot) {
+  if (driver_.try_pass(sequence_slot)) return;
   std::vector<Operation> nothing;
   nothing.push_back({.call = Call(TUTTI_BARRIER), .role = Operation::Role::pass});
-  wait(*issue(std::move(nothing), turn));
+  wait(*issue(std::move(nothing), sequence_slot));
 }
 
-void Communicator::pass(Turn turn) {
+void Communicator::pass(SequenceSlot sequence_slot) {
   std::vector<Operation> nothing;
   nothing.push_back({.call = Call(TUTTI_BARRIER), .role = Operation::Role::pass});
-  issue(std::move(nothing), Turn{turn.ticket, turn.forced});
+  issue(std::move(nothing), SequenceSlot{sequence_slot.position, sequence_slot.forced});
   driver_.leave(true);
 }
 
 std::shared_ptr<Request> Communicator::issue(std::vector<Operation> operations,
-                                             std::optional<Turn> turn) {
+                                             std::optional<SequenceSlot> sequence_slot) {
   auto request = std::make_shared<Request>();
   request->operations = std::move(operations);
   if (first_launch_) check_kernels(*request);
   Operation* last = nullptr;
   for (Operation& operation : request->operations) {
     if (operation.call.is_unordered()) continue;
-    if (!turn) turn = take_turn();
-    operation.turn = {turn->ticket, turn->forced, false};
+    if (!sequence_slot) sequence_slot = take_sequence_slot();
+    operation.sequence_slot = {sequence_slot->position, sequence_slot->forced, false};
     last = &operation;
   }
-  if (last != nullptr && turn) last->turn = *turn;
+  if (last != nullptr && sequence_slot) last->sequence_slot = *sequence_slot;
   driver_.issue(request);
   return request;
 }
@@ -337,8 +340,9 @@ void Communicator::queue_and_wait(Call& message) {
   wait(*issue(std::move(one), {}));
 }
 
-void Communicator::run(std::vector<Call> batch, std::optional<Turn> turn) {
-  if (batch.size() == 1 && !batch[0].is_unordered()) return run(batch[0], turn ? &*turn : nullptr);
+void Communicator::run(std::vector<Call> batch, std::optional<SequenceSlot> sequence_slot) {
+  if (batch.size() == 1 && !batch[0].is_unordered())
+    return run(batch[0], sequence_slot ? &*sequence_slot : nullptr);
   const auto is_message = [](const Call& call) {
     return call.kind == TUTTI_SEND || call.kind == TUTTI_RECV;
   };
@@ -346,17 +350,18 @@ void Communicator::run(std::vector<Call> batch, std::optional<Turn> turn) {
     driver_.try_messages(batch);
     if (batch.empty()) return;
   }
-  wait(*issue(operations_of(std::move(batch)), turn));
+  wait(*issue(operations_of(std::move(batch)), sequence_slot));
 }
 
-std::shared_ptr<Request> Communicator::start(std::vector<Call> batch, std::optional<Turn> turn) {
+std::shared_ptr<Request> Communicator::start(std::vector<Call> batch,
+                                             std::optional<SequenceSlot> sequence_slot) {
   size_t bytes = 0;
   for (const Call& call : batch) {
     // Other ranks' blocks may make an uneven call long, and a user's program may do anything.
     bytes += call.collective().uneven || call.program != nullptr ? kTryFirstBytes + 1
                                                                  : call.launch.bytes;
   }
-  std::shared_ptr<Request> request = issue(operations_of(std::move(batch)), turn);
+  std::shared_ptr<Request> request = issue(operations_of(std::move(batch)), sequence_slot);
   driver_.leave(bytes <= kTryFirstBytes);
   return request;
 }
@@ -395,8 +400,9 @@ void Communicator::check_alive() const {
 Error Communicator::explain(const Error& error, const std::string& call) const {
   std::string text = fmt::format("rank {} of {}: {}", rank(), size(), call);
   if (!options_.name.empty()) text += fmt::format(" on \"{}\"", options_.name);
-  text += fmt::format(": {}{}{}", error.what(), fabric_.roster().name_global_ranks(error.culprit()),
-                      quote_calls_behind(error, fabric_));
+  text +=
+      fmt::format(": {}{}{}", error.what(), fabric_.peer_table().name_global_ranks(error.culprit()),
+                  quote_calls_behind(error, fabric_));
   return {error.status(), text, error.culprit()};
 }
 

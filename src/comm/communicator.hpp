@@ -2,13 +2,13 @@
 
 #include <span>
 
-#include "comm/driver.hpp"
-#include "comm/subgroup_check.hpp"
+#include "comm/calls/driver.hpp"
+#include "comm/membership/subgroup_check.hpp"
 
 namespace tutti {
 
 class DeviceCalls;
-struct Relic;
+struct RetainedParent;
 
 struct CommOptions {
   std::string name;
@@ -17,7 +17,7 @@ struct CommOptions {
   size_t most_staging_bytes;
   std::function<bool()> interrupted;                              ///< may be empty
   std::vector<std::shared_ptr<const program::Program>> programs;  ///< for any number of ranks
-  bool crowded;              ///< known from a parent, whose other ranks share the cores too
+  bool oversubscribed;       ///< known from a parent, whose other ranks share the cores too
   int ranks_in_process = 0;  ///< likewise: they may share a GPU
   /// Null until set-up has read it. A child keeps its parent's, whatever has become of the file.
   std::shared_ptr<const Tuning> tuning;
@@ -31,24 +31,29 @@ struct CommOptions {
 class Communicator {
  public:
   /// Waits for all ranks. `watch` is called meanwhile, and throws to give up.
-  static std::shared_ptr<Communicator> join(const Ticket& ticket, const CommOptions& options,
+  static std::shared_ptr<Communicator> join(const BootstrapConfig& config,
+                                            const CommOptions& options,
                                             const std::function<void()>& watch = {});
-  Communicator(const Ticket& ticket, CommOptions options, const std::function<void()>& watch);
+  Communicator(const BootstrapConfig& config, CommOptions options,
+               const std::function<void()>& watch);
   ~Communicator();
 
   std::shared_ptr<Communicator> split(int color, int key);
   std::shared_ptr<Communicator> subgroup(std::span<const int> ranks);
   /// Joins a communicator of `ranks`, with this one's present options, apart from those given.
-  std::shared_ptr<Communicator> beget(const Ticket& ticket, std::span<const int> ranks,
-                                      Algorithm algorithm, double setup_timeout,
-                                      const std::function<void()>& watch) const;
+  std::shared_ptr<Communicator> make_child(const BootstrapConfig& config,
+                                           std::span<const int> ranks, Algorithm algorithm,
+                                           double setup_timeout,
+                                           const std::function<void()>& watch) const;
   /// By rank; empty if there is no parent.
   const std::vector<int>& parent_ranks() const { return parent_ranks_; }
 
   // For shrink().
   /// True the first time.
   bool claim_shrink() { return !shrunk_.exchange(true); }
-  std::vector<std::shared_ptr<const Relic>>& relics() { return relics_; }
+  std::vector<std::shared_ptr<const RetainedParent>>& retained_parents() {
+    return retained_parents_;
+  }
   /// Throws if the caller's callback says so.
   void check_interrupt() const { options_.check_interrupt(rank()); }
 
@@ -57,9 +62,9 @@ class Communicator {
 
   int rank() const { return fabric_.rank(); }
   int size() const { return fabric_.size(); }
-  const Hosts& hosts() const { return fabric_.roster().hosts; }
+  const Hosts& hosts() const { return fabric_.peer_table().hosts; }
   /// True in a forked child, which has none of what the communicator needs.
-  bool inherited() const { return birth_.inherited(); }
+  bool inherited() const { return fork_guard_.inherited(); }
 
   /// Checks one call. If it is a bad collective, the peers are told, and then this throws.
   template <class Given>
@@ -74,33 +79,36 @@ class Communicator {
   std::vector<Call> check_batch(std::span<const tutti_call> batch);
   /// Checks calls without telling the peers.
   const CallChecker& checker() const { return checker_; }
-  ProgramShelf& programs() { return programs_; }
+  ProgramCache& programs() { return programs_; }
 
   /// Fixes a place in the order of collectives, for calls that will be made later.
-  Turn take_turn() { return driver_.take_turn(); }
+  SequenceSlot take_sequence_slot() { return driver_.take_sequence_slot(); }
   /// Returns when all earlier turns have ended here. It tells the peers nothing.
-  void await(Turn turn);
+  void await(SequenceSlot sequence_slot);
   /// Ends a turn with no further call.
-  void pass(Turn turn);
+  void pass(SequenceSlot sequence_slot);
   /// Tells the peers that this rank makes no such collectives, and why, in words that follow its
   /// name. If all ranks decline alike, the communicator lives on. Nobody need wait for the result.
   std::shared_ptr<Request> decline(const std::vector<tutti_call_kind>& kinds,
-                                   const std::string& reason, std::optional<Turn> turn);
+                                   const std::string& reason,
+                                   std::optional<SequenceSlot> sequence_slot);
   /// Like declining one call, but the peers must all give the same `digest`.
-  std::shared_ptr<Request> mark(const Digest& digest, const std::string& reason, Turn turn);
+  std::shared_ptr<Request> check_consistency(const Digest& digest, const std::string& reason,
+                                             SequenceSlot sequence_slot);
 
   /// Runs a collective to its end. It takes a turn if it has none.
-  [[gnu::always_inline]] void run(Call& call, const Turn* turn = nullptr) {
-    if (const auto request = driver_.try_now(call, turn)) wait(*request);
+  [[gnu::always_inline]] void run(Call& call, const SequenceSlot* sequence_slot = nullptr) {
+    if (const auto request = driver_.try_now(call, sequence_slot)) wait(*request);
   }
   /// Runs a send or a receive to its end.
   [[gnu::always_inline]] void run_message(Call& call) {
     if (!driver_.try_message(call)) queue_and_wait(call);
   }
   /// Runs a batch to its end. It takes a turn if it needs one and has none.
-  void run(std::vector<Call> batch, std::optional<Turn> turn = {});
+  void run(std::vector<Call> batch, std::optional<SequenceSlot> sequence_slot = {});
   /// Starts a batch, which then advances with nobody waiting. It takes a turn as run() does.
-  std::shared_ptr<Request> start(std::vector<Call> batch, std::optional<Turn> turn = {});
+  std::shared_ptr<Request> start(std::vector<Call> batch,
+                                 std::optional<SequenceSlot> sequence_slot = {});
   /// Says whether the request was done within `seconds`, and throws its failure if it has one.
   bool wait(Request& request, double seconds = INFINITY);
 
@@ -128,13 +136,14 @@ class Communicator {
   /// Tries another table. All ranks give the same, while no call is under way.
   void tune(const Tuning& tuning) { driver_.tune(tuning, pool_.get()); }
   const std::string& name() const { return options_.name; }
-  const Journal& journal() const { return host_.window(rank()).journal; }
+  const RecorderState& recorder_state() const { return host_.window(rank()).recorder_state; }
   const Recorder& recorder() const { return driver_.recorder(); }
 
  private:
   [[noreturn]] void refuse(const std::vector<tutti_call_kind>& kinds, tutti_call_kind kind,
                            const Error& error);
-  std::shared_ptr<Request> issue(std::vector<Operation> operations, std::optional<Turn> turn);
+  std::shared_ptr<Request> issue(std::vector<Operation> operations,
+                                 std::optional<SequenceSlot> sequence_slot);
 
   /// `look` is called every tick while members are awaited.
   std::shared_ptr<Communicator> meet_in_subgroup(std::span<const int> ranks,
@@ -147,18 +156,18 @@ class Communicator {
   using Pair = std::array<uint64_t, 2>;
   std::vector<Pair> exchange(Pair mine);
 
-  Birth birth_;
+  ForkGuard fork_guard_;
 
   std::vector<int> parent_ranks_;
-  std::vector<std::shared_ptr<const Relic>> relics_;
+  std::vector<std::shared_ptr<const RetainedParent>> retained_parents_;
   std::atomic<bool> shrunk_{false};
   SubgroupCheck::Calls subgroup_calls_;
 
   CommOptions options_;
-  std::unique_ptr<LanePool> pool_;  // null unless TUTTI_THREADS is above 1
+  std::unique_ptr<CopyPool> pool_;  // null unless TUTTI_THREADS is above 1
   Fabric fabric_;
   Host& host_ = fabric_.host();
-  ProgramShelf programs_;
+  ProgramCache programs_;
   std::unique_ptr<FirstLaunch> first_launch_;  // null unless TUTTI_CHECK is set
   CallChecker checker_;
   Driver driver_;

@@ -12,7 +12,7 @@ namespace {
 constexpr size_t kMostFrameParts = 64;
 // So much is read before it is known whose it is. A short message then takes one system call.
 constexpr size_t kLookahead = 4 * kKiB + 256;
-// One reader works this long for the other streams before it lets go of the lock.
+// One reader works this long for the other flows before it lets go of the lock.
 constexpr size_t kMostReadAtOnce = 2 * kMiB;
 constexpr std::chrono::milliseconds kStuckAfter{100};
 
@@ -76,11 +76,11 @@ class Connection::Destination {
   size_t filled_ = 0;
 };
 
-class Connection::Stream final : public Wire {
+class Connection::Flow final : public Wire {
  public:
-  Stream(std::shared_ptr<Connection> carrier, std::shared_ptr<Connection> control, uint32_t number)
+  Flow(std::shared_ptr<Connection> carrier, std::shared_ptr<Connection> control, uint32_t number)
       : carrier_(std::move(carrier)), control_(std::move(control)), number_(number) {}
-  ~Stream() override;
+  ~Flow() override;
 
   size_t send(std::span<const iovec> parts) override;
   size_t receive(std::span<const iovec> parts) override;
@@ -97,7 +97,7 @@ class Connection::Stream final : public Wire {
     return !total_ && carrier_->socket_->lost();
   }
   size_t unconfirmed() const override;
-  bool watch(short events, std::vector<pollfd>& lines) override;
+  bool watch(short events, std::vector<pollfd>& fds) override;
   void set_waker(const std::function<void()>& waker) override {
     const std::lock_guard lock(carrier_->mutex_);
     waker_ = waker;
@@ -139,27 +139,27 @@ class Connection::Stream final : public Wire {
   uint64_t arrived_ = 0;
   uint64_t taken_ = 0;
   uint64_t credited_ = 0;          // of those taken
-  std::optional<uint64_t> total_;  // that the peer had sent when it closed the stream
+  std::optional<uint64_t> total_;  // that the peer had sent when it closed the flow
   bool has_next_frame_ = false;    // the network thread has left that in the socket for the reader
   std::optional<Time> waiting_since_;
   uint64_t frames_seen_ = 0;
 };
 
-// A stream
+// A flow
 
-Connection::Stream::~Stream() {
+Connection::Flow::~Flow() {
   if (!is_listed_) return;
   {
     const std::lock_guard lock(carrier_->mutex_);
     carrier_->withdraw(*this);
-    carrier_->streams_.erase(number_);
+    carrier_->flows_.erase(number_);
   }
   if_memory_allows([&] {
-    control_->post({StreamNotice::Kind::close, number_, carrier_->id_.name, sent_});
+    control_->post({FlowNotice::Kind::close, number_, carrier_->id_.name, sent_});
   });
 }
 
-size_t Connection::Stream::send(std::span<const iovec> parts) {
+size_t Connection::Flow::send(std::span<const iovec> parts) {
   Connection& carrier = *carrier_;
   const std::lock_guard lock(carrier.mutex_);
   if (unsent_.empty() && uncounted_ == 0 && credit() != 0 && !is_broken()) {
@@ -183,7 +183,7 @@ size_t Connection::Stream::send(std::span<const iovec> parts) {
   return std::exchange(uncounted_, 0);
 }
 
-size_t Connection::Stream::receive(std::span<const iovec> parts) {
+size_t Connection::Flow::receive(std::span<const iovec> parts) {
   Connection& carrier = *carrier_;
   Destination destination(parts);
   {
@@ -208,14 +208,14 @@ size_t Connection::Stream::receive(std::span<const iovec> parts) {
     if (!held().empty() && carrier.kind_ != Kind::transfers) wake();
   }
   if (taken_ - credited_ >= kWindowBytes / 4 && if_memory_allows([&] {
-        control_->post({StreamNotice::Kind::credit, number_, carrier.id_.name, taken_});
+        control_->post({FlowNotice::Kind::credit, number_, carrier.id_.name, taken_});
       })) {
     credited_ = taken_;
   }
   return destination.filled();
 }
 
-void Connection::Stream::hold(std::span<const std::byte> bytes) {
+void Connection::Flow::hold(std::span<const std::byte> bytes) {
   if (held_start_ >= held().size()) {
     held_.erase(held_.begin(), held_.begin() + static_cast<ptrdiff_t>(held_start_));
     held_start_ = 0;
@@ -223,7 +223,7 @@ void Connection::Stream::hold(std::span<const std::byte> bytes) {
   held_.insert(held_.end(), bytes.begin(), bytes.end());
 }
 
-size_t Connection::Stream::unconfirmed() const {
+size_t Connection::Flow::unconfirmed() const {
   const std::lock_guard lock(carrier_->mutex_);
   if (is_broken()) return 0;
   const uint64_t written = carrier_->written_;
@@ -232,14 +232,14 @@ size_t Connection::Stream::unconfirmed() const {
 }
 
 // A stuck call must not wake for every frame of the busy ones. Their readers pass on what is its.
-bool Connection::Stream::leaves_reading_to_others() {
+bool Connection::Flow::leaves_reading_to_others() {
   const uint64_t frames = carrier_->frames_read_;
   const bool others_read = std::exchange(frames_seen_, frames) != frames;
   if (!waiting_since_) waiting_since_ = now();
   return others_read && now() - *waiting_since_ >= kStuckAfter;
 }
 
-bool Connection::Stream::watch(short events, std::vector<pollfd>& lines) {
+bool Connection::Flow::watch(short events, std::vector<pollfd>& fds) {
   Connection& carrier = *carrier_;
   const std::lock_guard lock(carrier.mutex_);
   const bool reads = (events & POLLIN) != 0;
@@ -251,7 +251,7 @@ bool Connection::Stream::watch(short events, std::vector<pollfd>& lines) {
   if (carrier.kind_ != Kind::transfers) return true;
   const int awaited = (reads && !leaves_reading_to_others() ? POLLIN : 0) |
                       (sends && !unsent_.empty() ? POLLOUT : 0);
-  return awaited == 0 || carrier.socket_->watch(static_cast<short>(awaited), lines);
+  return awaited == 0 || carrier.socket_->watch(static_cast<short>(awaited), fds);
 }
 
 // The connection
@@ -263,40 +263,40 @@ Connection::Connection(std::unique_ptr<Wire> socket, Kind kind, const Connection
       id_(id),
       rouse_(std::move(rouse)),
       buffer_(std::make_unique_for_overwrite<std::byte[]>(kBufferBytes)) {
-  // A stream can then be closed when memory has run out.
+  // A flow can then be closed when memory has run out.
   if (kind == Kind::control) backlog_.reserve(4 * kKiB);
 }
 
 std::unique_ptr<Wire> Connection::open(uint32_t number, std::shared_ptr<Connection> control) {
-  auto stream = std::make_unique<Stream>(shared_from_this(), std::move(control), number);
+  auto flow = std::make_unique<Flow>(shared_from_this(), std::move(control), number);
   const std::lock_guard lock(mutex_);
-  senders_.reserve(std::bit_ceil(streams_.size() + 1));
-  stream->is_listed_ = number != 0 && streams_.emplace(number, stream.get()).second;
-  return stream->is_listed_ ? std::move(stream) : nullptr;
+  senders_.reserve(std::bit_ceil(flows_.size() + 1));
+  flow->is_listed_ = number != 0 && flows_.emplace(number, flow.get()).second;
+  return flow->is_listed_ ? std::move(flow) : nullptr;
 }
 
-Connection::Stream* Connection::find(uint32_t number) const {
-  const auto found = streams_.find(number);
-  return found != streams_.end() ? found->second : nullptr;
+Connection::Flow* Connection::find(uint32_t number) const {
+  const auto found = flows_.find(number);
+  return found != flows_.end() ? found->second : nullptr;
 }
 
 void Connection::end() {
   if (over_.exchange(true)) return;
-  for (const auto& [number, stream] : streams_) stream->wake();
+  for (const auto& [number, flow] : flows_) flow->wake();
   rouse_();
 }
 
 // Sending
 
-void Connection::post(const StreamNotice& notice) {
-  static_assert(std::has_unique_object_representations_v<StreamNotice>);
+void Connection::post(const FlowNotice& notice) {
+  static_assert(std::has_unique_object_representations_v<FlowNotice>);
   const std::lock_guard lock(mutex_);
-  append(0, std::array{iovec{const_cast<StreamNotice*>(&notice), sizeof notice}}, sizeof notice);
+  append(0, std::array{iovec{const_cast<FlowNotice*>(&notice), sizeof notice}}, sizeof notice);
   flush(nullptr);
 }
 
-void Connection::append(uint32_t stream, std::span<const iovec> parts, size_t bytes) {
-  const FrameHeader header{stream, static_cast<uint32_t>(bytes)};
+void Connection::append(uint32_t flow, std::span<const iovec> parts, size_t bytes) {
+  const FrameHeader header{flow, static_cast<uint32_t>(bytes)};
   backlog_.reserve(backlog_.size() + sizeof header + bytes);  // a frame is added whole, or not
   backlog_.append(reinterpret_cast<const char*>(&header), sizeof header);
   for (const iovec& part : parts) {
@@ -316,21 +316,21 @@ bool Connection::send_backlog() {
   return backlog_.empty();
 }
 
-bool Connection::send_frame(Stream& stream) {
+bool Connection::send_frame(Flow& flow) {
   const auto payload_sent = [&] {
-    return std::max(stream.frame_sent_, sizeof(FrameHeader)) - sizeof(FrameHeader);
+    return std::max(flow.frame_sent_, sizeof(FrameHeader)) - sizeof(FrameHeader);
   };
   const size_t before = payload_sent();
-  const size_t bytes = socket_->send(stream.unsent_);
-  stream.unsent_ = skip(stream.unsent_, bytes);
-  stream.frame_sent_ += bytes;
-  stream.uncounted_ += payload_sent() - before;
-  stream.last_position_ = written_ += bytes;
-  return stream.unsent_.empty();
+  const size_t bytes = socket_->send(flow.unsent_);
+  flow.unsent_ = skip(flow.unsent_, bytes);
+  flow.frame_sent_ += bytes;
+  flow.uncounted_ += payload_sent() - before;
+  flow.last_position_ = written_ += bytes;
+  return flow.unsent_.empty();
 }
 
 // Whoever comes sends the frames ahead of its own too, since their owners may be busy elsewhere.
-void Connection::flush(const Stream* caller) {
+void Connection::flush(const Flow* caller) {
   if (batching_ != std::thread::id() && batching_ == std::this_thread::get_id()) return;
   if (!is_broken() && send_backlog()) {
     while (!senders_.empty() && send_frame(*senders_.front())) {
@@ -339,7 +339,7 @@ void Connection::flush(const Stream* caller) {
     }
   }
   if (is_broken()) {
-    for (Stream* stream : senders_) stream->unsent_ = {};
+    for (Flow* flow : senders_) flow->unsent_ = {};
     senders_.clear();
     backlog_.clear();
     backlog_sent_ = 0;
@@ -348,15 +348,15 @@ void Connection::flush(const Stream* caller) {
   if (needs_thread && !std::exchange(polled_for_room_, true)) rouse_();
 }
 
-// The stream's buffers are about to go. A frame that has been begun must still be finished.
-void Connection::withdraw(Stream& stream) {
-  if (std::erase(senders_, &stream) == 0) return;
-  if (stream.frame_sent_ == 0) {
-    stream.sent_ -= stream.header_.bytes;
+// The flow's buffers are about to go. A frame that has been begun must still be finished.
+void Connection::withdraw(Flow& flow) {
+  if (std::erase(senders_, &flow) == 0) return;
+  if (flow.frame_sent_ == 0) {
+    flow.sent_ -= flow.header_.bytes;
     return;
   }
   const bool kept = if_memory_allows([&] {
-    for (const iovec& part : stream.unsent_) {
+    for (const iovec& part : flow.unsent_) {
       backlog_.append(static_cast<const char*>(part.iov_base), part.iov_len);
     }
   });
@@ -387,15 +387,15 @@ bool Connection::begin_frame() {
   std::memcpy(&frame_, &buffer_[start_], sizeof frame_);
   start_ += sizeof frame_;
   ++frames_read_;
-  if (frame_.stream == 0) return kind_ == Kind::control && frame_.bytes == sizeof(StreamNotice);
-  const Stream* stream = find(frame_.stream);
+  if (frame_.flow == 0) return kind_ == Kind::control && frame_.bytes == sizeof(FlowNotice);
+  const Flow* flow = find(frame_.flow);
   return frame_.bytes <= kMostFrameBytes &&
-         (stream == nullptr || stream->held().size() + frame_.bytes <= kWindowBytes);
+         (flow == nullptr || flow->held().size() + frame_.bytes <= kWindowBytes);
 }
 
 // Empties the buffer, up to part of a header or a notice. False if the peer has broken the
 // protocol. Running out of memory leaves it in step.
-bool Connection::parse(Stream* reader, Destination& destination) {
+bool Connection::parse(Flow* reader, Destination& destination) {
   for (;;) {
     const size_t buffered = end_ - start_;
     if (frame_.bytes == 0) {
@@ -403,19 +403,19 @@ bool Connection::parse(Stream* reader, Destination& destination) {
       if (!begin_frame()) return false;
       continue;
     }
-    if (buffered < (frame_.stream == 0 ? frame_.bytes : 1)) break;
+    if (buffered < (frame_.flow == 0 ? frame_.bytes : 1)) break;
     std::span<const std::byte> bytes(&buffer_[start_], std::min<size_t>(buffered, frame_.bytes));
-    if (frame_.stream == 0) {
+    if (frame_.flow == 0) {
       std::memcpy(static_cast<void*>(&notices_.emplace_back()), bytes.data(), bytes.size());
-    } else if (Stream* stream = find(frame_.stream)) {
-      const bool was_empty = stream->held().empty();
-      if (stream == reader && was_empty && !destination.rest().empty()) {
+    } else if (Flow* flow = find(frame_.flow)) {
+      const bool was_empty = flow->held().empty();
+      if (flow == reader && was_empty && !destination.rest().empty()) {
         bytes = bytes.first(bytes.size() - destination.fill(bytes).size());
       } else {
-        stream->hold(bytes);
-        if (stream != reader && was_empty) stream->wake();
+        flow->hold(bytes);
+        if (flow != reader && was_empty) flow->wake();
       }
-      stream->arrived_ += bytes.size();
+      flow->arrived_ += bytes.size();
     }
     start_ += bytes.size();
     frame_.bytes -= bytes.size();
@@ -426,7 +426,7 @@ bool Connection::parse(Stream* reader, Destination& destination) {
 }
 
 // `reader` is null for the network thread.
-void Connection::read(Stream* reader, Destination& destination) {
+void Connection::read(Flow* reader, Destination& destination) {
   size_t total = 0;
   for (bool is_drained = false; !is_over();) {
     if (!parse(reader, destination)) return end();
@@ -434,7 +434,7 @@ void Connection::read(Stream* reader, Destination& destination) {
     if (is_drained || total >= kMostReadAtOnce) return;
     if (reader != nullptr && destination.rest().empty()) return;
 
-    Stream* owner = frame_.bytes != 0 ? find(frame_.stream) : nullptr;
+    Flow* owner = frame_.bytes != 0 ? find(frame_.flow) : nullptr;
     if (reader == nullptr && owner != nullptr && kind_ == Kind::channels &&
         !std::exchange(owner->has_next_frame_, true)) {
       // Its reader can take it without a copy. If it does not, the next look sets it aside.
@@ -464,23 +464,23 @@ void Connection::read(Stream* reader, Destination& destination) {
 
 // The network thread
 
-void Connection::watch(std::vector<pollfd>& lines) {
+void Connection::watch(std::vector<pollfd>& fds) {
   const std::lock_guard lock(mutex_);
-  // With no stream on it, no driver would see that the peer has closed it.
-  const bool reads = kind_ != Kind::transfers || streams_.empty();
+  // With no flow on it, no driver would see that the peer has closed it.
+  const bool reads = kind_ != Kind::transfers || flows_.empty();
   polled_for_room_ = !backlog_.empty() || (reads && !senders_.empty());
   const int events = (reads ? POLLIN : 0) | (polled_for_room_ ? POLLOUT : 0);
-  if (events != 0) socket_->watch(static_cast<short>(events), lines);
+  if (events != 0) socket_->watch(static_cast<short>(events), fds);
 }
 
 void Connection::advance() {
   const std::lock_guard lock(mutex_);
   flush(nullptr);
   Destination nowhere;
-  if (kind_ != Kind::transfers || streams_.empty()) read(nullptr, nowhere);
+  if (kind_ != Kind::transfers || flows_.empty()) read(nullptr, nowhere);
 }
 
-std::optional<StreamNotice> Connection::next_notice() const {
+std::optional<FlowNotice> Connection::next_notice() const {
   const std::lock_guard lock(mutex_);
   return notices_.empty() ? std::nullopt : std::optional(notices_.front());
 }
@@ -490,18 +490,18 @@ void Connection::drop_notice() {
   notices_.pop_front();
 }
 
-void Connection::apply(const StreamNotice& notice, const Connection& control) {
+void Connection::apply(const FlowNotice& notice, const Connection& control) {
   const std::lock_guard lock(mutex_);
-  Stream* stream = find(notice.stream);
-  if (stream == nullptr || stream->control_.get() != &control) return;
-  if (notice.kind == StreamNotice::Kind::close) {
-    stream->total_ = notice.bytes;
+  Flow* flow = find(notice.flow);
+  if (flow == nullptr || flow->control_.get() != &control) return;
+  if (notice.kind == FlowNotice::Kind::close) {
+    flow->total_ = notice.bytes;
   } else {
-    const bool was_held_back = stream->credit() == 0;
-    stream->taken_by_peer_ = std::clamp(notice.bytes, stream->taken_by_peer_, stream->sent_);
+    const bool was_held_back = flow->credit() == 0;
+    flow->taken_by_peer_ = std::clamp(notice.bytes, flow->taken_by_peer_, flow->sent_);
     if (!was_held_back) return;
   }
-  stream->wake();
+  flow->wake();
 }
 
 }  // namespace tutti

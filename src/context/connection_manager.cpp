@@ -14,18 +14,18 @@ namespace {
 constexpr std::chrono::milliseconds kRedialAfter{50};
 
 // It covers both connections, so it is of no use on any other.
-std::string text_to_prove(StreamNotice notice, const Connection& control) {
+std::string text_to_prove(FlowNotice notice, const Connection& control) {
   notice.proof = {};
   return pack(notice) + pack(control.id().name);
 }
 
-StreamNotice with_proof(StreamNotice notice, const Credentials& credentials,
-                        const Connection& control) {
+FlowNotice with_proof(FlowNotice notice, const Credentials& credentials,
+                      const Connection& control) {
   notice.proof = credentials.sign(text_to_prove(notice, control));
   return notice;
 }
 
-bool is_proved(const StreamNotice& notice, const Credentials& credentials,
+bool is_proved(const FlowNotice& notice, const Credentials& credentials,
                const Connection& control) {
   return credentials.has_signed(text_to_prove(notice, control), notice.proof);
 }
@@ -34,7 +34,7 @@ bool is_proved(const StreamNotice& notice, const Credentials& credentials,
 
 ConnectionManager::ConnectionManager()
     : alarm_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "make an event counter"),
-      door_(Credentials(id_, ""), 0),
+      acceptor_(Credentials(id_, ""), 0),
       thread_(start_background_thread("tutti-network", [this] { run(); })) {}
 
 ConnectionManager::~ConnectionManager() {
@@ -52,7 +52,7 @@ uint16_t ConnectionManager::listen(const IpAddress& address) {
   StreamListener listener = StreamListener::at(SocketAddress{address});
   if (!listener) fail(TUTTI_ERROR_RESOURCES, "this host has no free port to listen on.");
   const SocketAddress own{address, listener.port()};
-  door_.add(std::move(listener));
+  acceptor_.add(std::move(listener));
   listening_.push_back(own);
   has_news_ = true;
   rouse();
@@ -72,7 +72,7 @@ void ConnectionManager::run() {
       // The clients are looked at after this step, so it need not ring the alarm for them.
       roused_ = true;
       eventfd_t rings = 0;
-      if (!lines_.empty() && lines_[0].revents != 0) eventfd_read(alarm_.get(), &rings);
+      if (!fds_.empty() && fds_[0].revents != 0) eventfd_read(alarm_.get(), &rings);
       std::unique_lock lock(mutex_);
       if (stopping_) return;
       advance(std::exchange(after_fault, false));
@@ -86,12 +86,12 @@ void ConnectionManager::run() {
       // It is out of descriptors or memory. That may last, so nothing is polled for a tick.
       fail_clients(current_error());
       serve_clients();
-      lines_.clear();
+      fds_.clear();
       polled_.clear();
       after_fault = true;
       until = now() + kTick;
     }
-    poll_until(lines_, until);
+    poll_until(fds_, until);
   }
 }
 
@@ -127,32 +127,31 @@ void ConnectionManager::fail_clients(const Error& error) {
 }
 
 Time ConnectionManager::watch() {
-  Time until = has_news_ ? now() : door_.has_callers() ? now() + kTick : next_beat_;
-  lines_.assign({{alarm_.get(), POLLIN}});
-  door_.watch(lines_);
+  Time until = has_news_ ? now() : acceptor_.has_callers() ? now() + kTick : next_beat_;
+  fds_.assign({{alarm_.get(), POLLIN}});
+  acceptor_.watch(fds_);
   for (Outgoing& outgoing : outgoing_) {
     if (outgoing.connection) continue;
-    if (outgoing.dial) lines_.push_back({outgoing.dial->socket().fd(), POLLIN});
-    until = std::min(until, outgoing.dial ? outgoing.answer.next_look() : outgoing.next_try);
+    if (outgoing.connector) fds_.push_back({outgoing.connector->socket().fd(), POLLIN});
+    until = std::min(until, outgoing.connector ? outgoing.answer.next_look() : outgoing.next_try);
   }
-  set_up_lines_ = lines_.size() - 1;
+  set_up_fds_ = fds_.size() - 1;
   for (const auto& [id, connection] : connections_) {
-    const size_t line = lines_.size();
-    connection->watch(lines_);
-    if (lines_.size() != line) polled_.push_back({connection, line});
+    const size_t fd_entry = fds_.size();
+    connection->watch(fds_);
+    if (fds_.size() != fd_entry) polled_.push_back({connection, fd_entry});
   }
   return until;
 }
 
 void ConnectionManager::advance(bool after_fault) {
-  const auto stirred = [](const pollfd& line) { return line.revents != 0; };
-  const bool has_callers =
-      door_.has_callers() || after_fault || lines_.empty() ||
-      std::ranges::any_of(std::span(lines_).subspan(1, set_up_lines_), stirred);
-  // A caller must be in before its request for a stream is read.
+  const auto stirred = [](const pollfd& fd_entry) { return fd_entry.revents != 0; };
+  const bool has_callers = acceptor_.has_callers() || after_fault || fds_.empty() ||
+                           std::ranges::any_of(std::span(fds_).subspan(1, set_up_fds_), stirred);
+  // A caller must be in before its request for a flow is read.
   if (has_callers) admit();
-  for (const auto& [connection, line] : polled_) {
-    if (!stirred(lines_[line])) continue;
+  for (const auto& [connection, fd_entry] : polled_) {
+    if (!stirred(fds_[fd_entry])) continue;
     connection->advance();
     read_notices(connection);
   }
@@ -187,33 +186,34 @@ std::shared_ptr<Connection> ConnectionManager::add(StreamSocket socket, Connecti
 }
 
 void ConnectionManager::admit() {
-  for (Door::Arrival& arrival : door_.admit()) {
+  for (Acceptor::Arrival& arrival : acceptor_.admit()) {
     const auto kind = static_cast<Connection::Kind>(arrival.introduction.purpose);
-    if (kind <= Connection::Kind::transfers) add(std::move(arrival.socket), kind, {arrival.proof, false});
+    if (kind <= Connection::Kind::transfers)
+      add(std::move(arrival.socket), kind, {arrival.proof, false});
   }
 }
 
 void ConnectionManager::dial(Outgoing& outgoing) {
-  if (!outgoing.dial) return;
-  Dial& dial = *outgoing.dial;
-  const Dial::State state = dial.advance();
-  if (state == Dial::State::pending && !outgoing.answer.has_passed()) return;
-  const int error = dial.socket().error();
-  if (state == Dial::State::pending) {
+  if (!outgoing.connector) return;
+  Connector& connector = *outgoing.connector;
+  const Connector::State state = connector.advance();
+  if (state == Connector::State::pending && !outgoing.answer.has_passed()) return;
+  const int error = connector.socket().error();
+  if (state == Connector::State::pending) {
     outgoing.patience *= 2;
-  } else if (state == Dial::State::accepted) {
-    const ConnectionId id{dial.proof(), true};
-    StreamSocket socket = std::move(dial.socket());
-    outgoing.dial.reset();
+  } else if (state == Connector::State::accepted) {
+    const ConnectionId id{connector.proof(), true};
+    StreamSocket socket = std::move(connector.socket());
+    outgoing.connector.reset();
     outgoing.connection = add(std::move(socket), outgoing.kind, id);
   } else {
-    outgoing.trouble = state == Dial::State::stranger ? "another program answers"
-                       : error != 0                   ? std::generic_category().message(error)
-                                                      : "it hung up";
-    outgoing.refused = error == ECONNREFUSED || state != Dial::State::unanswered;
+    outgoing.trouble = state == Connector::State::stranger ? "another program answers"
+                       : error != 0                        ? std::generic_category().message(error)
+                                                           : "it hung up";
+    outgoing.refused = error == ECONNREFUSED || state != Connector::State::unanswered;
     outgoing.next_try = now() + kRedialAfter;
   }
-  outgoing.dial.reset();
+  outgoing.connector.reset();
 }
 
 // Starts to dial if that is due, so that a shortage of descriptors fails the opening that met it.
@@ -227,18 +227,19 @@ ConnectionManager::Outgoing& ConnectionManager::outgoing_for(const Opening& open
   Outgoing& outgoing = found != outgoing_.end()
                            ? *found
                            : outgoing_.emplace_back(Outgoing{opening.peer, opening.from, kind});
-  if (!outgoing.connection && !outgoing.dial && !outgoing.refused && now() >= outgoing.next_try) {
+  if (!outgoing.connection && !outgoing.connector && !outgoing.refused &&
+      now() >= outgoing.next_try) {
     outgoing.answer = Deadline(outgoing.patience);
-    outgoing.dial.emplace(StreamSocket::dial(opening.peer.socket, opening.from),
-                          Credentials(opening.peer.id, ""),
-                          Introduction{0, 0, static_cast<uint32_t>(kind)});
+    outgoing.connector.emplace(StreamSocket::dial(opening.peer.socket, opening.from),
+                               Credentials(opening.peer.id, ""),
+                               Introduction{0, 0, static_cast<uint32_t>(kind)});
     // A call that has failed at once has no socket to poll.
-    has_news_ |= outgoing.dial->socket().ended();
+    has_news_ |= outgoing.connector->socket().ended();
   }
   return outgoing;
 }
 
-// Only the end that made a connection opens streams on it, so it alone can tell that none is
+// Only the end that made a connection opens flows on it, so it alone can tell that none is
 // coming.
 void ConnectionManager::close_unused() {
   outgoing_.remove_if([&](const Outgoing& outgoing) {
@@ -257,12 +258,12 @@ void ConnectionManager::close_unused() {
   std::erase_if(connections_, [](const auto& entry) { return entry.second->is_over(); });
 }
 
-// Streams
+// Flows
 
 // Says whether the opening is over.
 bool ConnectionManager::advance(Opening& opening) {
-  if (opening.stream && !opening.control->is_over()) return false;
-  opening.stream.reset();
+  if (opening.flow && !opening.control->is_over()) return false;
+  opening.flow.reset();
   Endpoint& endpoint = *opening.endpoint;
   const Outgoing& control = outgoing_for(opening, Connection::Kind::control);
   const Outgoing& carrier = outgoing_for(opening, opening.kind);
@@ -277,15 +278,15 @@ bool ConnectionManager::advance(Opening& opening) {
   if (!later.connection) return false;
 
   opening.control = control.connection;
-  opening.request = with_proof({.kind = StreamNotice::Kind::open,
-                                .stream = carrier.connection->new_stream_number(),
+  opening.request = with_proof({.kind = FlowNotice::Kind::open,
+                                .flow = carrier.connection->new_flow_number(),
                                 .connection = carrier.connection->id().name,
                                 .communicator = endpoint.credentials_.job_tag,
                                 .introduction = opening.introduction},
                                endpoint.credentials_, *opening.control);
-  auto stream = carrier.connection->open(opening.request.stream, opening.control);
+  auto flow = carrier.connection->open(opening.request.flow, opening.control);
   opening.control->post(opening.request);
-  opening.stream = std::move(stream);
+  opening.flow = std::move(flow);
   return false;
 }
 
@@ -299,20 +300,20 @@ void ConnectionManager::read_control() {
 
 void ConnectionManager::read_notices(const std::shared_ptr<Connection>& control) {
   // One that cannot be acted on for want of memory stays, and is tried again.
-  for (; const std::optional<StreamNotice> notice = control->next_notice();
-       control->drop_notice()) {
-    if (notice->kind == StreamNotice::Kind::open) {
+  for (; const std::optional<FlowNotice> notice = control->next_notice(); control->drop_notice()) {
+    if (notice->kind == FlowNotice::Kind::open) {
       answer(*notice, control);
-    } else if (notice->kind <= StreamNotice::Kind::refuse) {
+    } else if (notice->kind <= FlowNotice::Kind::refuse) {
       take_answer(*notice, *control);
-    } else if (const auto carrier = connections_.find({notice->connection, control->id().is_outgoing});
+    } else if (const auto carrier =
+                   connections_.find({notice->connection, control->id().is_outgoing});
                carrier != connections_.end()) {
       carrier->second->apply(*notice, *control);
     }
   }
 }
 
-void ConnectionManager::answer(const StreamNotice& request,
+void ConnectionManager::answer(const FlowNotice& request,
                                const std::shared_ptr<Connection>& control) {
   const auto [from, to, purpose] = request.introduction;
   const auto is_meant = [&, to = to](const Endpoint* endpoint) {
@@ -320,53 +321,53 @@ void ConnectionManager::answer(const StreamNotice& request,
   };
   const auto found = std::ranges::find_if(endpoints_, is_meant);
   const auto carrier = connections_.find({request.connection, false});
-  StreamNotice reply = request;
-  reply.kind = StreamNotice::Kind::refuse;
+  FlowNotice reply = request;
+  reply.kind = FlowNotice::Kind::refuse;
   if (found == endpoints_.end() || carrier == connections_.end() || from < 0 ||
       from >= (*found)->size_ || from == to ||
       !is_proved(request, (*found)->credentials_, *control)) {
     return control->post(reply);
   }
   Endpoint& endpoint = **found;
-  reply.kind = StreamNotice::Kind::accept;
+  reply.kind = FlowNotice::Kind::accept;
   reply = with_proof(reply, endpoint.credentials_, *control);
   std::list<Endpoint::Arrival> arrival(1);
-  arrival.front() = {from, purpose, false, carrier->second->open(request.stream, control)};
-  if (!arrival.front().stream) return;
+  arrival.front() = {from, purpose, false, carrier->second->open(request.flow, control)};
+  if (!arrival.front().flow) return;
   control->post(reply);
   endpoint.arrivals_.splice(endpoint.arrivals_.end(), arrival);
   endpoint.schedule();
 }
 
-void ConnectionManager::take_answer(const StreamNotice& answer, const Connection& control) {
+void ConnectionManager::take_answer(const FlowNotice& answer, const Connection& control) {
   const auto opening = std::ranges::find_if(openings_, [&](const Opening& candidate) {
-    return candidate.stream && candidate.control.get() == &control &&
-           candidate.request.stream == answer.stream &&
+    return candidate.flow && candidate.control.get() == &control &&
+           candidate.request.flow == answer.flow &&
            candidate.request.connection == answer.connection;
   });
   if (opening == openings_.end()) return;
   Endpoint& endpoint = *opening->endpoint;
   const auto [from, to, purpose] = opening->introduction;
-  const bool accepted = answer.kind == StreamNotice::Kind::accept &&
-                        is_proved(answer, endpoint.credentials_, control);
+  const bool accepted =
+      answer.kind == FlowNotice::Kind::accept && is_proved(answer, endpoint.credentials_, control);
   if (!accepted) endpoint.refusals_[to] = "it is not in this communicator any more";
   Endpoint::Arrival& arrival =
       endpoint.arrivals_.emplace_back(Endpoint::Arrival{to, purpose, true});
-  if (accepted) arrival.stream = std::move(opening->stream);
+  if (accepted) arrival.flow = std::move(opening->flow);
   openings_.erase(opening);
   endpoint.schedule();
 }
 
 // An endpoint
 
-Endpoint::Endpoint(std::shared_ptr<ConnectionManager> manager, const Roster& roster)
+Endpoint::Endpoint(std::shared_ptr<ConnectionManager> manager, const PeerTable& peer_table)
     : manager_(std::move(manager)),
-      credentials_(roster.session, roster.secret),
-      rank_(roster.rank),
-      size_(roster.size()) {
+      credentials_(peer_table.session, peer_table.secret),
+      rank_(peer_table.rank),
+      size_(peer_table.size()) {
   const std::lock_guard clients(manager_->clients_mutex_);
   const std::lock_guard lock(manager_->mutex_);
-  address_ = {manager_->id_, {roster.listen_on, manager_->listen(roster.listen_on)}};
+  address_ = {manager_->id_, {peer_table.listen_on, manager_->listen(peer_table.listen_on)}};
   manager_->endpoints_.push_back(this);
 }
 
@@ -385,10 +386,11 @@ void Endpoint::set_client(Client* client) {
   schedule();
 }
 
-void Endpoint::open(const Roster& roster, int peer, uint32_t purpose, Connection::Kind kind) {
+void Endpoint::open(const PeerTable& peer_table, int peer, uint32_t purpose,
+                    Connection::Kind kind) {
   const std::lock_guard lock(manager_->mutex_);
   manager_->openings_.push_back(
-      {this, roster.addresses[peer], roster.dial_from, kind, {rank_, peer, purpose}});
+      {this, peer_table.addresses[peer], peer_table.dial_from, kind, {rank_, peer, purpose}});
   manager_->has_news_ = true;
   manager_->rouse();
 }

@@ -3,7 +3,7 @@
 #include <list>
 #include <map>
 
-#include "bootstrap/roster.hpp"
+#include "bootstrap/peer_table.hpp"
 #include "context/connection.hpp"
 
 namespace tutti {
@@ -15,7 +15,7 @@ class Endpoint;
 ///
 /// A peer is a process, which a random id tells from all others and from its own successors. Its
 /// connections are made when a communicator first needs them, and closed when none does. They prove
-/// only that id, so each stream proves its communicator's secret when it is opened.
+/// only that id, so each flow proves its communicator's secret when it is opened.
 class ConnectionManager {
  public:
   /// How often every endpoint's client is asked for its periodic messages.
@@ -35,14 +35,14 @@ class ConnectionManager {
     Connection::Kind kind;
     std::shared_ptr<Connection> connection = {};  // null until the handshake is through
     bool refused = false;                         // the peer listens no more
-    std::optional<Dial> dial = {};
+    std::optional<Connector> connector = {};
     Time next_try = {};
     Deadline answer{0.0};
-    std::chrono::seconds patience = Dial::kFirstPatience;
+    std::chrono::seconds patience = Connector::kFirstPatience;
     std::string trouble = "no answer";
   };
 
-  /// A stream that an endpoint has asked for, until the peer has answered.
+  /// A flow that an endpoint has asked for, until the peer has answered.
   struct Opening {
     Endpoint* endpoint;
     PeerAddress peer;
@@ -51,14 +51,14 @@ class ConnectionManager {
     Introduction introduction;
     std::string trouble = "no answer";
     // These are set once the peer has been asked.
-    std::unique_ptr<Wire> stream = {};
+    std::unique_ptr<Wire> flow = {};
     std::shared_ptr<Connection> control = {};
-    StreamNotice request = {};
+    FlowNotice request = {};
   };
 
   struct Polled {
     std::shared_ptr<Connection> connection;
-    size_t line;
+    size_t fd_entry;
   };
 
   void run();
@@ -73,8 +73,8 @@ class ConnectionManager {
   void advance(bool after_fault);
   void read_control();
   void read_notices(const std::shared_ptr<Connection>& control);
-  void answer(const StreamNotice& request, const std::shared_ptr<Connection>& control);
-  void take_answer(const StreamNotice& answer, const Connection& control);
+  void answer(const FlowNotice& request, const std::shared_ptr<Connection>& control);
+  void take_answer(const FlowNotice& answer, const Connection& control);
   void admit();
   void dial(Outgoing& outgoing);
   bool advance(Opening& opening);
@@ -93,7 +93,7 @@ class ConnectionManager {
   std::vector<Endpoint*> endpoints_;
 
   std::mutex mutex_;
-  Door door_;
+  Acceptor acceptor_;
   std::vector<SocketAddress> listening_;
   std::map<ConnectionId, std::shared_ptr<Connection>> connections_;
   std::list<Outgoing> outgoing_;
@@ -102,8 +102,8 @@ class ConnectionManager {
   bool stopping_ = false;
 
   // The thread's own.
-  std::vector<pollfd> lines_;
-  size_t set_up_lines_ = 0;  // those come first, after the alarm's
+  std::vector<pollfd> fds_;
+  size_t set_up_fds_ = 0;  // those come first, after the alarm's
   std::vector<Polled> polled_;
   Time next_beat_ = now() + kBeat;
   std::thread thread_;
@@ -116,7 +116,7 @@ class Endpoint {
   /// The network thread calls it. It must not throw, nor wait for a peer.
   class Client {
    public:
-    /// There may be arrivals to take, or streams that can go on.
+    /// There may be arrivals to take, or flows that can go on.
     virtual void serve() = 0;
     /// What all clients send here goes out together.
     virtual void beat() = 0;
@@ -130,14 +130,14 @@ class Endpoint {
   struct Arrival {
     int peer;
     uint32_t purpose;
-    bool dialled;                  ///< this end asked for it
-    std::unique_ptr<Wire> stream;  ///< null if the peer is in the communicator no more
+    bool dialled;                ///< this end asked for it
+    std::unique_ptr<Wire> flow;  ///< null if the peer is in the communicator no more
   };
 
-  /// From now on the peers' streams are accepted. They wait until there is a client.
-  Endpoint(std::shared_ptr<ConnectionManager> manager, const Roster& roster);
+  /// From now on the peers' flows are accepted. They wait until there is a client.
+  Endpoint(std::shared_ptr<ConnectionManager> manager, const PeerTable& peer_table);
   Endpoint(const Endpoint&) = delete;
-  /// All of its streams must have been destroyed.
+  /// All of its flows must have been destroyed.
   ~Endpoint();
 
   const PeerAddress& address() const { return address_; }
@@ -145,14 +145,14 @@ class Endpoint {
   void set_client(Client* client);
 
   /// Keeps trying until the peer accepts or refuses. Either way there is then an arrival.
-  void open(const Roster& roster, int peer, uint32_t purpose, Connection::Kind kind);
+  void open(const PeerTable& peer_table, int peer, uint32_t purpose, Connection::Kind kind);
   std::optional<Arrival> take_arrival();
-  /// Why the last stream to the peer has not been opened; empty if it has.
+  /// Why the last flow to the peer has not been opened; empty if it has.
   std::string trouble(int peer) const;
 
   /// Has the client served soon. It takes no lock.
   void schedule();
-  /// Hands all that has reached this machine on control connections to its streams.
+  /// Hands all that has reached this machine on control connections to its flows.
   void read_control();
 
  private:

@@ -96,11 +96,11 @@ void ProgressPool::work() {
 void ProgressPool::run(Client& client, std::unique_lock<std::mutex>& lock) {
   client.state_ = State::running;
   client.scheduled_again_ = false;
-  client.first_line_ = SIZE_MAX;
+  client.first_fd_ = SIZE_MAX;
   ++running_;
   call_for_help();
   lock.unlock();
-  client.wait_.lines.clear();
+  client.wait_.fds.clear();
   const State next = client.progress(client.wait_);
   lock.lock();
   --running_;
@@ -113,32 +113,31 @@ void ProgressPool::run(Client& client, std::unique_lock<std::mutex>& lock) {
 
 void ProgressPool::poll_parked(std::unique_lock<std::mutex>& lock, bool may_sleep) {
   Time until = may_sleep ? Time::max() : now();
-  const bool has_lines = if_memory_allows([&] {
-    lines_.assign({{doorbell_->fd(), POLLIN}});
+  const bool has_fds = if_memory_allows([&] {
+    fds_.assign({{doorbell_->fd(), POLLIN}});
     for (Client* client : active_) {
       if (client->state_ != State::parked) continue;
-      lines_.insert(lines_.end(), client->wait_.lines.begin(), client->wait_.lines.end());
-      client->first_line_ = lines_.size() - client->wait_.lines.size();
+      fds_.insert(fds_.end(), client->wait_.fds.begin(), client->wait_.fds.end());
+      client->first_fd_ = fds_.size() - client->wait_.fds.size();
       until = std::min(until, client->was_woken() ? Time() : client->wait_.until);
     }
   });
-  if (!has_lines) until = now() + kTick;
+  if (!has_fds) until = now() + kTick;
 
   is_polling_ = true;
   lock.unlock();
-  if (poll_until(lines_, until) && lines_[0].revents != 0) doorbell_->silence();
+  if (poll_until(fds_, until) && fds_[0].revents != 0) doorbell_->silence();
   lock.lock();
   is_polling_ = false;
 
   last_poll_ = now();
-  const auto stirred = [](const pollfd& line) { return line.revents != 0; };
+  const auto stirred = [](const pollfd& fd_entry) { return fd_entry.revents != 0; };
   for (Client* client : active_) {
     if (client->state_ != State::parked) continue;
-    const size_t first = std::exchange(client->first_line_, SIZE_MAX);
+    const size_t first = std::exchange(client->first_fd_, SIZE_MAX);
     if (client->was_woken() || last_poll_ >= client->wait_.until ||
         (first != SIZE_MAX &&
-         std::ranges::any_of(std::span(lines_).subspan(first, client->wait_.lines.size()),
-                             stirred))) {
+         std::ranges::any_of(std::span(fds_).subspan(first, client->wait_.fds.size()), stirred))) {
       client->state_ = State::ready;
     }
   }

@@ -22,7 +22,7 @@ class ProgressPool {
 
   /// What a parked client waits for, besides its own was_woken().
   struct Wait {
-    std::vector<pollfd> lines;
+    std::vector<pollfd> fds;
     Time until;
   };
 
@@ -45,7 +45,7 @@ class ProgressPool {
     State state_ = State::idle;
     bool is_prepared_ = false;
     bool scheduled_again_ = false;
-    size_t first_line_ = SIZE_MAX;  // among those being polled
+    size_t first_fd_ = SIZE_MAX;  // among those being polled
     Wait wait_;
   };
 
@@ -89,7 +89,7 @@ class ProgressPool {
   bool is_polling_ = false;
   bool stopping_ = false;
   std::atomic<bool> is_behind_{false};
-  std::vector<pollfd> lines_;
+  std::vector<pollfd> fds_;
   std::vector<std::thread> threads_;
 };
 

@@ -19,8 +19,8 @@ class TcpWire final : public Wire {
     return socket_.error() != 0 && socket_.error() != ECONNRESET && socket_.error() != EPIPE;
   }
   size_t unconfirmed() const override { return socket_.unconfirmed(); }
-  bool watch(short events, std::vector<pollfd>& lines) override {
-    lines.push_back({socket_.fd(), events});
+  bool watch(short events, std::vector<pollfd>& fds) override {
+    fds.push_back({socket_.fd(), events});
     return true;
   }
 

@@ -42,7 +42,7 @@ inline constexpr uint64_t kSliceStep = 256;
 struct ProgramLaunch {
   Team team;
   Image image;
-  Claim claim;
+  CallSignature call_signature;
   Buffers buffers;
   uint64_t bytes;        ///< of a rank's block; of this rank's longest, if they are uneven
   uint64_t slice_bytes;  ///< unless they are
@@ -57,7 +57,7 @@ struct ProgramLaunch {
 
   /// Otherwise each block runs the program by itself, on its own slice of every rank's block. A
   /// user's program may not be divisible like that: the first block runs it, and the others help.
-  bool crewed;
+  bool shares_jobs;
   bool flagged;  ///< packets are stamped word by word, and signals are not needed
   bool direct;   ///< it reaches the peers' buffers
   bool uneven;
@@ -69,7 +69,7 @@ struct ProgramLaunch {
   uint32_t rounds;
   uint64_t tables[4][kMostRanks];  ///< by program::Table
 
-  constexpr bool has_terms() const { return direct || uneven || op == TUTTI_SCALED_SUM; }
+  constexpr bool has_extended_header() const { return direct || uneven || op == TUTTI_SCALED_SUM; }
 };
 
 struct Message {

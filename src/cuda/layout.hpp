@@ -37,19 +37,19 @@ struct alignas(16) Job {
   uint8_t op;  ///< for widen, the narrow type
   uint8_t outputs;
   uint8_t inputs;
-  bool aligned;  ///< no operand is flagged, and each starts a piece
-  bool flagged;  ///< some operand is
-  bool crewed;   ///< the whole grid shares it
+  bool aligned;      ///< no operand is flagged, and each starts a piece
+  bool flagged;      ///< some operand is
+  bool shares_jobs;  ///< the whole grid shares it
   uint64_t amount;
   int8_t flagged_by[kMostOperands];  ///< the rank whose packet it is, or kPlain
   std::byte* at[kMostOperands];      ///< outputs first
 };
 
 /// What ranks must agree on.
-struct Claim {
+struct CallSignature {
   uint64_t signature;
   uint64_t count;   ///< an uneven call has none, and gives the digest of its matrix here
-  uint64_t digest;  ///< of a user's program, or of a quantised call's terms
+  uint64_t digest;  ///< of a user's program, or of a quantised call's shape
 };
 
 struct Buffers {
@@ -60,7 +60,7 @@ struct Buffers {
 };
 
 /// The rest of a header, for the calls that need it.
-struct Terms {
+struct ExtendedHeader {
   struct Pair {  // in bytes
     uint64_t sends;
     uint64_t receives;
@@ -76,19 +76,19 @@ struct Terms {
 /// What one block says of a call. A stamped word holds 32 bits of data under the call's stamp, so
 /// it needs no fence to announce it, and no reset.
 struct alignas(128) Header {
-  static constexpr unsigned kClaimWords = sizeof(Claim) / 4;
+  static constexpr unsigned kSignatureWords = sizeof(CallSignature) / 4;
   /// Each rank's cell is padded to whole pieces.
   static constexpr size_t kPacketPieces = program::kPacketBytes / kPieceBytes + kMostRanks;
 
-  uint64_t claim[kClaimWords];   ///< stamped
-  uint64_t counters[kCounters];  ///< stamped
-  uint64_t left;                 ///< stamped once the block is done with its peers' buffers
-  Terms terms;
+  uint64_t call_signature[kSignatureWords];  ///< stamped
+  uint64_t counters[kCounters];              ///< stamped
+  uint64_t left;  ///< stamped once the block is done with its peers' buffers
+  ExtendedHeader extended_header;
   alignas(128) Piece packet[2 * kPacketPieces];  ///< stamped
 };
 
 /// How the first block hands the long steps of a user's program to the others.
-struct alignas(128) Crew {
+struct alignas(128) GridJob {
   Job job;
   uint64_t posted;
   uint64_t done[kMostBlocks];
@@ -102,7 +102,7 @@ struct Label {
 };
 
 /// One block's traffic with one peer, counted in frames. Two frames can be under way.
-struct alignas(128) Track {
+struct alignas(128) MessageChannel {
   static constexpr unsigned kFrames = 2;
 
   uint64_t sent;
@@ -123,8 +123,8 @@ struct Window {
   uint64_t reporting;                 ///< taken by the block that writes this rank's report
   alignas(128) uint64_t accumulator;  ///< 1 + the rank that is accumulating into this one, or 0
   Header headers[2][kMostBlocks];
-  Track tracks[kMostRanks][kMostTracks];
-  Crew crew;
+  MessageChannel tracks[kMostRanks][kMostTracks];
+  GridJob grid_job;
   alignas(128) std::byte packets[2][4 * kKiB];  ///< of users' programs, which are not stamped
   alignas(128) std::byte board[program::kBoardBytes];
 };
@@ -142,8 +142,9 @@ struct Areas {
   constexpr size_t scratch() const { return half(2); }
   constexpr size_t scratch_bytes() const { return half_bytes < 2 * kMiB ? kMiB : half_bytes / 2; }
   constexpr size_t frame_bytes() const { return half_bytes / 256; }
-  constexpr size_t frame(size_t sender, size_t track, uint64_t number) const {
-    const size_t index = (sender * kMostTracks + track) * Track::kFrames + number % Track::kFrames;
+  constexpr size_t frame(size_t sender, size_t channel, uint64_t number) const {
+    const size_t index = (sender * kMostTracks + channel) * MessageChannel::kFrames +
+                         number % MessageChannel::kFrames;
     return scratch() + scratch_bytes() + index * frame_bytes();
   }
   /// A block's shared memory, between the kernels of a program that is cut at its waits.
@@ -154,12 +155,12 @@ struct Areas {
 };
 
 /// Why a kernel gave up, with the meaning of the report's details.
-enum class Trouble : uint8_t {
+enum class ErrorCode : uint8_t {
   none,
   ended,             ///< the communicator had failed already; never reported
   timeout,           ///< `ranks` were awaited
   lost,              ///< `ranks` were awaited, and have gone
-  mismatch,          ///< `ranks` have posted the report's claims
+  mismatch,          ///< `ranks` have posted the report's signatures
   pair_mismatch,     ///< sender, bytes sent, receiver, bytes expected
   message_mismatch,  ///< the sender's bytes, tag and type, and then the receiver's
   out_of_bounds,     ///< instruction, bytes, offset, rank, space
@@ -171,11 +172,11 @@ enum class Trouble : uint8_t {
 struct Report {
   static constexpr unsigned kDetails = 6;
 
-  uint64_t trouble;   ///< stored last, it publishes the rest
-  uint64_t sequence;  ///< 0 for a message
-  uint64_t ranks;     ///< a bit each
+  uint64_t error_code;  ///< stored last, it publishes the rest
+  uint64_t sequence;    ///< 0 for a message
+  uint64_t ranks;       ///< a bit each
   uint64_t details[kDetails];
-  Claim claims[kMostRanks];
+  CallSignature call_signatures[kMostRanks];
 };
 
 /// One rank's page of pinned host memory, which all ranks map. Kernels read it only on slow paths.

@@ -29,9 +29,9 @@ struct Shown {
 };
 
 /// The interpreter's machine for one rank. It knows which registers depend on data.
-class Rehearsal {
+class DryRun {
  public:
-  Rehearsal(const program::Program& program, uint64_t rank, Shown& shown)
+  DryRun(const program::Program& program, uint64_t rank, Shown& shown)
       : name_(program.spec().name),
         part_(program.parts()[rank]),
         rank_(rank),
@@ -170,19 +170,19 @@ uint32_t count_rounds(const program::Program& program, uint64_t bytes, uint64_t 
   const size_t size = program.parts().size();
   Shown shown;
   shown.signals.resize(size);
-  std::vector<Rehearsal> ranks;
+  std::vector<DryRun> ranks;
   ranks.reserve(size);
   for (size_t rank = 0; rank < size; ++rank) {
-    Rehearsal& added = ranks.emplace_back(program, rank, shown);
+    DryRun& added = ranks.emplace_back(program, rank, shown);
     added.argument(program::kBytes) = bytes;
     added.argument(program::kRoot) = root;
     added.argument(program::kSlotBytes) = slot_bytes;
   }
   while (shown.round < kMostRounds) {
     bool moved = shown.round == 0;
-    for (Rehearsal& rank : ranks) moved |= rank.run_round();
+    for (DryRun& rank : ranks) moved |= rank.run_round();
     ++shown.round;
-    if (shown.faulted || std::ranges::all_of(ranks, &Rehearsal::finished)) {
+    if (shown.faulted || std::ranges::all_of(ranks, &DryRun::finished)) {
       return std::max(shown.round, 2U);  // even a fault must not hide a mismatch
     }
     if (!moved) {

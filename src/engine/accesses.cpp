@@ -40,12 +40,12 @@ std::byte* Engine::locate(const Instruction& i, const Operand& operand, const ui
     fail_at(i, fmt::format("it names rank {}, but there are only {}.", rank, size_));
   }
   const bool is_far = !host_.has(static_cast<int>(rank));
-  if (is_far && !everywhere_)
+  if (is_far && !remote_access_)
     fail_at(i, fmt::format("it is placed, but reaches for rank {} on another host.", rank));
   if (operand.space != Space::memory) {
     // All windows are laid out alike.
     const bool in_window = operand.space >= Space::packet && operand.space <= Space::board;
-    const size_t room = region(operand.space, is_far && in_window ? rank_ : rank).size();
+    const size_t room = memory_of(operand.space, is_far && in_window ? rank_ : rank).size();
     if (offset < room && bytes <= room - offset) return nullptr;
     fail_at(i, fmt::format(
                    "it reaches for {} bytes at {} of rank {}'s {}, of which {} are within reach.",
@@ -85,7 +85,7 @@ void Engine::fail_access(const RemoteAccesses::Access& access, Channel::Status s
 }
 
 size_t Engine::window_offset(const Operand& operand, const uint64_t* registers) const {
-  return region(operand.space, rank_).data() - host_.window_bytes(rank_) +
+  return memory_of(operand.space, rank_).data() - host_.window_bytes(rank_) +
          registers[operand.offset];
 }
 
@@ -193,7 +193,8 @@ bool Engine::read_ordinary_input(const Instruction& i, const Operand* operands,
   if (to == nullptr || offset >= input.bytes || bytes > input.bytes - offset) return false;
   if (input.address == 0 ||
       !host_.reader(static_cast<int>(rank)).read(input.address + offset, to, bytes)) {
-    terms(rank_).refused_read.store(sequence_, std::memory_order_relaxed);  // a signal follows
+    extended_header(rank_).refused_read.store(sequence_,
+                                              std::memory_order_relaxed);  // a signal follows
   }
   ++progress_;
   return true;

@@ -13,11 +13,11 @@ size_t counter_offset(int sender, unsigned counter) {
 
 }  // namespace
 
-void Engine::reach_everywhere(bool everywhere) {
-  everywhere_ = everywhere;
+void Engine::allow_remote_access(bool remote_access) {
+  remote_access_ = remote_access;
   far_signals_ = {};
-  posted_everywhere_ = false;
-  if (everywhere) stage_ = Stage::meets;
+  posted_remotely_ = false;
+  if (remote_access) stage_ = Stage::meets;
 }
 
 void Engine::transfer(const Instruction& i, const Operand& operand, const uint64_t* registers) {
@@ -76,7 +76,7 @@ bool Engine::drain_network() {
 }
 
 // No rank's word is overwritten too early: such a call begins and ends with a barrier.
-void Engine::publish_everywhere(unsigned counter) {
+void Engine::publish_remotely(unsigned counter) {
   const uint64_t word = program::stamped(sequence_, far_signals_[counter]);
   for (int rank = 0; rank < size_; ++rank) {
     fabric_.channel(rank).signal(counter_offset(rank_, counter), Channel::Signal::store, word);
@@ -84,14 +84,14 @@ void Engine::publish_everywhere(unsigned counter) {
 }
 
 // The stamp on counter 0 stands for the header, so the usual first signal posts at no cost.
-void Engine::signal_everywhere(unsigned counter) {
-  if (!std::exchange(posted_everywhere_, true) && counter != 0) publish_everywhere(0);
+void Engine::signal_remotely(unsigned counter) {
+  if (!std::exchange(posted_remotely_, true) && counter != 0) publish_remotely(0);
   ++far_signals_[counter];
-  publish_everywhere(counter);
+  publish_remotely(counter);
 }
 
-bool Engine::meet_everywhere() {
-  if (!std::exchange(posted_everywhere_, true)) publish_everywhere(0);
+bool Engine::meet_remotely() {
+  if (!std::exchange(posted_remotely_, true)) publish_remotely(0);
   for (int rank = 0; rank < size_; ++rank) {
     const std::atomic<uint64_t>& theirs = host_.window(rank_).mailboxes[rank].counters[0];
     awaited_ = rank;
@@ -106,7 +106,7 @@ bool Engine::meet_everywhere() {
   return true;
 }
 
-bool Engine::reached_anywhere(int rank, unsigned counter, uint64_t count) {
+bool Engine::reached_remotely(int rank, unsigned counter, uint64_t count) {
   const std::atomic<uint64_t>& theirs = host_.window(rank_).mailboxes[rank].counters[counter];
   awaited_ = rank;
   return spin_until([&] {
@@ -115,9 +115,9 @@ bool Engine::reached_anywhere(int rank, unsigned counter, uint64_t count) {
   });
 }
 
-bool Engine::wait_all_everywhere(unsigned counter, uint64_t count) {
+bool Engine::wait_all_remotely(unsigned counter, uint64_t count) {
   for (int rank = 0; rank < size_; ++rank) {
-    if (rank != rank_ && !reached_anywhere(rank, counter, count)) return false;
+    if (rank != rank_ && !reached_remotely(rank, counter, count)) return false;
   }
   ++progress_;
   return true;

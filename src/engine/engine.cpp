@@ -4,7 +4,7 @@
 #include <map>
 #include <utility>
 
-#include "engine/lane_pool.hpp"
+#include "engine/copy_pool.hpp"
 #include "kernels/float_environment.hpp"
 #include "kernels/prefetch.hpp"
 
@@ -31,33 +31,33 @@ Engine::Engine(Fabric& fabric, std::optional<CopyMethod> staging)
       host_(fabric.host()),
       rank_(fabric.rank()),
       size_(fabric.size()),
-      crowded_(host_.crowded()),
+      oversubscribed_(host_.oversubscribed()),
       spans_hosts_(fabric.network() != nullptr),
       neighbours_(host_.ranks()),
       scales_(size_),
       pointers_(std::max<size_t>(2 * program::kMostOperands, 1 + program::kMostRanks)),
       ordinary_inputs_(size_),
-      mover_(staging, host_.window(rank_).journal.staging),
+      mover_(staging, host_.window(rank_).recorder_state.staging),
       accesses_(fabric, std::bind_front(&Engine::fail_access, this)) {
   std::erase(neighbours_, rank_);
   for (size_t index = 0; index < kHalves; ++index) {
     half_ = &halves_[index];
-    half_->regions.resize(size_ * program::kSpaceCount);
+    half_->memories.resize(size_ * program::kSpaceCount);
     half_->headers.resize(size_);
     half_->packets.resize(size_);
     for (const int rank : host_.ranks()) {
       std::byte* window = host_.window_bytes(rank);
       half_->headers[rank] = &reinterpret_cast<Window*>(window)->headers[index];
-      region(Space::packet, rank) = header(rank).packet;
+      memory_of(Space::packet, rank) = header(rank).packet;
       half_->packets[rank] = header(rank).packet.data();
-      region(Space::board, rank) = reinterpret_cast<Window*>(window)->board;
-      region(Space::stage, rank) = {window + host_.layout().half_offset(index),
-                                    host_.layout().half_bytes()};
+      memory_of(Space::board, rank) = reinterpret_cast<Window*>(window)->board;
+      memory_of(Space::stage, rank) = {window + host_.layout().half_offset(index),
+                                       host_.layout().half_bytes()};
     }
   }
 }
 
-void Engine::spread_over(LanePool* pool) {
+void Engine::spread_over(CopyPool* pool) {
   pool_ = pool;
   has_extras_ = spans_hosts_ || pool != nullptr;
   mover_.spread_over(nullptr);
@@ -67,13 +67,13 @@ void Engine::state_digests(const CallDigests& digests) {
   count_ |= Header::kHasDigests;
   digests_ = digests;
   // Calls often repeat, and a line that is not written stays in the peers' caches.
-  CallDigests& shown = terms(rank_).digests;
+  CallDigests& shown = extended_header(rank_).digests;
   if (shown != digests) shown = digests;
 }
 
-void Engine::map_buffers(int rank, Region input, Region output) {
-  region(Space::input, rank) = input;
-  region(Space::output, rank) = output;
+void Engine::map_buffers(int rank, Memory input, Memory output) {
+  memory_of(Space::input, rank) = input;
+  memory_of(Space::output, rank) = output;
 }
 
 void Engine::read_input_at(int rank, uint64_t address, uint64_t bytes) {
@@ -91,15 +91,15 @@ void Engine::provide_private_memory() {
   const program::Part& part = executable_->part;
   if (scratch_.size() < part.scratch_bytes) scratch_.resize(part.scratch_bytes);
   flags_.assign(part.flag_words, 0);
-  region(Space::scratch, rank_) = Region(scratch_).first(part.scratch_bytes);
-  region(Space::flags, rank_) = std::as_writable_bytes(std::span(flags_));
+  memory_of(Space::scratch, rank_) = Memory(scratch_).first(part.scratch_bytes);
+  memory_of(Space::flags, rank_) = std::as_writable_bytes(std::span(flags_));
 }
 
 void Engine::load_kernel(const Executable& executable, uint64_t* registers) {
   executable_ = &executable;
   lane_ = {executable.part.code.data(), executable.part.operands.data(), registers, 0};
   stage_ = Stage::agreed;
-  everywhere_ = spans_hosts_;
+  remote_access_ = spans_hosts_;
   provide_private_memory();
 }
 
@@ -163,8 +163,8 @@ inline void Engine::post() {
 }
 
 inline void Engine::signal(unsigned counter) {
-  if (everywhere_) [[unlikely]] {
-    return signal_everywhere(counter);
+  if (remote_access_) [[unlikely]] {
+    return signal_remotely(counter);
   }
   ++signals_[counter];
   if (stage_ == Stage::unposted) {
@@ -181,7 +181,7 @@ inline void Engine::signal(unsigned counter) {
 
 inline bool Engine::agree() {
   if (stage_ == Stage::agreed) return true;
-  if (stage_ >= Stage::headers_arrived) return stage_ == Stage::meets && meet_everywhere();
+  if (stage_ >= Stage::headers_arrived) return stage_ == Stage::meets && meet_remotely();
   if (stage_ == Stage::unposted) {
     post();
     host_.wake_awaiting();
@@ -197,7 +197,7 @@ inline bool Engine::agree() {
     if (header_bytes_ > kCacheLine) prefetch(&theirs, header_bytes_);
     headers_alike_ &= theirs.signature == signature_ && theirs.count == count_;
     if ((count_ & Header::kHasDigests) != 0) [[unlikely]] {
-      headers_alike_ &= terms(rank).digests == digests_;
+      headers_alike_ &= extended_header(rank).digests == digests_;
     }
   }
   // Nobody reads our other header any more. Owning its lines now takes one crossing between cores
@@ -223,7 +223,7 @@ bool Engine::has_posted_alike(int rank) {
   const Header& theirs = header(rank);
   return ((theirs.signature ^ signature_) & ~Header::kOffersZeroCopy) == 0 &&
          theirs.count == count_ &&
-         ((count_ & Header::kHasDigests) == 0 || terms(rank).digests == digests_);
+         ((count_ & Header::kHasDigests) == 0 || extended_header(rank).digests == digests_);
 }
 
 inline bool Engine::wait(uint64_t rank, unsigned counter, uint64_t count) {
@@ -232,20 +232,20 @@ inline bool Engine::wait(uint64_t rank, unsigned counter, uint64_t count) {
          executable_->name, +rank, size_);
   }
   const auto peer = static_cast<int>(rank);
-  if (!everywhere_ && half_->headers[rank] == nullptr) {
+  if (!remote_access_ && half_->headers[rank] == nullptr) {
     fail(TUTTI_ERROR_PROGRAM, "program \"{}\" is placed, but waits for rank {} on another host.",
          executable_->name, +peer);
   }
   if (relays_agreement() && !has_posted_alike(peer)) return false;
-  if (!(everywhere_ ? reached_anywhere(peer, counter, count) : reached(peer, counter, count)))
+  if (!(remote_access_ ? reached_remotely(peer, counter, count) : reached(peer, counter, count)))
     return false;
   ++progress_;
   return true;
 }
 
 inline bool Engine::wait_all(unsigned counter, uint64_t count) {
-  if (everywhere_) [[unlikely]] {
-    return wait_all_everywhere(counter, count);
+  if (remote_access_) [[unlikely]] {
+    return wait_all_remotely(counter, count);
   }
   for (const int rank : neighbours_) {
     if (!reached(rank, counter, count)) return false;
@@ -282,35 +282,35 @@ program::Stop Engine::run_lanes() {
   return can_go_on || progress_ != before ? program::Stop::paused : program::Stop::blocked;
 }
 
-void Engine::prepare_extras(bool patient) {
+void Engine::prepare_extras(bool may_spin) {
   if (pool_ != nullptr) {
     const size_t bytes =
-        std::max(region(Space::input, rank_).size(), region(Space::output, rank_).size());
-    mover_.spread_over(bytes >= LanePool::kLeastCallBytes ? pool_ : nullptr);
+        std::max(memory_of(Space::input, rank_).size(), memory_of(Space::output, rank_).size());
+    mover_.spread_over(bytes >= CopyPool::kLeastCallBytes ? pool_ : nullptr);
   }
   if (!spans_hosts_) return;
-  polls_left_ = patient ? kPolls : 0;
+  polls_left_ = may_spin ? kPolls : 0;
   // A program that waits for its own host must keep the network busy all the same.
   if (!flushing_) advance_transfers();
 }
 
-inline void Engine::set_patience(bool patient) {
-  spins_ = patient && !crowded_ ? kPatientSpins : 0;
-  yields_left_ = patient ? kYields : 0;
+inline void Engine::set_spinning(bool may_spin) {
+  spins_ = may_spin && !oversubscribed_ ? kShortWaitSpins : 0;
+  yields_left_ = may_spin ? kYields : 0;
 }
 
 // What can be done between posting and the peers' posts costs nothing, so all that can is.
 [[gnu::flatten]] bool Engine::reduce_packets(uint64_t bytes) {
-  const std::byte* input = region(Space::input, rank_).data();
+  const std::byte* input = memory_of(Space::input, rank_).data();
   std::memcpy(header(rank_).packet.data(), input, bytes);
   signals_[0] = 1;
   post();
   host_.wake_awaiting();
 
-  set_patience(true);
-  lane_.pc = Executable::kFusedWait;
+  set_spinning(true);
+  lane_.pc = Executable::kFastPathWait;
   half_->packets[rank_] = input;
-  std::byte* output = region(Space::output, rank_).data();
+  std::byte* output = memory_of(Space::output, rank_).data();
   const ReduceJob job{&output,       1, half_->packets.data(), half_->packets.size(), bytes,
                       scales_.data()};
   const DefaultFloatModes modes;
@@ -319,14 +319,14 @@ inline void Engine::set_patience(bool patient) {
   return true;
 }
 
-Engine::State Engine::run(bool patient) {
-  set_patience(patient);
+Engine::State Engine::run(bool may_spin) {
+  set_spinning(may_spin);
   if (relays_agreement()) cursor_ = neighbours_.size();
   if (has_extras_) [[unlikely]] {
-    prepare_extras(patient);
+    prepare_extras(may_spin);
   }
   program::Stop stop = program::interpret(lane_, *this);
-  if (patient && stop == program::Stop::finished) return State::finished;
+  if (may_spin && stop == program::Stop::finished) return State::finished;
   if (stop == program::Stop::blocked && stage_ == Stage::agreed && !lanes_.empty())
     stop = run_lanes();
   // A channel sends its puts when it is flushed, and a loop may go on for long.
@@ -345,7 +345,7 @@ Engine::State Engine::run(bool patient) {
 std::vector<int> Engine::stragglers() const {
   std::map<uint64_t, std::vector<int>> by_signals;
   for (const int rank : neighbours_) {
-    if (host_.window(rank).journal.finished.load() >= sequence_) continue;
+    if (host_.window(rank).recorder_state.finished.load() >= sequence_) continue;
     uint64_t signals = 0;
     if (has_posted(rank)) {
       signals = 1;

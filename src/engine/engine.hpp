@@ -44,7 +44,7 @@ class Engine {
   Engine(Fabric& fabric, std::optional<CopyMethod> staging);
 
   /// Lets `pool`, which may be null, share the copies and reductions of large calls.
-  void spread_over(LanePool* pool);
+  void spread_over(CopyPool* pool);
 
   /// Starts the next call by filling in this rank's header, which the program posts.
   void begin(uint64_t signature, uint64_t count, bool inspect_headers);
@@ -59,23 +59,25 @@ class Engine {
   /// Sets a kernel to run, in place of begin() and load(). Its arguments are in `registers`.
   void load_kernel(const Executable& executable, uint64_t* registers);
   /// Lets the loaded program's places and signals reach other hosts too, as a kernel's always do.
-  void reach_everywhere(bool everywhere);
-  bool reaches_everywhere() const { return everywhere_; }
-  /// `patient`: the caller has nothing else to do, so a short wait is best spent in here. If the
+  void allow_remote_access(bool remote_access);
+  bool has_remote_access() const { return remote_access_; }
+  /// `may_spin`: the caller has nothing else to do, so a short wait is best spent in here. If the
   /// call then finishes, it is the caller who fences and wakes the sleepers.
-  State run(bool patient);
-  /// On one host, straight after load(): true if the program's fused opening finished the call, as
-  /// a patient run() would have. Otherwise run() goes on.
-  bool run_fused() {
+  State run(bool may_spin);
+  /// On one host, straight after load(): true if the program's fast path finished the call, as
+  /// a run() that may spin would have. Otherwise run() goes on.
+  bool run_fast_path() {
     const uint64_t bytes = lane_.registers[program::kBytes];
-    return bytes - 1 < executable_->fused_bytes && reduce_packets(bytes);
+    return bytes - 1 < executable_->fast_path_bytes && reduce_packets(bytes);
   }
 
   /// The number of the current call, or of the last.
   uint64_t sequence() const { return sequence_; }
   // Of this host's ranks.
   Header& header(int rank) const { return *half_->headers[rank]; }
-  Terms& terms(int rank) const { return host_.window(rank).terms[sequence_ % kHalves]; }
+  ExtendedHeader& extended_header(int rank) const {
+    return host_.window(rank).extended_header[sequence_ % kHalves];
+  }
   /// Acquire, paired with the release in post(): the header's fields are whole.
   bool has_posted(int rank) const {
     return header(rank).sequence.load(std::memory_order_acquire) ==
@@ -91,7 +93,7 @@ class Engine {
   /// Puts a peer's buffers within the program's reach, until unmap_buffers().
   void map_buffers(int rank, std::span<std::byte> input, std::span<std::byte> output);
   /// Likewise for an input in a peer's ordinary memory, which only copies can read. If the system
-  /// refuses that, or `address` is 0, the program goes on, and this rank's Terms say so.
+  /// refuses that, or `address` is 0, the program goes on, and this rank's ExtendedHeader say so.
   void read_input_at(int rank, uint64_t address, uint64_t bytes);
   void unmap_buffers();
 
@@ -110,29 +112,29 @@ class Engine {
   template <class Machine>
   friend program::Stop program::interpret(program::Lane&, Machine&);
 
-  // A program that reaches everywhere starts once the calls have been compared. It still `meets`:
+  // A program with remote access starts once the calls have been compared. It still `meets`:
   // its agreement also orders what the ranks did before it.
   enum class Stage : uint8_t { unposted, posted, headers_arrived, agreed, meets };
-  using Region = std::span<std::byte>;
+  using Memory = std::span<std::byte>;
 
   struct Half {
     std::vector<Header*> headers;           // null for other hosts' ranks
-    std::vector<Region> regions;            // by rank, then by space
-    std::vector<const std::byte*> packets;  // by rank; ours is the input of a fused opening
+    std::vector<Memory> memories;           // by rank, then by space
+    std::vector<const std::byte*> packets;  // by rank; ours is the input on the fast path
   };
 
-  Region& region(program::Space space, size_t rank) const {
-    return half_->regions[rank * program::kSpaceCount + static_cast<size_t>(space)];
+  Memory& memory_of(program::Space space, size_t rank) const {
+    return half_->memories[rank * program::kSpaceCount + static_cast<size_t>(space)];
   }
   bool relays_agreement() const { return executable_->part.relays_agreement && !inspect_headers_; }
   bool has_posted_alike(int rank);
-  void set_patience(bool patient);
+  void set_spinning(bool may_spin);
   bool reduce_packets(uint64_t bytes);
   void post();
   template <class Ready>
   bool spin_until(Ready ready);
   program::Stop run_lanes();
-  void prepare_extras(bool patient);
+  void prepare_extras(bool may_spin);
 
   using Instruction = program::Instruction;
   using Operand = program::Operand;
@@ -150,7 +152,7 @@ class Engine {
     const uint64_t rank = registers[operand.rank];
     const uint64_t offset = registers[operand.offset];
     if (rank >= static_cast<uint64_t>(size_)) return nullptr;
-    const Region& memory = region(operand.space, rank);
+    const Memory& memory = memory_of(operand.space, rank);
     return offset < memory.size() && bytes <= memory.size() - offset ? memory.data() + offset
                                                                      : nullptr;
   }
@@ -214,21 +216,21 @@ class Engine {
   template <class Done>
   bool poll_transfers(Done done);
   bool drain_network();
-  void publish_everywhere(unsigned counter);
-  void signal_everywhere(unsigned counter);
-  bool meet_everywhere();
-  bool reached_anywhere(int rank, unsigned counter, uint64_t count);
-  bool wait_all_everywhere(unsigned counter, uint64_t count);
+  void publish_remotely(unsigned counter);
+  void signal_remotely(unsigned counter);
+  bool meet_remotely();
+  bool reached_remotely(int rank, unsigned counter, uint64_t count);
+  bool wait_all_remotely(unsigned counter, uint64_t count);
 
   Fabric& fabric_;
   Host& host_;
   int rank_;
   int size_;
-  bool crowded_;
+  bool oversubscribed_;
   bool spans_hosts_;
   bool has_extras_ = spans_hosts_;  // a network or a pool
-  LanePool* pool_ = nullptr;
-  bool everywhere_ = false;
+  CopyPool* pool_ = nullptr;
+  bool remote_access_ = false;
   std::vector<int> neighbours_;  // the host's other ranks
 
   std::array<Half, kHalves> halves_;
@@ -264,7 +266,7 @@ class Engine {
 
   unsigned polls_left_ = 0;  // of the network, in this run
   bool flushing_ = false;
-  bool posted_everywhere_ = false;
+  bool posted_remotely_ = false;
   std::array<uint32_t, kCounters> far_signals_{};
   CallDigests digests_;  // of this call, if `count_` says that it has any
   Combiner combiner_;
@@ -318,9 +320,9 @@ inline void Engine::load(Executable& executable, const Launch& launch, uint64_t 
   lane_.registers[program::kBytes] = launch.bytes;
   lane_.registers[program::kRoot] = launch.root;
   lane_.registers[program::kSlotBytes] = slot_bytes;
-  region(program::Space::input, rank_) = {const_cast<std::byte*>(launch.input.data()),
-                                          launch.input.size()};
-  region(program::Space::output, rank_) = launch.output;
+  memory_of(program::Space::input, rank_) = {const_cast<std::byte*>(launch.input.data()),
+                                             launch.input.size()};
+  memory_of(program::Space::output, rank_) = launch.output;
   const size_t packet_bytes = std::min(std::max(launch.bytes, launch.input.size()), kPacketBytes);
   header_bytes_ = kHeaderFieldBytes + (executable.uses_packet ? packet_bytes : 0);
   slow_kernel_ = launch.slow_kernel;

@@ -6,11 +6,11 @@
 namespace tutti {
 namespace {
 
-uint64_t fused_bytes_of(const program::Spec& spec, int me, const program::Part& part) {
+uint64_t fast_path_bytes_of(const program::Spec& spec, int me, const program::Part& part) {
   using namespace program;
   constexpr std::array kOpening = {Opcode::branch_less, Opcode::copy,   Opcode::signal,
                                    Opcode::wait_all,    Opcode::reduce, Opcode::halt};
-  static_assert(kOpening[Executable::kFusedWait] == Opcode::wait_all);
+  static_assert(kOpening[Executable::kFastPathWait] == Opcode::wait_all);
   if (spec.kind != TUTTI_ALL_REDUCE || part.code.size() < kOpening.size() ||
       !std::ranges::equal(kOpening, std::span(part.code).first(kOpening.size()), {}, {},
                           &Instruction::opcode)) {
@@ -64,7 +64,7 @@ Executable::Executable(const program::Spec& spec, int rank, program::Part rank_p
       uses_packet(
           std::ranges::count(part.operands, program::Space::packet, &program::Operand::space) != 0),
       only_writes_outputs(never_reads_outputs(part)),
-      fused_bytes(fused_bytes_of(spec, rank, part)),
+      fast_path_bytes(fast_path_bytes_of(spec, rank, part)),
       name(spec.name) {}
 
 }  // namespace tutti

@@ -1,6 +1,6 @@
 #include "engine/mover.hpp"
 
-#include "engine/lane_pool.hpp"
+#include "engine/copy_pool.hpp"
 #include "kernels/float_environment.hpp"
 
 namespace tutti {

@@ -4,7 +4,7 @@
 
 namespace tutti {
 
-class LanePool;
+class CopyPool;
 
 /// Runs the engine's long copies and reductions, each in the way that suits where its bytes go.
 class Mover {
@@ -25,7 +25,7 @@ class Mover {
   Mover(std::optional<CopyMethod> staging, std::atomic<uint8_t>& shown);
 
   /// Lets `pool` share the jobs that follow, or nobody if it is null.
-  void spread_over(LanePool* pool) { pool_ = pool; }
+  void spread_over(CopyPool* pool) { pool_ = pool; }
 
   /// As memmove.
   void copy(Traffic traffic, std::byte* to, const std::byte* from, size_t bytes);
@@ -33,7 +33,7 @@ class Mover {
   void reduce(Traffic traffic, size_t outputs, ReduceKernel kernel, const ReduceJob& job);
 
  private:
-  LanePool* pool_ = nullptr;
+  CopyPool* pool_ = nullptr;
   CopyTuner reads_{CopyTuner::kForReading};
   CopyTuner writes_;
   CopyTuner stagings_;

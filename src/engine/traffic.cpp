@@ -15,8 +15,8 @@ Traffic Engine::traffic_to(const Operand& operand, const uint64_t* registers) co
   if (operand.space == Space::stage) return Traffic::to_staging;
   const uint64_t rank = registers[operand.rank];
   if (operand.space == Space::output && executable_->only_writes_outputs) {
-    const Region output = region(Space::output, rank);
-    const Region input = region(Space::input, rank);
+    const Memory output = memory_of(Space::output, rank);
+    const Memory input = memory_of(Space::input, rank);
     // In place, the lines that are overwritten have only just been read.
     const bool in_place = output.data() == input.data() && output.size() == input.size();
     if (output.size() >= least_uncached_bytes() && !in_place) return Traffic::past_cache;

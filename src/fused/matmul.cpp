@@ -1,6 +1,6 @@
 #include "fused/matmul.hpp"
 
-#include "fused/pipeline.hpp"
+#include "fused/tiled_collective.hpp"
 
 namespace tutti::fused {
 namespace {
@@ -25,16 +25,16 @@ double effort(size_t rows, size_t columns) {
 
 class Run {
  public:
-  Run(const Matmul& call, Sequence& sequence, Workshop& workshop)
+  Run(const Matmul& call, Sequence& sequence, Workspace& workspace)
       : kind_(call.kind),
         product_(call.product),
         p_(product_.operands),
         sequence_(sequence),
-        workshop_(workshop),
+        workspace_(workspace),
         rank_(sequence.communicator().rank()),
         ranks_(sequence.communicator().size()),
         blocks_(blocks_in(kind_, ranks_)),
-        cores_(workshop.gauges.cores(sequence)) {}
+        cores_(workspace.measured_costs.cores(sequence)) {}
 
   // A tile of rows packs the weight again, once for each rank's block, and a tile of columns packs
   // `a` again. The cheaper way is taken.
@@ -47,27 +47,27 @@ class Run {
       work.compute = seconds * effort(p_.m, p_.n);
       work.per_tile = seconds * kPacking * static_cast<double>(by_columns ? p_.m : blocks_ * p_.n);
     });
-    Pipeline pipeline{kind_, p_.dtype, TUTTI_SUM, rows, p_.n, tile_length(length, tiles)};
-    if (pipeline.tile_rows >= length) {
-      pipeline.tile_rows = std::max<size_t>(rows, 1);
-      pipeline.out = p_.out;
-      pipeline.produce = [this](Tile, void* to) { multiply(p_.a, p_.m, 0, p_.n, to); };
+    TiledCollective tiled{kind_, p_.dtype, TUTTI_SUM, rows, p_.n, tile_length(length, tiles)};
+    if (tiled.tile_rows >= length) {
+      tiled.tile_rows = std::max<size_t>(rows, 1);
+      tiled.out = p_.out;
+      tiled.produce = [this](Tile, void* to) { multiply(p_.a, p_.m, 0, p_.n, to); };
     } else if (by_columns) {
-      std::swap(pipeline.rows, pipeline.row_length);
-      pipeline.produce = [this](Tile t, void* to) { multiply(p_.a, p_.m, t.first, t.rows, to); };
-      pipeline.consume = [this, rows](Tile t, const void* from) {
+      std::swap(tiled.rows, tiled.row_length);
+      tiled.produce = [this](Tile t, void* to) { multiply(p_.a, p_.m, t.first, t.rows, to); };
+      tiled.consume = [this, rows](Tile t, const void* from) {
         copy_rows(at(p_.out, t.first), bytes(p_.n), from, bytes(t.rows), rows, bytes(t.rows));
       };
     } else {
-      pipeline.out = p_.out;
-      pipeline.produce = [this, rows](Tile t, void* to) {
+      tiled.out = p_.out;
+      tiled.produce = [this, rows](Tile t, void* to) {
         for (size_t block = 0; block < blocks_; ++block) {
           multiply(at(p_.a, (block * rows + t.first) * p_.k), t.rows, 0, p_.n,
                    at(to, block * t.rows * p_.n));
         }
       };
     }
-    pipeline.run(sequence_, workshop_.scratch);
+    tiled.run(sequence_, workspace_.scratch);
   }
 
   void gather_and_multiply() {
@@ -77,16 +77,15 @@ class Run {
       work.compute = work.independent * ranks_;
       work.per_tile = seconds * kPacking * (ranks_ - 1);
     });
-    Pipeline pipeline{kind_, p_.dtype, {}, p_.m, p_.k, tile_length(p_.m, tiles), p_.a, p_.gathered};
-    if (pipeline.tiles() == 1 || p_.k == 0) {
-      pipeline.consume = [this](Tile, const void* all) {
+    TiledCollective tiled{kind_, p_.dtype,   {}, p_.m, p_.k, tile_length(p_.m, tiles),
+                          p_.a,  p_.gathered};
+    if (tiled.tiles() == 1 || p_.k == 0) {
+      tiled.consume = [this](Tile, const void* all) {
         multiply(all, ranks_ * p_.m, 0, p_.n, p_.out);
       };
     } else {
-      pipeline.meanwhile = [this] {
-        multiply(p_.a, p_.m, 0, p_.n, at(p_.out, rank_ * p_.m * p_.n));
-      };
-      pipeline.consume = [this](Tile t, const void* from) {
+      tiled.meanwhile = [this] { multiply(p_.a, p_.m, 0, p_.n, at(p_.out, rank_ * p_.m * p_.n)); };
+      tiled.consume = [this](Tile t, const void* from) {
         for (int peer = 0; peer < ranks_; ++peer) {
           if (peer == rank_) continue;
           multiply(at(from, peer * t.rows * p_.k), t.rows, 0, p_.n,
@@ -94,8 +93,8 @@ class Run {
         }
       };
     }
-    if (p_.k == 0) pipeline.consume({}, nullptr);  // nothing arrives, but there is still the bias
-    pipeline.run(sequence_, workshop_.scratch);
+    if (p_.k == 0) tiled.consume({}, nullptr);  // nothing arrives, but there is still the bias
+    tiled.run(sequence_, workspace_.scratch);
   }
 
  private:
@@ -120,7 +119,7 @@ class Run {
     if (sequence_.communicator().hosts().count() == 1) {
       return kind_ == TUTTI_ALL_GATHER ? 1 : tiles_on_one_host(length, bytes(elements));
     }
-    const Link& link = workshop_.gauges.link(sequence_, workshop_.scratch);
+    const LinkCosts& link = workspace_.measured_costs.link(sequence_, workspace_.scratch);
     Workload work{.bytes =
                       static_cast<double>(bytes(elements)) / (kind_ == TUTTI_ALL_REDUCE ? 1 : 2)};
     estimate(work);
@@ -130,10 +129,10 @@ class Run {
   // From a corner of this very product, so that a user's function sees nothing but its own data.
   double pace() {
     constexpr size_t kFewRows = 32;
-    return workshop_.gauges.pace(sequence_, p_.dtype, p_.m < kFewRows, [this] {
+    return workspace_.measured_costs.pace(sequence_, p_.dtype, p_.m < kFewRows, [this] {
       const size_t rows = std::min<size_t>(p_.m, 128);
       const size_t columns = std::min<size_t>(p_.n, 256);
-      const Scratch::Lease corner(workshop_.scratch, bytes(rows * columns));
+      const Scratch::Lease corner(workspace_.scratch, bytes(rows * columns));
       multiply(p_.a, rows, 0, columns, corner.data());
       return columns != 0 ? static_cast<double>(p_.k) * effort(rows, columns) : 0;
     });
@@ -143,7 +142,7 @@ class Run {
   const Product& product_;
   const tutti_product& p_;
   Sequence& sequence_;
-  Workshop& workshop_;
+  Workspace& workspace_;
   const int rank_;
   const int ranks_;
   const size_t blocks_;
@@ -182,8 +181,8 @@ void Matmul::relocate(const Communicator& communicator, const Composite::Locate&
   product.relocate(out_rows(*this, ranks), gathered_rows(*this, ranks), locate);
 }
 
-void Matmul::run(Sequence& sequence, Workshop& workshop) const {
-  Run run(*this, sequence, workshop);
+void Matmul::run(Sequence& sequence, Workspace& workspace) const {
+  Run run(*this, sequence, workspace);
   kind == TUTTI_ALL_GATHER ? run.gather_and_multiply() : run.multiply_and_reduce();
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "fused/gauges.hpp"
+#include "fused/measured_costs.hpp"
 #include "fused/product.hpp"
 #include "tasks/work.hpp"
 
@@ -16,7 +16,7 @@ struct Matmul {
   Digest shape() const;
   void check(const Communicator& communicator) const;
   void relocate(const Communicator& communicator, const Composite::Locate& locate);
-  void run(Sequence& sequence, Workshop& workshop) const;
+  void run(Sequence& sequence, Workspace& workspace) const;
 };
 
 }  // namespace tutti::fused

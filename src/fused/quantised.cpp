@@ -25,31 +25,31 @@ std::string describe(const QuantisedCall& call) {
 }
 
 // Only now that its turn has come, so that calls of one communicator can never meet in here.
-std::unique_lock<std::mutex> take_state(QuantState& state, Digest terms,
+std::unique_lock<std::mutex> take_state(QuantState& state, Digest shape,
                                         const Communicator& communicator) {
   std::unique_lock lock(state.in_use, std::try_to_lock);
   if (!lock) {
     fail_argument("the quantisation state is serving another call. Give each tensor its own.");
   }
-  terms.add(communicator.rank());
-  for (const int host : communicator.hosts().by_rank()) terms.add(host);
-  if (std::exchange(state.shape, terms.value()) != terms.value()) {
+  shape.add(communicator.rank());
+  for (const int host : communicator.hosts().by_rank()) shape.add(host);
+  if (std::exchange(state.shape, shape.value()) != shape.value()) {
     state.peaks.clear();
     state.errors.clear();
   }
   return lock;
 }
 
-void run(Communicator& communicator, const Turn& turn, fused::Scratch& scratch,
+void run(Communicator& communicator, const SequenceSlot& sequence_slot, fused::Scratch& scratch,
          const QuantisedCall& call) {
-  Digest terms("quantised call");
-  terms.add(call.plain.kind, call.plain.dtype, call.plain.op, call.plain.count, call.format,
+  Digest shape("quantised call");
+  shape.add(call.plain.kind, call.plain.dtype, call.plain.op, call.plain.count, call.format,
             call.block, call.flags);
-  quantised::Pipeline pipeline(communicator, turn, terms, scratch);
-  pipeline.agree(describe(call));
+  quantised::QuantisedSteps steps(communicator, sequence_slot, shape, scratch);
+  steps.agree(describe(call));
   std::unique_lock<std::mutex> lock;
-  if (call.flags != 0) lock = take_state(*call.state, terms, communicator);
-  if (call.plain.count != 0) quantised::send_blocks(pipeline, call);
+  if (call.flags != 0) lock = take_state(*call.state, shape, communicator);
+  if (call.plain.count != 0) quantised::send_blocks(steps, call);
 }
 
 }  // namespace
@@ -96,20 +96,20 @@ bool QuantisedCall::is_plain(const Communicator& communicator) const {
 }
 
 Composite make_composite(std::shared_ptr<Communicator> communicator,
-                         std::shared_ptr<fused::Workshop> workshop, QuantisedCall call) {
+                         std::shared_ptr<fused::Workspace> workspace, QuantisedCall call) {
   const Engine::Launch buffers = communicator->checker().check(call.plain).launch;
   const char* name = quantised_name(call.plain.kind);
   Communicator& on = *communicator;
-  return {
-      std::move(communicator), name,
-      [&on, workshop = std::move(workshop), call = std::move(call), in_bytes = buffers.input.size(),
-       out_bytes = buffers.output.size()](const Turn& turn, const Composite::Locate& locate) {
-        QuantisedCall bound = call;
-        bound.plain.in = locate(call.plain.in, in_bytes);
-        bound.plain.out = locate(call.plain.out, out_bytes);
-        on.checker().check(bound.plain);  // bindings may have made the buffers overlap
-        run(on, turn, workshop->scratch, bound);
-      }};
+  return {std::move(communicator), name,
+          [&on, workspace = std::move(workspace), call = std::move(call),
+           in_bytes = buffers.input.size(), out_bytes = buffers.output.size()](
+              const SequenceSlot& sequence_slot, const Composite::Locate& locate) {
+            QuantisedCall bound = call;
+            bound.plain.in = locate(call.plain.in, in_bytes);
+            bound.plain.out = locate(call.plain.out, out_bytes);
+            on.checker().check(bound.plain);  // bindings may have made the buffers overlap
+            run(on, sequence_slot, workspace->scratch, bound);
+          }};
 }
 
 }  // namespace tutti

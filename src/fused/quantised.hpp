@@ -5,7 +5,7 @@
 
 #include <mutex>
 
-#include "fused/gauges.hpp"
+#include "fused/measured_costs.hpp"
 #include "tasks/work.hpp"
 
 namespace tutti {
@@ -44,9 +44,9 @@ struct DequantisedCall {
 
 /// These throw on a bad call, without telling the peers.
 Composite make_composite(std::shared_ptr<Communicator> communicator,
-                         std::shared_ptr<fused::Workshop> workshop, QuantisedCall call);
+                         std::shared_ptr<fused::Workspace> workspace, QuantisedCall call);
 Composite make_composite(std::shared_ptr<Communicator> communicator,
-                         std::shared_ptr<fused::Workshop> workshop, DequantisedCall call);
+                         std::shared_ptr<fused::Workspace> workspace, DequantisedCall call);
 
 constexpr bool is_quantisable(tutti_dtype dtype) {
   return dtype == TUTTI_FLOAT32 || dtype == TUTTI_BFLOAT16 || dtype == TUTTI_FLOAT16;

@@ -67,7 +67,7 @@ std::vector<int> delegates_of(const Hosts& hosts, int host) {
 
 class Blocks {
  public:
-  Blocks(Pipeline& pipeline, const QuantisedCall& call);
+  Blocks(QuantisedSteps& steps, const QuantisedCall& call);
 
   void run();
 
@@ -101,7 +101,7 @@ class Blocks {
   void lay_out(Side& side, const std::vector<int>& ranks, size_t bytes, bool with_own) const;
   tutti_call uneven(const std::byte* in, std::byte* out) const;
 
-  Pipeline& pipeline_;
+  QuantisedSteps& steps_;
   const QuantisedCall& call_;
   const Hosts& hosts_;
   const int rank_;
@@ -126,12 +126,12 @@ class Blocks {
   Ring to_delegates_, from_neighbours_, to_owners_, from_senders_, published_;
 };
 
-Blocks::Blocks(Pipeline& pipeline, const QuantisedCall& call)
-    : pipeline_(pipeline),
+Blocks::Blocks(QuantisedSteps& steps, const QuantisedCall& call)
+    : steps_(steps),
       call_(call),
-      hosts_(pipeline.communicator().hosts()),
-      rank_(pipeline.communicator().rank()),
-      size_(pipeline.communicator().size()),
+      hosts_(steps.communicator().hosts()),
+      rank_(steps.communicator().rank()),
+      size_(steps.communicator().size()),
       by_hosts_(hosts_.count() > 1 && std::cmp_less(hosts_.count(), size_)),
       in_(static_cast<const std::byte*>(call.plain.in)),
       out_(static_cast<std::byte*>(call.plain.out)),
@@ -142,7 +142,7 @@ Blocks::Blocks(Pipeline& pipeline, const QuantisedCall& call)
       converter_(find_converter(call.plain.dtype)),
       codec_(find_block_codec(call.format)),
       encoder_(call),
-      tile_(reinterpret_cast<float*>(pipeline.memory(kTile * sizeof(float)))) {
+      tile_(reinterpret_cast<float*>(steps.memory(kTile * sizeof(float)))) {
   static_assert(TUTTI_QUANT_MAX_BLOCK <= kTile);
 }
 
@@ -167,26 +167,26 @@ void Blocks::run() {
   const auto phase = [this](auto method) {
     return [=, this](size_t c) { return (this->*method)(c); };
   };
-  std::vector<Pipeline::Phase> phases;
+  std::vector<QuantisedSteps::Phase> phases;
   if (call_.plain.kind != TUTTI_ALL_GATHER) {
     find_partners();
     if (by_hosts_) {
       const size_t raw = cut_.width(0) * element_;
-      to_delegates_ = pipeline_.ring(size_ * raw);
+      to_delegates_ = steps_.ring(size_ * raw);
       const size_t neighbours = hosts_.ranks(hosts_.of(rank_)).size();
-      from_neighbours_ = pipeline_.ring(neighbours * served_.size() * raw, 2);
+      from_neighbours_ = steps_.ring(neighbours * served_.size() * raw, 2);
       phases.emplace_back(phase(&Blocks::hand_to_delegates));
     }
-    to_owners_ = pipeline_.ring(served_.size() * place(0));
-    from_senders_ = pipeline_.ring(senders_.size() * place(0));
+    to_owners_ = steps_.ring(served_.size() * place(0));
+    from_senders_ = steps_.ring(senders_.size() * place(0));
     phases.emplace_back(phase(&Blocks::send_to_owners));
   }
   if (call_.plain.kind == TUTTI_REDUCE_SCATTER) {
-    return pipeline_.run(cut_.chunks(), phases, phase(&Blocks::keep_sum));
+    return steps_.run(cut_.chunks(), phases, phase(&Blocks::keep_sum));
   }
-  published_ = pipeline_.ring(size_ * place(0));
+  published_ = steps_.ring(size_ * place(0));
   phases.emplace_back(phase(&Blocks::publish));
-  pipeline_.run(cut_.chunks(), phases, phase(&Blocks::take_published));
+  steps_.run(cut_.chunks(), phases, phase(&Blocks::take_published));
 }
 
 tutti_call Blocks::hand_to_delegates(size_t chunk) {
@@ -326,6 +326,6 @@ tutti_call Blocks::uneven(const std::byte* in, std::byte* out) const {
 
 }  // namespace
 
-void send_blocks(Pipeline& pipeline, const QuantisedCall& call) { Blocks(pipeline, call).run(); }
+void send_blocks(QuantisedSteps& steps, const QuantisedCall& call) { Blocks(steps, call).run(); }
 
 }  // namespace tutti::quantised

@@ -6,7 +6,7 @@
 #include "base/digest.hpp"
 #include "base/tree.hpp"
 #include "fused/quantised.hpp"
-#include "fused/quantised_pipeline.hpp"
+#include "fused/quantised_steps.hpp"
 #include "kernels/quantise.hpp"
 
 namespace tutti {
@@ -42,12 +42,12 @@ Way choose_way(const Communicator& communicator, const DequantisedCall& call) {
 
 class Dequantiser {
  public:
-  Dequantiser(Pipeline& pipeline, const DequantisedCall& call)
-      : pipeline_(pipeline),
+  Dequantiser(QuantisedSteps& steps, const DequantisedCall& call)
+      : steps_(steps),
         call_(call),
-        hosts_(pipeline.communicator().hosts()),
-        rank_(pipeline.communicator().rank()),
-        size_(pipeline.communicator().size()),
+        hosts_(steps.communicator().hosts()),
+        rank_(steps.communicator().rank()),
+        size_(steps.communicator().size()),
         in_(static_cast<const std::byte*>(call.in)),
         out_(static_cast<std::byte*>(call.out)),
         element_(kDtypes[call.dtype].size),
@@ -61,7 +61,7 @@ class Dequantiser {
     read_scales(tables_, tables_ + period_);
     repeat_channels(tables_);
     const Cut cut = Cut::of_whole(hosts_, call_.count, 1, 1);
-    const Ring sums = pipeline_.ring(cut.width(0) * sizeof(float));
+    const Ring sums = steps_.ring(cut.width(0) * sizeof(float));
     const auto sum_of = [&](size_t chunk) { return reinterpret_cast<float*>(sums[chunk]); };
     const auto reduce = [&](size_t chunk) -> tutti_call {
       const Cut::Piece piece = cut.piece(chunk, 0);
@@ -71,7 +71,7 @@ class Dequantiser {
       return {0, TUTTI_ALL_REDUCE, TUTTI_FLOAT32, TUTTI_SUM,
               0, sums[chunk],      sums[chunk],   piece.length};
     };
-    pipeline_.run(cut.chunks(), {reduce}, [&](size_t chunk) {
+    steps_.run(cut.chunks(), {reduce}, [&](size_t chunk) {
       const Cut::Piece piece = cut.piece(chunk, 0);
       output_.store(out_ + piece.start * element_, sum_of(chunk), piece.length);
     });
@@ -80,12 +80,12 @@ class Dequantiser {
   void gather() {
     exchange_scales();
     const Cut cut = Cut::of_runs(hosts_, call_.count, 1, size_);
-    const Ring codes = pipeline_.ring(size_ * cut.width(0));
+    const Ring codes = steps_.ring(size_ * cut.width(0));
     const auto send = [&](size_t chunk) {
       const Cut::Piece piece = cut.piece(chunk, 0);
       return on_bytes(TUTTI_ALL_GATHER, in_ + piece.start, codes[chunk], piece.length);
     };
-    pipeline_.run(cut.chunks(), {send}, [&](size_t chunk) {
+    steps_.run(cut.chunks(), {send}, [&](size_t chunk) {
       const Cut::Piece piece = cut.piece(chunk, 0);
       sum(out_ + piece.start * element_, codes[chunk], piece.length, piece);
     });
@@ -94,8 +94,8 @@ class Dequantiser {
   void scatter() {
     exchange_scales();
     const Cut cut = Cut::of_whole(hosts_, call_.count, 1, size_);
-    const Ring codes = pipeline_.ring(size_ * cut.width(0));
-    const Ring results = pipeline_.ring(size_ * cut.width(0) * element_);
+    const Ring codes = steps_.ring(size_ * cut.width(0));
+    const Ring results = steps_.ring(size_ * cut.width(0) * element_);
     const auto length_of = [&](size_t chunk) {
       return std::min(size_ * cut.width(chunk), call_.count - cut.piece(chunk, 0).start);
     };
@@ -104,7 +104,7 @@ class Dequantiser {
       const size_t length = length_of(chunk);
       const std::byte* from = in_ + cut.piece(chunk, 0).start;
       if (length < size_ * width) {
-        std::byte* padded = pipeline_.memory(size_ * width);
+        std::byte* padded = steps_.memory(size_ * width);
         std::memset(padded + length, 0, size_ * width - length);
         from = static_cast<std::byte*>(std::memcpy(padded, from, length));
       }
@@ -118,7 +118,7 @@ class Dequantiser {
       std::memset(own + piece.length * element_, 0, bytes - piece.length * element_);
       return on_bytes(TUTTI_ALL_GATHER, own, results[chunk], bytes);
     };
-    pipeline_.run(cut.chunks(), {send, publish}, [&](size_t chunk) {
+    steps_.run(cut.chunks(), {send, publish}, [&](size_t chunk) {
       std::memcpy(out_ + cut.piece(chunk, 0).start * element_, results[chunk],
                   length_of(chunk) * element_);
     });
@@ -126,7 +126,7 @@ class Dequantiser {
 
  private:
   float* floats(size_t count) {
-    return reinterpret_cast<float*>(pipeline_.memory(count * sizeof(float)));
+    return reinterpret_cast<float*>(steps_.memory(count * sizeof(float)));
   }
 
   void read_scales(float* scales, float* offsets) const {
@@ -150,7 +150,7 @@ class Dequantiser {
     float* all = floats(size_ * 2 * channels_);
     float* own = all + rank_ * 2 * channels_;
     read_scales(own, own + channels_);
-    pipeline_.exchange(on_bytes(TUTTI_ALL_GATHER, own, all, 2 * channels_ * sizeof(float)));
+    steps_.exchange(on_bytes(TUTTI_ALL_GATHER, own, all, 2 * channels_ * sizeof(float)));
     tables_ = period_ == channels_ ? all : floats(size_ * 2 * period_);
     for (size_t rank = 0; rank < size_ && tables_ != all; ++rank) {
       float* table = tables_ + rank * 2 * period_;
@@ -193,7 +193,7 @@ class Dequantiser {
     }
   }
 
-  Pipeline& pipeline_;
+  QuantisedSteps& steps_;
   const DequantisedCall& call_;
   const Hosts& hosts_;
   const size_t rank_;
@@ -247,18 +247,18 @@ void check(const DequantisedCall& call) {
   check_source(scales.offset, scales.offset_count * kDtypes[scales.dtype].size, "offset");
 }
 
-void run(Communicator& communicator, const Turn& turn, fused::Scratch& scratch,
+void run(Communicator& communicator, const SequenceSlot& sequence_slot, fused::Scratch& scratch,
          const DequantisedCall& call) {
-  Digest terms("dequantised call");
-  terms.add(call.count, call.dtype, call.scales.channels);
-  Pipeline pipeline(communicator, turn, terms, scratch);
-  // Few elements make a single all_reduce, which is left to compare the ranks' terms.
-  if (call.count == 0) return pipeline.exchange({0, TUTTI_ALL_REDUCE, TUTTI_FLOAT32});
+  Digest shape("dequantised call");
+  shape.add(call.count, call.dtype, call.scales.channels);
+  QuantisedSteps steps(communicator, sequence_slot, shape, scratch);
+  // Few elements make a single all_reduce, which is left to compare the ranks' shapes.
+  if (call.count == 0) return steps.exchange({0, TUTTI_ALL_REDUCE, TUTTI_FLOAT32});
   if (call.count > kFewElements) {
-    pipeline.agree(fmt::format("dequantised all_reduce ({} int8 in {} channels, to {})", call.count,
-                               call.scales.channels, name_of(call.dtype)));
+    steps.agree(fmt::format("dequantised all_reduce ({} int8 in {} channels, to {})", call.count,
+                            call.scales.channels, name_of(call.dtype)));
   }
-  Dequantiser dequantiser(pipeline, call);
+  Dequantiser dequantiser(steps, call);
   switch (choose_way(communicator, call)) {
     case Way::widened:
       return dequantiser.widen();
@@ -272,12 +272,12 @@ void run(Communicator& communicator, const Turn& turn, fused::Scratch& scratch,
 }  // namespace
 
 Composite make_composite(std::shared_ptr<Communicator> communicator,
-                         std::shared_ptr<fused::Workshop> workshop, DequantisedCall call) {
+                         std::shared_ptr<fused::Workspace> workspace, DequantisedCall call) {
   check(call);
   Communicator& on = *communicator;
   return {std::move(communicator), "dequantised all_reduce",
-          [&on, workshop = std::move(workshop), call](const Turn& turn,
-                                                      const Composite::Locate& locate) {
+          [&on, workspace = std::move(workspace), call](const SequenceSlot& sequence_slot,
+                                                        const Composite::Locate& locate) {
             DequantisedCall bound = call;
             tutti_quant_scales& scales = bound.scales;
             bound.in = locate(call.in, call.count);
@@ -285,7 +285,7 @@ Composite make_composite(std::shared_ptr<Communicator> communicator,
             scales.scale = locate(scales.scale, scales.channels * kDtypes[scales.dtype].size);
             scales.offset = locate(scales.offset, scales.offset_count * kDtypes[scales.dtype].size);
             check(bound);
-            run(on, turn, workshop->scratch, bound);
+            run(on, sequence_slot, workspace->scratch, bound);
           }};
 }
 

@@ -11,9 +11,9 @@ class Sequence {
  public:
   /// Waits for the turn, since an earlier collective may still be using the call's operands. If
   /// `turn.ends`, run_last() ends it.
-  Sequence(Communicator& communicator, Turn turn, const Digest& shape)
-      : communicator_(communicator), turn_(turn), shape_(shape) {
-    communicator_.await(open_turn());
+  Sequence(Communicator& communicator, SequenceSlot sequence_slot, const Digest& shape)
+      : communicator_(communicator), sequence_slot_(sequence_slot), shape_(shape) {
+    communicator_.await(open_sequence_slot());
   }
 
   Communicator& communicator() const { return communicator_; }
@@ -22,26 +22,28 @@ class Sequence {
   template <class Given = EvenCall>
   void run(const Given& given) {
     Call call = checked(given);
-    const Turn turn = open_turn();
-    communicator_.run(call, &turn);
+    const SequenceSlot sequence_slot = open_sequence_slot();
+    communicator_.run(call, &sequence_slot);
   }
 
   /// Nothing that can fail may follow it.
   void run_last(const EvenCall& given) {
     Call call = checked(given);
-    ended_ = turn_.ends;
-    communicator_.run(call, &turn_);
+    ended_ = sequence_slot_.ends;
+    communicator_.run(call, &sequence_slot_);
   }
 
   template <class Given>
   std::shared_ptr<Request> start(const Given& given) {
     std::vector<Call> batch;
     batch.push_back(checked(given));
-    return communicator_.start(std::move(batch), open_turn());
+    return communicator_.start(std::move(batch), open_sequence_slot());
   }
 
  private:
-  Turn open_turn() const { return {turn_.ticket, turn_.forced, false}; }
+  SequenceSlot open_sequence_slot() const {
+    return {sequence_slot_.position, sequence_slot_.forced, false};
+  }
 
   template <class Given>
   Call checked(const Given& given) const {
@@ -51,7 +53,7 @@ class Sequence {
   }
 
   Communicator& communicator_;
-  Turn turn_;
+  SequenceSlot sequence_slot_;
   Digest shape_;
   bool ended_ = false;
 };

@@ -1,7 +1,7 @@
 #include "fused/tiled_call.hpp"
 
-#include "fused/pipeline.hpp"
 #include "fused/product.hpp"
+#include "fused/tiled_collective.hpp"
 
 namespace tutti::fused {
 namespace {
@@ -11,7 +11,7 @@ size_t block_bytes(const tutti_tiled_call& call) {
 }
 
 // What the callbacks cost is not known, so they are taken to last as long as the transfer.
-size_t choose_tile_rows(const tutti_tiled_call& call, Sequence& sequence, Workshop& workshop) {
+size_t choose_tile_rows(const tutti_tiled_call& call, Sequence& sequence, Workspace& workspace) {
   constexpr size_t kMostTiles = 16;
   if (call.tile_rows != 0) return call.tile_rows;
   const Communicator& communicator = sequence.communicator();
@@ -20,7 +20,7 @@ size_t choose_tile_rows(const tutti_tiled_call& call, Sequence& sequence, Worksh
   if (bytes < kLeastTiledBytes || communicator.hosts().count() == 1) {
     return tile_length(call.rows, tiles_on_one_host(call.rows, bytes));
   }
-  const Link& link = workshop.gauges.link(sequence, workshop.scratch);
+  const LinkCosts& link = workspace.measured_costs.link(sequence, workspace.scratch);
   Workload work{.bytes = static_cast<double>(bytes) / (call.kind == TUTTI_ALL_REDUCE ? 1 : 2)};
   work.compute = work.bytes * link.per_byte;
   return tile_length(call.rows, tiles_across_hosts(work, link, std::min(call.rows, kMostTiles)));
@@ -73,20 +73,20 @@ void TiledCall::relocate(const Communicator& communicator, const Composite::Loca
   check(communicator);
 }
 
-void TiledCall::run(Sequence& sequence, Workshop& workshop) const {
+void TiledCall::run(Sequence& sequence, Workspace& workspace) const {
   const tutti_tiled_call& g = given;
   const int ranks = sequence.communicator().size();
   const size_t rank = sequence.communicator().rank();
   const size_t count = g.rows * g.row_length;
   const size_t rows = count != 0 ? g.rows : 0;
   const size_t tile_rows =
-      std::min(choose_tile_rows(g, sequence, workshop), std::max<size_t>(rows, 1));
-  Pipeline pipeline{g.kind, g.dtype, g.op, rows, g.row_length, tile_rows, g.in, g.out};
+      std::min(choose_tile_rows(g, sequence, workspace), std::max<size_t>(rows, 1));
+  TiledCollective tiled{g.kind, g.dtype, g.op, rows, g.row_length, tile_rows, g.in, g.out};
 
   // A rank's own block of an all-gather need not be waited for.
-  const bool own_first = g.kind == TUTTI_ALL_GATHER && consume && !produce && pipeline.tiles() > 1;
+  const bool own_first = g.kind == TUTTI_ALL_GATHER && consume && !produce && tiled.tiles() > 1;
   if (own_first) {
-    pipeline.meanwhile = [&] {
+    tiled.meanwhile = [&] {
       for (size_t first = 0; first < rows; first += tile_rows) {
         consume(rank * rows + first, std::min(tile_rows, rows - first),
                 skip(g.in, first * g.row_length, g.dtype));
@@ -94,21 +94,21 @@ void TiledCall::run(Sequence& sequence, Workshop& workshop) const {
     };
   }
   if (produce) {
-    pipeline.produce = [&](Tile t, void* to) {
+    tiled.produce = [&](Tile t, void* to) {
       for (size_t block = 0; block < blocks_in(g.kind, ranks); ++block) {
         produce(block * rows + t.first, t.rows, skip(to, block * t.rows * g.row_length, g.dtype));
       }
     };
   }
   if (consume) {
-    pipeline.consume = [&](Tile t, const void* from) {
+    tiled.consume = [&](Tile t, const void* from) {
       for (size_t block = 0; block < blocks_out(g.kind, ranks); ++block) {
         if (own_first && block == rank) continue;
         consume(block * rows + t.first, t.rows, skip(from, block * t.rows * g.row_length, g.dtype));
       }
     };
   }
-  pipeline.run(sequence, workshop.scratch);
+  tiled.run(sequence, workspace.scratch);
 }
 
 }  // namespace tutti::fused

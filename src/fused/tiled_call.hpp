@@ -2,7 +2,7 @@
 
 #include <tutti/fused.h>
 
-#include "fused/gauges.hpp"
+#include "fused/measured_costs.hpp"
 #include "tasks/work.hpp"
 
 namespace tutti::fused {
@@ -18,7 +18,7 @@ struct TiledCall {
   Digest shape() const;
   void check(const Communicator& communicator) const;
   void relocate(const Communicator& communicator, const Composite::Locate& locate);
-  void run(Sequence& sequence, Workshop& workshop) const;
+  void run(Sequence& sequence, Workspace& workspace) const;
 };
 
 }  // namespace tutti::fused

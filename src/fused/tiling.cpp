@@ -13,12 +13,12 @@ constexpr double kHandOver = 60e-6;
 // The prediction is rough, and a wrong guess must not make the call slower than the plain ones.
 constexpr double kLeastGain = 0.05;
 
-double seconds_on(const Link& link, double bytes) {
+double seconds_on(const LinkCosts& link, double bytes) {
   return std::max(bytes * link.per_byte - link.burst, bytes * link.cpu_per_byte);
 }
 
 // Whichever side is slower runs throughout, and one tile of the other side sticks out.
-double predict(const Workload& work, const Link& link, double tiles) {
+double predict(const Workload& work, const LinkCosts& link, double tiles) {
   const double compute = work.compute + work.bytes * link.cpu_per_byte +
                          (tiles - 1) * work.per_tile + tiles * kHandOver;
   const double dependent = compute - work.independent;
@@ -28,7 +28,7 @@ double predict(const Workload& work, const Link& link, double tiles) {
 
 }  // namespace
 
-size_t tiles_across_hosts(const Workload& work, const Link& link, size_t most) {
+size_t tiles_across_hosts(const Workload& work, const LinkCosts& link, size_t most) {
   size_t best = 1;
   double least = (work.compute + seconds_on(link, work.bytes) + link.latency) * (1 - kLeastGain);
   for (size_t tiles = 2; tiles <= std::min(most, kMostTiles); ++tiles) {

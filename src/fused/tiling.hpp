@@ -7,7 +7,7 @@
 namespace tutti::fused {
 
 /// The way between the hosts, in seconds.
-struct Link {
+struct LinkCosts {
   double latency;
   double per_byte;      ///< of an all-reduce
   double cpu_per_byte;  ///< the part of that which takes the cores from the computation
@@ -26,7 +26,7 @@ struct Workload {
 inline constexpr size_t kLeastTiledBytes = size_t{128} * 1024;
 
 /// The count, up to `most`, that is predicted to be fastest; 1 unless it clearly gains.
-size_t tiles_across_hosts(const Workload& work, const Link& link, size_t most);
+size_t tiles_across_hosts(const Workload& work, const LinkCosts& link, size_t most);
 
 /// On one host the cores do the transfer, so there is nothing to hide. Tiles only bound the memory.
 size_t tiles_on_one_host(size_t length, size_t bytes);

@@ -1,5 +1,5 @@
 target_sources(tutti_objects PRIVATE
-  crew.cpp dot.cpp event.cpp graph.cpp graph_launch.cpp plan.cpp slab.cpp stream.cpp task.cpp
+  thread_pool.cpp dot.cpp event.cpp graph.cpp graph_launch.cpp graph_schedule.cpp slab.cpp stream.cpp task.cpp
   work.cpp
   launch/args_block.cpp launch/args_format.cpp launch/call_queue.cpp launch/description.cpp
   launch/description_bytes.cpp launch/functions.cpp launch/list_run.cpp launch/loader.cpp)

@@ -1,10 +1,10 @@
 #pragma once
 
-#include "tasks/plan.hpp"
+#include "tasks/graph_schedule.hpp"
 
 namespace tutti {
 
 /// The graph in Graphviz's language. It need not be sound: a picture helps most when it is not.
-std::string to_dot(const Sketch& sketch);
+std::string to_dot(const GraphDefinition& definition);
 
 }  // namespace tutti

@@ -32,9 +32,9 @@ Event::MarkPtr Event::queue_wait() {
   const std::lock_guard lock(mutex_);
   waited_ = true;
   if (settled_ != 0) {
-    auto mark = std::make_shared<Mark>();
-    mark->reached = true;
-    return mark;
+    auto check_consistency = std::make_shared<Mark>();
+    check_consistency->reached = true;
+    return check_consistency;
   }
   if (!open_.empty()) return open_.front();
   if (early_.size() == retired_early_) early_.push_back(std::make_shared<Mark>());
@@ -62,29 +62,30 @@ void Event::abandon() {
   const Error error(
       TUTTI_ERROR_ABORTED,
       fmt::format("event \"{}\" was destroyed before a record came for its wait.", name_));
-  for (const MarkPtr& mark : orphans) reach(*mark, &error);
+  for (const MarkPtr& check_consistency : orphans) reach(*check_consistency, &error);
 }
 
-void Event::reach(Mark& mark, const Error* failure) {
-  if (mark.reached) return;
-  mark.time = now();
-  if (failure != nullptr) mark.failure = *failure;
+void Event::reach(Mark& check_consistency, const Error* failure) {
+  if (check_consistency.reached) return;
+  check_consistency.time = now();
+  if (failure != nullptr) check_consistency.failure = *failure;
   // Sequentially consistent, as in sleep_until_reached(): either we see the sleeper, or it sees the
   // mark.
-  mark.reached = true;
+  check_consistency.reached = true;
   if (sleepers_ == 0) return;
   const std::lock_guard lock(mutex_);
   reached_.notify_all();
 }
 
-void Event::await(Mark& mark, double timeout, const std::string& waiter) {
-  if (!mark.reached) sleep_until_reached(mark, timeout, waiter);
-  if (mark.failure) throw Error(*mark.failure);
+void Event::await(Mark& check_consistency, double timeout, const std::string& waiter) {
+  if (!check_consistency.reached) sleep_until_reached(check_consistency, timeout, waiter);
+  if (check_consistency.failure) throw Error(*check_consistency.failure);
 }
 
-void Event::sleep_until_reached(Mark& mark, double timeout, const std::string& waiter) {
+void Event::sleep_until_reached(Mark& check_consistency, double timeout,
+                                const std::string& waiter) {
   constexpr double kLookEvery = std::chrono::duration<double>(kTick).count();
-  const auto reached = [&] { return mark.reached.load(); };
+  const auto reached = [&] { return check_consistency.reached.load(); };
   RunningTime waited(now());
   const auto until_look = [&] { return std::min(timeout - waited.seconds(), kLookEvery); };
 
@@ -95,9 +96,9 @@ void Event::sleep_until_reached(Mark& mark, double timeout, const std::string& w
     // Whoever waits for this thread's stream waits for the mark too. A stream takes its own mutex
     // before an event's.
     lock.unlock();
-    const double owed = Errand::least_timeout();
+    const double owed = StreamScope::least_timeout();
     lock.lock();
-    mark.longest_wait.raise(owed);
+    check_consistency.longest_wait.raise(owed);
     timeout = std::max(timeout, owed);
     if (waited.look(now()) >= timeout) break;
     reached_.wait_until(lock, after(until_look()), reached);
@@ -106,8 +107,8 @@ void Event::sleep_until_reached(Mark& mark, double timeout, const std::string& w
   if (!reached()) {
     fail(TUTTI_ERROR_TIMEOUT, "{} timed out after {:g} s waiting for event \"{}\". {}", waiter,
          timeout, name_,
-         mark.recorded ? "Find what holds up the stream that records it."
-                       : "No record was queued for this wait.");
+         check_consistency.recorded ? "Find what holds up the stream that records it."
+                                    : "No record was queued for this wait.");
   }
 }
 

@@ -4,26 +4,26 @@ namespace tutti {
 
 tutti_node Graph::add(Work work) {
   const std::lock_guard lock(mutex_);
-  if (sketch_.nodes.size() == Plan::kMostNodes) {
+  if (definition_.nodes.size() == GraphSchedule::kMostNodes) {
     fail(TUTTI_ERROR_UNSUPPORTED, "graph \"{}\" has {} nodes, and can take no more. Split it.",
-         sketch_.name, Plan::kMostNodes);
+         definition_.name, GraphSchedule::kMostNodes);
   }
-  sketch_.nodes.push_back(std::move(work));
-  plan_.reset();
-  return static_cast<tutti_node>(sketch_.nodes.size() - 1);
+  definition_.nodes.push_back(std::move(work));
+  schedule_.reset();
+  return static_cast<tutti_node>(definition_.nodes.size() - 1);
 }
 
 void Graph::add_edge(tutti_node before, tutti_node after) {
   const std::lock_guard lock(mutex_);
-  if (std::max(before, after) >= sketch_.nodes.size()) {
-    fail_argument("graph \"{}\" has no node {}.", sketch_.name, std::max(before, after));
+  if (std::max(before, after) >= definition_.nodes.size()) {
+    fail_argument("graph \"{}\" has no node {}.", definition_.name, std::max(before, after));
   }
-  sketch_.edges.emplace_back(before, after);
-  plan_.reset();
+  definition_.edges.emplace_back(before, after);
+  schedule_.reset();
 }
 
 void Graph::begin_capture(const std::vector<std::shared_ptr<Stream>>& streams) {
-  if (!captured_.empty()) fail_argument("graph \"{}\" is capturing already.", sketch_.name);
+  if (!captured_.empty()) fail_argument("graph \"{}\" is capturing already.", definition_.name);
   try {
     for (const auto& stream : streams) {
       stream->begin_capture([this, last = std::optional<tutti_node>()](Work work) mutable {
@@ -40,7 +40,7 @@ void Graph::begin_capture(const std::vector<std::shared_ptr<Stream>>& streams) {
 }
 
 void Graph::end_capture() {
-  if (captured_.empty()) fail_argument("graph \"{}\" is not capturing.", sketch_.name);
+  if (captured_.empty()) fail_argument("graph \"{}\" is not capturing.", definition_.name);
   release_streams();
 }
 
@@ -51,15 +51,15 @@ void Graph::release_streams() {
   captured_.clear();
 }
 
-std::shared_ptr<const Plan> Graph::plan() {
+std::shared_ptr<const GraphSchedule> Graph::schedule() {
   const std::lock_guard lock(mutex_);
-  if (!plan_) plan_ = std::make_shared<Plan>(sketch_);
-  return plan_;
+  if (!schedule_) schedule_ = std::make_shared<GraphSchedule>(definition_);
+  return schedule_;
 }
 
-Sketch Graph::sketch() const {
+GraphDefinition Graph::definition() const {
   const std::lock_guard lock(mutex_);
-  return sketch_;
+  return definition_;
 }
 
 }  // namespace tutti

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tasks/plan.hpp"
+#include "tasks/graph_schedule.hpp"
 #include "tasks/stream.hpp"
 
 namespace tutti {
@@ -8,10 +8,10 @@ namespace tutti {
 /// A graph that can still be changed.
 class Graph {
  public:
-  explicit Graph(std::string name) : sketch_{std::move(name)} {}
+  explicit Graph(std::string name) : definition_{std::move(name)} {}
   ~Graph() { release_streams(); }
 
-  bool inherited() const { return birth_.inherited(); }
+  bool inherited() const { return fork_guard_.inherited(); }
 
   tutti_node add(Work work);
   void add_edge(tutti_node before, tutti_node after);
@@ -21,16 +21,16 @@ class Graph {
   void end_capture();
 
   /// The graph as it is now. Throws if it is not sound.
-  std::shared_ptr<const Plan> plan();
-  Sketch sketch() const;
+  std::shared_ptr<const GraphSchedule> schedule();
+  GraphDefinition definition() const;
 
  private:
   void release_streams();
 
-  Birth birth_;
+  ForkGuard fork_guard_;
   mutable std::mutex mutex_;  // captured streams may belong to several threads
-  Sketch sketch_;
-  std::shared_ptr<const Plan> plan_;  // null after a change
+  GraphDefinition definition_;
+  std::shared_ptr<const GraphSchedule> schedule_;  // null after a change
   std::vector<std::weak_ptr<Stream>> captured_;
 };
 

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <utility>
 
-#include "tasks/walk.hpp"
+#include "tasks/graph_executor.hpp"
 
 namespace tutti {
 namespace {
@@ -91,18 +91,18 @@ auto call_back(const Scope& scope, const Callback& callback) {
 
 class GraphLaunch final : public Task {
  public:
-  GraphLaunch(std::shared_ptr<const Plan> plan, std::vector<tutti_binding> bindings)
-      : plan_(std::move(plan)), bindings_(std::move(bindings)) {}
+  GraphLaunch(std::shared_ptr<const GraphSchedule> schedule, std::vector<tutti_binding> bindings)
+      : schedule_(std::move(schedule)), bindings_(std::move(bindings)) {}
 
   void queued() override {
-    for (const Use& use : plan_->uses) {
+    for (const Use& use : schedule_->uses) {
       timeout_ = std::min(timeout_.value_or(INFINITY), use.communicator->timeout());
       if (use.most_collectives == 0) continue;
-      Turn turn = use.communicator->take_turn();
-      turn.ends = false;
-      turns_.emplace_back(use.communicator.get(), turn);
+      SequenceSlot sequence_slot = use.communicator->take_sequence_slot();
+      sequence_slot.ends = false;
+      sequence_slots_.emplace_back(use.communicator.get(), sequence_slot);
     }
-    for (const auto& event : plan_->records) marks_.push_back(event->queue_record());
+    for (const auto& event : schedule_->records) marks_.push_back(event->queue_record());
   }
 
   void run(const std::string& /*waiter*/) override {
@@ -118,14 +118,16 @@ class GraphLaunch final : public Task {
   double timeout() const override { return timeout_.value_or(0); }
   double longest_wait() const override {
     double seconds = 0;
-    for (const auto& mark : marks_) seconds = std::max(seconds, mark->longest_wait.seconds());
+    for (const auto& check_consistency : marks_)
+      seconds = std::max(seconds, check_consistency->longest_wait.seconds());
     return seconds;
   }
 
  private:
   void traverse() {
-    run_plan(*plan_, {bindings_, nullptr, 0});
-    for (const auto& [communicator, turn] : turns_) communicator->pass(turn);
+    run_plan(*schedule_, {bindings_, nullptr, 0});
+    for (const auto& [communicator, sequence_slot] : sequence_slots_)
+      communicator->pass(sequence_slot);
   }
 
   const Error* failure() const {
@@ -140,35 +142,35 @@ class GraphLaunch final : public Task {
     failed_.store(true, std::memory_order_release);
   }
 
-  const Turn* turn_on(const Communicator& communicator) const {
-    for (const auto& [owner, turn] : turns_) {
-      if (owner == &communicator) return &turn;
+  const SequenceSlot* sequence_slot_on(const Communicator& communicator) const {
+    for (const auto& [owner, sequence_slot] : sequence_slots_) {
+      if (owner == &communicator) return &sequence_slot;
     }
     return nullptr;
   }
-  std::optional<Turn> copy_of_turn_on(const Communicator& communicator) const {
-    const Turn* turn = turn_on(communicator);
-    return turn != nullptr ? std::optional(*turn) : std::nullopt;
+  std::optional<SequenceSlot> copy_of_sequence_slot_on(const Communicator& communicator) const {
+    const SequenceSlot* sequence_slot = sequence_slot_on(communicator);
+    return sequence_slot != nullptr ? std::optional(*sequence_slot) : std::nullopt;
   }
 
-  void run_plan(const Plan& plan, const Scope& scope) {
-    if (plan.is_chain || failure() != nullptr) {
-      for (const tutti_node node : plan.order) visit(plan, node, scope);
+  void run_plan(const GraphSchedule& schedule, const Scope& scope) {
+    if (schedule.is_chain || failure() != nullptr) {
+      for (const tutti_node node : schedule.order) visit(schedule, node, scope);
       return;
     }
-    std::make_shared<Walk>(
-        plan, plan_->crew,
-        [&, errand = Errand::current()](tutti_node node) {
-          const Errand helping(nullptr, errand);
-          visit(plan, node, scope);
+    std::make_shared<GraphExecutor>(
+        schedule, schedule_->thread_pool,
+        [&, scope = StreamScope::current()](tutti_node node) {
+          const StreamScope helping(nullptr, scope);
+          visit(schedule, node, scope);
         },
         [this] { note(current_error()); })
         ->run();
   }
 
-  void visit(const Plan& plan, tutti_node node, const Scope& scope) {
-    const Plan::Step& step = plan.steps[node];
-    const Work& work = plan.sketch.nodes[node];
+  void visit(const GraphSchedule& schedule, tutti_node node, const Scope& scope) {
+    const GraphSchedule::Step& step = schedule.steps[node];
+    const Work& work = schedule.definition.nodes[node];
     try {
       if (failure() == nullptr) {
         if (const auto* calls = std::get_if<StoredCalls>(&work))
@@ -176,21 +178,22 @@ class GraphLaunch final : public Task {
         return std::visit([&](const auto& what) { run_node(what, step, scope); }, work);
       }
     } catch (...) {
-      note(current_error().within(
-          fmt::format("graph \"{}\", node {} ({})", plan.sketch.name, node, describe(work))));
+      note(current_error().within(fmt::format("graph \"{}\", node {} ({})",
+                                              schedule.definition.name, node, describe(work))));
     }
     // A call that failed between the ranks has ended its communicator, and telling it does no harm.
     skip_node(work, step, scope, *failure());
   }
 
-  void run_node(const StoredCalls& calls, const Plan::Step& /*step*/, const Scope& scope) const {
+  void run_node(const StoredCalls& calls, const GraphSchedule::Step& /*step*/,
+                const Scope& scope) const {
     Communicator& communicator = *calls.communicator();
     if (const Call* checked = calls.single()) {
       Call call = repeat(*checked);
       communicator.checker().find_registered(call);
       // A program that has been registered since may have its first launch to pass.
       if (call.program == checked->program && (!scope.binds || move_buffers(call.launch, scope))) {
-        return communicator.run(call, turn_on(communicator));
+        return communicator.run(call, sequence_slot_on(communicator));
       }
     }
     check_and_run(calls, scope);
@@ -213,45 +216,49 @@ class GraphLaunch final : public Task {
     std::vector<Call> batch;
     batch.reserve(entries.size());
     for (const auto& entry : entries) batch.push_back(bind(entry));
-    communicator.run(std::move(batch), copy_of_turn_on(communicator));
+    communicator.run(std::move(batch), copy_of_sequence_slot_on(communicator));
   }
 
-  void run_node(const Composite& composite, const Plan::Step& /*step*/, const Scope& scope) const {
+  void run_node(const Composite& composite, const GraphSchedule::Step& /*step*/,
+                const Scope& scope) const {
     call_back(scope, [&] {
-      composite.run(*turn_on(*composite.communicator), std::bind_front(&Scope::locate, &scope));
+      composite.run(*sequence_slot_on(*composite.communicator),
+                    std::bind_front(&Scope::locate, &scope));
     });
   }
 
-  static void run_node(const Copy& copy, const Plan::Step& /*step*/, const Scope& scope) {
+  static void run_node(const Copy& copy, const GraphSchedule::Step& /*step*/, const Scope& scope) {
     if (copy.bytes == 0) return;
     std::memmove(scope.locate(copy.to, copy.bytes), scope.locate(copy.from, copy.bytes),
                  copy.bytes);
   }
 
-  static void run_node(const HostFunction& function, const Plan::Step& /*step*/,
+  static void run_node(const HostFunction& function, const GraphSchedule::Step& /*step*/,
                        const Scope& scope) {
     call_back(scope, function);
   }
 
-  void run_node(const Record& /*record*/, const Plan::Step& step, const Scope& scope) {
+  void run_node(const Record& /*record*/, const GraphSchedule::Step& step, const Scope& scope) {
     reach_records(scope.first_record + step.first_record, 1, nullptr);
   }
 
-  static void run_node(const Wait& /*wait*/, const Plan::Step& /*step*/, const Scope& /*scope*/) {}
+  static void run_node(const Wait& /*wait*/, const GraphSchedule::Step& /*step*/,
+                       const Scope& /*scope*/) {}
 
-  static void run_node(const Member& member, const Plan::Step& /*step*/, const Scope& scope) {
+  static void run_node(const Member& member, const GraphSchedule::Step& /*step*/,
+                       const Scope& scope) {
     scope.ensemble->run(member.index);
   }
 
-  void run_node(const Subgraph& graph, const Plan::Step& step, const Scope& scope) {
+  void run_node(const Subgraph& graph, const GraphSchedule::Step& step, const Scope& scope) {
     const size_t first = scope.first_record + step.first_record;
     const bool choice = !graph.condition || call_back(scope, graph.condition);
-    const Plan& branch = choice ? *graph.if_true : *graph.if_false;
+    const GraphSchedule& branch = choice ? *graph.if_true : *graph.if_false;
     if (graph.condition) announce(branch, step);
     std::unique_ptr<Ensemble> ensemble;
     if (graph.begin) {
-      const auto turns = [this](const Communicator& on) { return *turn_on(on); };
-      ensemble = call_back(scope, [&] { return graph.begin(turns); });
+      const auto sequence_slots = [this](const Communicator& on) { return *sequence_slot_on(on); };
+      ensemble = call_back(scope, [&] { return graph.begin(sequence_slots); });
     }
     run_plan(branch, {graph.bindings, &scope, first + (choice ? 0 : graph.if_true->records.size()),
                       ensemble.get()});
@@ -262,32 +269,34 @@ class GraphLaunch final : public Task {
   // Ranks whose branches make different calls find out by themselves. But one whose branch merely
   // makes fewer would let its next call stand in for the missing one, or block in another
   // communicator. So all first compare how many they will make, on all communicators at once.
-  void announce(const Plan& branch, const Plan::Step& step) const {
-    std::vector<std::pair<Communicator*, std::shared_ptr<Request>>> marks;
+  void announce(const GraphSchedule& branch, const GraphSchedule::Step& step) const {
+    std::vector<std::pair<Communicator*, std::shared_ptr<Request>>> checks;
     for (const Use& use : step.uses) {
       if (use.fewest_collectives == use.most_collectives) continue;
       const auto found = std::ranges::find(branch.uses, use.communicator, &Use::communicator);
       const Use taken = found != branch.uses.end() ? *found : Use{};
       const Digest calls = Digest("branch").add(taken.fewest_collectives, taken.most_collectives);
       Communicator& communicator = *use.communicator;
-      marks.emplace_back(
-          &communicator,
-          communicator.mark(calls,
-                            "took a branch of a conditional with another number of collectives. "
-                            "Make the condition the same on every rank.",
-                            *turn_on(communicator)));
+      checks.emplace_back(&communicator,
+                          communicator.check_consistency(
+                              calls,
+                              "took a branch of a conditional with another number of collectives. "
+                              "Make the condition the same on every rank.",
+                              *sequence_slot_on(communicator)));
     }
-    for (const auto& [communicator, mark] : marks) communicator->wait(*mark);
+    for (const auto& [communicator, check_consistency] : checks)
+      communicator->wait(*check_consistency);
   }
 
-  void skip_node(const Work& work, const Plan::Step& step, const Scope& scope, const Error& cause) {
+  void skip_node(const Work& work, const GraphSchedule::Step& step, const Scope& scope,
+                 const Error& cause) {
     const size_t first = scope.first_record + step.first_record;
     if (const auto* calls = std::get_if<StoredCalls>(&work)) {
       Communicator& communicator = *calls->communicator();
-      skip_calls(communicator, calls->kinds(), cause, copy_of_turn_on(communicator));
+      skip_calls(communicator, calls->kinds(), cause, copy_of_sequence_slot_on(communicator));
     } else if (const auto* composite = std::get_if<Composite>(&work)) {
       Communicator& communicator = *composite->communicator;
-      skip_calls(communicator, {TUTTI_BARRIER}, cause, copy_of_turn_on(communicator));
+      skip_calls(communicator, {TUTTI_BARRIER}, cause, copy_of_sequence_slot_on(communicator));
     } else if (const auto* member = std::get_if<Member>(&work)) {
       scope.ensemble->skip(member->index, cause);
     } else if (std::holds_alternative<Record>(work)) {
@@ -298,7 +307,7 @@ class GraphLaunch final : public Task {
         std::vector<tutti_call_kind> kinds;
         if (use.most_collectives != 0) kinds.push_back(TUTTI_BARRIER);
         if (use.messages) kinds.push_back(TUTTI_SEND);
-        skip_calls(*use.communicator, kinds, cause, copy_of_turn_on(*use.communicator));
+        skip_calls(*use.communicator, kinds, cause, copy_of_sequence_slot_on(*use.communicator));
       }
     }
   }
@@ -308,12 +317,12 @@ class GraphLaunch final : public Task {
   }
 
   void reach_records(size_t first, size_t count, const Error* cause) {
-    for (size_t i = first; i < first + count; ++i) plan_->records[i]->reach(*marks_[i], cause);
+    for (size_t i = first; i < first + count; ++i) schedule_->records[i]->reach(*marks_[i], cause);
   }
 
-  std::shared_ptr<const Plan> plan_;
+  std::shared_ptr<const GraphSchedule> schedule_;
   std::vector<tutti_binding> bindings_;
-  std::vector<std::pair<Communicator*, Turn>> turns_;
+  std::vector<std::pair<Communicator*, SequenceSlot>> sequence_slots_;
   std::vector<Event::MarkPtr> marks_;
   std::optional<double> timeout_;  // the shortest of its communicators'
   std::mutex mutex_;
@@ -323,9 +332,9 @@ class GraphLaunch final : public Task {
 
 }  // namespace
 
-std::unique_ptr<Task> make_graph_launch(std::shared_ptr<const Plan> plan,
+std::unique_ptr<Task> make_graph_launch(std::shared_ptr<const GraphSchedule> schedule,
                                         std::vector<tutti_binding> bindings) {
-  return std::make_unique<GraphLaunch>(std::move(plan), std::move(bindings));
+  return std::make_unique<GraphLaunch>(std::move(schedule), std::move(bindings));
 }
 
 void* current_binding_of(const void* address, size_t bytes) {

@@ -84,7 +84,7 @@ bool Stream::idle() const {
 }
 
 void Stream::check_outside() const {
-  if (Errand::serves(this)) {
+  if (StreamScope::serves(this)) {
     fail_argument("a task of {} cannot wait for that same stream.", label_);
   }
 }
@@ -109,7 +109,7 @@ void Stream::synchronize() {
   // wait for something that an earlier one does only once it has returned.
   const uint64_t place = callers_arrived_++;
   ++callers_;
-  wait_for_thread(lock, callers_turn_, INFINITY,
+  wait_for_thread(lock, callers_woken_, INFINITY,
                   [&] { return !running_ && callers_served_ == place; });
   run_tasks(lock, until, true);
   --callers_;
@@ -126,7 +126,7 @@ void Stream::run_tasks(std::unique_lock<std::mutex>& lock, uint64_t until, bool 
            (is_caller || callers_.load(std::memory_order_relaxed) == 0);
   };
   running_ = true;
-  const Errand errand(this, Errand::current());
+  const StreamScope scope(this, StreamScope::current());
   while (go_on()) {
     if (next_ == taken_.size()) {
       taken_.clear();
@@ -138,7 +138,7 @@ void Stream::run_tasks(std::unique_lock<std::mutex>& lock, uint64_t until, bool 
     lock.lock();
   }
   running_ = false;
-  callers_turn_.notify_all();
+  callers_woken_.notify_all();
 }
 
 void Stream::run_task(std::unique_ptr<Task>& task) {

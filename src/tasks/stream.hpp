@@ -9,7 +9,7 @@ namespace tutti {
 
 /// An ordered queue of tasks. One thread at a time runs them: a caller who synchronises, otherwise
 /// the stream's own, which starts with the first task and sleeps when there is none.
-class Stream final : public Errand::Source {
+class Stream final : public StreamScope::Source {
  public:
   using Capture = std::function<void(Work)>;
 
@@ -17,7 +17,7 @@ class Stream final : public Errand::Source {
   ~Stream();
 
   const std::string& label() const { return label_; }
-  bool inherited() const { return birth_.inherited(); }
+  bool inherited() const { return fork_guard_.inherited(); }
 
   void submit(Work work);
   /// Like submitting StoredCalls, but copies nothing unless the stream is being captured.
@@ -43,12 +43,12 @@ class Stream final : public Errand::Source {
   void linger() const;
   void run_in_background();
 
-  Birth birth_;
+  ForkGuard fork_guard_;
   std::string label_;
   std::atomic<int> callers_{0};  // read after every task, so kept apart from what queuing writes
 
   alignas(kCacheLine) mutable std::mutex mutex_;
-  std::condition_variable callers_turn_;
+  std::condition_variable callers_woken_;
   std::condition_variable background_turn_;
   std::vector<std::unique_ptr<Task>> queued_;
   std::atomic<uint64_t> submitted_{0};

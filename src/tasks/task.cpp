@@ -19,15 +19,18 @@ class CallsTask final : public Task {
       : communicator_(std::move(communicator)), calls_(std::move(calls)) {}
 
   void queued() override {
-    if (!std::ranges::all_of(calls(), &Call::is_unordered)) turn_ = communicator_->take_turn();
+    if (!std::ranges::all_of(calls(), &Call::is_unordered))
+      sequence_slot_ = communicator_->take_sequence_slot();
   }
   void run(const std::string& /*waiter*/) override {
-    if (turn_ && calls().size() == 1) return communicator_->run(calls().front(), &*turn_);
+    if (sequence_slot_ && calls().size() == 1)
+      return communicator_->run(calls().front(), &*sequence_slot_);
     communicator_->run(
-        std::vector(std::move_iterator(calls().begin()), std::move_iterator(calls().end())), turn_);
+        std::vector(std::move_iterator(calls().begin()), std::move_iterator(calls().end())),
+        sequence_slot_);
   }
   void skip(const Error& cause) override {
-    skip_calls(*communicator_, kinds_of(calls()), cause, turn_);
+    skip_calls(*communicator_, kinds_of(calls()), cause, sequence_slot_);
   }
   double timeout() const override { return timeout_; }
 
@@ -36,7 +39,7 @@ class CallsTask final : public Task {
 
   std::shared_ptr<Communicator> communicator_;
   Calls calls_;
-  std::optional<Turn> turn_;
+  std::optional<SequenceSlot> sequence_slot_;
   double timeout_ = communicator_->timeout();
 };
 static_assert(sizeof(CallsTask<Call>) <= kMostSlabBytes, "a Call has outgrown the slabs");
@@ -45,25 +48,25 @@ class CompositeTask final : public Task {
  public:
   explicit CompositeTask(Composite composite) : composite_(std::move(composite)) {}
 
-  void queued() override { turn_ = composite_.communicator->take_turn(); }
+  void queued() override { sequence_slot_ = composite_.communicator->take_sequence_slot(); }
   void run(const std::string& /*waiter*/) override {
     try {
-      composite_.run({turn_.ticket, turn_.forced, false},
+      composite_.run({sequence_slot_.position, sequence_slot_.forced, false},
                      [](const void* address, size_t) { return const_cast<void*>(address); });
     } catch (...) {
       skip(current_error());
       throw;
     }
-    composite_.communicator->pass(turn_);
+    composite_.communicator->pass(sequence_slot_);
   }
   void skip(const Error& cause) override {
-    skip_calls(*composite_.communicator, {TUTTI_BARRIER}, cause, turn_);
+    skip_calls(*composite_.communicator, {TUTTI_BARRIER}, cause, sequence_slot_);
   }
   double timeout() const override { return timeout_; }
 
  private:
   Composite composite_;
-  Turn turn_{};
+  SequenceSlot sequence_slot_{};
   double timeout_ = composite_.communicator->timeout();
 };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/errand.hpp"
+#include "base/stream_scope.hpp"
 #include "tasks/slab.hpp"
 #include "tasks/work.hpp"
 

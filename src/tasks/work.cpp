@@ -49,12 +49,12 @@ std::vector<tutti_call_kind> StoredCalls::kinds() const {
 }
 
 void skip_calls(Communicator& communicator, const std::vector<tutti_call_kind>& kinds,
-                const Error& cause, std::optional<Turn> turn) {
+                const Error& cause, std::optional<SequenceSlot> sequence_slot) {
   const std::string reason = fmt::format("skipped a call after a failure: {}", cause.what());
   // A message has no place in an order where the peer would miss it: the next one would be taken
   // for it. So nothing short of ending the communicator is safe.
   if (std::ranges::any_of(kinds, is_unordered)) communicator.abort(TUTTI_ERROR_ABORTED, reason);
-  communicator.decline(kinds, reason, turn);
+  communicator.decline(kinds, reason, sequence_slot);
 }
 
 }  // namespace tutti

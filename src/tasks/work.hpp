@@ -12,7 +12,7 @@
 
 namespace tutti {
 
-struct Plan;
+struct GraphSchedule;
 
 /// A batch of calls, with its own copies of their arrays.
 class StoredCalls {
@@ -78,7 +78,7 @@ struct Use {
 class Ensemble {
  public:
   /// The launch's turn on a communicator on which some member makes collectives.
-  using Turns = std::function<Turn(const Communicator&)>;
+  using Turns = std::function<SequenceSlot(const Communicator&)>;
 
   virtual ~Ensemble() = default;
   virtual void run(size_t member) = 0;
@@ -96,8 +96,8 @@ struct Member {
 /// Runs one of two graphs; the first, if there is no condition.
 struct Subgraph {
   std::function<bool()> condition;
-  std::shared_ptr<const Plan> if_true;
-  std::shared_ptr<const Plan> if_false;
+  std::shared_ptr<const GraphSchedule> if_true;
+  std::shared_ptr<const GraphSchedule> if_false;
   std::vector<tutti_binding> bindings;
   /// Called before each run, if the graph has members.
   std::function<std::unique_ptr<Ensemble>(const Ensemble::Turns&)> begin;
@@ -110,8 +110,9 @@ struct Composite {
 
   std::shared_ptr<Communicator> communicator;
   const char* name;  ///< static text
-  /// Makes all of its calls in `turn`, which it leaves open. If it throws, the peers are told.
-  std::function<void(const Turn& turn, const Locate& locate)> run;
+  /// Makes all of its calls in `sequence_slot`, which it leaves open. If it throws, the peers are
+  /// told.
+  std::function<void(const SequenceSlot& sequence_slot, const Locate& locate)> run;
 };
 
 using Work =
@@ -127,6 +128,6 @@ Overloaded(Cases...) -> Overloaded<Cases...>;
 
 /// Tells the peers that calls of these kinds will not be made, because of `cause`.
 void skip_calls(Communicator& communicator, const std::vector<tutti_call_kind>& kinds,
-                const Error& cause, std::optional<Turn> turn);
+                const Error& cause, std::optional<SequenceSlot> sequence_slot);
 
 }  // namespace tutti

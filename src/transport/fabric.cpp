@@ -12,15 +12,15 @@ namespace {
 // A sleeper that nobody can wake looks again after this long.
 constexpr std::chrono::microseconds kPollEvery{500};
 
-void check_size(const Ticket& ticket, const Settings& settings) {
-  if (ticket.size > kMaxRanks) {
-    fail(TUTTI_ERROR_UNSUPPORTED, "{} ranks are too many: a communicator can have {}.", ticket.size,
+void check_size(const BootstrapConfig& config, const Settings& settings) {
+  if (config.size > kMaxRanks) {
+    fail(TUTTI_ERROR_UNSUPPORTED, "{} ranks are too many: a communicator can have {}.", config.size,
          kMaxRanks);
   }
-  const bool one_host = ticket.machines == Ticket::Machines::one && settings.host.empty() &&
-                        settings.transport < Transport::tcp;
-  if (one_host && ticket.size > kMaxHostRanks) {
-    fail(TUTTI_ERROR_UNSUPPORTED, "{} ranks are too many: a host can have {}.", ticket.size,
+  const bool one_host = config.machines == BootstrapConfig::Machines::one &&
+                        settings.host.empty() && settings.transport < Transport::tcp;
+  if (one_host && config.size > kMaxHostRanks) {
+    fail(TUTTI_ERROR_UNSUPPORTED, "{} ranks are too many: a host can have {}.", config.size,
          kMaxHostRanks);
   }
 }
@@ -35,10 +35,11 @@ void allow_descriptors_for(int ranks) {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-WindowLayout agree_on_layout(Rendezvous& rendezvous, const Roster& roster, size_t most_bytes) {
-  const std::vector<size_t> staging = rendezvous.gather(
-      std::min(most_bytes, WindowLayout::usual_staging(roster.size(), roster.hosts.count())));
-  for (int rank = 1; rank < roster.size(); ++rank) {
+WindowLayout agree_on_layout(Rendezvous& rendezvous, const PeerTable& peer_table,
+                             size_t most_bytes) {
+  const std::vector<size_t> staging = rendezvous.gather(std::min(
+      most_bytes, WindowLayout::usual_staging(peer_table.size(), peer_table.hosts.count())));
+  for (int rank = 1; rank < peer_table.size(); ++rank) {
     if (staging[rank] == staging[0]) continue;
     throw Error(TUTTI_ERROR_MISMATCH,
                 fmt::format("rank {} limits its staging memory otherwise than rank 0. Pass the "
@@ -46,7 +47,7 @@ WindowLayout agree_on_layout(Rendezvous& rendezvous, const Roster& roster, size_
                             rank),
                 rank);
   }
-  return {roster.size(), staging[0]};
+  return {peer_table.size(), staging[0]};
 }
 
 // With fewer ranks no algorithm asks where they run, so the machine need not be read.
@@ -71,8 +72,9 @@ void connect_neighbours(Network& network, Rendezvous& rendezvous, int rank) {
       throw;
     }
     // Had it ended, rank 0 would have said so by now.
-    const News news = network.news(peer);
-    if (news.presence == Presence::unreachable && seconds_between(news.since, now()) > 0.5) {
+    const PeerState peer_state = network.peer_state(peer);
+    if (peer_state.liveness == Liveness::unreachable &&
+        seconds_between(peer_state.since, now()) > 0.5) {
       give_up(TUTTI_ERROR_PEER_LOST);
     }
   });
@@ -80,13 +82,13 @@ void connect_neighbours(Network& network, Rendezvous& rendezvous, int rank) {
 
 }  // namespace
 
-Fabric::Fabric(const Ticket& ticket, const Options& options) {
-  check_size(ticket, options.settings);
-  allow_descriptors_for(ticket.size);
-  Rendezvous rendezvous(ticket, options.settings.interface, options.timeout, options.watch);
+Fabric::Fabric(const BootstrapConfig& config, const Options& options) {
+  check_size(config, options.settings);
+  allow_descriptors_for(config.size);
+  Rendezvous rendezvous(config, options.settings.interface, options.timeout, options.watch);
   try {
     if (options.prepare) options.prepare(rendezvous);
-    set_up(rendezvous, ticket, options);
+    set_up(rendezvous, config, options);
     rendezvous.finish();
   } catch (...) {
     if_memory_allows([&, error = current_error()] { rendezvous.tell(error); });
@@ -95,32 +97,32 @@ Fabric::Fabric(const Ticket& ticket, const Options& options) {
   }
 }
 
-void Fabric::set_up(Rendezvous& rendezvous, const Ticket& ticket, const Options& options) {
+void Fabric::set_up(Rendezvous& rendezvous, const BootstrapConfig& config, const Options& options) {
   const Settings& settings = options.settings;
-  Doorstep doorstep(ticket.rank, settings.host);
-  const auto listen = [&](const Roster& roster) {
-    endpoint_ = std::make_unique<Endpoint>(context_->connections(), roster);
+  LocalBootstrap local_bootstrap(config.rank, settings.host);
+  const auto listen = [&](const PeerTable& peer_table) {
+    endpoint_ = std::make_unique<Endpoint>(context_->connections(), peer_table);
     return endpoint_->address();
   };
-  roster_ =
-      std::make_unique<Roster>(draw_up_roster(rendezvous, doorstep, ticket, settings, listen));
-  const WindowLayout layout = agree_on_layout(rendezvous, *roster_, options.most_staging_bytes);
-  topology_ = find_topology(rendezvous, roster_->hosts);
+  peer_table_ = std::make_unique<PeerTable>(
+      exchange_peer_table(rendezvous, local_bootstrap, config, settings, listen));
+  const WindowLayout layout = agree_on_layout(rendezvous, *peer_table_, options.most_staging_bytes);
+  topology_ = find_topology(rendezvous, peer_table_->hosts);
 
-  const std::vector<int>& locals = roster_->hosts.ranks(roster_->hosts.of(ticket.rank));
-  Meeting meeting =
-      doorstep.meet(locals, Host::segment_bytes(static_cast<int>(locals.size()), layout),
-                    [&](const std::vector<int>& awaited) { rendezvous.keep_watch(awaited); });
-  meeting.crowded |= options.crowded;
-  host_ = std::make_unique<Host>(std::move(meeting), *roster_, layout);
+  const std::vector<int>& locals = peer_table_->hosts.ranks(peer_table_->hosts.of(config.rank));
+  LocalGroup local_group = local_bootstrap.meet(
+      locals, Host::segment_bytes(static_cast<int>(locals.size()), layout),
+      [&](const std::vector<int>& awaited) { rendezvous.keep_watch(awaited); });
+  local_group.oversubscribed |= options.oversubscribed;
+  host_ = std::make_unique<Host>(std::move(local_group), *peer_table_, layout);
 
   if (endpoint_) {
-    network_ =
-        std::make_unique<Network>(*host_, *roster_, *endpoint_, open_wire_maker(settings.network));
-    transfers_ = std::make_unique<Transfers>(*network_, ticket.size);
-    connect_neighbours(*network_, rendezvous, ticket.rank);
+    network_ = std::make_unique<Network>(*host_, *peer_table_, *endpoint_,
+                                         open_wire_maker(settings.network));
+    transfers_ = std::make_unique<Transfers>(*network_, config.size);
+    connect_neighbours(*network_, rendezvous, config.rank);
   }
-  for (int peer = 0; peer < ticket.size; ++peer) {
+  for (int peer = 0; peer < config.size; ++peer) {
     channels_.push_back(host_->has(peer)
                             ? shm_channels_.emplace_back(open_shm_channel(*host_, peer)).get()
                             : &network_->channel(peer));
@@ -129,11 +131,11 @@ void Fabric::set_up(Rendezvous& rendezvous, const Ticket& ticket, const Options&
 
 Fabric::~Fabric() { leave(); }
 
-std::vector<Presence> Fabric::roll_call() const {
-  std::vector<Presence> presence(size());
-  host_->roll_call(presence);
-  if (network_) network_->roll_call(presence);
-  return presence;
+std::vector<Liveness> Fabric::check_liveness() const {
+  std::vector<Liveness> liveness(size());
+  host_->check_liveness(liveness);
+  if (network_) network_->check_liveness(liveness);
+  return liveness;
 }
 
 void Fabric::fail(const Error& error) const {
@@ -150,12 +152,12 @@ void Fabric::cast(const Ballot& ballot) const {
 }
 
 Ballots Fabric::ballots() const {
-  // Presence first: a rank's last ballot comes before its end.
-  std::vector<Presence> presence(size());
-  host_->roll_call(presence);
+  // Liveness is read first, since a rank's last ballot comes before its end.
+  std::vector<Liveness> liveness(size());
+  host_->check_liveness(liveness);
   Ballots ballots{std::vector<Ballot>(size())};
   for (const int local : host_->ranks()) {
-    ballots.ended[local] = presence[local] != Presence::present;
+    ballots.ended[local] = liveness[local] != Liveness::present;
     ballots.latest[local] = host_->ballot_box(local).get();
   }
   if (network_) network_->read_ballots(ballots);
@@ -170,7 +172,7 @@ bool Fabric::park(int awaited, Time deadline, const std::function<bool()>& last_
                   uint64_t doorbell, ProgressPool::Wait& wait) const {
   host_->begin_sleep(awaited, doorbell);
   try {
-    if (!last_look() && !host_->failed() && (!transfers_ || transfers_->watch(wait.lines))) {
+    if (!last_look() && !host_->failed() && (!transfers_ || transfers_->watch(wait.fds))) {
       wait.until = host_->has_polled_channels() ? std::min(deadline, now() + kPollEvery) : deadline;
       return true;
     }
@@ -192,11 +194,11 @@ void Fabric::sleep(int awaited, Time deadline, const std::function<bool()>& last
   // A futex cannot be polled beside sockets.
   const Context::DoorbellLoan loan(*context_);
   const Doorbell* doorbell = loan.get();
-  if (doorbell != nullptr) wait.lines.push_back({doorbell->fd(), POLLIN});
+  if (doorbell != nullptr) wait.fds.push_back({doorbell->fd(), POLLIN});
   if (!park(awaited, deadline, last_look, doorbell != nullptr ? doorbell->id() : 0, wait)) return;
-  poll_until(wait.lines, doorbell != nullptr ? wait.until : now() + kPollEvery);
+  poll_until(wait.fds, doorbell != nullptr ? wait.until : now() + kPollEvery);
   host_->end_sleep();
-  if (doorbell != nullptr && wait.lines[0].revents != 0) doorbell->silence();
+  if (doorbell != nullptr && wait.fds[0].revents != 0) doorbell->silence();
 }
 
 void Fabric::let_go() const {
@@ -210,7 +212,7 @@ void Fabric::let_go() const {
 void Fabric::leave() const {
   host_->revoke(~RankSet());
   // Without a goodbye, the peers see the streams close.
-  if (network_) if_memory_allows([&] { network_->say_goodbye(Presence::left); });
+  if (network_) if_memory_allows([&] { network_->say_goodbye(Liveness::left); });
   host_->leave();
 }
 

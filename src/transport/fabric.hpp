@@ -19,7 +19,7 @@ class Fabric {
     const Settings& settings;
     double timeout;
     size_t most_staging_bytes;
-    bool crowded;  ///< known from a parent, whose other ranks share the cores too
+    bool oversubscribed;  ///< known from a parent, whose other ranks share the cores too
     /// Called every tick while others are awaited. It throws to give up.
     std::function<void()> watch;
     /// If set, every rank calls it first. What it throws fails those that have arrived.
@@ -27,13 +27,13 @@ class Fabric {
   };
 
   /// Returns once all ranks have got this far.
-  Fabric(const Ticket& ticket, const Options& options);
+  Fabric(const BootstrapConfig& config, const Options& options);
   Fabric(const Fabric&) = delete;
   ~Fabric();
 
-  int rank() const { return roster_->rank; }
+  int rank() const { return peer_table_->rank; }
   int size() const { return static_cast<int>(channels_.size()); }
-  const Roster& roster() const { return *roster_; }
+  const PeerTable& peer_table() const { return *peer_table_; }
   const Topology& topology() const { return *topology_; }
   Host& host() const { return *host_; }
   Channel& channel(int peer) const { return *channels_[peer]; }
@@ -41,8 +41,8 @@ class Fabric {
   Network* network() const { return network_.get(); }
   Transfers* transfers() const { return transfers_.get(); }
 
-  /// Every rank's presence now. Any thread may ask.
-  std::vector<Presence> roll_call() const;
+  /// Every rank's liveness now. Any thread may ask.
+  std::vector<Liveness> check_liveness() const;
   /// Ends the communicator for all ranks. Any thread may call.
   void fail(const Error& error) const;
 
@@ -70,9 +70,9 @@ class Fabric {
   void leave() const;
 
  private:
-  void set_up(Rendezvous& rendezvous, const Ticket& ticket, const Options& options);
+  void set_up(Rendezvous& rendezvous, const BootstrapConfig& config, const Options& options);
 
-  std::unique_ptr<Roster> roster_;
+  std::unique_ptr<PeerTable> peer_table_;
   std::optional<Topology> topology_;
   std::shared_ptr<Context> context_ = Context::of_this_process();
   std::unique_ptr<Endpoint> endpoint_;  // null on one host

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "transport/journal.hpp"
+#include "transport/recorder_state.hpp"
 
 namespace tutti {
 

@@ -1,8 +1,8 @@
 // The memory that each rank shows to its peers, per communicator. It starts as zeros.
 //
-// Headers, terms and staging come in two halves, and call k uses half k % 2. That is all the
-// protection they need between calls: a rank starts call k + 2 only after it has seen every header
-// of call k + 1, and each peer posted that after its last access of call k.
+// Headers, extended headers and staging come in two halves, and call k uses half k % 2. That is all
+// the protection they need between calls: a rank starts call k + 2 only after it has seen every
+// header of call k + 1, and each peer posted that after its last access of call k.
 #pragma once
 
 #include <algorithm>
@@ -14,7 +14,7 @@
 
 #include "base/digest.hpp"
 #include "base/types.hpp"
-#include "transport/journal.hpp"
+#include "transport/recorder_state.hpp"
 #include "transport/shm/process_reader.hpp"
 
 namespace tutti {
@@ -26,7 +26,8 @@ inline constexpr size_t kHeaderFieldBytes = 32;
 
 /// What a rank says of a collective. A small call crosses between cores as this one cache line.
 struct alignas(4096) Header {
-  /// This bit of `count` says that the rank's Terms hold digests, which must be compared too.
+  /// This bit of `count` says that the rank's ExtendedHeader hold digests, which must be compared
+  /// too.
   static constexpr uint64_t kHasDigests = uint64_t{1} << 63;
   /// Ranks that made the same call may differ in this bit of `signature`.
   static constexpr uint64_t kOffersZeroCopy = uint64_t{1} << 61;
@@ -54,7 +55,7 @@ struct Locations {
 };
 
 /// The rest of a header, for the calls that need it.
-struct alignas(2 * kCacheLine) Terms {
+struct alignas(2 * kCacheLine) ExtendedHeader {
   struct Pair {  // in bytes
     uint64_t sends;
     uint64_t receives;
@@ -102,8 +103,8 @@ struct FailureNote {
 /// The fixed start of a window. The staging halves, the message cells and the rings follow.
 struct Window {
   std::array<Header, kHalves> headers;
-  std::array<Terms, kHalves> terms;
-  Journal journal;
+  std::array<ExtendedHeader, kHalves> extended_header;
+  RecorderState recorder_state;
   std::array<Mailbox, kMaxRanks> mailboxes;
   /// A bit for each rank that has ever written to its ring here. The other rings are not polled.
   alignas(kCacheLine) std::array<std::atomic<uint64_t>, kMaxRanks / 64> senders;
@@ -121,7 +122,7 @@ struct Window {
   alignas(kCacheLine) std::atomic<uint64_t> accumulator;
   alignas(kCacheLine) std::array<std::byte, program::kBoardBytes> board;
   /// By rank. On one host nobody touches these pages.
-  std::array<Published<Rumour>, kMaxRanks> rumours;
+  std::array<Published<GossipEntry>, kMaxRanks> gossip;
 };
 
 constexpr size_t mailbox_offset(int rank) {

@@ -10,8 +10,8 @@ namespace {
 
 class TcpWireMaker final : public WireMaker {
  public:
-  std::unique_ptr<Wire> make(std::unique_ptr<Wire> stream) override { return stream; }
-  bool sends_data_on_stream() const override { return true; }
+  std::unique_ptr<Wire> make(std::unique_ptr<Wire> flow) override { return flow; }
+  bool sends_data_on_flow() const override { return true; }
 };
 
 }  // namespace

@@ -9,11 +9,11 @@ namespace tutti {
 class WireMaker {
  public:
   virtual ~WireMaker() = default;
-  /// Both ends call this, each with its end of a stream that has proved the communicator's secret.
+  /// Both ends call this, each with its end of a flow that has proved the communicator's secret.
   /// It does not block, and any thread may call.
-  virtual std::unique_ptr<Wire> make(std::unique_ptr<Wire> stream) = 0;
-  /// Otherwise the stream carries only short messages, with which the two ends set the wire up.
-  virtual bool sends_data_on_stream() const = 0;
+  virtual std::unique_ptr<Wire> make(std::unique_ptr<Wire> flow) = 0;
+  /// Otherwise the flow carries only short messages, with which the two ends set the wire up.
+  virtual bool sends_data_on_flow() const = 0;
 };
 
 /// The transports that this build has, as TUTTI_TRANSPORT names them.

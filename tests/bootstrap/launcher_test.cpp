@@ -5,8 +5,8 @@
 #include <map>
 
 #include "base/errors.hpp"
+#include "bootstrap/config.hpp"
 #include "bootstrap/slurm.hpp"
-#include "bootstrap/ticket.hpp"
 #include "support/ranks.hpp"
 
 namespace tutti::test {
@@ -14,11 +14,11 @@ namespace {
 
 using Environment = std::map<std::string, std::string>;
 
-Seat seat_with(Environment own, const Environment& common) {
+LaunchInfo launch_info_with(Environment own, const Environment& common) {
   own.insert(common.begin(), common.end());
   clearenv();
   for (const auto& [name, value] : own) setenv(name.c_str(), value.c_str(), 1);
-  return seat_from_launcher(Settings::from_environment());
+  return launch_info_from_launcher(Settings::from_environment());
 }
 
 void in_child(const std::function<void()>& body) {
@@ -46,32 +46,32 @@ TEST(Slurm, TheTasksOfANode) {
     EXPECT_EQ(slurm_tasks_on(bad, 0), 0) << bad;
 }
 
-TEST(Seats, TorchrunsAgentsMayCountRestartsDifferently) {
+TEST(Launchers, TorchrunsAgentsMayCountRestartsDifferently) {
   in_child([] {
     const Environment job{{"WORLD_SIZE", "3"}, {"MASTER_ADDR", "a"}, {"MASTER_PORT", "29500"}};
-    const Seat first = seat_with(
+    const LaunchInfo first = launch_info_with(
         {{"RANK", "0"}, {"LOCAL_WORLD_SIZE", "2"}, {"TORCHELASTIC_RESTART_COUNT", "1"}}, job);
-    const Seat last = seat_with({{"RANK", "2"}, {"LOCAL_WORLD_SIZE", "1"}}, job);
+    const LaunchInfo last = launch_info_with({{"RANK", "2"}, {"LOCAL_WORLD_SIZE", "1"}}, job);
     EXPECT_EQ(first.key.hex(), last.key.hex());
     EXPECT_EQ(first.local_size, 2);
     EXPECT_EQ(last.rendezvous, "a");
   });
 }
 
-TEST(Seats, OpenMpisHostsHaveFoldersOfTheirOwn) {
+TEST(Launchers, OpenMpisHostsHaveFoldersOfTheirOwn) {
   in_child([] {
     const Environment job{{"OMPI_COMM_WORLD_SIZE", "2"},
                           {"OMPI_COMM_WORLD_LOCAL_SIZE", "1"},
                           {"PMIX_NAMESPACE", "job"}};
     const auto key = [&](const char* rank) {
-      return seat_with({{"OMPI_COMM_WORLD_RANK", rank}, {"PMIX_SERVER_TMPDIR", rank}}, job)
+      return launch_info_with({{"OMPI_COMM_WORLD_RANK", rank}, {"PMIX_SERVER_TMPDIR", rank}}, job)
           .key.hex();
     };
     EXPECT_EQ(key("0"), key("1"));
   });
 }
 
-TEST(Seats, SlurmKnowsTheHostsOfTasksThatCarryOtherVariablesToo) {
+TEST(Launchers, SlurmKnowsTheHostsOfTasksThatCarryOtherVariablesToo) {
   in_child([] {
     const Environment step{{"SLURM_JOB_ID", "7"},
                            {"SLURM_STEP_ID", "0"},
@@ -83,13 +83,13 @@ TEST(Seats, SlurmKnowsTheHostsOfTasksThatCarryOtherVariablesToo) {
     for (const Environment& extra :
          {Environment{}, Environment{{"PMI_RANK", "4"}, {"PMI_SIZE", "5"}},
           Environment{{"RANK", "4"}, {"WORLD_SIZE", "5"}}}) {
-      const Seat seat = seat_with(extra, step);
-      EXPECT_EQ(seat.local_size, 2);
-      EXPECT_EQ(seat.rendezvous, "n09");
+      const LaunchInfo launch_info = launch_info_with(extra, step);
+      EXPECT_EQ(launch_info.local_size, 2);
+      EXPECT_EQ(launch_info.rendezvous, "n09");
       EXPECT_EQ(launcher_hints().local_size, 2);
       Environment next_step = extra;
       next_step["SLURM_STEP_ID"] = "1";
-      EXPECT_NE(seat_with(next_step, step).key.hex(), seat.key.hex());
+      EXPECT_NE(launch_info_with(next_step, step).key.hex(), launch_info.key.hex());
     }
   });
 }
@@ -107,7 +107,7 @@ Environment under_srun(const char* tasks) {
   return {{"SLURM_PROCID", "1"}, {"SLURM_STEP_NUM_TASKS", tasks}};
 }
 
-TEST(Seats, JobsWithOnePortDifferInAllThatTheirLaunchersOffer) {
+TEST(Launchers, JobsWithOnePortDifferInAllThatTheirLaunchersOffer) {
   const Environment agents{{"LOCAL_WORLD_SIZE", "2"}, {"GROUP_WORLD_SIZE", "2"}};
   const Environment mpirun{{"OMPI_COMM_WORLD_RANK", "1"}, {"OMPI_COMM_WORLD_SIZE", "4"}};
   const Environment named{{"TUTTI_JOB_ID", "mine"}};
@@ -127,55 +127,56 @@ TEST(Seats, JobsWithOnePortDifferInAllThatTheirLaunchersOffer) {
   };
   in_child([&] {
     for (const auto& [variable, job] : differences) {
-      EXPECT_NE(seat_with({{variable, "1"}}, job + kExported).key.hex(),
-                seat_with({{variable, "2"}}, job + kExported).key.hex())
+      EXPECT_NE(launch_info_with({{variable, "1"}}, job + kExported).key.hex(),
+                launch_info_with({{variable, "2"}}, job + kExported).key.hex())
           << variable;
     }
   });
 }
 
-TEST(Seats, ATorchrunThatIsRunAgainIsAnotherJob) {
+TEST(Launchers, ATorchrunThatIsRunAgainIsAnotherJob) {
   in_child([] {
     const auto key = [](const char* file) {
-      return seat_with({{"TORCHELASTIC_ERROR_FILE", file}}, kOneHost + kExported).key.hex();
+      return launch_info_with({{"TORCHELASTIC_ERROR_FILE", file}}, kOneHost + kExported).key.hex();
     };
     EXPECT_EQ(key("/tmp/a/attempt_0/0/error.json"), key("/tmp/a/attempt_0/1/error.json"));
     EXPECT_NE(key("/tmp/a/attempt_0/1/error.json"), key("/tmp/b/attempt_0/1/error.json"));
   });
 }
 
-TEST(Seats, ANamedJobsRestartIsAnotherJobForRanksThatBringTheirOwnNumbers) {
+TEST(Launchers, ANamedJobsRestartIsAnotherJobForRanksThatBringTheirOwnNumbers) {
   in_child([] {
     const auto name = [](const char* restart) {
-      seat_with({{"TORCHELASTIC_RESTART_COUNT", restart}, {"TUTTI_JOB_ID", "mine"}},
-                kOneHost + kExported);
+      launch_info_with({{"TORCHELASTIC_RESTART_COUNT", restart}, {"TUTTI_JOB_ID", "mine"}},
+                       kOneHost + kExported);
       return job_name_on_host();
     };
     EXPECT_NE(name("0"), name("1"));
   });
 }
 
-TEST(Seats, AnIdFromANameCarriesTheAttemptOfItsTorchrun) {
+TEST(Launchers, AnIdFromANameCarriesTheAttemptOfItsTorchrun) {
   in_child([] {
     const auto attempt = [](const char* restart) {
-      seat_with({{"TORCHELASTIC_RESTART_COUNT", restart}, {"GROUP_RANK", "0"}}, kExported);
+      launch_info_with({{"TORCHELASTIC_RESTART_COUNT", restart}, {"GROUP_RANK", "0"}}, kExported);
       const tutti_unique_id id = make_unique_id("table");
-      return ticket_for(options_for(id, 1, 4), Settings::from_environment()).origin.attempt.hex();
+      return config_for(options_for(id, 1, 4), Settings::from_environment()).origin.attempt.hex();
     };
     EXPECT_NE(attempt("0"), attempt("1"));
   });
 }
 
-TEST(Seats, ALauncherOfOnlySomeHostsDoesNotNameTheJob) {
+TEST(Launchers, ALauncherOfOnlySomeHostsDoesNotNameTheJob) {
   in_child([] {
     const Environment agent = Environment{{"LOCAL_WORLD_SIZE", "2"}, {"GROUP_WORLD_SIZE", "2"}};
     const Environment step = under_srun("1") + Environment{{"SLURM_JOB_ID", "7"}};
-    EXPECT_EQ(seat_with(step + Environment{{"SLURM_STEP_ID", "3"}}, agent + kExported).key.hex(),
-              seat_with({}, agent + kExported).key.hex());
+    EXPECT_EQ(
+        launch_info_with(step + Environment{{"SLURM_STEP_ID", "3"}}, agent + kExported).key.hex(),
+        launch_info_with({}, agent + kExported).key.hex());
   });
 }
 
-TEST(Seats, ARankOfAJobOfUnknownSizeIsNoJobOfItsOwn) {
+TEST(Launchers, ARankOfAJobOfUnknownSizeIsNoJobOfItsOwn) {
   const Environment alone{{"RANK", "0"}, {"WORLD_SIZE", "1"}};
   const Environment pmi_port{{"PMI_ID", "1"}, {"PMI_PORT", "a:1"}};
   const std::vector<std::pair<Environment, const char*>> refusals{
@@ -192,25 +193,26 @@ TEST(Seats, ARankOfAJobOfUnknownSizeIsNoJobOfItsOwn) {
   };
   in_child([&] {
     for (const auto& refusal : refusals) {
-      EXPECT_THAT([&] { seat_with(refusal.first, {}); },
+      EXPECT_THAT([&] { launch_info_with(refusal.first, {}); },
                   FailsWith(TUTTI_ERROR_INVALID_ARGUMENT, refusal.second));
     }
-    EXPECT_EQ(seat_with(alone, under_srun("1")).size, 1);
-    EXPECT_EQ(seat_with({{"OMPI_COMM_WORLD_RANK", "0"}, {"OMPI_COMM_WORLD_SIZE", "1"}},
-                        {{"PMIX_RANK", "0"}})
+    EXPECT_EQ(launch_info_with(alone, under_srun("1")).size, 1);
+    EXPECT_EQ(launch_info_with({{"OMPI_COMM_WORLD_RANK", "0"}, {"OMPI_COMM_WORLD_SIZE", "1"}},
+                               {{"PMIX_RANK", "0"}})
                   .size,
               1);
-    EXPECT_EQ(
-        seat_with({{"PMIX_RANK", "1"}, {"PMIX_NAMESPACE", "slurm.pmix.7.0"}}, under_srun("2")).size,
-        2);
+    EXPECT_EQ(launch_info_with({{"PMIX_RANK", "1"}, {"PMIX_NAMESPACE", "slurm.pmix.7.0"}},
+                               under_srun("2"))
+                  .size,
+              2);
   });
 }
 
-TEST(Seats, ABadVariableGivesAnErrorButNoHints) {
+TEST(Launchers, ABadVariableGivesAnErrorButNoHints) {
   in_child([] {
     EXPECT_THAT(
         [] {
-          seat_with({{"RANK", "0"}, {"WORLD_SIZE", "2"}, {"LOCAL_WORLD_SIZE", "x"}}, {});
+          launch_info_with({{"RANK", "0"}, {"WORLD_SIZE", "2"}, {"LOCAL_WORLD_SIZE", "x"}}, {});
         },
         FailsWith(TUTTI_ERROR_INVALID_ARGUMENT, "LOCAL_WORLD_SIZE"));
     EXPECT_EQ(launcher_hints().size, 0);

@@ -411,7 +411,7 @@ TEST(AcrossHosts, TheSelectionFitsTheLeastStageAndIgnoresWhatIsForOneHost) {
   for (const char* layout : {"1+1", "8x4", "128x8", "1024x1", "128+1"}) {
     const Hosts hosts = parse_layout(layout);
     const Selection selection(hosts, false, program::kLeastStageBytes);
-    const Selection crowded(hosts, true, program::kLeastStageBytes);
+    const Selection oversubscribed(hosts, true, program::kLeastStageBytes);
     for (const tutti_call_kind kind : kCollectiveKinds) {
       for (const char* name : kAlgorithmNames) {
         for (const size_t bytes : {size_t{0}, kKiB, SIZE_MAX}) {
@@ -424,8 +424,8 @@ TEST(AcrossHosts, TheSelectionFitsTheLeastStageAndIgnoresWhatIsForOneHost) {
           const bool doubles = algorithm == Algorithm::doubling;
           ASSERT_GE(slot, 8 * (doubles ? doubling_cells(kCollectives[kind], ranks) : ranks));
           ASSERT_FALSE(selection.offers_zero_copy(kind, bytes, forced));
-          ASSERT_EQ(crowded.staged(kind, bytes, forced).algorithm, algorithm);
-          ASSERT_EQ(crowded.staged(kind, bytes, forced).slot_bytes, slot);
+          ASSERT_EQ(oversubscribed.staged(kind, bytes, forced).algorithm, algorithm);
+          ASSERT_EQ(oversubscribed.staged(kind, bytes, forced).slot_bytes, slot);
         }
       }
     }

@@ -341,16 +341,16 @@ TEST(Inspect, TakesASegmentOfAnyBytesOrVersion) {
     EXPECT_THAT(survey(), HasSubstr("damaged"));
     put(0, sound);
     EXPECT_THAT(survey(), HasSubstr("grads"));
-    put(offsetof(Nameplate, facts), "\x7f");
+    put(offsetof(SegmentHeader, facts), "\x7f");
     EXPECT_THAT(survey(), HasSubstr("another version"));
     put(0, sound.substr(0, 4096));
 
-    Nameplate::Facts facts{};
-    std::memcpy(&facts, sound.data() + offsetof(Nameplate, facts), sizeof facts);
+    SegmentHeader::Facts facts{};
+    std::memcpy(&facts, sound.data() + offsetof(SegmentHeader, facts), sizeof facts);
     const std::array<std::pair<uint64_t, size_t>, 3> parts = {
         {{16, 8},
-         {facts.journal_at, sizeof(Journal) / 8},
-         {facts.rumours_at, 3 * sizeof(Published<Rumour>) / 8}}};
+         {facts.recorder_state_at, sizeof(RecorderState) / 8},
+         {facts.gossip_at, 3 * sizeof(Published<GossipEntry>) / 8}}};
     std::mt19937 random(1);
     for (int round = 0; round < 30; ++round) {
       const auto [start, words] = parts[round % parts.size()];

@@ -235,20 +235,20 @@ void packet_all_reduce(Builder& p, Twist twist) {
 }
 
 TEST(FusedOpening, IsFoundInProgramsThatMeanExactlyIt) {
-  const auto fused_bytes = [](const Program& program, int rank) {
-    return Executable(program.spec(), rank, program.parts()[rank]).fused_bytes;
+  const auto fast_path_bytes = [](const Program& program, int rank) {
+    return Executable(program.spec(), rank, program.parts()[rank]).fast_path_bytes;
   };
   const auto twisted = [](Twist twist) {
     return record_program({.name = "mine", .ranks = 3},
                           [&](Builder& p) { packet_all_reduce(p, twist); });
   };
-  EXPECT_EQ(fused_bytes(*builtin_program(TUTTI_ALL_REDUCE, Algorithm::packets, 5), 3),
+  EXPECT_EQ(fast_path_bytes(*builtin_program(TUTTI_ALL_REDUCE, Algorithm::packets, 5), 3),
             kPacketBytes);
-  EXPECT_EQ(fused_bytes(*builtin_program(TUTTI_ALL_REDUCE, Algorithm::one_shot, 5), 3), 0U);
-  EXPECT_EQ(fused_bytes(*twisted(Twist::none), 1), 64U);
-  EXPECT_EQ(fused_bytes(*twisted(Twist::late_packet), 0), 64U);
+  EXPECT_EQ(fast_path_bytes(*builtin_program(TUTTI_ALL_REDUCE, Algorithm::one_shot, 5), 3), 0U);
+  EXPECT_EQ(fast_path_bytes(*twisted(Twist::none), 1), 64U);
+  EXPECT_EQ(fast_path_bytes(*twisted(Twist::late_packet), 0), 64U);
   for (const Twist twist : {Twist::other_order, Twist::other_counter, Twist::late_packet}) {
-    EXPECT_EQ(fused_bytes(*twisted(twist), 1), 0U);
+    EXPECT_EQ(fast_path_bytes(*twisted(twist), 1), 0U);
   }
 }
 

@@ -10,12 +10,12 @@
 #include "algorithms/tuning.hpp"
 #include "base/error.hpp"
 #include "base/mapping.hpp"
+#include "bootstrap/config.hpp"
 #include "bootstrap/launcher.hpp"
 #include "bootstrap/rank_table.hpp"
 #include "bootstrap/slurm.hpp"
-#include "bootstrap/ticket.hpp"
 #include "check/layout.hpp"
-#include "comm/trace_format.hpp"
+#include "comm/recorder/trace_format.hpp"
 #include "fuzz/targets.hpp"
 #include "inspect/segment.hpp"
 #include "program/text.hpp"
@@ -78,15 +78,16 @@ void check_selection(const Tuning& table, const TuningRow& row) {
   require(row.choice == kStaged || serves(group, kind, row.choice), "a row's algorithm serves");
 }
 
-bool venue_text(const std::string& text) {
-  const auto venue = unless_refused([&] { return Venue::parse(text); });
-  if (!venue) return false;
-  const std::string host = venue->addresses.empty() ? venue->name : venue->addresses[0].text();
-  const Venue again = Venue::parse(
-      fmt::format(fmt::runtime(venue->port != 0 ? "[{}]:{}" : "[{}]"), host, venue->port));
-  require(
-      again.name == venue->name && again.addresses == venue->addresses && again.port == venue->port,
-      "a venue is read back");
+bool root_address_text(const std::string& text) {
+  const auto root_address = unless_refused([&] { return RootAddress::parse(text); });
+  if (!root_address) return false;
+  const std::string host =
+      root_address->addresses.empty() ? root_address->name : root_address->addresses[0].text();
+  const RootAddress again = RootAddress::parse(fmt::format(
+      fmt::runtime(root_address->port != 0 ? "[{}]:{}" : "[{}]"), host, root_address->port));
+  require(again.name == root_address->name && again.addresses == root_address->addresses &&
+              again.port == root_address->port,
+          "a venue is read back");
   return true;
 }
 
@@ -168,7 +169,7 @@ bool rank_table(std::string_view input) {
     for (const int rank : ranks) {
       require(table->ranks.at(rank).host == host, "a rank is on the host that lists it");
       const std::string place = table->rendezvous(rank);
-      require(place.empty() || Venue::parse(place).addresses.size() == 1,
+      require(place.empty() || RootAddress::parse(place).addresses.size() == 1,
               "a rendezvous is an address");
     }
     listed += ranks.size();
@@ -217,7 +218,7 @@ bool inspected_segment(std::string_view input) {
   if (!copy) return false;
   const auto size = static_cast<int>(copy->host_of.size());
   require(std::ranges::max(copy->host_of) < size && copy->members.back().rank < size &&
-              std::ssize(copy->rumours) == size,
+              std::ssize(copy->gossip) == size,
           "ranks and hosts are in range");
   return true;
 }
@@ -227,9 +228,9 @@ bool unique_id(std::string_view input) {
   tutti_unique_id id{};
   input.copy(reinterpret_cast<char*>(&id), sizeof id);
   const tutti_comm_options options{.struct_size = sizeof options, .id = &id, .rank = 1, .size = 2};
-  const auto ticket = unless_refused([&] { return ticket_for(options, Settings{}); });
-  if (!ticket) return false;
-  for (const IpAddress& address : ticket->venue.addresses)
+  const auto config = unless_refused([&] { return config_for(options, Settings{}); });
+  if (!config) return false;
+  for (const IpAddress& address : config->root_address.addresses)
     require(IpAddress::parse(address.text()) == address, "an address is read back");
   return true;
 }
@@ -243,10 +244,10 @@ bool environment_lines(std::string_view input) {
               settings->trace_bytes > sizeof(TraceHead) + sizeof(TraceEvent) &&
               settings->network >= Transport::tcp,
           "settings are in range");
-  const auto seat = unless_refused([&] { return seat_from_launcher(*settings); });
-  if (!seat) return false;
-  require(seat->rank >= 0 && seat->rank < seat->size && seat->local_size >= 0 &&
-              seat->local_size <= seat->size,
+  const auto launch_info = unless_refused([&] { return launch_info_from_launcher(*settings); });
+  if (!launch_info) return false;
+  require(launch_info->rank >= 0 && launch_info->rank < launch_info->size &&
+              launch_info->local_size >= 0 && launch_info->local_size <= launch_info->size,
           "a rank lies within its job");
   return true;
 }
@@ -267,7 +268,7 @@ bool short_texts(std::string_view input) {
       return tasks != 0;
     }
     case 2:
-      return venue_text(text);
+      return root_address_text(text);
     default:
       return layout_text(text);
   }

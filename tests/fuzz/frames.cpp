@@ -1,7 +1,7 @@
 // What a peer sends once it is past the handshake. Buffers have exactly their size, so that
 // AddressSanitizer sees any access beyond them.
 
-#include "comm/membership.hpp"
+#include "comm/membership/membership.hpp"
 #include "fuzz/tape.hpp"
 #include "transport/net/transfers.hpp"
 
@@ -38,23 +38,23 @@ class LoneRank {
  public:
   static constexpr int kSize = 4;
 
-  const Roster& roster() const { return roster_; }
+  const PeerTable& peer_table() const { return peer_table_; }
   /// One that has not failed, and has heard nothing.
   Host& host() {
     std::memset(segment_->data(), 0, page_size());
-    for (int rank = 0; rank < kSize; ++rank) host_.window(0).rumours[rank].store({});
+    for (int rank = 0; rank < kSize; ++rank) host_.window(0).gossip[rank].store({});
     return host_;
   }
 
  private:
-  Roster roster_{0, JobKey::random(), "", Hosts(std::vector{0, 1, 2, 3})};
+  PeerTable peer_table_{0, JobKey::random(), "", Hosts(std::vector{0, 1, 2, 3})};
   WindowLayout layout_{kSize, WindowLayout::kLeastStaging};
   std::shared_ptr<Mapping> segment_ = [bytes = Host::segment_bytes(1, layout_)] {
     const Descriptor file = make_memory_file("tutti-fuzz");
     resize_memory_file(file, bytes);
     return std::make_shared<Mapping>(file, bytes);
   }();
-  Host host_{{false, segment_, {Process::self()}}, roster_, layout_};
+  Host host_{{false, segment_, {Process::self()}}, peer_table_, layout_};
 };
 
 // The tape stands for the peer, so there is nobody to call.
@@ -69,12 +69,12 @@ struct NoNetwork final : NetChannel::Owner {
   std::mutex mutex;
 };
 
-void count_ballots(const Bulletin& bulletin) {
+void count_ballots(const ControlPlane& control_plane) {
   Ballots ballots{std::vector<Ballot>(LoneRank::kSize)};
-  bulletin.read_ballots(ballots);
+  control_plane.read_ballots(ballots);
   for (const Ballot& ballot : ballots.latest)
     require(ballot.stage <= Ballot::Stage::withdrawn, "a stage is a known one");
-  Membership membership(0, per_process<LoneRank>().roster().hosts, {}, 60);
+  Membership membership(0, per_process<LoneRank>().peer_table().hosts, {}, 60);
   try {
     for (int round = 0; round < 2; ++round) {
       membership.take_ballot(now());
@@ -90,26 +90,29 @@ void count_ballots(const Bulletin& bulletin) {
 // Rank 1 plays `heard`, and rank 2 is told whatever is passed on.
 bool hear_news(Tape& heard, Tape& told) {
   Host& host = per_process<LoneRank>().host();
-  Bulletin bulletin(host, LoneRank::kSize, [](int) { require(false, "news calls nobody"); });
-  bulletin.attach(1, false, heard.wire());
-  bulletin.attach(2, false, told.wire());
-  const bool kept = heard.play([&] { return bulletin.advance(); });
+  ControlPlane control_plane(host, LoneRank::kSize,
+                             [](int) { require(false, "news calls nobody"); });
+  control_plane.attach(1, false, heard.wire());
+  control_plane.attach(2, false, told.wire());
+  const bool kept = heard.play([&] { return control_plane.advance(); });
 
-  require(bulletin.news(0).presence == Presence::present, "a rank never hears that it has gone");
+  require(control_plane.peer_state(0).liveness == Liveness::present,
+          "a rank never hears that it has gone");
   for (int peer = 0; peer < LoneRank::kSize; ++peer)
-    require(bulletin.news(peer).presence <= Presence::unreachable, "a presence is a known one");
+    require(control_plane.peer_state(peer).liveness <= Liveness::unreachable,
+            "a presence is a known one");
   if (const std::optional<Error> failure = host.failure()) {
     require(failure->status() > TUTTI_OK, "a failure is no success");
     require(failure->culprit() >= -1 && failure->culprit() < LoneRank::kSize, "a culprit exists");
   }
-  count_ballots(bulletin);
+  count_ballots(control_plane);
   return kept;
 }
 
 }  // namespace
 
 bool connection_frames(std::string_view input) {
-  constexpr uint32_t kStreams = 2;
+  constexpr uint32_t kFlows = 2;
   Tape tape = Tape::of(input);
   std::string_view rest = tape.unread;
   const auto connection =
@@ -117,13 +120,13 @@ bool connection_frames(std::string_view input) {
   Tape notices;
   const auto control = std::make_shared<Connection>(notices.wire(), Connection::Kind::control,
                                                     ConnectionId{}, [] {});
-  const std::array streams{connection->open(1, control), connection->open(2, control)};
-  std::array<std::string, kStreams> received;
+  const std::array flows{connection->open(1, control), connection->open(2, control)};
+  std::array<std::string, kFlows> received;
   for (bool moved = true; std::exchange(moved, false);) {
     const size_t unread = tape.unread.size();
-    for (uint32_t index = 0; index < kStreams; ++index) {
+    for (uint32_t index = 0; index < kFlows; ++index) {
       std::vector<char> piece(index == 0 ? 7 : 5000);
-      const size_t bytes = streams[index]->receive(std::array{iovec{piece.data(), piece.size()}});
+      const size_t bytes = flows[index]->receive(std::array{iovec{piece.data(), piece.size()}});
       received[index].append(piece.data(), bytes);
       moved |= bytes != 0;
       connection->advance();
@@ -131,17 +134,17 @@ bool connection_frames(std::string_view input) {
     moved |= tape.unread.size() != unread;
   }
 
-  // The plain way to read them. Frames for streams that are closed are dropped.
-  std::array<std::string, kStreams> sent;
+  // The plain way to read them. Frames for flows that are closed are dropped.
+  std::array<std::string, kFlows> sent;
   bool is_sound = true;
   while (const auto header = unpack<Connection::FrameHeader>(rest)) {
-    is_sound = header->stream != 0 && header->bytes <= Connection::kMostFrameBytes;
+    is_sound = header->flow != 0 && header->bytes <= Connection::kMostFrameBytes;
     if (!is_sound) break;
     const std::string_view payload = rest.substr(0, header->bytes);
-    if (header->stream <= kStreams) sent[header->stream - 1] += payload;
+    if (header->flow <= kFlows) sent[header->flow - 1] += payload;
     rest.remove_prefix(payload.size());
   }
-  require(received == sent, "each stream gets its own bytes, in order");
+  require(received == sent, "each flow gets its own bytes, in order");
   require(connection->is_over() != is_sound, "only a bad header ends a connection");
   return is_sound;
 }
@@ -210,7 +213,7 @@ bool channel_answers(std::string_view input) {
   return true;
 }
 
-bool bulletin_news(std::string_view input) {
+bool control_plane_news(std::string_view input) {
   Tape heard = Tape::of(input);
   Tape told;
   const bool kept = hear_news(heard, told);
@@ -222,7 +225,7 @@ bool bulletin_news(std::string_view input) {
 
 bool stamped_transfers(std::string_view input) {
   constexpr std::array<size_t, 4> kLengths = {5, 0, 64, 300};
-  constexpr Posting kCall{1, 2, 3, {4, 5}};
+  constexpr CallHeader kCall{1, 2, 3, {4, 5}};
   Tape tape = Tape::of(input);
   const std::string_view all = tape.unread;
   std::vector<Bytes> buffers(kLengths.begin(), kLengths.end());
@@ -241,7 +244,7 @@ bool stamped_transfers(std::string_view input) {
     if (!whole) break;
     rest.remove_prefix(length);
   }
-  require(transfers.discord().has_value() == stamps_differ, "a wrong stamp is noticed");
+  require(transfers.stamp_mismatch().has_value() == stamps_differ, "a wrong stamp is noticed");
   require(transfers.finished(0) == whole, "a batch finishes when all of it is in");
   if (!whole) return false;
   for (const Bytes& buffer : buffers) transfers.send(1, buffer.data(), buffer.size());

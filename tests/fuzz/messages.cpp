@@ -17,7 +17,7 @@ struct TwoRanks {
     const Settings settings{};
     const auto join = [&](int rank) {
       return std::make_unique<Fabric>(
-          Ticket{key, rank, 2},
+          BootstrapConfig{key, rank, 2},
           Fabric::Options{settings, 60, WindowLayout::kLeastStaging, true, [] {}});
     };
     auto joining = std::async(std::launch::async, join, 1);

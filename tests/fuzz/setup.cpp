@@ -5,9 +5,9 @@
 
 #include "base/packing.hpp"
 #include "base/types.hpp"
+#include "bootstrap/bootstrap_socket.hpp"
 #include "bootstrap/handshake.hpp"
-#include "bootstrap/line.hpp"
-#include "bootstrap/noticeboard.hpp"
+#include "bootstrap/pmi_store.hpp"
 #include "fuzz/targets.hpp"
 
 namespace tutti::fuzz {
@@ -96,30 +96,32 @@ bool handshake_bytes(std::string_view input) {
   Meddler meddler(input);
   SocketPair listeners;
   SocketPair callers;
-  Door door(credentials, kCaller.to);
-  door.greet(std::move(listeners.theirs));
-  Dial dial(std::move(callers.theirs), credentials, kCaller);
+  Acceptor acceptor(credentials, kCaller.to);
+  acceptor.greet(std::move(listeners.theirs));
+  Connector connector(std::move(callers.theirs), credentials, kCaller);
 
-  Dial::State state = Dial::State::pending;
-  std::vector<Door::Arrival> arrivals;
+  Connector::State state = Connector::State::pending;
+  std::vector<Acceptor::Arrival> arrivals;
   const auto look = [&] {
-    if (state == Dial::State::pending) state = dial.advance();
-    for (Door::Arrival& arrival : door.admit()) arrivals.push_back(std::move(arrival));
+    if (state == Connector::State::pending) state = connector.advance();
+    for (Acceptor::Arrival& arrival : acceptor.admit()) arrivals.push_back(std::move(arrival));
   };
   while (meddler.pass(listeners, callers) || meddler.pass(callers, listeners)) look();
   listeners.ours = {};
   callers.ours = {};
   look();
 
-  require(state != Dial::State::pending && !door.has_callers(), "both ends let go of a dead line");
+  require(state != Connector::State::pending && !acceptor.has_callers(),
+          "both ends let go of a dead line");
   const size_t until_answered = sizeof(Challenge) + sizeof(Answer);
   require(arrivals.size() == (meddler.intact() >= until_answered ? 1 : 0),
           "a caller gets in if its answer arrives intact, and only then");
   require(arrivals.empty() || pack(arrivals[0].introduction) == pack(kCaller),
           "a caller is who it said");
-  require((state == Dial::State::accepted) == (meddler.intact() == until_answered + sizeof(Proof)),
-          "a listener is believed if its proof arrives intact, and only then");
-  return state == Dial::State::accepted;
+  require(
+      (state == Connector::State::accepted) == (meddler.intact() == until_answered + sizeof(Proof)),
+      "a listener is believed if its proof arrives intact, and only then");
+  return state == Connector::State::accepted;
 }
 
 // The first byte is how many arrive at once. With 0, the rest is a launcher's line instead.
@@ -128,11 +130,11 @@ bool setup_line(std::string_view input) {
   const size_t piece = take_byte(input);
   if (piece == 0) return launcher_line(input);
   SocketPair pair;
-  Line line(std::move(pair.theirs));
+  BootstrapSocket line(std::move(pair.theirs));
   std::string echoed;
   for (size_t at = 0; at < input.size() && !line.ended(); at += piece) {
     pair.say(input.substr(at, piece));
-    while (const std::optional<Line::Message> message = line.receive()) {
+    while (const std::optional<BootstrapSocket::Message> message = line.receive()) {
       line.send(message->kind, message->body, 0);
       echoed += pair.hear(2 * sizeof(uint32_t) + message->body.size());
       const std::optional<Error> error = unpack_error(message->body, kRanks);
@@ -152,7 +154,8 @@ bool setup_line(std::string_view input) {
     whole = input.size() - rest.size();
   }
   require(echoed == input.substr(0, whole), "whole messages come back whole");
-  require(line.ended() == (head && (*head)[1] > Line::kMostBytes), "only a long one ends the line");
+  require(line.ended() == (head && (*head)[1] > BootstrapSocket::kMostBytes),
+          "only a long one ends the line");
   return !line.ended();
 }
 

@@ -54,7 +54,7 @@ class TapeWire final : public Wire {
   }
   bool ended() const override { return tape_.ends && tape_.unread.empty(); }
   bool broken() const override { return false; }
-  bool watch(short /*events*/, std::vector<pollfd>& /*lines*/) override { return false; }
+  bool watch(short /*events*/, std::vector<pollfd>& /*fds*/) override { return false; }
 
  private:
   static size_t move(std::span<const iovec> parts, size_t most, const auto& each) {

@@ -27,7 +27,7 @@ bool connection_frames(std::string_view input);
 bool link_frames(std::string_view input);
 bool channel_requests(std::string_view input);
 bool channel_answers(std::string_view input);
-bool bulletin_news(std::string_view input);
+bool control_plane_news(std::string_view input);
 bool stamped_transfers(std::string_view input);
 bool message_ring(std::string_view input);
 
@@ -54,7 +54,7 @@ inline constexpr auto kTargets = std::to_array<Target>({
     {"link", link_frames},
     {"channel_requests", channel_requests},
     {"channel_answers", channel_answers},
-    {"bulletin", bulletin_news},
+    {"control_plane", control_plane_news},
     {"transfers", stamped_transfers},
     {"messages", message_ring},
     {"handshake", handshake_bytes},

@@ -5,9 +5,9 @@
 #include <filesystem>
 
 #include "base/packing.hpp"
+#include "bootstrap/bootstrap_socket.hpp"
+#include "bootstrap/config.hpp"
 #include "bootstrap/handshake.hpp"
-#include "bootstrap/line.hpp"
-#include "bootstrap/ticket.hpp"
 #include "context/connection_manager.hpp"
 #include "context/tcp_wire.hpp"
 #include "support/calls.hpp"
@@ -64,7 +64,7 @@ std::vector<StreamSocket> pester(const SocketAddress& address) {
     while (stranger.send(noise) == 0 && !stranger.broken()) await_input(stranger);
     EXPECT_LE(await_end(stranger).size(), sizeof(handshake::Challenge) + sizeof(handshake::Proof));
   }
-  std::vector<StreamSocket> silent(2 * Door::kMostCallers);
+  std::vector<StreamSocket> silent(2 * Acceptor::kMostCallers);
   for (StreamSocket& stranger : silent) stranger = StreamSocket::dial(address);
   return silent;
 }
@@ -213,11 +213,11 @@ TEST(Rendezvous, NamesWhoIsMissingAndWhereItLooked) {
 
 TEST(Rendezvous, RefusesAMalformedAddressOrInterface) {
   for (const char* text : {":80", "host:", "host:0", "host:65536", "host:http", "[::1", "a b"}) {
-    EXPECT_THROW(Venue::parse(text), Error) << text;
+    EXPECT_THROW(RootAddress::parse(text), Error) << text;
   }
-  EXPECT_EQ(Venue::parse("[::1]:7").port, 7);
-  EXPECT_EQ(Venue::parse("::1").port, 0);
-  EXPECT_EQ(Venue::parse("node-1:29500").name, "node-1");
+  EXPECT_EQ(RootAddress::parse("[::1]:7").port, 7);
+  EXPECT_EQ(RootAddress::parse("::1").port, 0);
+  EXPECT_EQ(RootAddress::parse("node-1:29500").name, "node-1");
   expect_all_passed(run_forked(1, [](int) {
     setenv("TUTTI_INTERFACE", "nonesuch", 1);
     tutti_unique_id id;
@@ -277,53 +277,53 @@ TEST(Handshake, ARecordedAnswerOpensNoSecondConnection) {
   const Credentials credentials(JobKey::random(), "secret");
   StreamListener listener = StreamListener::at(SocketAddress{IpAddress::loopback()});
   const SocketAddress address{IpAddress::loopback(), listener.port()};
-  Door door(credentials, 0);
-  door.add(std::move(listener));
+  Acceptor acceptor(credentials, 0);
+  acceptor.add(std::move(listener));
 
   // The test relays between an honest caller and the door, and keeps the answer.
   auto [callers_end, relay] = connected_pair();
-  Dial dial(std::move(callers_end), credentials, {1, 0, 0});
+  Connector connector(std::move(callers_end), credentials, {1, 0, 0});
   std::array<std::byte, sizeof(handshake::Answer)> answer{};
   for (const bool replay : {false, true}) {
     StreamSocket socket = StreamSocket::dial(address);
     std::array<std::byte, sizeof(handshake::Challenge)> challenge{};
-    while (socket.receive(challenge) == 0) ASSERT_TRUE(door.admit().empty());
+    while (socket.receive(challenge) == 0) ASSERT_TRUE(acceptor.admit().empty());
     if (!replay) {
       relay.send(challenge);
-      ASSERT_EQ(dial.advance(), Dial::State::pending);
+      ASSERT_EQ(connector.advance(), Connector::State::pending);
       ASSERT_EQ(relay.receive(answer), answer.size());
     }
     socket.send(answer);
     size_t admitted = 0;
-    while (door.has_callers()) admitted += door.admit().size();
+    while (acceptor.has_callers()) admitted += acceptor.admit().size();
     EXPECT_EQ(admitted, replay ? 0U : 1U);
   }
-  EXPECT_EQ(door.rejections(), 1U);
+  EXPECT_EQ(acceptor.rejections(), 1U);
 
   // Nor does a listener pass by playing the caller's own proof back.
   relay.send(std::span(answer).last(sizeof(handshake::Proof)));
-  EXPECT_EQ(dial.advance(), Dial::State::stranger);
+  EXPECT_EQ(connector.advance(), Connector::State::stranger);
 }
 
 // It knows the process's id and the communicator's, as a member of another communicator might.
-TEST(Strangers, OpenNoStreamWithoutItsCommunicatorsSecret) {
+TEST(Strangers, OpenNoFlowWithoutItsCommunicatorsSecret) {
   expect_all_passed(run_forked(1, [](int) {
-    const auto roster_with = [session = JobKey::random()](int rank, const char* secret) {
-      return Roster{.rank = rank,
-                    .session = session,
-                    .secret = secret,
-                    .hosts = Hosts(std::vector{0, 1}),
-                    .listen_on = IpAddress::loopback()};
+    const auto peer_table_with = [session = JobKey::random()](int rank, const char* secret) {
+      return PeerTable{.rank = rank,
+                       .session = session,
+                       .secret = secret,
+                       .hosts = Hosts(std::vector{0, 1}),
+                       .listen_on = IpAddress::loopback()};
     };
-    Endpoint callee(std::make_shared<ConnectionManager>(), roster_with(0, "open sesame"));
+    Endpoint callee(std::make_shared<ConnectionManager>(), peer_table_with(0, "open sesame"));
     for (const bool knows : {false, true}) {
-      Roster roster = roster_with(1, knows ? "open sesame" : "open barley");
-      Endpoint caller(std::make_shared<ConnectionManager>(), roster);
-      roster.addresses = {callee.address(), caller.address()};
-      caller.open(roster, 0, 7, Connection::Kind::channels);
+      PeerTable peer_table = peer_table_with(1, knows ? "open sesame" : "open barley");
+      Endpoint caller(std::make_shared<ConnectionManager>(), peer_table);
+      peer_table.addresses = {callee.address(), caller.address()};
+      caller.open(peer_table, 0, 7, Connection::Kind::channels);
       std::optional<Endpoint::Arrival> answer;
       while (!(answer = caller.take_arrival())) sched_yield();
-      EXPECT_EQ(answer->stream != nullptr, knows);
+      EXPECT_EQ(answer->flow != nullptr, knows);
       EXPECT_EQ(callee.take_arrival().has_value(), knows);
     }
   }));
@@ -355,7 +355,7 @@ TEST(Frames, ThatAreOversizedOrOutOfBoundsCloseTheLinkAndTouchNothing) {
   }
 
   auto [ours, theirs] = connected_pair();
-  Line line(std::move(ours));
+  BootstrapSocket line(std::move(ours));
   theirs.send(Bytes(8, std::byte{0xff}));
   EXPECT_FALSE(line.receive());
   EXPECT_TRUE(line.ended());

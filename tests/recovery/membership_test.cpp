@@ -1,6 +1,6 @@
 // The agreement alone, in a simulation that orders steps, deaths, stops and cuts in far more ways
 // than real processes would.
-#include "comm/membership.hpp"
+#include "comm/membership/membership.hpp"
 
 #include <deque>
 

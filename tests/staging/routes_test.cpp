@@ -27,7 +27,9 @@ class Routes : public testing::Test {
   }
 };
 
-const Journal& journal_of(tutti_comm* comm) { return comm->communicator->journal(); }
+const RecorderState& recorder_state_of(tutti_comm* comm) {
+  return comm->communicator->recorder_state();
+}
 
 bool may_read_peers(tutti_comm* comm) {
   const int next = (tutti_comm_rank(comm) + 1) % tutti_comm_size(comm);
@@ -68,7 +70,7 @@ TEST_F(Routes, EveryForcedStagingMethodShowsAndGivesTheSameBits) {
                       [&](tutti_comm* comm) {
                         for (const size_t bytes : {2049, 30'001, 300'001})
                           pass_round(comm, bytes, false);
-                        EXPECT_EQ(journal_of(comm).staging, method + 1);
+                        EXPECT_EQ(recorder_state_of(comm).staging, method + 1);
                         uint32_t seed = 0;
                         for (const tutti_call_kind kind : kCollectives) {
                           for (const Memory memory : {Memory::ordinary, Memory::shared}) {
@@ -81,7 +83,7 @@ TEST_F(Routes, EveryForcedStagingMethodShowsAndGivesTheSameBits) {
                                                                   .seed = seed}));
                           }
                         }
-                        EXPECT_EQ(journal_of(comm).single_copies, 0U);
+                        EXPECT_EQ(recorder_state_of(comm).single_copies, 0U);
                       });
   }
 }
@@ -94,11 +96,11 @@ TEST_F(Routes, ResultsStayRightWhileTheRanksTryEachWay) {
         ASSERT_TRUE(gives_right_result(comm, {.kind = kind, .count = 9000, .seed = seed}));
       }
     }
-    EXPECT_NE(journal_of(comm).staging, 0);
-    const uint64_t by_collectives = journal_of(comm).single_copies;
+    EXPECT_NE(recorder_state_of(comm).staging, 0);
+    const uint64_t by_collectives = recorder_state_of(comm).single_copies;
     EXPECT_EQ(by_collectives != 0, allowed);
     for (int round = 0; round < 20; ++round) pass_round(comm, 50'000, true);
-    EXPECT_GT(journal_of(comm).single_copies, by_collectives);
+    EXPECT_GT(recorder_state_of(comm).single_copies, by_collectives);
   });
 }
 
@@ -119,11 +121,11 @@ TEST_F(Routes, AForcedSingleCopyIsTakenWhereItIsAllowed) {
       uint64_t expected = 0;
       for (const bool shared : {false, true}) {
         pass_round(comm, 2'500'001, shared);
-        EXPECT_EQ(journal_of(comm).single_copies, expected += shared ? 1 : each);
+        EXPECT_EQ(recorder_state_of(comm).single_copies, expected += shared ? 1 : each);
       }
       for (const tutti_call_kind kind : {TUTTI_ALL_GATHER, TUTTI_ALL_TO_ALL, TUTTI_SCATTER}) {
         EXPECT_TRUE(gives_right_result(comm, {.kind = kind, .count = 20'001, .offset = 1}));
-        EXPECT_EQ(journal_of(comm).single_copies, expected += each);
+        EXPECT_EQ(recorder_state_of(comm).single_copies, expected += each);
       }
       uint32_t seed = 0;
       for (const tutti_call_kind kind : kCollectives) {
@@ -152,7 +154,7 @@ TEST_F(Routes, AReadThatIsRefusedLaterFallsBackOnStaging) {
       const Case large{.kind = TUTTI_ALL_GATHER, .count = 300'000};
       const bool allowed = may_read_peers(comm);
       EXPECT_TRUE(gives_right_result(comm, large));
-      EXPECT_EQ(journal_of(comm).single_copies, allowed ? 1U : 0U);
+      EXPECT_EQ(recorder_state_of(comm).single_copies, allowed ? 1U : 0U);
 
       if (tutti_comm_rank(comm) == 1) ASSERT_EQ(prctl(PR_SET_DUMPABLE, 0), 0);
       ASSERT_OK(tutti_barrier(comm, nullptr));
@@ -161,9 +163,9 @@ TEST_F(Routes, AReadThatIsRefusedLaterFallsBackOnStaging) {
       } else {
         EXPECT_TRUE(gives_right_result(comm, {.kind = first, .count = 300'000, .seed = 1}));
       }
-      const uint64_t before = journal_of(comm).single_copies;
+      const uint64_t before = recorder_state_of(comm).single_copies;
       EXPECT_TRUE(gives_right_result(comm, large));
-      EXPECT_EQ(journal_of(comm).single_copies, before);
+      EXPECT_EQ(recorder_state_of(comm).single_copies, before);
     });
   }
 }

@@ -43,9 +43,9 @@ constexpr std::array kTransports{
 /// One rank's window, and its channels to all ranks.
 class ChannelEnd {
  public:
-  ChannelEnd(const Ticket& ticket, Transport transport)
+  ChannelEnd(const BootstrapConfig& config, Transport transport)
       : settings_{.transport = transport, .network = transport},
-        fabric_(ticket, {settings_, kTimeout.count(), SIZE_MAX, false, [] {}}) {}
+        fabric_(config, {settings_, kTimeout.count(), SIZE_MAX, false, [] {}}) {}
 
   std::byte* window() { return fabric_.host().window_bytes(fabric_.rank()); }
   Host& host() { return fabric_.host(); }

@@ -14,9 +14,9 @@ namespace {
 
 constexpr Algorithm kAuto = Algorithm::automatic;
 
-Selection selection_on(const char* layout, bool crowded, const Tuning& table) {
+Selection selection_on(const char* layout, bool oversubscribed, const Tuning& table) {
   const Hosts hosts = cli::parse_layout(layout);
-  Selection selection(hosts, crowded, cli::usual_half_bytes(hosts));
+  Selection selection(hosts, oversubscribed, cli::usual_half_bytes(hosts));
   selection.tune(table, 1);
   return selection;
 }
@@ -46,8 +46,8 @@ TEST(TuningTable, OfVersionOneIsReadAndLaidOverTheBuiltInRows) {
     EXPECT_EQ(all_reduce(bytes), choice_for(usual, TUTTI_ALL_REDUCE, bytes));
   EXPECT_EQ(all_reduce(4001, true), choice_for(usual, TUTTI_ALL_REDUCE, 4001, true));
 
-  const auto on = [&](const char* layout, bool crowded, tutti_call_kind kind, size_t bytes) {
-    return choice_for(selection_on(layout, crowded, table), kind, bytes);
+  const auto on = [&](const char* layout, bool oversubscribed, tutti_call_kind kind, size_t bytes) {
+    return choice_for(selection_on(layout, oversubscribed, table), kind, bytes);
   };
   EXPECT_EQ(on("8", true, TUTTI_REDUCE_SCATTER, 8 * kKiB), "one_shot 128K");
   EXPECT_EQ(on("2x2", false, TUTTI_BROADCAST, 256 * kKiB), "doubling 512K");

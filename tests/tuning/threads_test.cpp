@@ -9,7 +9,7 @@
 #include <fstream>
 #include <random>
 
-#include "engine/lane_pool.hpp"
+#include "engine/copy_pool.hpp"
 #include "support/calls.hpp"
 #include "support/trial.hpp"
 #include "tuning/tables.hpp"
@@ -111,8 +111,8 @@ TEST(Threads, GiveTheReferencesBitsThoughRanksDifferInThem) {
 
 TEST(Threads, CutEveryTypeAndOperationWithoutChangingABit) {
   expect_all_passed(run_forked(1, [](int) {
-    constexpr size_t kBytes = 3 * LanePool::kLeastLaneBytes + 1000;
-    LanePool pool(4);
+    constexpr size_t kBytes = 3 * CopyPool::kLeastLaneBytes + 1000;
+    CopyPool pool(4);
     std::vector<std::byte> data(3 * kBytes + 1);
     std::ranges::generate(data, [random = std::minstd_rand()]() mutable {
       return static_cast<std::byte>(random() >> 8);
@@ -153,7 +153,7 @@ TEST(Threads, AreOffByDefaultSleepThroughSmallCallsAndEndWithTheCommunicator) {
                return facts.find("sleeping") != facts.npos;
              });
     }));
-    Ints small(LanePool::kLeastCallBytes / sizeof(int32_t) - 1);
+    Ints small(CopyPool::kLeastCallBytes / sizeof(int32_t) - 1);
     for (int call = 0; call < 50; ++call) ASSERT_OK(submit(comm, sum_call(small)));
     EXPECT_EQ(workers(), asleep);
     EXPECT_OK(tutti_comm_destroy(std::exchange(comm, nullptr)));

@@ -10,7 +10,7 @@ namespace tutti {
 
 using cuda::Queue;
 using cuda::runtime;
-using Route = cuda::Site::Route;
+using Route = cuda::GpuTopology::Route;
 
 namespace {
 
@@ -68,17 +68,18 @@ void poll_until(const std::function<bool()>& done) {
 /// All that a rank has once it is bound to a device.
 class DeviceCalls::Attachment {
  public:
-  using Plans = std::vector<std::optional<cuda::KernelRoute::Plan>>;
+  using Plans = std::vector<std::optional<cuda::KernelRoute::DevicePlan>>;
 
   explicit Attachment(Communicator& communicator)
       : communicator_(communicator),
         checker_(communicator.checker().for_device()),
         resources_(cuda::Resources::make(communicator.ranks_in_process() > 1)),
-        site_(cuda::Site::survey(communicator, *resources_)),
-        side_(site_.route != Route::resident ? make_side() : nullptr),
-        watcher_(communicator, site_, side_.get()) {
-    if (site_.route != Route::host) kernels_.emplace(communicator, site_, *resources_, watcher_);
-    if (side_) host_.emplace(communicator, side_, *resources_, site_.half_bytes / 4);
+        gpu_topology_(cuda::GpuTopology::survey(communicator, *resources_)),
+        side_(gpu_topology_.route != Route::resident ? make_side() : nullptr),
+        watcher_(communicator, gpu_topology_, side_.get()) {
+    if (gpu_topology_.route != Route::host)
+      kernels_.emplace(communicator, gpu_topology_, *resources_, watcher_);
+    if (side_) host_.emplace(communicator, side_, *resources_, gpu_topology_.half_bytes / 4);
     if (host_ && !kernels_) host_->reserve_for_collectives();
     cuda::meet(communicator);
   }
@@ -130,10 +131,11 @@ class DeviceCalls::Attachment {
     for (const size_t flow : flows) order(flow).leave(queue);
   }
 
-  void enqueue_quantised(const Queue& queue, const Call& call, const DeviceQuantisation& terms) {
+  void enqueue_quantised(const Queue& queue, const Call& call,
+                         const DeviceQuantisation& quantisation) {
     in_order(queue, [&] {
-      kernels_ ? kernels_->launch_quantised(queue.stream, call, terms)
-               : host_->enqueue(queue, call, &terms);
+      kernels_ ? kernels_->launch_quantised(queue.stream, call, quantisation)
+               : host_->enqueue(queue, call, &quantisation);
     });
   }
 
@@ -191,7 +193,7 @@ class DeviceCalls::Attachment {
   Communicator& communicator_;
   CallChecker checker_;
   cuda::Resources::Owner resources_;
-  cuda::Site site_;
+  cuda::GpuTopology gpu_topology_;
   std::shared_ptr<Communicator> side_;
   cuda::Watcher watcher_;
   std::optional<cuda::KernelRoute> kernels_;

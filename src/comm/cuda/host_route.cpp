@@ -148,14 +148,14 @@ std::function<void()> HostRoute::host_call(const Call& call, const Chunk& chunk,
 // Calls of several chunks may be alike in their first.
 std::function<void()> HostRoute::agreement(const Call& call,
                                            const DeviceQuantisation* quantisation) const {
-  Digest terms("chunked call");
-  terms.add(call.kind, call.dtype, call.op, call.peer, call.launch.bytes, call.digest);
-  if (quantisation != nullptr) terms.add(quantisation->format, quantisation->block);
+  Digest shape("chunked call");
+  shape.add(call.kind, call.dtype, call.op, call.peer, call.launch.bytes, call.digest);
+  if (quantisation != nullptr) shape.add(quantisation->format, quantisation->block);
   std::string reason = fmt::format(
       "called {} of {} {}, unlike its peers. Make the same call on every rank.", name_of(call.kind),
       call.launch.bytes / kDtypes[call.dtype].size, name_of(call.dtype));
-  return [this, terms, reason = std::move(reason)] {
-    side_->wait(*side_->mark(terms, reason, side_->take_turn()));
+  return [this, shape, reason = std::move(reason)] {
+    side_->wait(*side_->check_consistency(shape, reason, side_->take_sequence_slot()));
   };
 }
 

@@ -8,12 +8,12 @@ namespace tutti::cuda {
 // used again, which the next kernel does: no peer writes to that row before we have passed the
 // other.
 void KernelRoute::meet_at_gates(Stream stream, unsigned row) const {
-  const auto word = [&](uint32_t& on_host) { return site_.notes.seen_by_device(&on_host); };
-  Note& own = site_.note(team_.rank);
+  const auto word = [&](uint32_t& on_host) { return gpu_topology_.notes.seen_by_device(&on_host); };
+  Note& own = gpu_topology_.note(team_.rank);
   std::vector<WordStep> steps{{WordStep::write, word(own.waits_at), 1 + row}};
   for (int rank = 0; rank < team_.size; ++rank) {
     if (rank == team_.rank) continue;
-    steps.push_back({WordStep::write, word(site_.note(rank).gates[row][team_.rank]), 1});
+    steps.push_back({WordStep::write, word(gpu_topology_.note(rank).gates[row][team_.rank]), 1});
   }
   for (int rank = 0; rank < team_.size; ++rank) {
     if (rank != team_.rank)
@@ -23,7 +23,7 @@ void KernelRoute::meet_at_gates(Stream stream, unsigned row) const {
   runtime().apply(stream, steps);
 }
 
-void KernelRoute::launch(Stream stream, Plan plan) const {
+void KernelRoute::launch(Stream stream, DevicePlan plan) const {
   ProgramLaunch& launch = plan.launch;
   do {
     runtime().launch(stream, Kernel::program, plan.blocks, launch.image.shared_bytes(), &launch);
@@ -68,8 +68,8 @@ void KernelRoute::launch_quantised(Stream stream, const Call& call,
                       .format = static_cast<uint8_t>(quantisation.format),
                       .averages = call.op == TUTTI_AVERAGE};
   const uint64_t at_a_time = room / team_.size / step.place_bytes() * step.count;
-  Digest terms("quantised call");
-  terms.add(call.count, call.dtype, call.op, quantisation.format, quantisation.block);
+  Digest shape("quantised call");
+  shape.add(call.count, call.dtype, call.op, quantisation.format, quantisation.block);
 
   const auto compute = [&](QuantiseLaunch::Step which) {
     step.step = which;
@@ -79,8 +79,8 @@ void KernelRoute::launch_quantised(Stream stream, const Call& call,
   const auto exchange = [&](tutti_call_kind kind, const std::byte* in, std::byte* out) {
     const Call bytes = communicator_.checker().check(
         EvenCall{kind, TUTTI_UINT8, {}, 0, in, out, step.place_bytes()});
-    Plan plan = plan_builtin(bytes, choose(bytes));
-    plan.launch.claim.digest = terms.value();
+    DevicePlan plan = plan_builtin(bytes);
+    plan.launch.call_signature.digest = shape.value();
     launch(stream, plan);
   };
   for (uint64_t done = 0; done < call.count; done += at_a_time) {

@@ -2,8 +2,8 @@
 
 #include <cstring>
 
+#include "comm/calls/planner.hpp"
 #include "comm/cuda/kernel_route.hpp"
-#include "comm/planner.hpp"
 #include "cuda/image.hpp"
 #include "cuda/rounds.hpp"
 
@@ -14,7 +14,7 @@ constexpr size_t kLeastBytesPerBlock = 16 * kKiB;
 constexpr size_t kMostSlotBytes = 256 * kKiB;
 // Where one block's slot is the whole grid's, or only says how often to look for an abort.
 constexpr size_t kLongSlotBytes = kMiB;
-constexpr size_t kShelfBytes = 256 * kKiB;
+constexpr size_t kProgramCacheBytes = 256 * kKiB;
 constexpr size_t kMostKnownRounds = 1024;
 
 size_t cells_of(const Call& call, int ranks) {
@@ -38,14 +38,14 @@ uint64_t extent_of(const Call& call) { return call.collective().uneven ? call.di
 
 }  // namespace
 
-KernelRoute::KernelRoute(Communicator& communicator, const Site& site, Resources& resources,
-                         Watcher& watcher)
+KernelRoute::KernelRoute(Communicator& communicator, const GpuTopology& gpu_topology,
+                         Resources& resources, Watcher& watcher)
     : communicator_(communicator),
-      site_(site),
-      team_(site.team),
+      gpu_topology_(gpu_topology),
+      team_(gpu_topology.team),
       resources_(resources),
       watcher_(watcher),
-      shelf_(resources.allocate_pinned(kShelfBytes)) {
+      program_cache_(resources.allocate_pinned(kProgramCacheBytes)) {
   std::vector<Piece> pieces;
   std::vector<std::pair<Image*, size_t>> starts;
   for (const tutti_call_kind kind : kCollectiveKinds) {
@@ -67,16 +67,16 @@ KernelRoute::KernelRoute(Communicator& communicator, const Site& site, Resources
 }
 
 bool KernelRoute::fits_packets(const Call& call) const {
-  return site_.route == Site::Route::resident && !call.collective().uneven &&
+  return gpu_topology_.route == GpuTopology::Route::resident && !call.collective().uneven &&
          call.launch.bytes <= packet_slice(call, team_.size) * team_.most_blocks;
 }
 
-KernelRoute::Plan KernelRoute::outline(const Call& call) const {
+KernelRoute::DevicePlan KernelRoute::outline(const Call& call) const {
   const Collective& collective = call.collective();
   const auto& [input, output] = std::tie(call.launch.input, call.launch.output);
-  Plan plan{
+  DevicePlan plan{
       {.team = team_,
-       .claim = {.count = extent_of(call)},
+       .call_signature = {.count = extent_of(call)},
        .buffers = {const_cast<std::byte*>(input.data()), input.size(), output.data(),
                    output.size()},
        .bytes = call.launch.bytes,
@@ -97,8 +97,8 @@ KernelRoute::Plan KernelRoute::outline(const Call& call) const {
   return plan;
 }
 
-KernelRoute::Plan KernelRoute::plan_builtin(const Call& call, Algorithm algorithm) {
-  Plan plan = outline(call);
+KernelRoute::DevicePlan KernelRoute::plan_builtin(const Call& call, Algorithm algorithm) {
+  DevicePlan plan = outline(call);
   ProgramLaunch& launch = plan.launch;
   Builtin& builtin = builtins_[call.kind][static_cast<size_t>(algorithm)];
   launch.image = builtin.image;
@@ -109,12 +109,13 @@ KernelRoute::Plan KernelRoute::plan_builtin(const Call& call, Algorithm algorith
   }
   launch.slice_bytes =
       slice_bytes(launch.bytes, plan.blocks, launch.flagged ? kPieceBytes : kSliceStep);
-  launch.stage_bytes = round_down(site_.half_bytes / plan.blocks, kSliceStep);
+  launch.stage_bytes = round_down(gpu_topology_.half_bytes / plan.blocks, kSliceStep);
   launch.slot_bytes =
       launch.direct ? kLongSlotBytes : slot_within(launch.stage_bytes, kMostSlotBytes);
   const Choice choice{algorithm, static_cast<uint32_t>(launch.slot_bytes)};
-  launch.claim.signature = Signature{call.kind, call.dtype, call.op, call.peer, choice}.word();
-  if (site_.route == Site::Route::cut) {
+  launch.call_signature.signature =
+      Signature{call.kind, call.dtype, call.op, call.peer, choice}.word();
+  if (gpu_topology_.route == GpuTopology::Route::cut) {
     if (!builtin.all_parts) builtin.all_parts = builtin_program(call.kind, algorithm, team_.size);
     cut_at_waits(plan, *builtin.all_parts);
   }
@@ -132,7 +133,7 @@ Image KernelRoute::image_of(const UserProgram& user) {
          "program \"{}\" needs more than the {} bytes that a device has for scratch and flags.",
          name, room);
   }
-  if (!site_.has_atomics && std::ranges::any_of(user.program->parts(), needs_atomics)) {
+  if (!gpu_topology_.has_atomics && std::ranges::any_of(user.program->parts(), needs_atomics)) {
     fail(
         TUTTI_ERROR_UNSUPPORTED,
         "program \"{}\" accumulates or sets bits on boards, but the link between these GPUs has no "
@@ -141,39 +142,44 @@ Image KernelRoute::image_of(const UserProgram& user) {
   }
   std::vector<Piece> pieces;
   Image image = append_image(pieces, name, part);
-  if (shelved_ + image.bytes > shelf_.bytes) {
-    shelf_ = resources_.allocate_pinned(kShelfBytes);
-    shelved_ = 0;
+  if (cached_bytes_ + image.bytes > program_cache_.bytes) {
+    program_cache_ = resources_.allocate_pinned(kProgramCacheBytes);
+    cached_bytes_ = 0;
   }
-  std::memcpy(shelf_.on_host + shelved_, pieces.data(), image.bytes);
-  image.data = reinterpret_cast<Piece*>(shelf_.on_device + shelved_);
-  shelved_ += image.bytes;
+  std::memcpy(program_cache_.on_host + cached_bytes_, pieces.data(), image.bytes);
+  image.data = reinterpret_cast<Piece*>(program_cache_.on_device + cached_bytes_);
+  cached_bytes_ += image.bytes;
   watcher_.remember(user.program);
   return user_images_[&user] = image;
 }
 
-KernelRoute::Plan KernelRoute::plan_user_program(const Call& call) {
+KernelRoute::DevicePlan KernelRoute::plan_user_program(const Call& call) {
   const UserProgram& user = *call.program;
-  Plan plan = outline(call);
+  DevicePlan plan = outline(call);
   ProgramLaunch& launch = plan.launch;
   launch.image = image_of(user);
-  launch.crewed = true;
+  launch.shares_jobs = true;
   launch.direct = user.maps_buffers;
   launch.slice_bytes = launch.bytes;
-  launch.stage_bytes = site_.half_bytes;
+  launch.stage_bytes = gpu_topology_.half_bytes;
   launch.slot_bytes = slot_within(launch.stage_bytes, kLongSlotBytes);
   launch.scratch_bytes = round_up(user.executable.part.scratch_bytes, kPieceBytes);
   launch.flag_words = user.executable.part.flag_words;
-  launch.claim.signature =
+  launch.call_signature.signature =
       Signature{call.kind, call.dtype, call.op, call.peer, {}, false, true}.word();
-  launch.claim.digest = user.digest;
-  if (site_.route == Site::Route::cut) cut_at_waits(plan, *user.program);
+  launch.call_signature.digest = user.digest;
+  if (gpu_topology_.route == GpuTopology::Route::cut) cut_at_waits(plan, *user.program);
   return plan;
 }
 
-KernelRoute::Plan KernelRoute::plan(const Call& call) {
+KernelRoute::DevicePlan KernelRoute::plan_builtin(const Call& call) {
+  const DeviceAbilities can{gpu_topology_.shares_buffers, fits_packets(call)};
+  return plan_builtin(call, Planner::on_device(call, communicator_.forced(), team_.size, can));
+}
+
+KernelRoute::DevicePlan KernelRoute::plan(const Call& call) {
   // Ranks may differ in whether an all-to-all is in place, so only a named program maps that.
-  const bool can_map = site_.shares_buffers &&
+  const bool can_map = gpu_topology_.shares_buffers &&
                        (call.names_program ? !call.needs_staging : call.kind != TUTTI_ALL_TO_ALL);
   const Algorithm forced = communicator_.forced();
   if (Planner::program_for(call, forced, can_map) != nullptr) return plan_user_program(call);
@@ -183,29 +189,28 @@ KernelRoute::Plan KernelRoute::plan(const Call& call) {
          "cannot be in place.",
          call.program->executable.name);
   }
-  const DeviceAbilities abilities{site_.shares_buffers, fits_packets(call)};
-  return plan_builtin(call, Planner::on_device(call, forced, team_.size, abilities));
+  return plan_builtin(call);
 }
 
-KernelRoute::Plan KernelRoute::plan_agreement(const Call& call) {
-  Plan plan = plan_builtin(Call(TUTTI_BARRIER), Algorithm::packets);
-  plan.launch.claim = {Signature{call.kind, call.dtype, call.op, call.peer}.word(),
-                       extent_of(call)};
+KernelRoute::DevicePlan KernelRoute::plan_agreement(const Call& call) {
+  DevicePlan plan = plan_builtin(Call(TUTTI_BARRIER), Algorithm::packets);
+  plan.launch.call_signature = {Signature{call.kind, call.dtype, call.op, call.peer}.word(),
+                                extent_of(call)};
   return plan;
 }
 
-KernelRoute::Plan KernelRoute::plan_refusal(std::string_view reason) {
-  char* text = site_.note(team_.rank).refusal;
+KernelRoute::DevicePlan KernelRoute::plan_refusal(std::string_view reason) {
+  char* text = gpu_topology_.note(team_.rank).refusal;
   text[reason.copy(text, sizeof(Note::refusal) - 1)] = '\0';
-  Plan plan = plan_builtin(Call(TUTTI_BARRIER), Algorithm::packets);
-  plan.launch.claim = {Signature{.refused = true}.word()};
+  DevicePlan plan = plan_builtin(Call(TUTTI_BARRIER), Algorithm::packets);
+  plan.launch.call_signature = {Signature{.refused = true}.word()};
   return plan;
 }
 
-void KernelRoute::cut_at_waits(Plan& plan, const program::Program& program) {
+void KernelRoute::cut_at_waits(DevicePlan& plan, const program::Program& program) {
   ProgramLaunch& launch = plan.launch;
   if (rounds_.size() > kMostKnownRounds) rounds_.clear();
-  for (unsigned block = 0; block < (launch.crewed ? 1 : plan.blocks); ++block) {
+  for (unsigned block = 0; block < (launch.shares_jobs ? 1 : plan.blocks); ++block) {
     const uint64_t start = std::min(launch.bytes, block * launch.slice_bytes);
     const uint64_t bytes = std::min(launch.slice_bytes, launch.bytes - start);
     uint32_t& rounds = rounds_[{&program, bytes, launch.root, launch.slot_bytes}];

@@ -44,19 +44,18 @@ void Proxy::stop() {
 void Proxy::enqueue(const Queue& queue, std::vector<Step> steps) {
   if (queue.capture != 0) {
     const auto run = [](void* context) {
-      const Errand& errand = *static_cast<Errand*>(context);
-      errand.proxy->take(errand.steps);
+      const Job& job = *static_cast<Job*>(context);
+      job.proxy->take(job.steps);
     };
-    return runtime().call(queue.stream, run,
-                          &captured_.emplace_back(Errand{this, std::move(steps)}));
+    return runtime().call(queue.stream, run, &captured_.emplace_back(Job{this, std::move(steps)}));
   }
   const auto run_once = [](void* context) {
-    const std::unique_ptr<Errand> errand(static_cast<Errand*>(context));
-    errand->proxy->take(errand->steps);
+    const std::unique_ptr<Job> job(static_cast<Job*>(context));
+    job->proxy->take(job->steps);
   };
-  auto errand = std::make_unique<Errand>(Errand{this, std::move(steps)});
-  runtime().call(queue.stream, run_once, errand.get());
-  std::ignore = errand.release();
+  auto job = std::make_unique<Job>(Job{this, std::move(steps)});
+  runtime().call(queue.stream, run_once, job.get());
+  std::ignore = job.release();
 }
 
 void Proxy::take(const std::vector<Step>& steps) {

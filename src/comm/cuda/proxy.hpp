@@ -33,7 +33,7 @@ class Proxy {
   void enqueue(const Queue& queue, std::vector<Step> steps);
 
  private:
-  struct Errand {
+  struct Job {
     Proxy* proxy;
     std::vector<Step> steps;
   };
@@ -53,7 +53,7 @@ class Proxy {
 
   Communicator& communicator_;
   Communicator& side_;
-  std::list<Errand> captured_;  // a graph may be replayed at any time
+  std::list<Job> captured_;  // a graph may be replayed at any time
 
   std::mutex mutex_;
   std::condition_variable changed_;

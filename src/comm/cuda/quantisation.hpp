@@ -3,7 +3,7 @@
 #include <functional>
 #include <memory>
 
-#include "comm/call.hpp"
+#include "comm/calls/call.hpp"
 
 namespace tutti {
 

@@ -2,10 +2,10 @@
 
 #include <cstring>
 
-#include "comm/agreement.hpp"
+#include "comm/calls/agreement.hpp"
+#include "comm/calls/signature.hpp"
 #include "comm/cuda/watcher.hpp"
-#include "comm/health.hpp"
-#include "comm/signature.hpp"
+#include "comm/health/health.hpp"
 
 namespace tutti::cuda {
 namespace {
@@ -18,10 +18,10 @@ std::vector<int> ranks_in(uint64_t mask) {
   return ranks;
 }
 
-Error explain_mismatch(const Site& site, int reporter, const Report& report) {
-  std::vector<tutti::Claim> claims;
+Error explain_mismatch(const GpuTopology& gpu_topology, int reporter, const Report& report) {
+  std::vector<tutti::CallSignature> call_signatures;
   for (const int rank : ranks_in(report.ranks)) {
-    const auto [signature, count, digest] = report.claims[rank];
+    const auto [signature, count, digest] = report.call_signatures[rank];
     const Signature fields = Signature::from(signature);
     if (digest != 0 && !fields.user_program) {
       const int other = rank != reporter ? rank : ranks_in(report.ranks & ~(1U << rank)).front();
@@ -30,18 +30,18 @@ Error explain_mismatch(const Site& site, int reporter, const Report& report) {
               "call on every rank, with the same count, type, operation and options.",
               other};
     }
-    const char* refusal = site.note(rank).refusal;
+    const char* refusal = gpu_topology.note(rank).refusal;
     // An uneven call has no count, so that word holds the digest of its counts.
     const bool uneven = is_known(fields.kind) && kCollectives[fields.kind].uneven;
-    claims.push_back(
+    call_signatures.push_back(
         {rank,
          signature,
          uneven ? 0 : count,
          {digest, uneven ? count : 0},
          fields.refused ? std::string(refusal, strnlen(refusal, sizeof(Note::refusal))) : ""});
   }
-  return find_mismatch(claims).value_or(
-      Error(TUTTI_ERROR_MISMATCH, "the ranks made different calls."));
+  return find_mismatch(call_signatures)
+      .value_or(Error(TUTTI_ERROR_MISMATCH, "the ranks made different calls."));
 }
 
 Error explain_message(int receiver, const Report& report) {
@@ -62,27 +62,27 @@ Error explain_message(int receiver, const Report& report) {
 Error explain_fault(int rank, const Report& report, const program::Program* program) {
   constexpr std::array kSpaces = {"input", "output",  "packet", "stage",
                                   "board", "scratch", "flags",  "memory"};
-  const auto trouble = static_cast<Trouble>(report.trouble);
+  const auto error_code = static_cast<ErrorCode>(report.error_code);
   const auto& [at, bytes, offset, owner, space, unused] = report.details;
   std::string what = "it has a rank, an alignment or a length that its instruction does not take.";
-  if (trouble == Trouble::out_of_bounds) {
+  if (error_code == ErrorCode::out_of_bounds) {
     what = fmt::format("it reaches for {} bytes at {} of rank {}'s {}, which are out of reach.",
                        bytes, offset, owner, kSpaces[space]);
   }
-  if (trouble == Trouble::unfinished) what = "it waits more often than it did without data.";
-  if (trouble == Trouble::fault) what = "one of its own requirements does not hold.";
+  if (error_code == ErrorCode::unfinished) what = "it waits more often than it did without data.";
+  if (error_code == ErrorCode::fault) what = "one of its own requirements does not hold.";
   if (program == nullptr) {
     return {TUTTI_ERROR_PROGRAM, fmt::format("rank {}'s program failed: {}", rank, what), rank};
   }
   const program::Part& part = program->parts()[rank];
-  if (trouble == Trouble::fault) what = part.texts[part.code[at].a];
+  if (error_code == ErrorCode::fault) what = part.texts[part.code[at].a];
   return {TUTTI_ERROR_PROGRAM,
           fmt::format("program \"{}\" failed on rank {} at {}: {}", program->spec().name, rank,
                       part.source_of(at), what),
           rank};
 }
 
-Error explain_wait(const Communicator& communicator, const Site& site, int rank,
+Error explain_wait(const Communicator& communicator, const GpuTopology& gpu_topology, int rank,
                    const Report& report) {
   const std::vector<int> awaited = ranks_in(report.ranks);
   try {
@@ -93,28 +93,28 @@ Error explain_wait(const Communicator& communicator, const Site& site, int rank,
   return {TUTTI_ERROR_TIMEOUT,
           fmt::format("rank {} timed out after {} s, waiting for {}. Check that all ranks make the "
                       "call, and that nothing holds up their streams; or raise TUTTI_TIMEOUT.",
-                      rank, std::atomic_ref(site.note(rank).timeout_ns).load() / 1e9,
+                      rank, std::atomic_ref(gpu_topology.note(rank).timeout_ns).load() / 1e9,
                       awaited.empty() ? "its program to get further" : name_ranks(awaited)),
           awaited.empty() ? rank : awaited.front()};
 }
 
-Error explain_trouble(const Communicator& communicator, const Site& site, int rank,
-                      const Report& report, const program::Program* program) {
-  switch (static_cast<Trouble>(report.trouble)) {
-    case Trouble::timeout:
-    case Trouble::lost:
-      return explain_wait(communicator, site, rank, report);
-    case Trouble::mismatch:
-      return explain_mismatch(site, rank, report);
-    case Trouble::message_mismatch:
+Error explain_error_code(const Communicator& communicator, const GpuTopology& gpu_topology,
+                         int rank, const Report& report, const program::Program* program) {
+  switch (static_cast<ErrorCode>(report.error_code)) {
+    case ErrorCode::timeout:
+    case ErrorCode::lost:
+      return explain_wait(communicator, gpu_topology, rank, report);
+    case ErrorCode::mismatch:
+      return explain_mismatch(gpu_topology, rank, report);
+    case ErrorCode::message_mismatch:
       return explain_message(rank, report);
-    case Trouble::pair_mismatch:
+    case ErrorCode::pair_mismatch:
       break;
     default:
       return explain_fault(rank, report, program);
   }
   Call call(TUTTI_ALL_TO_ALL_V);
-  call.dtype = Signature::from(report.claims[rank].signature).dtype;
+  call.dtype = Signature::from(report.call_signatures[rank].signature).dtype;
   const auto sender = static_cast<int>(report.details[0]);
   const auto receiver = static_cast<int>(report.details[2]);
   try {
@@ -127,9 +127,9 @@ Error explain_trouble(const Communicator& communicator, const Site& site, int ra
 
 }  // namespace
 
-Error explain_report(const Communicator& communicator, const Site& site, int rank,
+Error explain_report(const Communicator& communicator, const GpuTopology& gpu_topology, int rank,
                      const Report& report, const program::Program* program) {
-  return explain_trouble(communicator, site, rank, report, program)
+  return explain_error_code(communicator, gpu_topology, rank, report, program)
       .within(report.sequence != 0 ? fmt::format("device collective #{}", report.sequence)
                                    : "a device message");
 }

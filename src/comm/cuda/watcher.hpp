@@ -5,7 +5,7 @@
 #include <mutex>
 #include <thread>
 
-#include "comm/cuda/site.hpp"
+#include "comm/cuda/gpu_topology.hpp"
 
 namespace tutti::cuda {
 
@@ -14,7 +14,7 @@ namespace tutti::cuda {
 class Watcher {
  public:
   /// `side` may be null. It fails when `communicator` does.
-  Watcher(Communicator& communicator, const Site& site, Communicator* side);
+  Watcher(Communicator& communicator, const GpuTopology& gpu_topology, Communicator* side);
   Watcher(const Watcher&) = delete;
   ~Watcher();
 
@@ -33,12 +33,12 @@ class Watcher {
   double timeout() const { return std::max(communicator_.timeout(), kept_timeout_.load()); }
   void watch();
   void watch_gates(uint32_t gone);
-  const program::Program* program_of(const Claim& claim);
+  const program::Program* program_of(const CallSignature& call_signature);
   /// Ends the communicator with what `rank` has reported.
   void pass_on(int rank, const Report& report);
 
   Communicator& communicator_;
-  const Site& site_;
+  const GpuTopology& gpu_topology_;
   Communicator* side_;
   StallClock stall_;
   std::atomic<double> kept_timeout_{0};
@@ -51,7 +51,7 @@ class Watcher {
 };
 
 /// The failure that `rank`'s kernel has reported. `program` is the user's that it ran, if known.
-Error explain_report(const Communicator& communicator, const Site& site, int rank,
+Error explain_report(const Communicator& communicator, const GpuTopology& gpu_topology, int rank,
                      const Report& report, const program::Program* program);
 
 }  // namespace tutti::cuda

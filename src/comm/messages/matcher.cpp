@@ -16,7 +16,7 @@ constexpr int kFramesInOneTurn = 64;
 constexpr size_t kBytesInOneTurn = 256 * kKiB;
 
 // An answer takes longer to come than a peer that is on time for a collective.
-constexpr unsigned kReceiveSpins = 4 * kPatientSpins;
+constexpr unsigned kReceiveSpins = 4 * kShortWaitSpins;
 
 bool fits(const Call& receive, int dtype, uint64_t bytes) {
   return dtype == receive.dtype && bytes <= receive.launch.bytes;
@@ -62,7 +62,7 @@ Matcher::Peer& Matcher::peer(int rank) {
 
 bool Matcher::try_receive(const Call& call, MessageRing& ring) {
   if (unexpected_.oldest({call.peer, call.tag})) return false;  // that one came first
-  unsigned spins = host_.crowded() ? 0 : kReceiveSpins;
+  unsigned spins = host_.oversubscribed() ? 0 : kReceiveSpins;
   const auto await_fewer_than = [&](uint64_t missing) {
     for (; ring.missing_bytes() >= missing; --spins, relax()) {
       if (spins == 0) return false;
@@ -97,7 +97,7 @@ void Matcher::post(Operation& operation) {
   if (!message) return posted_.add({call.peer, call.tag}, handle);
   const int source = (*message)->arrival.source;
   unexpected_.remove(source, (*message)->tag, (*message)->places);
-  claim(*message, handle, false);
+  call_signature(*message, handle, false);
 }
 
 void Matcher::meet_new_senders() {
@@ -186,7 +186,7 @@ bool Matcher::take_message(Peer& from, const MessageFrame& frame) {
     ring.read_payload(frame, reinterpret_cast<std::byte*>(&place));
   }
   if (receive) {
-    claim(message, *receive, true);
+    call_signature(message, *receive, true);
     return true;
   }
   message->places = unexpected_.add(source, frame.tag, message);
@@ -215,7 +215,7 @@ void Matcher::check_fit(const Call& receive, int source, int tag, tutti_dtype dt
               source);
 }
 
-void Matcher::claim(MessageHandle message, PendingMessages::Handle receive, bool at_once) {
+void Matcher::call_signature(MessageHandle message, PendingMessages::Handle receive, bool at_once) {
   Operation& operation = **receive;
   Arrival& arrival = message->arrival;
   check_fit(operation.call, arrival.source, message->tag, message->dtype, arrival.bytes);

@@ -3,7 +3,7 @@
 #include <functional>
 #include <list>
 
-#include "comm/request.hpp"
+#include "comm/calls/request.hpp"
 
 namespace tutti {
 

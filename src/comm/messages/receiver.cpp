@@ -152,7 +152,7 @@ void MessageReceiver::end(uint64_t id) {
     transfer.contest->report(transfer.route, seconds,
                              seconds / static_cast<double>(transfer.arrival->bytes));
   }
-  if (transfer.route == kInOneCopy) host_.window(host_.rank()).journal.count_single_copy();
+  if (transfer.route == kInOneCopy) host_.window(host_.rank()).recorder_state.count_single_copy();
   std::exchange(transfer.arrival->on_whole, nullptr)();
 }
 

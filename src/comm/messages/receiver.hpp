@@ -2,9 +2,9 @@
 
 #include <unordered_map>
 
+#include "comm/calls/single_copy.hpp"
 #include "comm/messages/pending.hpp"
 #include "comm/messages/ring.hpp"
-#include "comm/single_copy.hpp"
 
 namespace tutti {
 

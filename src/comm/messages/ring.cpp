@@ -24,7 +24,7 @@ MessageRing::MessageRing(Fabric& fabric, int peer, std::optional<CopyMethod> sta
       far_offset_(host_.layout().ring_offset(rank_)),
       near_ring_(host_.window_bytes(rank_) + host_.layout().ring_offset(peer)),
       from_peer_(host_.window(rank_).mailboxes[peer].acknowledged),
-      staging_(CopyTuner::kForWriting, staging, &host_.window(rank_).journal.staging) {}
+      staging_(CopyTuner::kForWriting, staging, &host_.window(rank_).recorder_state.staging) {}
 
 void MessageRing::signal(size_t offset, uint64_t value) {
   if (!is_local()) return channel_.signal(offset, Channel::Signal::store, value);

@@ -18,7 +18,7 @@ class Leader {
   /// While the other threads fetch the image.
   TUTTI_DEVICE void begin_call() {
     Window& window = own_window(team_);
-    const uint64_t sequence = take_sequence(window, launch_.crewed ? 1 : grid_blocks());
+    const uint64_t sequence = take_sequence(window, launch_.shares_jobs ? 1 : grid_blocks());
     const bool failed = load_acquire(window.failed) != 0;
     own_ = {};
     own_.sequence = sequence;
@@ -28,13 +28,14 @@ class Leader {
     TUTTI_ROLLED
     for (int rank = 0; rank < team_.size; ++rank) s_.peers[rank].arrived = false;
     if (failed) {
-      own_.trouble = Trouble::ended;
+      own_.error_code = ErrorCode::ended;
       return;
     }
-    if (launch_.has_terms()) write_terms(launch_, header_of(team_, s_, team_.rank).terms);
+    if (launch_.has_extended_header())
+      write_extended_header(launch_, header_of(team_, s_, team_.rank).extended_header);
     // Flagged data announces itself, so its header can go first, and cross the peers' on the way.
     if (launch_.flagged) {
-      if (launch_.has_terms()) fence();
+      if (launch_.has_extended_header()) fence();
       post_header(launch_, s_);
     }
   }
@@ -42,7 +43,7 @@ class Leader {
   /// Once the image, or the last round's state, is in place.
   TUTTI_DEVICE void begin_round() {
     s_.job.kind = Job::none;
-    s_.job.crewed = false;
+    s_.job.shares_jobs = false;
     own_.looked = false;
     if (launch_.round == 0) {
       Machine machine(launch_, shared_);
@@ -55,7 +56,7 @@ class Leader {
     // The watcher opens the gates of a communicator that has ended, and they should stay open.
     Note& note = *team_.note;
     if (load_acquire(note.stop) != 0 || load_acquire(own_window(team_).failed) != 0) {
-      own_.trouble = Trouble::ended;
+      own_.error_code = ErrorCode::ended;
     } else if (block_index() == 0) {
       store_relaxed(note.round, own_.sequence << Note::kRoundBits | launch_.round);
       TUTTI_ROLLED
@@ -69,26 +70,26 @@ class Leader {
   TUTTI_DEVICE void find_job() {
     end_job();
     bool suspended = false;
-    while (s_.job.kind == Job::none && own_.trouble == Trouble::none && !own_.finished &&
+    while (s_.job.kind == Job::none && own_.error_code == ErrorCode::none && !own_.finished &&
            !suspended) {
       Machine machine(launch_, shared_);
       const program::Stop stop = machine.run_lane();
       if (machine.wants_agreement() && agree(machine)) continue;
-      if (s_.job.kind == Job::none && own_.trouble == Trouble::none)
+      if (s_.job.kind == Job::none && own_.error_code == ErrorCode::none)
         suspended = !turn(machine, stop);
     }
     if (s_.job.kind == Job::none) {
-      if (suspended && launch_.round + 1 == launch_.rounds) own_.trouble = Trouble::unfinished;
-      if (own_.trouble != Trouble::none) fail();
+      if (suspended && launch_.round + 1 == launch_.rounds) own_.error_code = ErrorCode::unfinished;
+      if (own_.error_code != ErrorCode::none) fail();
       if (own_.finished) publish(header_of(team_, s_, team_.rank).left, stamped_mark());
       s_.job.kind = Job::stop;
     }
-    if (launch_.crewed && grid_blocks() > 1) call_crew();
+    if (launch_.shares_jobs && grid_blocks() > 1) post_grid_job();
   }
 
  private:
-  /// A shorter job is done before the crew would have heard of it.
-  static constexpr uint64_t kLeastCrewAmount = 16 * kKiB;
+  /// A shorter job is done before the other blocks would have heard of it.
+  static constexpr uint64_t kLeastSharedAmount = 16 * kKiB;
   /// Ranks that disagree wait this long for the rest, so that the minority gets the blame.
   static constexpr uint64_t kAwaitMajorityNs = 100'000'000;
   /// How long a failed call waits for its peers to let go of its buffers. They are running.
@@ -96,35 +97,36 @@ class Leader {
 
   TUTTI_DEVICE uint64_t stamped_mark() const { return program::stamped(own_.stamp, 0); }
 
-  TUTTI_DEVICE void call_crew() {
+  TUTTI_DEVICE void post_grid_job() {
     Job& job = s_.job;
     const bool moves_data = job.kind >= Job::copy && job.kind <= Job::widen;
-    job.crewed = moves_data && job.amount >= kLeastCrewAmount;
-    if (!job.crewed && job.kind != Job::stop) return;
-    Crew& crew = own_window(team_).crew;
-    copy_job(crew.job, job);
+    job.shares_jobs = moves_data && job.amount >= kLeastSharedAmount;
+    if (!job.shares_jobs && job.kind != Job::stop) return;
+    GridJob& grid_job = own_window(team_).grid_job;
+    copy_job(grid_job.job, job);
     // Release, paired with the acquire in await_job(): the job, and all that we have waited for.
-    store_release(crew.posted, load_relaxed(crew.posted) + 1);
+    store_release(grid_job.posted, load_relaxed(grid_job.posted) + 1);
   }
 
   TUTTI_DEVICE void end_job() {
-    if (s_.job.crewed) {
-      // The crew waits for nobody else, so this needs no timeout.
-      const Crew& crew = own_window(team_).crew;
-      const uint64_t posted = load_relaxed(crew.posted);
+    if (s_.job.shares_jobs) {
+      // The other blocks wait for nobody else, so this needs no timeout.
+      const GridJob& grid_job = own_window(team_).grid_job;
+      const uint64_t posted = load_relaxed(grid_job.posted);
       TUTTI_ROLLED
       for (unsigned block = 1; block < grid_blocks(); ++block) {
-        for (unsigned polls = 0; load_acquire(crew.done[block]) != posted; ++polls) relax(polls);
+        for (unsigned polls = 0; load_acquire(grid_job.done[block]) != posted; ++polls)
+          relax(polls);
       }
     }
     if (own_.locked != nullptr) store_release(own_.locked->accumulator, 0);
     own_.locked = nullptr;
     if (s_.starved != 0) {
-      own_.trouble = static_cast<Trouble>(s_.starved >> 8);
+      own_.error_code = static_cast<ErrorCode>(s_.starved >> 8);
       own_.awaited = 1U << (s_.starved & 0xff);
     }
     s_.job.kind = Job::none;
-    s_.job.crewed = false;
+    s_.job.shares_jobs = false;
   }
 
   /// Goes on to the next lane. After the last, it waits if none got further. It returns false
@@ -146,12 +148,12 @@ class Leader {
     // Going round a loop is not progress, or a loop that does nothing would never time out.
     if (own_.moved) own_.patience = {};
     if (own_.paused) {
-      own_.trouble = own_.patience.look(team_, 0);
+      own_.error_code = own_.patience.look(team_, 0);
     } else if (!own_.moved && !suspends) {
-      own_.trouble = own_.patience.after_poll(team_, own_.awaited,
-                                              own_.differs ? kAwaitMajorityNs : ~uint64_t{0});
+      own_.error_code = own_.patience.after_poll(team_, own_.awaited,
+                                                 own_.differs ? kAwaitMajorityNs : ~uint64_t{0});
     }
-    if (own_.trouble == Trouble::none) own_.awaited = 0;
+    if (own_.error_code == ErrorCode::none) own_.awaited = 0;
     own_.moved = own_.spins = own_.paused = own_.looked = false;
     return !suspends;
   }
@@ -168,9 +170,9 @@ class Leader {
       const Peer& peer = s_.peers[rank];
       if (!peer.arrived) {
         missing |= 1U << rank;
-      } else if (peer.claim.signature != launch_.claim.signature ||
-                 peer.claim.count != launch_.claim.count ||
-                 peer.claim.digest != launch_.claim.digest) {
+      } else if (peer.call_signature.signature != launch_.call_signature.signature ||
+                 peer.call_signature.count != launch_.call_signature.count ||
+                 peer.call_signature.digest != launch_.call_signature.digest) {
         own_.differs = true;
       }
     }
@@ -182,7 +184,7 @@ class Leader {
       own_.looked = true;
       s_.job.kind = Job::look;
     } else if (own_.differs) {
-      own_.trouble = Trouble::mismatch;
+      own_.error_code = ErrorCode::mismatch;
     } else {
       accept_headers(machine);
     }
@@ -195,10 +197,10 @@ class Leader {
       // Paired with the fence in fail(): either we see that a peer has given its buffers back to
       // its caller, or it sees our header and waits for us.
       full_fence();
-      if (load_acquire(own_window(team_).failed) != 0) own_.trouble = Trouble::ended;
+      if (load_acquire(own_window(team_).failed) != 0) own_.error_code = ErrorCode::ended;
     }
     own_.agreed = own_.moved = true;
-    if (own_.trouble == Trouble::none && block_index() == 0 && wipes_headers(own_.sequence)) {
+    if (own_.error_code == ErrorCode::none && block_index() == 0 && wipes_headers(own_.sequence)) {
       // All peers have left the call before this one, which used that half.
       s_.job.kind = Job::wipe;
       s_.job.at[0] =
@@ -217,7 +219,7 @@ class Leader {
       if (peer.longest_block > longest) longest = peer.longest_block;
       const bool inward = peer.with_us.sends != expects;
       if (!inward && peer.with_us.receives == sends) continue;
-      own_.trouble = Trouble::pair_mismatch;
+      own_.error_code = ErrorCode::pair_mismatch;
       own_.details[0] = inward ? rank : team_.rank;
       own_.details[1] = inward ? peer.with_us.sends : sends;
       own_.details[2] = inward ? team_.rank : rank;
@@ -228,22 +230,23 @@ class Leader {
 
   TUTTI_DEVICE void fail() {
     // A mismatch is the likely reason why others are late, or have left.
-    if (own_.differs && own_.trouble != Trouble::ended) own_.trouble = Trouble::mismatch;
-    give_up(team_, own_.trouble, [&](Report& report) {
+    if (own_.differs && own_.error_code != ErrorCode::ended) own_.error_code = ErrorCode::mismatch;
+    give_up(team_, own_.error_code, [&](Report& report) {
       uint32_t arrived = 0;
       TUTTI_ROLLED
       for (int rank = 0; rank < team_.size; ++rank) {
         if (!s_.peers[rank].arrived) continue;
         arrived |= 1U << rank;
-        report.claims[rank] = s_.peers[rank].claim;
+        report.call_signatures[rank] = s_.peers[rank].call_signature;
       }
-      report.claims[team_.rank] = launch_.claim;
+      report.call_signatures[team_.rank] = launch_.call_signature;
       report.sequence = own_.sequence;
-      report.ranks = own_.trouble == Trouble::mismatch ? arrived | 1U << team_.rank : own_.awaited;
+      report.ranks =
+          own_.error_code == ErrorCode::mismatch ? arrived | 1U << team_.rank : own_.awaited;
       TUTTI_ROLLED
       for (unsigned i = 0; i < Report::kDetails; ++i) report.details[i] = own_.details[i];
     });
-    own_.trouble = Trouble::ended;
+    own_.error_code = ErrorCode::ended;
     if (!own_.posted) return;
     store_release(header_of(team_, s_, team_.rank).left, stamped_mark());
     if (!launch_.direct) return;
@@ -252,7 +255,7 @@ class Leader {
     TUTTI_ROLLED
     for (int rank = 0; rank < team_.size; ++rank) {
       const Header& header = header_of(team_, s_, rank);
-      if (!program::is_stamped(load_relaxed(header.claim[0]), own_.stamp)) continue;
+      if (!program::is_stamped(load_relaxed(header.call_signature[0]), own_.stamp)) continue;
       for (unsigned polls = 0;
            load_acquire(header.left) != stamped_mark() && clock_ns() - since < kLetGoWithinNs;
            ++polls) {

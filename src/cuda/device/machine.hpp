@@ -73,7 +73,7 @@ class Machine {
   TUTTI_DEVICE bool accumulate(const Instruction& i, const Operand* operands, const uint64_t* r) {
     if (!take_arithmetic(i, r) || !prepare(i, operands, r, 1, 1, r[i.c], r[i.c])) return false;
     Window* owner = team_.windows[r[operands[0].rank]];
-    if (const uint64_t holder = claim_word(owner->accumulator, team_.rank + 1); holder != 0) {
+    if (const uint64_t holder = signature_word(owner->accumulator, team_.rank + 1); holder != 0) {
       own_.spins = true;
       return await(holder - 1);
     }
@@ -92,7 +92,7 @@ class Machine {
     s_.job.dtype = i.dtype();
     s_.job.op = i.narrow_dtype();
     if (count > UINT64_MAX / sizeof(float)) {
-      fail_at(i, Trouble::bad_operand);
+      fail_at(i, ErrorCode::bad_operand);
     } else if (prepare(i, operands, r, 1, 1, count * element_bytes(i.dtype()),
                        count * element_bytes(i.narrow_dtype()))) {
       start(Job::widen, count);
@@ -125,7 +125,7 @@ class Machine {
   }
 
   TUTTI_DEVICE void fault(const Instruction& i) {
-    if (i.selector == program::kFatal) fail_at(i, Trouble::fault);
+    if (i.selector == program::kFatal) fail_at(i, ErrorCode::fault);
   }
 
   TUTTI_DEVICE void fork(uint32_t pc) { program_counters()[own_.lanes++] = pc; }
@@ -144,7 +144,7 @@ class Machine {
 
   /// A flagged packet's reader waits for each word instead.
   TUTTI_DEVICE bool wait(uint64_t rank, unsigned counter, uint64_t count) {
-    if (!is_rank(rank)) return fail_at(*current_, Trouble::bad_operand);
+    if (!is_rank(rank)) return fail_at(*current_, ErrorCode::bad_operand);
     if (!launch_.flagged && !has_signalled(rank, counter, count)) return await(rank);
     return own_.moved = true;
   }
@@ -169,7 +169,7 @@ class Machine {
 
   // A program that is placed on hosts never comes here.
   TUTTI_DEVICE void transfer(const Instruction& i, const Operand&, const uint64_t*) {
-    fail_at(i, Trouble::bad_operand);
+    fail_at(i, ErrorCode::bad_operand);
   }
   static TUTTI_DEVICE bool flush(uint64_t /*lag*/) { return true; }
   static TUTTI_DEVICE bool drain() { return true; }
@@ -199,8 +199,8 @@ class Machine {
     return program::has_reached(word, own_.stamp, count);
   }
 
-  TUTTI_DEVICE bool fail_at(const Instruction& i, Trouble trouble) {
-    own_.trouble = trouble;
+  TUTTI_DEVICE bool fail_at(const Instruction& i, ErrorCode error_code) {
+    own_.error_code = error_code;
     own_.details[0] = &i - code();
     halts_ = true;
     return false;
@@ -216,7 +216,7 @@ class Machine {
     const bool typed = i.selector == program::kTyped;
     s_.job.dtype = typed ? i.dtype() : static_cast<tutti_dtype>(launch_.dtype);
     s_.job.op = typed ? i.op() : static_cast<tutti_op>(launch_.op);
-    return (r[i.c] & (element_bytes(s_.job.dtype) - 1)) == 0 || fail_at(i, Trouble::bad_operand);
+    return (r[i.c] & (element_bytes(s_.job.dtype) - 1)) == 0 || fail_at(i, ErrorCode::bad_operand);
   }
 
   TUTTI_DEVICE Region region(Space space, int rank) const {
@@ -233,7 +233,7 @@ class Machine {
       return {reinterpret_cast<std::byte*>(header_of(team_, s_, rank).packet),
               sizeof(Header::packet)};
     }
-    if (space == Space::packet && launch_.crewed)
+    if (space == Space::packet && launch_.shares_jobs)
       return {window.packets[half], program::kPacketBytes};
     if (space == Space::packet || space == Space::stage) {
       return {area_of(team_, rank, areas.half(half) + block_index() * launch_.stage_bytes),
@@ -250,7 +250,8 @@ class Machine {
   /// The program takes this block's slices for whole blocks, packed together. None of its accesses
   /// spans two, and one of a flagged packet covers a whole cell.
   TUTTI_DEVICE uint64_t true_offset(Space space, uint64_t offset) const {
-    if (launch_.crewed || space > Space::packet || (space == Space::packet && !launch_.flagged)) {
+    if (launch_.shares_jobs || space > Space::packet ||
+        (space == Space::packet && !launch_.flagged)) {
       return offset;
     }
     const bool per_rank = space == Space::input ? launch_.input_per_rank : launch_.output_per_rank;
@@ -267,7 +268,7 @@ class Machine {
     const uint64_t offset = true_offset(operand.space, r[operand.offset]);
     const Region memory = is_rank(rank) ? region(operand.space, static_cast<int>(rank)) : Region{};
     if (offset < memory.bytes && bytes <= memory.bytes - offset) return memory.data + offset;
-    fail_at(i, Trouble::out_of_bounds);
+    fail_at(i, ErrorCode::out_of_bounds);
     own_.details[1] = bytes;
     own_.details[2] = offset;
     own_.details[3] = rank;
@@ -280,7 +281,7 @@ class Machine {
     if (allowed && r[operand.offset] % sizeof(uint64_t) == 0) {
       return reinterpret_cast<uint64_t*>(locate(i, operand, r, sizeof(uint64_t)));
     }
-    fail_at(i, Trouble::bad_operand);
+    fail_at(i, ErrorCode::bad_operand);
     return nullptr;
   }
 

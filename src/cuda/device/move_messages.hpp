@@ -1,25 +1,25 @@
 // The kernel that moves a batch of messages. A message is cut into frames, which are dealt to the
-// tracks in turn. Each block serves one track of every message, and moves whichever frame can go:
-// so no message of a batch holds up another, and the grid does not grow with the batch.
+// channels in turn. Each block serves one channel of every message, and moves whichever frame can
+// go: so no message of a batch holds up another, and the grid does not grow with the batch.
 #pragma once
 
 #include "cuda/device/loops.hpp"
 
 namespace tutti::cuda {
 
-struct Postbag {
+struct SchedulerState {
   std::byte* to;
   const std::byte* from;
   uint64_t bytes;
   int current;  ///< the message of that frame, or -1 to stop
   uint64_t next_frame[MessageLaunch::kMostMessages];
 };
-static_assert(sizeof(Postbag) <= MessageLaunch::kSharedBytes);
+static_assert(sizeof(SchedulerState) <= MessageLaunch::kSharedBytes);
 
 /// A block's first thread.
-class Postman {
+class MessageScheduler {
  public:
-  TUTTI_DEVICE Postman(const MessageLaunch& launch, Postbag& bag)
+  TUTTI_DEVICE MessageScheduler(const MessageLaunch& launch, SchedulerState& bag)
       : launch_(launch), team_(launch.team), bag_(bag) {}
 
   TUTTI_DEVICE void begin() {
@@ -48,35 +48,39 @@ class Postman {
       }
       if (blocked == 0) return;
       const uint32_t awaited = (blocked | blocked >> kMostRanks) % (1U << kMostRanks);
-      if (const Trouble trouble = patience.after_poll(team_, awaited); trouble != Trouble::none) {
-        return give_up(team_, trouble, [&](Report& report) { report.ranks = awaited; });
+      if (const ErrorCode error_code = patience.after_poll(team_, awaited);
+          error_code != ErrorCode::none) {
+        return give_up(team_, error_code, [&](Report& report) { report.ranks = awaited; });
       }
     }
   }
 
  private:
-  TUTTI_DEVICE Track& ours(int peer) const { return own_window(team_).tracks[peer][block_index()]; }
-  TUTTI_DEVICE Track& theirs(int peer) const {
+  TUTTI_DEVICE MessageChannel& ours(int peer) const {
+    return own_window(team_).tracks[peer][block_index()];
+  }
+  TUTTI_DEVICE MessageChannel& theirs(int peer) const {
     return team_.windows[peer]->tracks[team_.rank][block_index()];
   }
 
   /// Acquire, paired with the releases in end_frame(): the frame is whole, or has been read.
   TUTTI_DEVICE bool can_go(const Message& message) const {
-    const Track& track = ours(message.peer);
-    return message.receives ? load_acquire(track.arrived) != track.received
-                            : track.sent - load_acquire(track.consumed) < Track::kFrames;
+    const MessageChannel& channel = ours(message.peer);
+    return message.receives
+               ? load_acquire(channel.arrived) != channel.received
+               : channel.sent - load_acquire(channel.consumed) < MessageChannel::kFrames;
   }
 
   TUTTI_DEVICE void begin_frame(unsigned index, uint64_t at) {
     const Message& message = launch_.messages[index];
     const Label& label = message.label;
     const Areas& areas = team_.areas;
-    const Track& track = ours(message.peer);
+    const MessageChannel& channel = ours(message.peer);
     if (message.receives) {
-      const Label sent = track.labels[track.received % Track::kFrames];
+      const Label sent = channel.labels[channel.received % MessageChannel::kFrames];
       if (sent.bytes != label.bytes || sent.dtype != label.dtype ||
           (sent.tag != label.tag && label.tag != TUTTI_ANY_TAG)) {
-        return give_up(team_, Trouble::message_mismatch, [&](Report& report) {
+        return give_up(team_, ErrorCode::message_mismatch, [&](Report& report) {
           report.ranks = 1U << message.peer;
           report.details[0] = sent.bytes;
           report.details[1] = sent.tag;
@@ -88,10 +92,10 @@ class Postman {
       }
       bag_.to = message.data + at;
       bag_.from =
-          area_of(team_, team_.rank, areas.frame(message.peer, block_index(), track.received));
+          area_of(team_, team_.rank, areas.frame(message.peer, block_index(), channel.received));
     } else {
-      theirs(message.peer).labels[track.sent % Track::kFrames] = label;
-      bag_.to = area_of(team_, message.peer, areas.frame(team_.rank, block_index(), track.sent));
+      theirs(message.peer).labels[channel.sent % MessageChannel::kFrames] = label;
+      bag_.to = area_of(team_, message.peer, areas.frame(team_.rank, block_index(), channel.sent));
       bag_.from = message.data + at;
     }
     bag_.bytes = program::calculate(program::Opcode::min, areas.frame_bytes(), label.bytes - at);
@@ -100,22 +104,22 @@ class Postman {
   }
 
   TUTTI_DEVICE void end_frame(const Message& message) {
-    Track& track = ours(message.peer);
+    MessageChannel& channel = ours(message.peer);
     if (message.receives) {
-      store_release(theirs(message.peer).consumed, ++track.received);
+      store_release(theirs(message.peer).consumed, ++channel.received);
     } else {
-      store_release(theirs(message.peer).arrived, ++track.sent);
+      store_release(theirs(message.peer).arrived, ++channel.sent);
     }
   }
 
   const MessageLaunch& launch_;
   const Team& team_;
-  Postbag& bag_;
+  SchedulerState& bag_;
 };
 
 TUTTI_DEVICE void move_messages(const MessageLaunch& launch, std::byte* shared) {
-  Postbag& bag = *reinterpret_cast<Postbag*>(shared);
-  Postman postman(launch, bag);
+  SchedulerState& bag = *reinterpret_cast<SchedulerState*>(shared);
+  MessageScheduler postman(launch, bag);
   if (thread_index() == 0) postman.begin();
   for (;;) {
     if (thread_index() == 0) postman.find_frame();

@@ -86,7 +86,7 @@ struct Worker {
   unsigned stride;
   uint32_t stamp;
   const double* scales;
-  uint64_t& starved;  ///< the block's; a Trouble above the rank whose packet never came
+  uint64_t& starved;  ///< the block's; a ErrorCode above the rank whose packet never came
 
   /// Calls body(offset, bytes) for each of its pieces, from the `skipped`-th byte on.
   template <class Body>
@@ -105,9 +105,9 @@ struct Worker {
     for (;;) {
       const Flagged piece = Flagged::load(job.at[operand], at);
       if (piece.is_whole(stamp) || load_relaxed(starved) != 0) return piece.plain();
-      const Trouble trouble = patience.after_poll(team, 1U << sender);
-      if (trouble != Trouble::none)
-        store_relaxed(starved, static_cast<uint64_t>(trouble) << 8 | sender);
+      const ErrorCode error_code = patience.after_poll(team, 1U << sender);
+      if (error_code != ErrorCode::none)
+        store_relaxed(starved, static_cast<uint64_t>(error_code) << 8 | sender);
     }
   }
 

@@ -6,15 +6,15 @@
 
 namespace tutti::cuda {
 
-/// What the first thread of a crew's block does in place of leading.
-TUTTI_DEVICE void await_job(Crew& crew, Job& job) {
-  uint64_t& done = crew.done[block_index()];
+/// What the first thread of a helping block does in place of leading.
+TUTTI_DEVICE void await_job(GridJob& grid_job, Job& job) {
+  uint64_t& done = grid_job.done[block_index()];
   uint64_t taken = load_relaxed(done);
   // Release, paired with the acquire in Leader::end_job().
   if (job.kind != Job::none) store_release(done, ++taken);
   // The leader always ends with `stop`, so this needs no timeout.
-  for (unsigned polls = 0; load_acquire(crew.posted) == taken; ++polls) relax(polls);
-  copy_job(job, crew.job);
+  for (unsigned polls = 0; load_acquire(grid_job.posted) == taken; ++polls) relax(polls);
+  copy_job(job, grid_job.job);
   if (job.kind == Job::stop) store_relaxed(done, taken + 1);
 }
 
@@ -27,11 +27,11 @@ TUTTI_DEVICE void copy_shared(void* to, const void* from, size_t bytes) {
 }
 
 TUTTI_DEVICE void do_job(const ProgramLaunch& launch, State& s) {
-  const bool crewed = s.job.crewed;
+  const bool shares_jobs = s.job.shares_jobs;
   const Worker worker{launch.team,
                       s.job,
-                      (crewed ? block_index() * block_threads() : 0) + thread_index(),
-                      (crewed ? grid_blocks() : 1) * block_threads(),
+                      (shares_jobs ? block_index() * block_threads() : 0) + thread_index(),
+                      (shares_jobs ? grid_blocks() : 1) * block_threads(),
                       s.own.stamp,
                       s.scales,
                       s.starved};
@@ -46,7 +46,7 @@ TUTTI_DEVICE void run_program(const ProgramLaunch& launch, std::byte* shared) {
   State& s = *reinterpret_cast<State*>(shared);
   Leader leader(launch, shared);
   const bool is_first = thread_index() == 0;
-  const bool helps = launch.crewed && block_index() != 0;
+  const bool helps = launch.shares_jobs && block_index() != 0;
   const auto saved = [&] { return area_of(team, team.rank, team.areas.saved(block_index())); };
 
   if (helps) {
@@ -66,7 +66,7 @@ TUTTI_DEVICE void run_program(const ProgramLaunch& launch, std::byte* shared) {
   if (is_first && !helps) leader.begin_round();
 
   for (;;) {
-    if (is_first) helps ? await_job(own_window(team).crew, s.job) : leader.find_job();
+    if (is_first) helps ? await_job(own_window(team).grid_job, s.job) : leader.find_job();
     sync_block();
     if (s.job.kind == Job::stop) break;
     do_job(launch, s);

@@ -7,10 +7,10 @@ namespace tutti::cuda {
 
 /// What a peer's header has said.
 struct Peer {
-  Claim claim;
+  CallSignature call_signature;
   Buffers buffers;
   uint64_t longest_block;
-  Terms::Pair with_us;
+  ExtendedHeader::Pair with_us;
   bool arrived;
 };
 
@@ -44,7 +44,7 @@ struct State {
     uint32_t awaited;
     Patience patience;
 
-    Trouble trouble;
+    ErrorCode error_code;
     uint64_t details[Report::kDetails];
   } own;
 
@@ -54,7 +54,7 @@ struct State {
 };
 static_assert(sizeof(State) <= Image::kStateBytes);
 
-/// For the crew, whose operands are never flagged.
+/// This is for the helping blocks, whose operands are never flagged.
 TUTTI_DEVICE void copy_job(Job& to, const Job& from) {
   to.kind = from.kind;
   if (from.kind == Job::stop) return;
@@ -64,7 +64,7 @@ TUTTI_DEVICE void copy_job(Job& to, const Job& from) {
   to.inputs = from.inputs;
   to.aligned = from.aligned;
   to.flagged = false;
-  to.crewed = true;
+  to.shares_jobs = true;
   to.amount = from.amount;
   TUTTI_ROLLED
   for (int k = 0; k < from.outputs + from.inputs; ++k) {
@@ -96,25 +96,27 @@ TUTTI_DEVICE bool wipes_headers(uint64_t sequence) {
   return sequence % (uint64_t{1} << (kStampBits - 1)) < 2;
 }
 
-TUTTI_DEVICE void write_terms(const ProgramLaunch& launch, Terms& terms) {
+TUTTI_DEVICE void write_extended_header(const ProgramLaunch& launch,
+                                        ExtendedHeader& extended_header) {
   using program::Table;
-  terms.buffers = launch.buffers;
-  terms.scale = launch.scale;
-  terms.longest_block = launch.bytes;
+  extended_header.buffers = launch.buffers;
+  extended_header.scale = launch.scale;
+  extended_header.longest_block = launch.bytes;
   TUTTI_ROLLED
   for (int rank = 0; launch.uneven && rank < launch.team.size; ++rank) {
     const auto entry = [&](Table table) { return launch.tables[static_cast<int>(table)][rank]; };
-    terms.with[rank] = {entry(Table::send_bytes), entry(Table::recv_bytes),
-                        entry(Table::send_offset)};
+    extended_header.with[rank] = {entry(Table::send_bytes), entry(Table::recv_bytes),
+                                  entry(Table::send_offset)};
   }
 }
 
 /// Whatever the peers may read on seeing it must come before a fence.
 TUTTI_DEVICE void post_header(const ProgramLaunch& launch, State& s) {
-  uint64_t* words = header_of(launch.team, s, launch.team.rank).claim;
-  const uint64_t fields[] = {launch.claim.signature, launch.claim.count, launch.claim.digest};
+  uint64_t* words = header_of(launch.team, s, launch.team.rank).call_signature;
+  const uint64_t fields[] = {launch.call_signature.signature, launch.call_signature.count,
+                             launch.call_signature.digest};
   TUTTI_UNROLL
-  for (unsigned i = 0; i < Header::kClaimWords; ++i) {
+  for (unsigned i = 0; i < Header::kSignatureWords; ++i) {
     publish(words[i], program::stamped(s.own.stamp, fields[i / 2] >> i % 2 * 32));
   }
   s.own.posted = true;
@@ -128,21 +130,24 @@ TUTTI_DEVICE void look_for_headers(const ProgramLaunch& launch, State& s) {
     Peer& peer = s.peers[rank];
     if (peer.arrived) continue;
     const Header& header = header_of(team, s, rank);
-    const auto* pairs = reinterpret_cast<const Piece*>(header.claim);
+    const auto* pairs = reinterpret_cast<const Piece*>(header.call_signature);
     const Piece signature = load_words(pairs[0]);
     const Piece count = load_words(pairs[1]);
-    // Acquire, paired with post_header(): the terms, and whatever the peer has staged.
-    const Piece digest{load_relaxed(header.claim[4]), load_acquire(header.claim[5])};
+    // Acquire, paired with post_header(): the extended header, and whatever the peer has staged.
+    const Piece digest{load_relaxed(header.call_signature[4]),
+                       load_acquire(header.call_signature[5])};
     const uint32_t stamp = s.own.stamp;
     if (!Flagged{signature, count}.is_whole(stamp) || !Flagged::has_stamp(digest, stamp)) continue;
-    peer.claim = {Flagged::plain_word(signature), Flagged::plain_word(count),
-                  Flagged::plain_word(digest)};
+    peer.call_signature = {Flagged::plain_word(signature), Flagged::plain_word(count),
+                           Flagged::plain_word(digest)};
     peer.arrived = true;
-    if (!launch.has_terms() || peer.claim.signature != launch.claim.signature) continue;
-    peer.buffers = header.terms.buffers;
-    peer.longest_block = header.terms.longest_block;
-    peer.with_us = header.terms.with[team.rank];
-    s.scales[rank] = header.terms.scale;
+    if (!launch.has_extended_header() ||
+        peer.call_signature.signature != launch.call_signature.signature)
+      continue;
+    peer.buffers = header.extended_header.buffers;
+    peer.longest_block = header.extended_header.longest_block;
+    peer.with_us = header.extended_header.with[team.rank];
+    s.scales[rank] = header.extended_header.scale;
   }
 }
 

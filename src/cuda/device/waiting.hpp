@@ -18,40 +18,40 @@ struct Patience {
   uint64_t since;
 
   /// After a poll in vain for the ranks in `awaited`. `most_ns` may shorten the timeout.
-  TUTTI_DEVICE Trouble after_poll(const Team& team, uint32_t awaited, uint64_t most_ns = ~0ULL) {
+  TUTTI_DEVICE ErrorCode after_poll(const Team& team, uint32_t awaited, uint64_t most_ns = ~0ULL) {
     relax(polls);
-    return ++polls % kPollsPerLook == 0 ? look(team, awaited, most_ns) : Trouble::none;
+    return ++polls % kPollsPerLook == 0 ? look(team, awaited, most_ns) : ErrorCode::none;
   }
 
-  TUTTI_DEVICE Trouble look(const Team& team, uint32_t awaited, uint64_t most_ns = ~0ULL) {
+  TUTTI_DEVICE ErrorCode look(const Team& team, uint32_t awaited, uint64_t most_ns = ~0ULL) {
     const Note& note = *team.note;
     // Acquire, paired with give_up() and the watcher: the cause can be found once we have ended.
     if (load_acquire(own_window(team).failed) != 0 || load_acquire(note.stop) != 0) {
-      return Trouble::ended;
+      return ErrorCode::ended;
     }
-    if ((gone & awaited) != 0) return Trouble::lost;
+    if ((gone & awaited) != 0) return ErrorCode::lost;
     gone = load_acquire(note.gone);
     const uint64_t time = load_relaxed(note.running_ns) + 1;
     if (since == 0) since = time;
     const uint64_t waited = time - since;
-    return waited > most_ns || waited > load_relaxed(note.timeout_ns) ? Trouble::timeout
-                                                                      : Trouble::none;
+    return waited > most_ns || waited > load_relaxed(note.timeout_ns) ? ErrorCode::timeout
+                                                                      : ErrorCode::none;
   }
 };
 
 /// Ends the communicator's kernels on all ranks. The first block of a rank to come here has `fill`
 /// write the report.
 template <class Fill>
-TUTTI_DEVICE void give_up(const Team& team, Trouble trouble, Fill fill) {
-  if (trouble != Trouble::ended) {
+TUTTI_DEVICE void give_up(const Team& team, ErrorCode error_code, Fill fill) {
+  if (error_code != ErrorCode::ended) {
     Window& window = own_window(team);
-    if (claim_word(window.reporting, 1) != 0) {
+    if (signature_word(window.reporting, 1) != 0) {
       // Our stream must not go on before the report is there.
       for (unsigned polls = 0; load_acquire(window.failed) == 0; ++polls) relax(polls);
       return;
     }
     fill(team.note->report);
-    store_release(team.note->report.trouble, static_cast<uint64_t>(trouble));
+    store_release(team.note->report.error_code, static_cast<uint64_t>(error_code));
   }
   fence();
   TUTTI_ROLLED

@@ -76,7 +76,7 @@ TUTTI_ATOMIC(or_release, "atom.release.sys.or.b64")
 #undef TUTTI_ATOMIC
 
 /// Acquires a word that is 0, by storing `value`.
-TUTTI_DEVICE uint64_t claim_word(uint64_t& word, uint64_t value) {
+TUTTI_DEVICE uint64_t signature_word(uint64_t& word, uint64_t value) {
   uint64_t old;
   asm volatile("atom.acquire.sys.cas.b64 %0, [%1], 0, %2;"
                : "=l"(old)

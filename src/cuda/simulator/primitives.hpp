@@ -101,7 +101,7 @@ inline uint64_t and_relaxed(uint64_t& word, uint64_t value) {
 inline uint64_t or_release(uint64_t& word, uint64_t value) {
   return __atomic_fetch_or(&word, value, __ATOMIC_RELEASE);
 }
-inline uint64_t claim_word(uint64_t& word, uint64_t value) {
+inline uint64_t signature_word(uint64_t& word, uint64_t value) {
   uint64_t old = 0;
   __atomic_compare_exchange_n(&word, &old, value, false, __ATOMIC_ACQUIRE, __ATOMIC_ACQUIRE);
   return old;

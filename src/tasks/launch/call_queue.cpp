@@ -15,12 +15,12 @@ void check_collective(const tutti_call& call) {
 
 }  // namespace
 
-CallQueue::CallQueue(const QueuePlan& plan, Monitor& monitor, Turn turn)
+CallQueue::CallQueue(const QueuePlan& plan, Monitor& monitor, SequenceSlot sequence_slot)
     : plan_(plan),
       monitor_(monitor),
       kernels_(plan.kernels),
       finished_(plan.kernels == 0),
-      turn_(turn) {}
+      sequence_slot_(sequence_slot) {}
 
 std::string CallQueue::name_call(uint64_t number) const {
   return fmt::format("call {} of group {:?}", number, plan_.group.name);
@@ -147,9 +147,10 @@ bool CallQueue::serve_next(const std::function<void(const tutti_call&)>& handle)
 void CallQueue::run(const tutti_call& call) {
   check_collective(call);
   Call checked = communicator().checker().check(call);
-  const std::lock_guard lock(turn_mutex_);
-  if (!turn_) fail(TUTTI_ERROR_ABORTED, "the queue of group {:?} has failed.", plan_.group.name);
-  communicator().run(checked, &*turn_);
+  const std::lock_guard lock(order_mutex_);
+  if (!sequence_slot_)
+    fail(TUTTI_ERROR_ABORTED, "the queue of group {:?} has failed.", plan_.group.name);
+  communicator().run(checked, &*sequence_slot_);
 }
 
 // Without this, a rank that had queued fewer calls would let its next one stand in for the missing.
@@ -164,14 +165,15 @@ std::shared_ptr<Request> CallQueue::close() {
   }
   const std::string reason =
       fmt::format("ended its queue after {} calls. Queue the same calls on every rank.", served);
-  const std::lock_guard lock(turn_mutex_);
-  return communicator().mark(kEndOfQueue, reason, std::exchange(turn_, std::nullopt).value());
+  const std::lock_guard lock(order_mutex_);
+  return communicator().check_consistency(kEndOfQueue, reason,
+                                          std::exchange(sequence_slot_, std::nullopt).value());
 }
 
 void CallQueue::give_up(const Error& cause) {
-  const std::lock_guard lock(turn_mutex_);
-  if (const auto turn = std::exchange(turn_, std::nullopt)) {
-    skip_calls(communicator(), {TUTTI_BARRIER}, cause, turn);
+  const std::lock_guard lock(order_mutex_);
+  if (const auto sequence_slot = std::exchange(sequence_slot_, std::nullopt)) {
+    skip_calls(communicator(), {TUTTI_BARRIER}, cause, sequence_slot);
   }
 }
 

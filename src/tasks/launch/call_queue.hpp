@@ -31,7 +31,7 @@ struct QueuePlan {
 /// The collectives that kernels ask of a server, in one run of a list. It is thread-safe.
 class CallQueue {
  public:
-  CallQueue(const QueuePlan& plan, Monitor& monitor, Turn turn);
+  CallQueue(const QueuePlan& plan, Monitor& monitor, SequenceSlot sequence_slot);
   CallQueue(const CallQueue&) = delete;
 
   tutti_queue* end(bool serves) { return serves ? &servers_end_ : &kernels_end_; }
@@ -76,8 +76,8 @@ class CallQueue {
   bool serving_ = false;
   bool server_ended_ = false;
 
-  std::mutex turn_mutex_;     // held during a collective
-  std::optional<Turn> turn_;  // empty once the peers know that no more will come
+  std::mutex order_mutex_;                     // held during a collective
+  std::optional<SequenceSlot> sequence_slot_;  // empty once the peers know that no more will come
 };
 
 }  // namespace tutti::launch

@@ -50,9 +50,10 @@ struct Worker : tutti_worker {
 
 class ListRun final : public Ensemble {
  public:
-  ListRun(const LoadedList& list, const Turns& turns) : list_(list), monitor_(list.op.timeout) {
+  ListRun(const LoadedList& list, const Turns& sequence_slots)
+      : list_(list), monitor_(list.op.timeout) {
     for (const QueuePlan& plan : list.queues) {
-      queues_.emplace_back(plan, monitor_, turns(*plan.group.communicator));
+      queues_.emplace_back(plan, monitor_, sequence_slots(*plan.group.communicator));
     }
     for (const Role& role : list.roles) {
       const auto queue = [&](size_t group) {
@@ -78,8 +79,8 @@ class ListRun final : public Ensemble {
     std::unique_lock lock(mutex);
     try {
       for (const Worker& worker : std::span(workers).subspan(1)) {
-        list_.crew.run([&, errand = Errand::current()] {
-          const Errand helper(nullptr, errand);
+        list_.thread_pool.run([&, scope = StreamScope::current()] {
+          const StreamScope helper(nullptr, scope);
           work(worker);
           const std::lock_guard held(mutex);
           if (--helping == 0) ended.notify_one();
@@ -158,8 +159,8 @@ class ListRun final : public Ensemble {
 
 }  // namespace
 
-std::unique_ptr<Ensemble> begin_run(const LoadedList& list, const Ensemble::Turns& turns) {
-  return std::make_unique<ListRun>(list, turns);
+std::unique_ptr<Ensemble> begin_run(const LoadedList& list, const Ensemble::Turns& sequence_slots) {
+  return std::make_unique<ListRun>(list, sequence_slots);
 }
 
 void barrier(const tutti_worker& worker) { static_cast<const Worker&>(worker).team->barrier(); }

@@ -6,7 +6,7 @@
 namespace tutti::launch {
 
 /// Lays out the arguments, with the bindings of the graph launch that this thread is running.
-std::unique_ptr<Ensemble> begin_run(const LoadedList& list, const Ensemble::Turns& turns);
+std::unique_ptr<Ensemble> begin_run(const LoadedList& list, const Ensemble::Turns& sequence_slots);
 
 /// `worker` is the one that a run gave to a function.
 void barrier(const tutti_worker& worker);

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
+#include "tasks/graph_schedule.hpp"
 #include "tasks/launch/args_format.hpp"
 #include "tasks/launch/list_run.hpp"
-#include "tasks/plan.hpp"
 
 namespace tutti::launch {
 namespace {
@@ -71,7 +71,7 @@ void choose_groups(Role& role, const Description& part, const Operator& op) {
 }
 
 // Finds now whatever a launch would find wrong.
-void rehearse(const Role& role, const Operator& op) {
+void dry_run(const Role& role, const Operator& op) {
   const ArgsBlock block(role.format,
                         {op.operands, [](const void* at, size_t) { return const_cast<void*>(at); },
                          [](size_t) { return nullptr; }});
@@ -96,7 +96,7 @@ Role make_role(const Description& part, const Description& task, size_t index, c
     role.function = op.functions.find(part.library.value_or(""), part.symbol.value_or(""));
     role.workers = std::max(part.block_dim, 1U);
   }
-  rehearse(role, op);
+  dry_run(role, op);
   return role;
 }
 
@@ -186,7 +186,7 @@ class Pairs {
 
 // A task's start and its end are two moments. A kernel cannot end before its server has started,
 // nor a server before its kernels have ended. The list can run if the moments have an order.
-void check_servers_run_beside_kernels(const LoadedList& loaded, const Plan& plan) {
+void check_servers_run_beside_kernels(const LoadedList& loaded, const GraphSchedule& plan) {
   const auto start = [](size_t task) { return 2 * task; };
   const auto end = [](size_t task) { return 2 * task + 1; };
   std::vector<std::vector<size_t>> later(2 * plan.steps.size());
@@ -239,25 +239,27 @@ void check_servers_run_beside_kernels(const LoadedList& loaded, const Plan& plan
 Subgraph load(std::span<const Description> list, const Operator& op) try {
   const auto loaded = std::make_shared<LoadedList>();
   loaded->op = op;
-  Sketch sketch{op.name};
+  GraphDefinition definition{op.name};
   Pairs pairs;
   std::map<uint32_t, tutti_node> last_on_stream;
   for (tutti_node node = 0; node < list.size(); ++node) {
     const Description& task = list[node];
     const bool orders = task.kind == TUTTI_LAUNCH_RECORD || task.kind == TUTTI_LAUNCH_WAIT;
     try {
-      sketch.nodes.push_back(orders ? pairs.node_for(task) : add_roles(*loaded, task, node));
+      definition.nodes.push_back(orders ? pairs.node_for(task) : add_roles(*loaded, task, node));
     } catch (const Error& error) {
       throw error.within(fmt::format("task {} ({})", node, describe(task)));
     }
     const auto [last, is_first] = last_on_stream.try_emplace(task.stream, node);
-    if (!is_first) sketch.edges.emplace_back(std::exchange(last->second, node), node);
+    if (!is_first) definition.edges.emplace_back(std::exchange(last->second, node), node);
   }
   for (size_t group = 0; group < op.groups.size(); ++group) find_servers(*loaded, group);
 
-  Subgraph graph{.if_true = std::make_shared<Plan>(std::move(sketch))};
+  Subgraph graph{.if_true = std::make_shared<GraphSchedule>(std::move(definition))};
   check_servers_run_beside_kernels(*loaded, *graph.if_true);
-  graph.begin = [loaded](const Ensemble::Turns& turns) { return begin_run(*loaded, turns); };
+  graph.begin = [loaded](const Ensemble::Turns& sequence_slots) {
+    return begin_run(*loaded, sequence_slots);
+  };
   return graph;
 } catch (const Error& error) {
   throw error.within(fmt::format("operator {:?}", op.name));

@@ -1,11 +1,11 @@
 // From a list of descriptions, and an operator, to a graph.
 #pragma once
 
-#include "tasks/crew.hpp"
 #include "tasks/launch/args_block.hpp"
 #include "tasks/launch/call_queue.hpp"
 #include "tasks/launch/description.hpp"
 #include "tasks/launch/functions.hpp"
+#include "tasks/thread_pool.hpp"
 
 namespace tutti::launch {
 
@@ -41,7 +41,7 @@ struct LoadedList {
   Operator op;
   std::vector<Role> roles;  ///< in the order of the list
   std::vector<QueuePlan> queues;
-  mutable Crew crew;
+  mutable ThreadPool thread_pool;
 };
 
 /// Throws if the list does not fit the operator, or could not run to its end.

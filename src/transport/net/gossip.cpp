@@ -26,14 +26,14 @@ void shift_times(RankStatus& status, uint64_t by) {
 Gossip::Gossip(Host& host, int size)
     : rank_(host.rank()), window_(host.window(rank_)), changed_(size) {}
 
-void Gossip::keep(int rank, const Rumour& rumour) {
-  window_.rumours[rank].store(rumour);
+void Gossip::keep(int rank, const GossipEntry& gossip_entry) {
+  window_.gossip[rank].store(gossip_entry);
   changed_[rank] = ++changes_;
 }
 
 void Gossip::beat() {
   if (beats_++ % beats_per_edition(changed_.size()) == 0) {
-    keep(rank_, {status_of(window_.journal, now()), beats_});
+    keep(rank_, {status_of(window_.recorder_state, now()), beats_});
   }
 }
 
@@ -41,8 +41,8 @@ std::string Gossip::news_since(uint64_t& told) const {
   std::string news = pack(nanoseconds_of(now()));
   for (uint32_t rank = 0; rank < changed_.size(); ++rank) {
     if (changed_[rank] <= told) continue;
-    const Rumour rumour = window_.rumours[rank].load();
-    news += pack(GossipItem{rank, rumour.edition, rumour.status});
+    const GossipEntry gossip_entry = window_.gossip[rank].load();
+    news += pack(GossipItem{rank, gossip_entry.edition, gossip_entry.status});
   }
   told = changes_;
   return news;
@@ -56,18 +56,18 @@ bool Gossip::hear(std::string_view news) {
   while (auto item = unpack<GossipItem>(news)) {
     if (item->rank >= changed_.size()) return false;
     const auto rank = static_cast<int>(item->rank);
-    const Rumour known = window_.rumours[rank].load();
+    const GossipEntry known = window_.gossip[rank].load();
     if (rank == rank_ || item->edition <= known.edition) continue;
     shift_times(item->status, shift);
-    keep(rank, {item->status, item->edition, known.presence});
+    keep(rank, {item->status, item->edition, known.liveness});
   }
   return news.empty();
 }
 
-void Gossip::note(int rank, Presence way) {
-  Rumour rumour = window_.rumours[rank].load();
-  rumour.presence = way;
-  window_.rumours[rank].store(rumour);
+void Gossip::note(int rank, Liveness way) {
+  GossipEntry gossip_entry = window_.gossip[rank].load();
+  gossip_entry.liveness = way;
+  window_.gossip[rank].store(gossip_entry);
 }
 
 }  // namespace tutti

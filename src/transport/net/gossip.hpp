@@ -30,12 +30,12 @@ class Gossip {
   std::string news_since(uint64_t& told) const;
   /// False if the bytes are not what news_since() makes.
   bool hear(std::string_view news);
-  void note(int rank, Presence way);
+  void note(int rank, Liveness way);
 
  private:
   static constexpr unsigned beats_per_edition(unsigned size) { return std::max(1U, size / 64); }
 
-  void keep(int rank, const Rumour& rumour);
+  void keep(int rank, const GossipEntry& gossip_entry);
 
   int rank_;
   Window& window_;

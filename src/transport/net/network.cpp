@@ -18,22 +18,22 @@ struct OpenNetworks {
 void say_goodbye_at_exit() {
   auto& open = per_process<OpenNetworks>();
   const std::lock_guard lock(open.mutex);
-  for (Network* network : open.all) network->say_goodbye(Presence::exited);
+  for (Network* network : open.all) network->say_goodbye(Liveness::exited);
 }
 
 }  // namespace
 
-Network::Network(Host& host, const Roster& roster, Endpoint& endpoint,
+Network::Network(Host& host, const PeerTable& peer_table, Endpoint& endpoint,
                  std::unique_ptr<WireMaker> wires)
     : host_(host),
-      roster_(roster),
+      peer_table_(peer_table),
       endpoint_(endpoint),
       wires_(std::move(wires)),
-      bulletin_(host, roster.size(), [this](int peer) { dial(peer, Purpose::control); }),
-      channels_(roster.size()) {
+      control_plane_(host, peer_table.size(), [this](int peer) { dial(peer, Purpose::control); }),
+      channels_(peer_table.size()) {
   const std::span window(host.window_bytes(host.rank()), host.layout().bytes());
   NetChannel::Owner& owner = *this;
-  for (int peer = 0; peer < roster.size(); ++peer) {
+  for (int peer = 0; peer < peer_table.size(); ++peer) {
     if (host.has(peer)) continue;
     channels_[peer] = std::make_unique<NetChannel>(
         owner, mutex_, OpenRegions{window, host.grant_key(host.rank()), peer});
@@ -68,7 +68,7 @@ void Network::serve() {
 void Network::beat() {
   const std::lock_guard lock(mutex_);
   if (std::exchange(tries_again_, false)) schedule();
-  if_memory_allows([&] { bulletin_.gossip(); });  // or the next beat brings the news
+  if_memory_allows([&] { control_plane_.gossip(); });  // or the next beat brings the news
 }
 
 void Network::fail_here(const Error& error) {
@@ -78,7 +78,7 @@ void Network::fail_here(const Error& error) {
 
 void Network::note_fault(Error error) {
   if_memory_allows([&] { error = error.within(fmt::format("rank {}", host_.rank())); });
-  bulletin_.fail(error);
+  control_plane_.fail(error);
   fault_ = error;
   tries_again_ = true;
 }
@@ -89,8 +89,8 @@ void Network::advance() {
   for (; std::optional<Endpoint::Arrival> arrival = endpoint_.take_arrival(); moved = true) {
     place(std::move(*arrival));
   }
-  moved |= bulletin_.advance();
-  bool has_more = bulletin_.is_ready();
+  moved |= control_plane_.advance();
+  bool has_more = control_plane_.is_ready();
   for (NetChannel* channel : connected_) {
     if (!channel->link().is_ready()) continue;
     moved |= channel->advance();
@@ -112,13 +112,13 @@ void Network::advance() {
 void Network::place(Endpoint::Arrival arrival) {
   const int peer = arrival.peer;
   const auto purpose = static_cast<Purpose>(arrival.purpose);
-  if (!arrival.stream) return bulletin_.note_refusal(peer);
+  if (!arrival.flow) return control_plane_.note_refusal(peer);
   if (purpose == Purpose::control) {
-    arrival.stream->set_waker([&endpoint = endpoint_] { endpoint.schedule(); });
-    return bulletin_.attach(peer, arrival.dialled, std::move(arrival.stream));
+    arrival.flow->set_waker([&endpoint = endpoint_] { endpoint.schedule(); });
+    return control_plane_.attach(peer, arrival.dialled, std::move(arrival.flow));
   }
   if (purpose > Purpose::transfers || host_.has(peer) || channels_closed_) return;
-  std::unique_ptr<Wire> wire = wires_->make(std::move(arrival.stream));
+  std::unique_ptr<Wire> wire = wires_->make(std::move(arrival.flow));
   if (purpose == Purpose::transfers) {
     wire->set_waker([&host = host_] { host.wake(host.rank()); });
     transfer_wires_[peer] = std::move(wire);
@@ -132,30 +132,31 @@ void Network::place(Endpoint::Arrival arrival) {
 
 void Network::dial(int peer, Purpose purpose) {
   Connection::Kind kind = Connection::Kind::control;
-  if (purpose != Purpose::control && wires_->sends_data_on_stream()) {
+  if (purpose != Purpose::control && wires_->sends_data_on_flow()) {
     kind = purpose == Purpose::channel ? Connection::Kind::channels : Connection::Kind::transfers;
   }
-  endpoint_.open(roster_, peer, static_cast<uint32_t>(purpose), kind);
+  endpoint_.open(peer_table_, peer, static_cast<uint32_t>(purpose), kind);
 }
 
 bool Network::has_left(int peer) const {
-  const Presence presence = bulletin_.news(peer).presence;
-  return presence == Presence::left || presence == Presence::exited;
+  const Liveness liveness = control_plane_.peer_state(peer).liveness;
+  return liveness == Liveness::left || liveness == Liveness::exited;
 }
 
-Presence Network::presence_of(int peer) const {
-  const News& news = bulletin_.news(peer);
-  return news.presence == Presence::present || now() - news.since < kNewsSettles ? Presence::present
-                                                                                 : news.presence;
+Liveness Network::liveness_of(int peer) const {
+  const PeerState& peer_state = control_plane_.peer_state(peer);
+  return peer_state.liveness == Liveness::present || now() - peer_state.since < kNewsSettles
+             ? Liveness::present
+             : peer_state.liveness;
 }
 
 // Other threads
 
 void Network::connect_neighbours(const std::function<void(int)>& watch) {
   std::unique_lock lock(mutex_);
-  for (const int peer : bulletin_.neighbours()) bulletin_.connect(peer);
-  for (const int peer : bulletin_.neighbours()) {
-    while (!moved_.wait_for(lock, kTick, [&] { return bulletin_.is_connected(peer); })) {
+  for (const int peer : control_plane_.neighbours()) control_plane_.connect(peer);
+  for (const int peer : control_plane_.neighbours()) {
+    while (!moved_.wait_for(lock, kTick, [&] { return control_plane_.is_connected(peer); })) {
       lock.unlock();
       if (const std::optional<Error> failure = host_.failure()) throw Error(*failure);
       watch(peer);
@@ -193,51 +194,51 @@ void Network::close_channels() {
   for (ChannelServer& server : servers_) server.link().close();
 }
 
-void Network::roll_call(std::vector<Presence>& presence) const {
+void Network::check_liveness(std::vector<Liveness>& liveness) const {
   const std::lock_guard lock(mutex_);
-  for (int peer = 0; peer < roster_.size(); ++peer) {
-    if (!host_.has(peer)) presence[peer] = presence_of(peer);
+  for (int peer = 0; peer < peer_table_.size(); ++peer) {
+    if (!host_.has(peer)) liveness[peer] = liveness_of(peer);
   }
 }
 
 void Network::note_unreachable(int peer) {
   const std::lock_guard lock(mutex_);
-  bulletin_.note_unreachable(peer);
+  control_plane_.note_unreachable(peer);
 }
 
 std::string Network::trouble(int peer) const {
   const std::string why = endpoint_.trouble(peer);
-  return why.empty() ? why : fmt::format("{}: {}", roster_.addresses[peer].socket.text(), why);
+  return why.empty() ? why : fmt::format("{}: {}", peer_table_.addresses[peer].socket.text(), why);
 }
 
-void Network::publish(const Posting& posting, std::string_view refusal) {
+void Network::publish(const CallHeader& call_header, std::string_view refusal) {
   const std::lock_guard lock(mutex_);
-  bulletin_.publish(posting, refusal);
+  control_plane_.publish(call_header, refusal);
 }
 
 void Network::attend() {
   const std::lock_guard lock(mutex_);
-  bulletin_.attend();
+  control_plane_.attend();
 }
 
 void Network::ask(int peer) {
   const std::lock_guard lock(mutex_);
-  bulletin_.ask(peer);
+  control_plane_.ask(peer);
 }
 
-News Network::news(int peer) const {
+PeerState Network::peer_state(int peer) const {
   const std::lock_guard lock(mutex_);
-  return bulletin_.news(peer);
+  return control_plane_.peer_state(peer);
 }
 
 std::vector<int> Network::ask_subgroup(int peer) {
   const std::lock_guard lock(mutex_);
-  return bulletin_.ask_subgroup(peer);
+  return control_plane_.ask_subgroup(peer);
 }
 
 void Network::cast(const Ballot& ballot) {
   const std::lock_guard lock(mutex_);
-  bulletin_.cast(ballot);
+  control_plane_.cast(ballot);
 }
 
 void Network::read_ballots(Ballots& ballots) {
@@ -245,7 +246,7 @@ void Network::read_ballots(Ballots& ballots) {
   // A rank that has just woken must read what was sent to it before it trusts a closed port.
   endpoint_.read_control();
   advance();
-  bulletin_.read_ballots(ballots);
+  control_plane_.read_ballots(ballots);
 }
 
 std::optional<Error> Network::take_fault() {
@@ -255,23 +256,23 @@ std::optional<Error> Network::take_fault() {
 
 void Network::announce(const RankSet& left_out) {
   const std::lock_guard lock(mutex_);
-  bulletin_.announce(left_out);
+  control_plane_.announce(left_out);
 }
 
 void Network::fail(const Error& error) {
   const std::lock_guard lock(mutex_);
-  bulletin_.fail(error);
+  control_plane_.fail(error);
 }
 
-void Network::say_goodbye(Presence way) {
+void Network::say_goodbye(Liveness way) {
   std::unique_lock lock(mutex_);
-  if (!bulletin_.say_goodbye(way)) return;
+  if (!control_plane_.say_goodbye(way)) return;
   const bool failed = host_.failed();
   const Clock::duration patience = failed ? kNewsSettles : kDeliveryStalls;
   size_t least = SIZE_MAX;
   for (Deadline deadline(INFINITY); !deadline.has_passed();
        moved_.wait_for(lock, std::chrono::milliseconds(1))) {
-    size_t bytes = bulletin_.unconfirmed();
+    size_t bytes = control_plane_.unconfirmed();
     for (const std::weak_ptr<Wire>& taken : taken_wires_) {
       if (const std::shared_ptr<Wire> wire = failed ? nullptr : taken.lock())
         bytes += wire->unconfirmed();

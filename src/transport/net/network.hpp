@@ -2,17 +2,18 @@
 
 #include <condition_variable>
 
-#include "transport/net/bulletin.hpp"
+#include "transport/net/control_plane.hpp"
 #include "transport/net/net_channel.hpp"
 #include "transport/wire_makers.hpp"
 
 namespace tutti {
 
-/// One rank's streams to the other hosts of a communicator. The process's network thread serves
+/// One rank's flows to the other hosts of a communicator. The process's network thread serves
 /// them while the rank does other things. Any thread may call.
 class Network final : Endpoint::Client, NetChannel::Owner {
  public:
-  Network(Host& host, const Roster& roster, Endpoint& endpoint, std::unique_ptr<WireMaker> wires);
+  Network(Host& host, const PeerTable& peer_table, Endpoint& endpoint,
+          std::unique_ptr<WireMaker> wires);
   Network(const Network&) = delete;
   ~Network();
 
@@ -29,29 +30,29 @@ class Network final : Endpoint::Client, NetChannel::Owner {
 
   /// Fills in the other hosts' ranks. One that has gone counts as present for a moment longer, so
   /// that the failure which made it go can arrive first.
-  void roll_call(std::vector<Presence>& presence) const;
+  void check_liveness(std::vector<Liveness>& liveness) const;
   void note_unreachable(int peer);
   /// Why the last call to the peer got nowhere; empty if it did.
   std::string trouble(int peer) const;
 
-  void publish(const Posting& posting, std::string_view refusal);
+  void publish(const CallHeader& call_header, std::string_view refusal);
   /// The driver is still at work on that collective.
   void attend();
   void ask(int peer);
-  News news(int peer) const;
+  PeerState peer_state(int peer) const;
   std::vector<int> ask_subgroup(int peer);
 
   void cast(const Ballot& ballot);
   /// Fills in the other hosts' ranks.
   void read_ballots(Ballots& ballots);
-  /// What has kept the network's thread from its work since this was last asked.
+  /// What has kept the network thread from its work since this was last asked.
   std::optional<Error> take_fault();
   void announce(const RankSet& left_out);
 
   void fail(const Error& error);
   /// Then waits for the other machines to have what this rank has sent, as long as that advances:
   /// a container takes its network with it when it ends.
-  void say_goodbye(Presence way);
+  void say_goodbye(Liveness way);
 
  private:
   enum class Purpose : uint32_t {
@@ -67,22 +68,22 @@ class Network final : Endpoint::Client, NetChannel::Owner {
   // These need the lock.
   void connect_channel(int peer) override { dial(peer, Purpose::channel); }
   void schedule() override { endpoint_.schedule(); }
-  void note_channel_closed(int peer) override { bulletin_.note_unreachable(peer); }
+  void note_channel_closed(int peer) override { control_plane_.note_unreachable(peer); }
   bool has_left(int peer) const override;
   void advance();
   void place(Endpoint::Arrival arrival);
   void dial(int peer, Purpose purpose);
   void note_fault(Error error);
-  Presence presence_of(int peer) const;
+  Liveness liveness_of(int peer) const;
 
   Host& host_;
-  const Roster& roster_;
+  const PeerTable& peer_table_;
   Endpoint& endpoint_;
   std::unique_ptr<WireMaker> wires_;
 
   mutable std::mutex mutex_;
   std::condition_variable moved_;
-  Bulletin bulletin_;
+  ControlPlane control_plane_;
   std::vector<std::unique_ptr<NetChannel>> channels_;  // by rank; null for this host's
   std::vector<NetChannel*> connected_;
   std::list<ChannelServer> servers_;

@@ -94,8 +94,9 @@ bool Transfers::pull(int rank, Peer& peer) {
     moved |= bytes != 0;
     next.moved += bytes;
     stamp_.bytes = next.bytes;
-    if (next.moved >= kStampBytes && next.stamp != stamp_) discord_ = {rank, next.stamp, stamp_};
-    if (discord_ || next.moved < kStampBytes + next.bytes) break;
+    if (next.moved >= kStampBytes && next.stamp != stamp_)
+      stamp_mismatch_ = {rank, next.stamp, stamp_};
+    if (stamp_mismatch_ || next.moved < kStampBytes + next.bytes) break;
   }
   return moved;
 }
@@ -105,7 +106,7 @@ bool Transfers::advance() {
   size_t kept = 0;
   for (const int rank : active_) {
     Peer& peer = *peers_[rank];
-    if (!discord_ && is_connected(rank, peer)) {
+    if (!stamp_mismatch_ && is_connected(rank, peer)) {
       moved |= push(peer);
       moved |= pull(rank, peer);
       if (is_cut_off(rank) && !std::exchange(peer.lost, true)) network_.note_unreachable(rank);
@@ -116,14 +117,14 @@ bool Transfers::advance() {
   return moved;
 }
 
-bool Transfers::watch(std::vector<pollfd>& lines) {
+bool Transfers::watch(std::vector<pollfd>& fds) {
   bool sleeps = true;
   for (const int rank : active_) {
     Peer& peer = *peers_[rank];
-    if (discord_ || !peer.wire || is_cut_off(rank)) continue;
+    if (stamp_mismatch_ || !peer.wire || is_cut_off(rank)) continue;
     sleeps &= peer.wire->watch(static_cast<short>((peer.receives.empty() ? 0 : POLLIN) |
                                                   (peer.sends.empty() ? 0 : POLLOUT)),
-                               lines);
+                               fds);
   }
   return sleeps;
 }

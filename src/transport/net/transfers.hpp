@@ -12,13 +12,13 @@ class Transfers {
  public:
   /// It travels ahead of every transfer, in the same write. That is how hosts agree on a call.
   struct Stamp {
-    Posting call;
+    CallHeader call;
     uint64_t bytes;
     bool operator==(const Stamp&) const = default;
   };
 
   /// A transfer that was not the one expected. The call gets no further.
-  struct Discord {
+  struct Mismatch {
     int peer;
     Stamp theirs;
     Stamp ours;
@@ -36,7 +36,7 @@ class Transfers {
                    std::bind_front(&Network::note_unreachable, &network)},
                   size) {}
 
-  void begin(const Posting& call) { stamp_ = {call, 0}; }
+  void begin(const CallHeader& call) { stamp_ = {call, 0}; }
   /// The buffers are in use until their batch has finished.
   void send(int peer, const std::byte* data, size_t bytes);
   void receive(int peer, std::byte* data, size_t bytes);
@@ -48,13 +48,13 @@ class Transfers {
   /// Says whether any bytes moved.
   bool advance();
   /// Adds what to poll. Returns false if there is no need to sleep.
-  bool watch(std::vector<pollfd>& lines);
+  bool watch(std::vector<pollfd>& fds);
 
   /// The peers with unfinished transfers, that of the oldest first.
   std::vector<int> awaited() const;
   /// A transfer waits for a wire that is not there, or has ended.
   bool is_cut_off(int peer) const;
-  const std::optional<Discord>& discord() const { return discord_; }
+  const std::optional<Mismatch>& stamp_mismatch() const { return stamp_mismatch_; }
   /// Closes the wires that have unfinished transfers, and so lets go of all buffers.
   void abandon();
 
@@ -87,7 +87,7 @@ class Transfers {
   // How many transfers each batch has unfinished, from the oldest that has any to the open one.
   std::deque<size_t> batches_{0};
   uint64_t first_batch_ = 0;
-  std::optional<Discord> discord_;
+  std::optional<Mismatch> stamp_mismatch_;
 };
 
 }  // namespace tutti

@@ -26,36 +26,38 @@ size_t Host::segment_bytes(int ranks, const WindowLayout& layout) {
   return WindowLayout::kAlignment + ranks * (layout.bytes() + sizeof(Notices));
 }
 
-Host::Host(Meeting meeting, const Roster& roster, const WindowLayout& layout)
-    : meeting_(std::move(meeting)),
+Host::Host(LocalGroup local_group, const PeerTable& peer_table, const WindowLayout& layout)
+    : local_group_(std::move(local_group)),
       layout_(layout),
-      rank_(roster.rank),
-      tag_(JobKey::from_name(roster.session.hex()).words[0]),
-      ranks_(roster.hosts.ranks(roster.hosts.of(rank_))),
-      index_of_(roster.size(), -1),
-      common_(reinterpret_cast<Common*>(meeting_.segment->data())),
-      windows_(meeting_.segment->data() + WindowLayout::kAlignment) {
+      rank_(peer_table.rank),
+      tag_(JobKey::from_name(peer_table.session.hex()).words[0]),
+      ranks_(peer_table.hosts.ranks(peer_table.hosts.of(rank_))),
+      index_of_(peer_table.size(), -1),
+      common_(reinterpret_cast<Common*>(local_group_.segment->data())),
+      windows_(local_group_.segment->data() + WindowLayout::kAlignment) {
   for (int index = 0; const int rank : ranks_) index_of_[rank] = index++;
-  write_nameplate(roster);
+  write_segment_header(peer_table);
   window(rank_).proof.store(ProcessProof::mine());
   for (const int rank : ranks_) readers_.emplace_back(window(rank).proof);
 }
 
-void Host::write_nameplate(const Roster& roster) {
-  static_assert(offsetof(Common, nameplate) == 0 && sizeof(Common) <= WindowLayout::kAlignment);
-  Nameplate::Facts facts{.version = Nameplate::kVersion,
-                         .communicator = communicator_tag(),
-                         .size = static_cast<uint32_t>(roster.size()),
-                         .host = static_cast<uint32_t>(roster.hosts.of(rank_)),
-                         .first_to_fail_at = offsetof(Common, first_to_fail),
-                         .journal_at = WindowLayout::kAlignment + offsetof(Window, journal),
-                         .rumours_at = WindowLayout::kAlignment + offsetof(Window, rumours),
-                         .failure_at = WindowLayout::kAlignment + offsetof(Window, failure),
-                         .window_bytes = layout_.bytes()};
-  std::ranges::copy(roster.hosts.by_rank(), facts.host_of.begin());
-  common_->nameplate.facts.store(facts);
+void Host::write_segment_header(const PeerTable& peer_table) {
+  static_assert(offsetof(Common, segment_header) == 0 &&
+                sizeof(Common) <= WindowLayout::kAlignment);
+  SegmentHeader::Facts facts{
+      .version = SegmentHeader::kVersion,
+      .communicator = communicator_tag(),
+      .size = static_cast<uint32_t>(peer_table.size()),
+      .host = static_cast<uint32_t>(peer_table.hosts.of(rank_)),
+      .first_to_fail_at = offsetof(Common, first_to_fail),
+      .recorder_state_at = WindowLayout::kAlignment + offsetof(Window, recorder_state),
+      .gossip_at = WindowLayout::kAlignment + offsetof(Window, gossip),
+      .failure_at = WindowLayout::kAlignment + offsetof(Window, failure),
+      .window_bytes = layout_.bytes()};
+  std::ranges::copy(peer_table.hosts.by_rank(), facts.host_of.begin());
+  common_->segment_header.facts.store(facts);
   // Release: an outsider who sees the magic finds the facts whole.
-  common_->nameplate.magic.store(Nameplate::kMagic, std::memory_order_release);
+  common_->segment_header.magic.store(SegmentHeader::kMagic, std::memory_order_release);
 }
 
 void Host::begin_sleep(int awaited, uint64_t doorbell) {
@@ -139,20 +141,20 @@ void Host::revoke(const RankSet& ranks) {
   }
 }
 
-void Host::roll_call(std::vector<Presence>& presence) const {
-  std::vector<pollfd> lines;
-  lines.reserve(ranks_.size());
-  for (const int rank : ranks_) lines.push_back({.fd = process(rank).lifeline()});
-  poll(lines.data(), lines.size(), 0);
+void Host::check_liveness(std::vector<Liveness>& liveness) const {
+  std::vector<pollfd> fds;
+  fds.reserve(ranks_.size());
+  for (const int rank : ranks_) fds.push_back({.fd = process(rank).lifeline()});
+  poll(fds.data(), fds.size(), 0);
   for (const int rank : ranks_) {
     // Acquire, paired with leave(): all that the rank ever signalled is visible from here on.
     if (common_->has_left[index_of_[rank]].load(std::memory_order_acquire)) {
-      presence[rank] = Presence::left;
-    } else if (lines[index_of_[rank]].revents == 0) {
-      presence[rank] = Presence::present;
+      liveness[rank] = Liveness::left;
+    } else if (fds[index_of_[rank]].revents == 0) {
+      liveness[rank] = Liveness::present;
     } else {
-      presence[rank] =
-          process(rank).fate() == Process::Fate::exited ? Presence::exited : Presence::died;
+      liveness[rank] =
+          process(rank).fate() == Process::Fate::exited ? Liveness::exited : Liveness::died;
     }
   }
 }

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/error.hpp"
-#include "bootstrap/roster.hpp"
+#include "bootstrap/peer_table.hpp"
 #include "context/context.hpp"
 #include "transport/memory_region.hpp"
 #include "transport/subgroup_notice.hpp"
@@ -25,20 +25,20 @@ class Host {
   static constexpr int kAnyone = -1;
 
   static size_t segment_bytes(int ranks, const WindowLayout& layout);
-  Host(Meeting meeting, const Roster& roster, const WindowLayout& layout);
+  Host(LocalGroup local_group, const PeerTable& peer_table, const WindowLayout& layout);
   Host(const Host&) = delete;
 
   int rank() const { return rank_; }
   /// Ascending, with this one.
   const std::vector<int>& ranks() const { return ranks_; }
   bool has(int rank) const { return index_of_[rank] >= 0; }
-  bool crowded() const { return meeting_.crowded; }
+  bool oversubscribed() const { return local_group_.oversubscribed; }
   /// Tells the communicator from all others, and gives none of its keys away.
   uint64_t communicator_tag() const { return tag_; }
 
   Context& context() const { return *context_; }
   const WindowLayout& layout() const { return layout_; }
-  Process& process(int rank) const { return *meeting_.processes[index_of_[rank]]; }
+  Process& process(int rank) const { return *local_group_.processes[index_of_[rank]]; }
   /// For the driver.
   ProcessReader& reader(int rank) { return readers_[index_of_[rank]]; }
 
@@ -72,8 +72,8 @@ class Host {
   /// Wakes `rank`, which may be this one, if it sleeps. Includes the fence.
   void wake(int rank);
 
-  /// Fills in the presence now of this host's ranks. Any thread may ask.
-  void roll_call(std::vector<Presence>& presence) const;
+  /// Fills in the liveness now of this host's ranks. Any thread may ask.
+  void check_liveness(std::vector<Liveness>& liveness) const;
   void leave();
 
   /// Names the MemoryGrant of `rank` to this communicator.
@@ -92,7 +92,7 @@ class Host {
 
  private:
   struct Common {
-    Nameplate nameplate;
+    SegmentHeader segment_header;
     // Read on every call, and written only on slow paths.
     alignas(2 * kCacheLine) std::atomic<uint32_t> first_to_fail;  // its rank + 1
     std::atomic<uint32_t> sleepers;
@@ -112,13 +112,13 @@ class Host {
   Notices& notices(int rank) const {
     return reinterpret_cast<Notices*>(windows_ + ranks_.size() * layout_.bytes())[index_of_[rank]];
   }
-  void write_nameplate(const Roster& roster);
+  void write_segment_header(const PeerTable& peer_table);
   void wake_sleepers(bool all);
   uint32_t rouse(int index);
   void wake_futex(uint32_t bits);
 
   std::shared_ptr<Context> context_ = Context::of_this_process();
-  Meeting meeting_;
+  LocalGroup local_group_;
   WindowLayout layout_;
   int rank_;
   uint64_t tag_;

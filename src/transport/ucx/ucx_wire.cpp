@@ -27,9 +27,9 @@ enum Kind : uint32_t {
 
 }  // namespace
 
-UcxWire::UcxWire(Worker& worker, std::unique_ptr<Wire> stream)
-    : worker_(worker), ucx_(worker.ucx_), stream_(stream.get()) {
-  line_->attach(std::move(stream));
+UcxWire::UcxWire(Worker& worker, std::unique_ptr<Wire> flow)
+    : worker_(worker), ucx_(worker.ucx_), flow_(flow.get()) {
+  line_->attach(std::move(flow));
   const std::lock_guard lock(worker_.mutex_);
   own_tag_ = ++worker_.last_tag_;
   tell({.kind = kGreeting, .value = own_tag_}, worker_.address_);
@@ -38,7 +38,7 @@ UcxWire::UcxWire(Worker& worker, std::unique_ptr<Wire> stream)
 void UcxWire::set_waker(const std::function<void()>& waker) {
   const std::lock_guard lock(worker_.mutex_);
   waker_ = waker;
-  if (line_->attached()) stream_->set_waker(waker);
+  if (line_->attached()) flow_->set_waker(waker);
 }
 
 void UcxWire::tell(Frame frame, std::string payload) {
@@ -194,7 +194,7 @@ size_t UcxWire::receive(std::span<const iovec> parts) {
     const size_t bytes = hand_over(parts);
     received_ += bytes;
     if (received_ - told_ >= kLongestMessage) tell({.kind = kTaken, .value = told_ = received_});
-    // Messages that keep coming are no sign of a stream's end, however long ago the line closed.
+    // Messages that keep coming are no sign of a flow's end, however long ago the line closed.
     if (last_message_) last_message_.emplace(kLastMessageWithin);
     return bytes;
   }
@@ -233,7 +233,7 @@ bool UcxWire::wake_if_ready() {
   return true;
 }
 
-bool UcxWire::watch(short events, std::vector<pollfd>& /*lines*/) {
+bool UcxWire::watch(short events, std::vector<pollfd>& /*fds*/) {
   const std::lock_guard lock(worker_.mutex_);
   awaited_ = events;
   look_at_line();

@@ -4,14 +4,14 @@
 
 namespace tutti::ucx {
 
-/// A stream made of tagged messages. A long part is a message of its own, which UCX can move by
+/// A flow made of tagged messages. A long part is a message of its own, which UCX can move by
 /// RDMA from one user's buffer to the other's; short ones are gathered.
 ///
-/// A stream over TCP, its line, brings each end the other's address and tag, how much that has
-/// received, and by closing, the stream's end.
+/// A flow over TCP, its line, brings each end the other's address and tag, how much that has
+/// received, and by closing, the flow's end.
 class UcxWire final : public Wire, Link::Receiver {
  public:
-  UcxWire(Worker& worker, std::unique_ptr<Wire> stream);
+  UcxWire(Worker& worker, std::unique_ptr<Wire> flow);
   UcxWire(const UcxWire&) = delete;
   ~UcxWire() override;
 
@@ -19,7 +19,7 @@ class UcxWire final : public Wire, Link::Receiver {
   size_t receive(std::span<const iovec> parts) override;
   bool ended() const override { return ended_; }
   bool broken() const override { return broken_; }
-  bool watch(short events, std::vector<pollfd>& lines) override;
+  bool watch(short events, std::vector<pollfd>& fds) override;
   void set_waker(const std::function<void()>& waker) override;
 
   /// For the worker, under its lock. Says whether it woke the wire's user.
@@ -48,7 +48,7 @@ class UcxWire final : public Wire, Link::Receiver {
   Worker& worker_;
   const Library& ucx_;
   std::unique_ptr<Link> line_ = std::make_unique<Link>();
-  Wire* stream_;  // the line's, until that closes
+  Wire* flow_;  // the line's, until that closes
   std::function<void()> waker_;
   std::optional<std::string> greeting_;
   ucs_status_t connecting_ = UCS_OK;

@@ -78,8 +78,8 @@ Worker::~Worker() {
   }
 }
 
-std::unique_ptr<Wire> Worker::make(std::unique_ptr<Wire> stream) {
-  return std::make_unique<UcxWire>(*this, std::move(stream));
+std::unique_ptr<Wire> Worker::make(std::unique_ptr<Wire> flow) {
+  return std::make_unique<UcxWire>(*this, std::move(flow));
 }
 
 void Worker::progress() {

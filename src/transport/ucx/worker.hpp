@@ -22,14 +22,14 @@ class Worker final : public WireMaker {
   Worker(const Worker&) = delete;
   ~Worker() override;
 
-  std::unique_ptr<Wire> make(std::unique_ptr<Wire> stream) override;
-  bool sends_data_on_stream() const override { return false; }
+  std::unique_ptr<Wire> make(std::unique_ptr<Wire> flow) override;
+  bool sends_data_on_flow() const override { return false; }
 
  private:
   friend class UcxWire;
 
   /// An endpoint that is flushing. Its line stays open until then, so that the other end sees the
-  /// stream's end after its last bytes.
+  /// flow's end after its last bytes.
   struct Closing {
     void* request;
     std::unique_ptr<Link> line;

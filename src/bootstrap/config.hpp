@@ -1,0 +1,58 @@
+// What a rank knows before it has met anyone.
+#pragma once
+
+#include <tutti/tutti.h>
+
+#include "base/address.hpp"
+#include "base/settings.hpp"
+#include "bootstrap/launcher.hpp"
+#include "bootstrap/rank_info.hpp"
+
+namespace tutti {
+
+/// Where other machines find rank 0.
+struct RootAddress {
+  std::string name = {};  ///< to resolve, if there are no addresses
+  std::vector<IpAddress> addresses = {};
+  uint16_t port = 0;  ///< 0: one of those that the job's key gives
+  IpAddress listen_on = {};
+
+  /// From "host", "host:port" or "[host]:port".
+  static RootAddress parse(const std::string& text);
+  /// From a host's name or address alone.
+  static RootAddress at(const std::string& host);
+  bool is_known() const { return !name.empty() || !addresses.empty(); }
+  /// No other machine can reach it.
+  bool is_this_machine() const { return !is_known() || listen_on.is_loopback(); }
+};
+
+struct BootstrapConfig {
+  enum class Machines { one, several, unknown };
+
+  JobKey key;
+  int rank;
+  int size;
+  Machines machines = Machines::one;
+  RootAddress root_address = {};
+  std::string secret = {};
+  /// Only ranks with the same label as rank 0 reach it without the network.
+  std::string label = {};
+  /// Set-up's watch goes on while other ranks may be through already.
+  bool watched_to_the_end = false;
+  /// Without a secret, only the user tells this job from another user's of the same name.
+  bool admits_other_users = false;
+  Origin origin = {};
+  std::function<void()> check_launcher = {};  ///< as a LaunchInfo's
+  /// By rank, if this is a group within a larger job. Otherwise it is empty.
+  std::vector<RankInfo> members = {};
+  int global_rank = rank;
+};
+
+/// It holds a new key, a secret, and this host's addresses.
+tutti_unique_id make_unique_id(const Settings& settings);
+tutti_unique_id make_unique_id(std::string_view name);
+
+/// From the options' id, or else from the launcher.
+BootstrapConfig config_for(const tutti_comm_options& options, const Settings& settings);
+
+}  // namespace tutti

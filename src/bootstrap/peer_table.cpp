@@ -1,0 +1,119 @@
+#include "bootstrap/peer_table.hpp"
+
+#include <fmt/format.h>
+
+#include "base/types.hpp"
+
+namespace tutti {
+namespace {
+
+struct Greeting {
+  JobKey token;
+  JobKey session;  // rank 0's counts
+  Transport transport;
+  Transport network;
+  uint64_t beside_rank_zero;
+  RankInfo member;
+};
+static_assert(kMaxRanks * sizeof(Greeting) <= BootstrapSocket::kMostBytes);
+
+void check_hosts(const Hosts& hosts, const Settings& settings) {
+  if (hosts.count() > 1 && settings.transport == Transport::shm) {
+    fail(TUTTI_ERROR_UNSUPPORTED,
+         "TUTTI_TRANSPORT is shm, but rank {} shares no memory with rank 0. Unset it.",
+         hosts.ranks(1)[0]);
+  }
+  for (int host = 0; host < hosts.count(); ++host) {
+    if (hosts.ranks(host).size() <= kMaxHostRanks) continue;
+    fail(TUTTI_ERROR_UNSUPPORTED, "{} ranks are too many for rank {}'s host: a host can have {}.",
+         hosts.ranks(host).size(), hosts.ranks(host)[0], kMaxHostRanks);
+  }
+}
+
+// A rank offers the address from which it reached rank 0. Those on rank 0's machine have none, and
+// are found wherever rank 0 was.
+void exchange_addresses(Rendezvous& rendezvous, const Settings& settings, bool one_machine,
+                        PeerTable& peer_table,
+                        const std::function<PeerAddress(const PeerTable&)>& listen) {
+  peer_table.listen_on = one_machine ? IpAddress::loopback() : rendezvous.own_address();
+  if (!settings.interface.empty()) {
+    const std::vector<IpAddress> chosen = interface_addresses(settings.interface);
+    if (std::ranges::count(chosen, peer_table.listen_on) == 0)
+      peer_table.listen_on = chosen.front();
+    peer_table.dial_from = peer_table.listen_on;
+  }
+  peer_table.addresses = rendezvous.gather(listen(peer_table));
+  const IpAddress rank_zero = rendezvous.rank_zero_address();
+  for (PeerAddress& address : peer_table.addresses) {
+    IpAddress& ip = address.socket.ip;
+    if (ip.is_any()) ip = rank_zero.is_any() ? IpAddress::loopback() : rank_zero;
+  }
+}
+
+}  // namespace
+
+PeerTable exchange_peer_table(Rendezvous& rendezvous, LocalBootstrap& local_bootstrap,
+                              const BootstrapConfig& config, const Settings& settings,
+                              const std::function<PeerAddress(const PeerTable&)>& listen) {
+  const bool apart = settings.transport >= Transport::tcp;
+  const std::vector<Greeting> greetings = rendezvous.gather(
+      Greeting{local_bootstrap.token(), JobKey::random(),
+               apart ? settings.transport : Transport::automatic, settings.network,
+               rendezvous.own_address().is_any() ? 1U : 0U, RankInfo::self(config.global_rank)});
+  std::vector<JobKey> tokens;
+  bool one_machine = true;
+  for (const Greeting& theirs : greetings) {
+    if (theirs.transport != greetings[0].transport || theirs.network != greetings[0].network) {
+      throw Error(TUTTI_ERROR_MISMATCH,
+                  fmt::format("rank {} asks for another transport than rank 0. Set TUTTI_TRANSPORT "
+                              "and TUTTI_NETWORK alike on every rank.",
+                              tokens.size()),
+                  static_cast<int>(tokens.size()));
+    }
+    tokens.push_back(theirs.token);
+    one_machine &= theirs.beside_rank_zero != 0;
+  }
+
+  PeerTable peer_table{
+      config.rank, greetings[0].session, config.secret,
+      Hosts(rendezvous.gather(apart ? config.rank : local_bootstrap.find_leader(tokens)))};
+  peer_table.is_subgroup = !config.members.empty();
+  for (const Greeting& theirs : greetings) {
+    peer_table.is_subgroup |= theirs.member.global_rank != std::ssize(peer_table.members);
+    peer_table.members.push_back(theirs.member);
+  }
+  check_hosts(peer_table.hosts, settings);
+  if (peer_table.hosts.count() > 1)
+    exchange_addresses(rendezvous, settings, one_machine, peer_table, listen);
+  return peer_table;
+}
+
+int PeerTable::place_in_process() const {
+  return static_cast<int>(
+      std::count_if(members.begin(), members.begin() + rank, [&](const RankInfo& other) {
+        return other.pid == members[rank].pid && other.host == members[rank].host;
+      }));
+}
+
+BootstrapConfig PeerTable::config_for(std::span<const int> ranks, std::string_view name) const {
+  BootstrapConfig config{
+      .key = JobKey::from_name(fmt::format("{}/{}/{}", session.hex(), name, fmt::join(ranks, ","))),
+      .rank = static_cast<int>(std::ranges::find(ranks, rank) - ranks.begin()),
+      .size = static_cast<int>(ranks.size()),
+      .secret = secret};
+  for (const int member : ranks) config.members.push_back(members[member]);
+  config.global_rank = members[rank].global_rank;
+  if (addresses.empty()) return config;
+  config.admits_other_users = true;  // only the parent's ranks know the key
+  // Ranks of one machine can do without the network here, even if they share no memory.
+  const IpAddress first = addresses[ranks[0]].socket.ip;
+  const auto is_elsewhere = [&](int member) {
+    return hosts.of(member) != hosts.of(ranks[0]) && !listen_on.is_loopback();
+  };
+  if (std::ranges::any_of(ranks, is_elsewhere))
+    config.machines = BootstrapConfig::Machines::several;
+  config.root_address = {.addresses = {first}, .listen_on = listen_on};
+  return config;
+}
+
+}  // namespace tutti

@@ -1,0 +1,229 @@
+#include "bootstrap/root_address.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <unistd.h>
+
+#include <system_error>
+#include <thread>
+
+#include "base/error.hpp"
+
+namespace tutti {
+namespace {
+
+using std::chrono::milliseconds;
+
+constexpr milliseconds kOwnUserOnlyFor{50};
+constexpr std::chrono::seconds kNearbyOnlyFor{1};
+constexpr std::chrono::seconds kResolveEvery{1};
+
+// The first is for this user. Ranks need not agree on whether to use the second, which is for all.
+std::vector<std::string> nearby_names(const BootstrapConfig& config) {
+  const std::string job = JobKey::from_name(config.key.hex() + config.label).hex();
+  std::vector names{fmt::format("tutti/{}/{}", geteuid(), job)};
+  if (config.admits_other_users) {
+    // The secret keeps users' jobs of one name apart. Anyone can read the name, so it is hashed.
+    const Credentials hashed(config.key, fmt::format("{}\n{}", job, config.secret));
+    names.push_back(fmt::format("tutti/all/{:02x}", fmt::join(hashed.key, "")));
+  }
+  return names;
+}
+
+// A name that is taken but answers nobody is the last meeting's. A child process that was being
+// started just then holds it for a moment longer.
+StreamListener take_name(const std::string& name, Deadline& deadline,
+                         const std::function<void()>& watch) {
+  for (;;) {
+    if (StreamListener listener = StreamListener::at(name)) return listener;
+    if (!StreamSocket::dial(name).ended() || deadline.has_passed()) {
+      fail(TUTTI_ERROR_MISMATCH,
+           "another process is rank 0 of this job already. Give each process its own rank, and "
+           "each job its own id, MASTER_PORT or TUTTI_JOB_ID.");
+    }
+    watch();
+    std::this_thread::sleep_for(kTick / 4);
+  }
+}
+
+// Below those that Linux hands out by itself, and clear of torchrun's 29400 and 29500.
+std::vector<uint16_t> ports_of(const BootstrapConfig& config) {
+  constexpr int kCount = 8;
+  constexpr int kFirst = 20000;
+  constexpr int kRange = 9000;
+  if (config.root_address.port != 0) return {config.root_address.port};
+  const uint64_t start = config.key.words[0] ^ config.key.words[1];
+  std::vector<uint16_t> ports(kCount);
+  for (int i = 0; i < kCount; ++i) ports[i] = kFirst + (start % kRange + i) % kRange;
+  return ports;
+}
+
+class Search {
+ public:
+  explicit Search(const BootstrapConfig& config)
+      : config_(config),
+        credentials_(credentials_of(config)),
+        resolve_at_(network_from(config, now())) {
+    for (const std::string& name : nearby_names(config)) {
+      Way& way = ways_.emplace_back();
+      way.name = name;
+      // Most ranks are rank 0's own user's, and get through without a second call.
+      if (ways_.size() > 1) way.next_try = now() + kOwnUserOnlyFor;
+    }
+  }
+
+  std::optional<StreamSocket> advance() {
+    if (now() >= resolve_at_) add_network_ways();
+    for (Way& way : ways_) {
+      if (now() >= way.next_try) start(way);
+      if (!way.connector) continue;
+      const Connector::State state = way.connector->advance();
+      if (state == Connector::State::accepted) return std::move(way.connector->socket());
+      if (state != Connector::State::pending) retire(way, state);
+    }
+    return std::nullopt;
+  }
+
+  void sleep(Time until) const {
+    std::vector<pollfd> lines;
+    for (const Way& way : ways_) {
+      until = std::min(until, way.next_try);
+      if (way.connector) lines.push_back({way.connector->socket().fd(), POLLIN});
+    }
+    poll_until(lines, until);
+  }
+
+  std::string hint() const {
+    if (!searches_network_) return "";
+    const auto way = std::ranges::find_if(ways_, [](const Way& w) { return w.name.empty(); });
+    if (way == ways_.end()) {
+      return fmt::format("The name \"{}\" is not known here.", config_.root_address.name);
+    }
+    return fmt::format(
+        "It was sought at {} ({}). Check that address and any firewall, or set TUTTI_RENDEZVOUS.",
+        way->address->text(), way->outcome);
+  }
+
+ private:
+  struct Way {
+    std::string name;                      // of a Unix socket
+    std::optional<SocketAddress> address;  // or else
+    std::unique_ptr<Connector> connector;
+    Time next_try;
+    std::chrono::microseconds pause{100};
+    std::chrono::seconds patience = Connector::kFirstPatience;
+    std::string outcome = "no answer";
+  };
+
+  void add_network_ways() {
+    const RootAddress& root_address = config_.root_address;
+    for (const IpAddress& address :
+         root_address.name.empty() ? root_address.addresses : resolve(root_address.name)) {
+      for (const uint16_t port : ports_of(config_)) {
+        Way& way = ways_.emplace_back();
+        way.address = {address, port};
+        way.pause = milliseconds(2);
+      }
+    }
+    searches_network_ = true;
+    resolve_at_ = !ways_.back().address ? now() + kResolveEvery : Time::max();
+  }
+
+  void start(Way& way) {
+    if (way.connector) way.patience *= 2;
+    way.connector = std::make_unique<Connector>(
+        way.address ? StreamSocket::dial(*way.address) : StreamSocket::dial(way.name), credentials_,
+        Introduction{config_.rank, 0, 0});
+    way.next_try = way.address ? now() + way.patience : Time::max();
+  }
+
+  static void retire(Way& way, Connector::State state) {
+    const int error = way.connector->socket().error();
+    if (state == Connector::State::stranger && !way.address) {
+      fail(TUTTI_ERROR_MISMATCH,
+           "a process of another user claims to be rank 0. Run all ranks as one user, or set "
+           "TUTTI_SECRET on all of them.");
+    }
+    if (state == Connector::State::rejected) {
+      throw Error(
+          TUTTI_ERROR_MISMATCH,
+          "rank 0 does not accept this rank's secret. Set the same TUTTI_SECRET on every rank.", 0);
+    }
+    way.outcome = state == Connector::State::stranger ? "another program answers"
+                  : error != 0                        ? std::generic_category().message(error)
+                                                      : "it hung up";
+    way.connector.reset();
+    const milliseconds longest(!way.address ? 5 : state == Connector::State::stranger ? 1000 : 100);
+    way.pause = std::min<std::chrono::microseconds>(2 * way.pause, longest);
+    way.next_try = now() + way.pause;
+  }
+
+  const BootstrapConfig& config_;
+  Credentials credentials_;
+
+  Time resolve_at_;
+  bool searches_network_ = false;
+  std::vector<Way> ways_;
+};
+
+}  // namespace
+
+Credentials credentials_of(const BootstrapConfig& config) {
+  Credentials credentials(config.key, config.secret);
+  credentials.admits_other_users = config.admits_other_users;
+  return credentials;
+}
+
+Time network_from(const BootstrapConfig& config, Time start) {
+  if (config.machines == BootstrapConfig::Machines::one) return Time::max();
+  return config.machines == BootstrapConfig::Machines::several ? start : start + kNearbyOnlyFor;
+}
+
+std::vector<StreamListener> listen_nearby(const BootstrapConfig& config, Deadline& deadline,
+                                          const std::function<void()>& watch) {
+  std::vector<StreamListener> listeners;
+  for (const std::string& name : nearby_names(config)) {
+    listeners.push_back(take_name(name, deadline, watch));
+  }
+  return listeners;
+}
+
+StreamListener listen_on_network(const BootstrapConfig& config, const std::string& interface) {
+  // The rendezvous may be on another network than the one that is chosen for data.
+  IpAddress address = config.root_address.listen_on;
+  if (!interface.empty()) {
+    const std::vector<IpAddress> own = interface_addresses(interface);
+    const auto named = std::ranges::find_first_of(own, config.root_address.addresses);
+    if (named != own.end()) address = *named;
+  }
+  const std::vector<uint16_t> ports = ports_of(config);
+  for (const uint16_t port : ports) {
+    if (StreamListener listener = StreamListener::at({address, port})) return listener;
+  }
+  fail(TUTTI_ERROR_RESOURCES,
+       "rank 0 cannot listen, for other programs hold port {}. Set TUTTI_RENDEZVOUS to host:port "
+       "with a free one.",
+       fmt::join(ports, ", "));
+}
+
+StreamSocket reach_rank_zero(const BootstrapConfig& config, double timeout, Deadline& deadline,
+                             const std::function<void()>& watch) {
+  for (Search search(config);; search.sleep(next_tick(deadline))) {
+    if (std::optional<StreamSocket> socket = search.advance()) return std::move(*socket);
+    if (deadline.has_passed()) fail_absent({0}, timeout, search.hint());
+    watch();
+  }
+}
+
+void fail_absent(const std::vector<int>& ranks, double timeout, const std::string& hint) {
+  constexpr const char* kOnThisHost =
+      "They were expected on this host, and as this user unless all know an id or TUTTI_SECRET. "
+      "Ranks that different launchers start need one TUTTI_JOB_ID.";
+  throw Error(TUTTI_ERROR_TIMEOUT,
+              fmt::format("{} did not join in time (the timeout is {:g} s). Check that every rank "
+                          "started, with the same job or id. {}",
+                          name_ranks(ranks), timeout, hint.empty() ? kOnThisHost : hint),
+              ranks.front());
+}
+
+}  // namespace tutti
