@@ -125,7 +125,7 @@ class GraphLaunch final : public Task {
 
  private:
   void traverse() {
-    run_plan(*schedule_, {bindings_, nullptr, 0});
+    run_schedule(*schedule_, {bindings_, nullptr, 0});
     for (const auto& [communicator, sequence_slot] : sequence_slots_)
       communicator->pass(sequence_slot);
   }
@@ -153,15 +153,15 @@ class GraphLaunch final : public Task {
     return sequence_slot != nullptr ? std::optional(*sequence_slot) : std::nullopt;
   }
 
-  void run_plan(const GraphSchedule& schedule, const Scope& scope) {
+  void run_schedule(const GraphSchedule& schedule, const Scope& scope) {
     if (schedule.is_chain || failure() != nullptr) {
       for (const tutti_node node : schedule.order) visit(schedule, node, scope);
       return;
     }
     std::make_shared<GraphExecutor>(
         schedule, schedule_->thread_pool,
-        [&, scope = StreamScope::current()](tutti_node node) {
-          const StreamScope helping(nullptr, scope);
+        [&, outer = StreamScope::current()](tutti_node node) {
+          const StreamScope helping(nullptr, outer);
           visit(schedule, node, scope);
         },
         [this] { note(current_error()); })
@@ -260,7 +260,7 @@ class GraphLaunch final : public Task {
       const auto sequence_slots = [this](const Communicator& on) { return *sequence_slot_on(on); };
       ensemble = call_back(scope, [&] { return graph.begin(sequence_slots); });
     }
-    run_plan(branch, {graph.bindings, &scope, first + (choice ? 0 : graph.if_true->records.size()),
+    run_schedule(branch, {graph.bindings, &scope, first + (choice ? 0 : graph.if_true->records.size()),
                       ensemble.get()});
     // The records of the branch not taken count as reached now, so that nobody waits for ever.
     reach_records(first, records_in(graph), failure());

@@ -8,7 +8,7 @@
 namespace tutti::test {
 namespace {
 
-TEST(Groups, LetEveryRankReceiveBeforeItSends) {
+TEST(CallGroups, LetEveryRankReceiveBeforeItSends) {
   expect_ranks_pass({.size = 3}, [](tutti_comm* comm) {
     const int rank = tutti_comm_rank(comm);
     const Ints sent(100'000, rank);
@@ -29,7 +29,7 @@ TEST(Groups, LetEveryRankReceiveBeforeItSends) {
   });
 }
 
-TEST(Groups, LetRanksTakeTheirCommunicatorsInDifferentOrders) {
+TEST(CallGroups, LetRanksTakeTheirCommunicatorsInDifferentOrders) {
   expect_ranks_pass({.size = 2}, [](tutti_comm* comm) {
     const int rank = tutti_comm_rank(comm);
     std::array<tutti_comm*, 2> comms{comm, nullptr};
@@ -43,7 +43,7 @@ TEST(Groups, LetRanksTakeTheirCommunicatorsInDifferentOrders) {
   });
 }
 
-TEST(Groups, KeepTheirOwnCopiesOfCounts) {
+TEST(CallGroups, KeepTheirOwnCopiesOfCounts) {
   expect_ranks_pass({.size = 2}, [](tutti_comm* comm) {
     const int rank = tutti_comm_rank(comm);
     const Ints mine(rank + 1, rank + 7);
@@ -59,7 +59,7 @@ TEST(Groups, KeepTheirOwnCopiesOfCounts) {
   });
 }
 
-TEST(Groups, EndWithTheRefusalOfABatchOfWhichNothingRan) {
+TEST(CallGroups, EndWithTheRefusalOfABatchOfWhichNothingRan) {
   expect_ranks_pass({.size = 2}, [](tutti_comm* comm) {
     Ints sum{1};
     ASSERT_OK(tutti_group_start());
@@ -71,7 +71,7 @@ TEST(Groups, EndWithTheRefusalOfABatchOfWhichNothingRan) {
   });
 }
 
-TEST(Groups, GatherOnlyTheirOwnThreadsCalls) {
+TEST(CallGroups, GatherOnlyTheirOwnThreadsCalls) {
   expect_ranks_pass({.size = 2}, [](tutti_comm* comm) {
     ASSERT_OK(tutti_group_start());
     std::thread([&] { expect_usable(comm); }).join();

@@ -132,7 +132,7 @@ TEST(LocalProducts, SayHowToGetALibrary) {
 }
 
 TEST(Tiling, SplitsOnlyWhereThereIsTimeToGain) {
-  const fused::Link gigabit{30e-6, 8e-9, 0.8e-9};
+  const fused::LinkCosts gigabit{30e-6, 8e-9, 0.8e-9};
   const fused::Workload balanced{.compute = 0.5, .per_tile = 0.4e-3, .bytes = 64e6};
   EXPECT_GE(tiles_across_hosts(balanced, gigabit, 1000), 16U);
   EXPECT_EQ(tiles_across_hosts(balanced, gigabit, 3), 3U);

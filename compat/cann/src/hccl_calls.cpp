@@ -191,14 +191,14 @@ HcclResult HcclRecv(void* recvBuf, uint64_t count, HcclDataType dataType, uint32
 HcclResult HcclBatchSendRecv(HcclSendRecvItem* items, uint32_t itemNum, HcclComm comm,
                              aclrtStream stream) {
   return hccl([&] {
-    Batch batch{Communicator::of(comm), Stream::of(stream)};
+    const std::shared_ptr<Communicator> communicator = Communicator::of(comm);
+    const std::shared_ptr<Stream> queue = Stream::of(stream);
     if (itemNum == 0) return;
+    std::vector<tutti_call> batch;
     for (const HcclSendRecvItem& item :
          std::span(&required(items, "the array of items"), itemNum)) {
-      batch.calls.emplace_back(*batch.comm, message_of(item));
+      batch.push_back(NativeCall(*communicator, message_of(item)).get());  // it has no arrays
     }
-    if (group.depth == 0) return check(batch.submit());
-    std::ranges::move(batch.calls,
-                      std::back_inserter(group.for_message(batch.comm, batch.stream).calls));
+    check(tutti_submit(communicator->native(), batch.data(), batch.size(), queue->native()));
   });
 }
