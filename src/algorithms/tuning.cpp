@@ -19,8 +19,8 @@ struct TunableSlots {
 constexpr auto kTunableSlots = std::to_array<TunableSlots>({
     {Algorithm::packets, 0, 0},
     {Algorithm::one_shot, 8 * kKiB, 256 * kKiB},
-    {Algorithm::two_shot, 8 * kKiB, 128 * kKiB},
     {Algorithm::tree, 8 * kKiB, 128 * kKiB},
+    {Algorithm::two_shot, 8 * kKiB, 128 * kKiB},
     {Algorithm::zero_copy, 16 * kKiB, kMostZeroCopySlotBytes},
     {Algorithm::doubling, 128 * kKiB, 1 * kMiB},
     {Algorithm::direct, 64 * kKiB, 4 * kMiB},

@@ -55,8 +55,8 @@ void record_zero_copy(Builder& p, const Collective& collective) {
   } else {
     move_own_block(p, collective);
   }
-  // The caller may have its buffers back once no peer is using them. The staged algorithms leave
-  // this counter alone, so one of them can follow in the same call if a read was refused.
+  // The caller may have its buffers back once no peer is using them. One-shot leaves this counter
+  // alone, so it can follow in the same call if a read was refused.
   constexpr unsigned kDone = program::kCounters - 1;
   p.signal(kDone);
   p.wait_all(kDone, 1);

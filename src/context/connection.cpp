@@ -425,6 +425,32 @@ bool Connection::parse(Flow* reader, Destination& destination) {
   return true;
 }
 
+// The next frame is most often of the same flow as the last. So one system call reads its header,
+// and its data straight into their place. If the guess was wrong, they are moved to the buffer.
+// Says whether the socket may hold more.
+bool Connection::read_on_a_guess(Flow& reader, Destination& destination) {
+  FrameHeader header{};
+  std::array<iovec, 1 + Destination::kMostParts> parts{iovec{&header, sizeof header}};
+  const std::span places = std::span(parts).subspan(1);
+  const size_t count = take_parts(places, destination.rest(), kBufferBytes - sizeof header);
+  const size_t bytes = socket_->receive({parts.data(), 1 + count});
+  const size_t placed = bytes - std::min(bytes, sizeof header);
+  if (placed != 0 && header.flow == reader.number_ && placed <= header.bytes &&
+      header.bytes <= kMostFrameBytes) {
+    frame_ = {header.flow, static_cast<uint32_t>(header.bytes - placed)};
+    ++frames_read_;
+    reader.arrived_ += placed;
+    destination.note_filled(placed);
+  } else {
+    for (const iovec& part : std::span(parts).first(1 + count)) {
+      const size_t piece = std::min(part.iov_len, bytes - end_);
+      std::memcpy(&buffer_[end_], part.iov_base, piece);
+      end_ += piece;
+    }
+  }
+  return bytes == bytes_in({parts.data(), 1 + count});
+}
+
 // `reader` is null for the network thread.
 void Connection::read(Flow* reader, Destination& destination) {
   size_t total = 0;
@@ -434,6 +460,12 @@ void Connection::read(Flow* reader, Destination& destination) {
     if (is_drained || total >= kMostReadAtOnce) return;
     if (reader != nullptr && destination.rest().empty()) return;
 
+    if (reader != nullptr && frame_.bytes == 0 && end_ == 0 && frame_.flow == reader->number_ &&
+        kind_ == Kind::transfers) {
+      is_drained = !read_on_a_guess(*reader, destination);
+      total += end_;
+      continue;
+    }
     Flow* owner = frame_.bytes != 0 ? find(frame_.flow) : nullptr;
     if (reader == nullptr && owner != nullptr && kind_ == Kind::channels &&
         !std::exchange(owner->has_next_frame_, true)) {

@@ -110,6 +110,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   bool send_frame(Flow& flow);
   void withdraw(Flow& flow);
   void read(Flow* reader, Destination& destination);
+  bool read_on_a_guess(Flow& reader, Destination& destination);
   bool parse(Flow* reader, Destination& destination);
   bool begin_frame();
   Flow* find(uint32_t number) const;

@@ -149,7 +149,12 @@ void ConnectionManager::advance(bool after_fault) {
   const bool has_callers = acceptor_.has_callers() || after_fault || fds_.empty() ||
                            std::ranges::any_of(std::span(fds_).subspan(1, set_up_fds_), stirred);
   // A caller must be in before its request for a flow is read.
-  if (has_callers) admit();
+  std::optional<Error> shortage;
+  try {
+    if (has_callers) admit();
+  } catch (const Error& error) {
+    shortage = error;  // the rest of this pass may free descriptors
+  }
   for (const auto& [connection, fd_entry] : polled_) {
     if (!stirred(fds_[fd_entry])) continue;
     connection->advance();
@@ -173,6 +178,7 @@ void ConnectionManager::advance(bool after_fault) {
     opening = is_over ? openings_.erase(opening) : std::next(opening);
   }
   close_unused();
+  if (shortage) throw Error(*shortage);
 }
 
 // Connections
@@ -244,7 +250,10 @@ ConnectionManager::Outgoing& ConnectionManager::outgoing_for(const Opening& open
 void ConnectionManager::close_unused() {
   outgoing_.remove_if([&](const Outgoing& outgoing) {
     const std::shared_ptr<Connection>& connection = outgoing.connection;
-    const auto needs_it = [&](const Opening& opening) { return opening.peer == outgoing.peer; };
+    const auto needs_it = [&](const Opening& opening) {
+      return !opening.flow && opening.peer == outgoing.peer && opening.from == outgoing.from &&
+             (outgoing.kind == opening.kind || outgoing.kind == Connection::Kind::control);
+    };
     const bool is_wanted = std::ranges::any_of(openings_, needs_it);
     if (!connection) return outgoing.refused || !is_wanted;
     constexpr long kOwnReferences = 2;

@@ -15,6 +15,8 @@ using program::Space;
 namespace {
 
 constexpr size_t kAccumulatorLock = offsetof(Window, accumulator);
+// Whoever has the lock shows its rank + 1 above the count of tries, so that it can be blamed.
+constexpr int kLockHolderShift = 48;
 // A put up to this size sends a copy, so that the program is free to reuse its source.
 constexpr size_t kMostCopiedPut = 4 * kKiB;
 
@@ -127,15 +129,15 @@ bool Engine::may_overtake(const Instruction& i) {
 bool Engine::await_accesses(const Instruction& i) {
   if (!rest_ && !accesses_.empty() && may_overtake(i)) return true;
   for (bool asks_again = false;; asks_again = awaits_lock_) {
-    const size_t ended = accesses_.advance();
-    if (!awaits_lock_) progress_ += ended;  // or a lock that is never released would not time out
+    // Asking for a lock is no progress, or one that is never released would not time out.
+    if (accesses_.advance() && !awaits_lock_) ++progress_;
     if (!rest_ || !accesses_.empty() || asks_again) break;
     std::exchange(rest_, nullptr)();
   }
   has_accesses_ = rest_ || !accesses_.empty();
   if (!has_accesses_) unmap_written();
   if (!rest_ && may_overtake(i)) return true;
-  awaited_ = awaits_lock_ && lock_before_ != 0 ? Host::kAnyone : accesses_.first_peer();
+  awaited_ = awaits_lock_ && lock_before_ != 0 ? lock_holder() : accesses_.first_peer();
   return false;
 }
 
@@ -271,7 +273,7 @@ bool Engine::accumulate(const Instruction& i, const Operand* operands, const uin
   }
   owner.fetch_add(kAccumulatorLock, 1, lock_before_);
   if (lock_before_ != 0) {
-    awaited_ = Host::kAnyone;
+    awaited_ = lock_holder();
     return false;
   }
   accumulate_locked(i, operands);
@@ -290,7 +292,15 @@ void Engine::ask_for_lock(const Instruction& i, const Operand* operands) {
   };
 }
 
+int Engine::lock_holder() const {
+  const uint64_t holder = (lock_before_ >> kLockHolderShift) - 1;
+  return holder < static_cast<uint64_t>(size_) ? static_cast<int>(holder) : Host::kAnyone;
+}
+
 void Engine::accumulate_locked(const Instruction& i, const Operand* operands) {
+  fabric_.channel(static_cast<int>(lane_.registers[operands[0].rank]))
+      .signal(kAccumulatorLock, Channel::Signal::set_bits,
+              static_cast<uint64_t>(rank_ + 1) << kLockHolderShift);
   const uint64_t bytes = lane_.registers[i.c];
   access(i, operands, lane_.registers, {1, 1, bytes, bytes, true},
          [this, bytes, kernel = kernel_of(i, bytes)](std::byte* const* at) {

@@ -330,7 +330,7 @@ Engine::State Engine::run(bool may_spin) {
   if (stop == program::Stop::blocked && stage_ == Stage::agreed && !lanes_.empty())
     stop = run_lanes();
   // A channel sends its puts when it is flushed, and a loop may go on for long.
-  if (has_accesses_ && stop == program::Stop::paused && !rest_) progress_ += accesses_.advance();
+  if (has_accesses_ && stop == program::Stop::paused && !rest_ && accesses_.advance()) ++progress_;
   std::atomic_thread_fence(std::memory_order_seq_cst);
   host_.wake_awaiting();
   paused_ = stop == program::Stop::paused;

@@ -176,6 +176,7 @@ class Engine {
   RemoteAccesses::Access remote(const Instruction& i, const Operand& operand,
                                 const uint64_t* registers, std::span<std::byte> local,
                                 bool fills_local) const;
+  int lock_holder() const;
   void unlock(const Instruction& i, int owner);
   void accumulate_locked(const Instruction& i, const Operand* operands);
   void ask_for_lock(const Instruction& i, const Operand* operands);

@@ -31,6 +31,7 @@ void RemoteAccesses::get(Access access) {
 
 void RemoteAccesses::add(Access access) {
   access.count = fabric_.channel(access.peer).issued();
+  access.progress = fabric_.channel(access.peer).progress();
   const Access& listed = accesses_.emplace_back(std::move(access));
   if (listed.copy) {
     copied_bytes_ += listed.local.size();
@@ -39,17 +40,20 @@ void RemoteAccesses::add(Access access) {
   }
 }
 
-size_t RemoteAccesses::advance() {
+bool RemoteAccesses::advance() {
   RankSet behind;  // a channel's operations end in order, so each is asked until one has not
-  const size_t before = accesses_.size();
+  bool moved = false;
   for (auto access = accesses_.begin(); access != accesses_.end();) {
-    const Channel::Status status = behind[access->peer]
-                                       ? Channel::Status::pending
-                                       : fabric_.channel(access->peer).flush(access->count);
+    Channel& channel = fabric_.channel(access->peer);
+    const Channel::Status status =
+        behind[access->peer] ? Channel::Status::pending : channel.flush(access->count);
     if (status == Channel::Status::pending) {
+      const uint64_t progress = channel.progress();
+      moved |= std::exchange(access->progress, progress) != progress;
       behind[access++->peer] = true;
       continue;
     }
+    moved = true;
     if (status != Channel::Status::done) on_failure_(*access, status);
     if (access->copy) {
       copied_bytes_ -= access->local.size();
@@ -58,7 +62,7 @@ size_t RemoteAccesses::advance() {
     }
     access = accesses_.erase(access);
   }
-  return before - accesses_.size();
+  return moved;
 }
 
 bool RemoteAccesses::is_full() const {

@@ -21,6 +21,7 @@ class RemoteAccesses {
     bool fills_local;
     Buffer copy = nullptr;  ///< holds `local`, unless that is the program's own memory
     uint64_t count = 0;     ///< it is over when so many of its channel's operations are
+    uint64_t progress = 0;  ///< the channel's, at the last look
   };
 
   /// It is told of an access that cannot be done, and throws.
@@ -34,8 +35,8 @@ class RemoteAccesses {
   /// Waits for the operation that was last issued on the peer's channel too.
   void add(Access access);
 
-  /// Drops those that are over, and returns how many.
-  size_t advance();
+  /// Drops those that are over. Says whether any has got further.
+  bool advance();
 
   bool empty() const { return accesses_.empty(); }
   int first_peer() const { return accesses_.front().peer; }

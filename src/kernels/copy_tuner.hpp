@@ -65,10 +65,14 @@ class CopyTuner {
     return now();
   }
 
-  // Streamed bytes cost their reader a trip to memory, which the writer's clock does not see.
+  // Streamed bytes cost their reader a trip to memory, and then memory's lower rate. The writer's
+  // clock sees neither. Where ranks share a cache it finds both kinds of store about equally fast,
+  // and where they do not, streaming ones nearly three times as fast.
   static double cost_of(CopyMethod method, double seconds) {
     constexpr double kTripToMemory = 150e-9;
-    return seconds + (method == CopyMethod::streaming ? kTripToMemory : 1e-9);
+    constexpr double kReadersShare = 0.5;
+    return method == CopyMethod::streaming ? seconds * (1 + kReadersShare) + kTripToMemory
+                                           : seconds + 1e-9;
   }
 
   Contest new_contest() const { return {static_cast<uint8_t>(methods_.size()), kLeastRest}; }

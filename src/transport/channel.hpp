@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -32,7 +33,7 @@ class Channel {
   enum class Status : uint8_t {
     pending,
     done,
-    refused,    ///< one of the operations was outside the peer's regions
+    refused,    ///< one was outside the peer's regions, so no later put or signal took effect
     peer_left,  ///< in good order, so they never will be done
   };
 
@@ -51,6 +52,8 @@ class Channel {
   virtual Status flush(uint64_t count) = 0;
 
   uint64_t issued() const { return issued_; }
+  /// Changes whenever an operation gets any further, even a long one that is not yet over.
+  uint64_t progress() const { return progress_.load(std::memory_order_relaxed); }
   bool idle() { return flush(issued_) != Status::pending; }
   /// Drops the unfinished operations, and lets go of their buffers.
   virtual void cancel() = 0;
@@ -71,6 +74,7 @@ class Channel {
 
  protected:
   uint64_t issued_ = 0;
+  std::atomic<uint64_t> progress_{0};
 };
 
 }  // namespace tutti

@@ -31,20 +31,24 @@ std::vector<size_t> counts_of_every_class() {
 }
 
 Memory memory_for(const std::string& algorithm) {
-  return algorithm == "zero_copy" ? Memory::shared : Memory::ordinary;
+  return algorithm == "zero_copy" || algorithm == "direct_mapped" ? Memory::shared
+                                                                  : Memory::ordinary;
 }
 
 bool has_algorithm(tutti_call_kind kind, const std::string& algorithm) {
   const bool uneven = kind == TUTTI_ALL_GATHER_V || kind == TUTTI_REDUCE_SCATTER_V ||
                       kind == TUTTI_ALL_TO_ALL_V || kind == TUTTI_ALL_TO_ALL_MATRIX;
   if (algorithm == "doubling") return !uneven;
-  return algorithm != "two_shot" || kind == TUTTI_ALL_REDUCE || kind == TUTTI_REDUCE;
+  const bool reduces_whole = kind == TUTTI_ALL_REDUCE || kind == TUTTI_REDUCE;
+  if (algorithm == "tree") return reduces_whole || kind == TUTTI_BROADCAST;
+  return reduces_whole || (algorithm != "two_shot" && algorithm != "direct_mapped");
 }
 
 // Algorithms serve either one host or several.
 bool applies(const tutti_comm* comm, const std::string& algorithm) {
   const bool spans = tutti_comm_host(comm, tutti_comm_size(comm) - 1) != 0;
-  return algorithm == "auto" || spans == (algorithm == "doubling" || algorithm == "direct");
+  return algorithm == "auto" ||
+         spans == (algorithm == "doubling" || algorithm.starts_with("direct"));
 }
 
 class EveryAlgorithm : public ::testing::TestWithParam<const char*> {
@@ -70,12 +74,16 @@ TEST_P(EveryAlgorithm, RunsEveryCollectiveAtEverySizeClass) {
   const Job job{.size = 3, .mode = kSanitized ? Mode::threads : Mode::processes};
   for_each_collective(job, [](tutti_comm* comm, tutti_call_kind kind) {
     const std::string algorithm = GetParam();
+    // A rank that is alone on its host has nobody to map its buffers.
+    const int host = tutti_comm_host(comm, tutti_comm_rank(comm));
+    const bool is_alone = host != 0 || tutti_comm_host(comm, 1) != 0;
+    const std::string expected = algorithm == "direct_mapped" && is_alone ? "direct" : algorithm;
     Case c{.kind = kind, .memory = memory_for(algorithm)};
     for (const size_t count : counts_of_every_class()) {
       c.count = count;
       ++c.seed;
       ASSERT_TRUE(gives_right_result(comm, c));
-      if (algorithm != "auto") ASSERT_EQ(history(comm).back().algorithm, algorithm) << c;
+      if (algorithm != "auto") ASSERT_EQ(history(comm).back().algorithm, expected) << c;
     }
   });
 }

@@ -226,8 +226,6 @@ TEST(Placed, RecordingRefusesWhatCannotRun) {
   EXPECT_THAT(refusal({.ranks = 2}, flush), HasSubstr("placed on hosts"));
   EXPECT_THAT(refusal({.ranks = 2, .hosts = {0}}, flush), HasSubstr("hosts for 1"));
   EXPECT_THAT(refusal({.ranks = 2, .hosts = {1, 0}}, flush), HasSubstr("rank 0 is on host 1"));
-  EXPECT_THAT(refusal({.ranks = 2, .maps_buffers = true, .hosts = {0, 1}}, flush),
-              HasSubstr("cannot map"));
   EXPECT_THAT(refusal(placed("1+1", TUTTI_KERNEL), flush), HasSubstr("only a collective"));
   EXPECT_THAT(refusal(placed("1+1"), [](Builder& p) { p.lanes(1, [&](int) { p.flush(); }); }),
               HasSubstr("a lane cannot"));

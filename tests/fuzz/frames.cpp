@@ -113,10 +113,12 @@ bool hear_news(Tape& heard, Tape& told) {
 
 bool connection_frames(std::string_view input) {
   constexpr uint32_t kFlows = 2;
+  // Drivers alone read the one kind, and the network thread helps with the other.
+  const auto kind =
+      input.size() % 2 == 0 ? Connection::Kind::channels : Connection::Kind::transfers;
   Tape tape = Tape::of(input);
   std::string_view rest = tape.unread;
-  const auto connection =
-      std::make_shared<Connection>(tape.wire(), Connection::Kind::channels, ConnectionId{}, [] {});
+  const auto connection = std::make_shared<Connection>(tape.wire(), kind, ConnectionId{}, [] {});
   Tape notices;
   const auto control = std::make_shared<Connection>(notices.wire(), Connection::Kind::control,
                                                     ConnectionId{}, [] {});

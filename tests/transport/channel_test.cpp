@@ -306,7 +306,8 @@ TEST_P(EveryChannel, PointsIntoThePeersMemoryIfItIsMapped) {
   });
 }
 
-TEST_P(EveryChannel, ReachesNoMemoryOnceThatIsRevoked) {
+TEST_P(EveryChannel, ReachesNoMemoryOnceThatIsRevokedAndThenSignalsNothing) {
+  const Latch tried(1);
   const Shared<std::array<std::atomic<uint64_t>, 2>> addresses;
   run(2, [&](ChannelEnd& end, int rank) {
     const Bytes data = pattern(100, 1);
@@ -318,7 +319,8 @@ TEST_P(EveryChannel, ReachesNoMemoryOnceThatIsRevoked) {
       (*addresses)[1] = reinterpret_cast<uint64_t>(shared);
       end.host().revoke(RankSet().set(0));
       signal(end.to(0), 1, 1);
-      await(end, 0, 1);
+      tried.wait();
+      EXPECT_EQ(signalled(end, 0), 0U);
       EXPECT_EQ(ordinary, Bytes(data.size()));
       EXPECT_TRUE(holds(shared, Bytes(data.size())));
       return unregister_memory(ordinary.data(), ordinary.size());
@@ -330,6 +332,7 @@ TEST_P(EveryChannel, ReachesNoMemoryOnceThatIsRevoked) {
     }
     end.to(1).signal(word_of(0), Channel::Signal::store, 1);
     EXPECT_EQ(flush(end.to(1)), Channel::Status::refused);
+    tried.count_down();
   });
 }
 

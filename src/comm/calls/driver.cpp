@@ -291,10 +291,11 @@ void Driver::drive(Time deadline, const std::function<bool()>& should_stop) {
 Driver::State Driver::drive_for_pool(ProgressPool::Wait& wait) {
   // Across hosts this thread may share its core with a computation. If it yielded, the link would
   // stand idle for a time slice; woken from sleep, it goes first.
-  const bool may_spin = fabric_.network() == nullptr;
-  if (!may_spin) wake_promptly();
+  const bool spans_hosts = fabric_.network() != nullptr;
+  if (spans_hosts) wake_promptly();
+  const auto may_spin = [&] { return !spans_hosts || host_.has_polled_channels(); };
   const auto is_not_needed = [this] { return unfinished_ == 0 || callers_ != 0; };
-  for (Next next; (next = take_step(Time::max(), may_spin, is_not_needed)) != Next::stop;) {
+  for (Next next; (next = take_step(Time::max(), may_spin(), is_not_needed)) != Next::stop;) {
     if (next == Next::step) {
       if (pool_->is_behind()) break;
       continue;

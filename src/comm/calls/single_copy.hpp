@@ -19,6 +19,9 @@ inline constexpr size_t kLeastSingleCopyBytes = 32 * kKiB;
 inline constexpr std::array kPatternsThatOnlyRead = {Pattern::all_gather, Pattern::all_to_all,
                                                      Pattern::scatter};
 
+static_assert(std::ranges::count(kPatternsThatOnlyRead, Pattern::broadcast) == 0,
+              "the tree's broadcast uses every counter, so it cannot follow a refused read");
+
 /// Which route wins depends on which cache the bytes fit in, so each range of sizes has a contest.
 class RouteContests {
  public:

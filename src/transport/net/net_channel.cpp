@@ -46,7 +46,8 @@ Channel::Status NetChannel::flush(uint64_t count) {
   if (link_.has_unsent()) owner_.schedule();
   if (first_refused_ <= count) return Status::refused;
   if (done_ >= count) return Status::done;
-  if (!owner_.has_left(regions_.peer)) return Status::pending;
+  // A goodbye travels apart, and may overtake the last answers.
+  if (link_.attached() || !owner_.has_left(regions_.peer)) return Status::pending;
   link_.close();  // it holds the caller's buffers
   return Status::peer_left;
 }
@@ -82,6 +83,7 @@ bool NetChannel::take(const Frame& frame, std::span<std::byte> /*payload*/) {
     // A get is not done before its data has come.
     if (frame.value > (readers_.empty() ? issued_ : readers_.front().earlier)) return false;
     done_ = frame.value;
+    ++progress_;
   }
   return frame.kind >= kData && frame.kind <= kDone;
 }

@@ -186,8 +186,14 @@ std::shared_ptr<Wire> Network::take_transfer_wire(int peer) {
 }
 
 void Network::close_channels() {
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   if (std::exchange(channels_closed_, true)) return;
+  // A peer whose signal has let this rank finish still needs the answer to its puts.
+  const auto owes_answer = [](ChannelServer& server) { return server.link().has_unsent(); };
+  for (Deadline deadline(kDeliveryStalls);
+       !host_.failed() && std::ranges::any_of(servers_, owes_answer) && !deadline.has_passed();) {
+    moved_.wait_for(lock, std::chrono::milliseconds(1));
+  }
   for (const auto& channel : channels_) {
     if (channel) channel->link().close();
   }

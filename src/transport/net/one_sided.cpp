@@ -24,7 +24,8 @@ bool ChannelServer::advance() {
 
 // The memory region may close while a payload is on its way, so that is copied once it is whole.
 std::optional<std::byte*> ChannelServer::place_for(const Frame& frame) {
-  if (frame.kind != kPut || frame.extra == RemoteAddress::kMemory) return std::nullopt;
+  if (frame.kind != kPut || frame.extra == RemoteAddress::kMemory || has_refused_)
+    return std::nullopt;
   if (frame.extra == RemoteAddress::kWindow) {
     return within(regions_.window, frame.target, frame.bytes);
   }
@@ -35,6 +36,10 @@ std::optional<std::byte*> ChannelServer::place_for(const Frame& frame) {
 
 bool ChannelServer::take(const Frame& frame, std::span<std::byte> payload) {
   ++done_;
+  // A signal must not tell this rank of data that never came.
+  if (has_refused_ && (frame.kind == kPut || frame.kind == kStore || frame.kind == kSetBits)) {
+    return true;
+  }
   switch (frame.kind) {
     case kPut:
       if (frame.extra == RemoteAddress::kMemory) copy_memory(frame, payload, true);
@@ -52,6 +57,7 @@ bool ChannelServer::take(const Frame& frame, std::span<std::byte> payload) {
 
 void ChannelServer::copy_memory(const Frame& frame, std::span<std::byte> data, bool writes) {
   if (!MemoryGrant::copy(regions_.grant, regions_.peer, frame.target, data, writes)) {
+    has_refused_ = true;
     link_.post_copy({.kind = kRefused, .value = done_}, {});
   }
 }

@@ -48,6 +48,7 @@ class ChannelServer final : Link::Receiver {
   const OpenRegions& regions_;
   Link link_;
   uint64_t done_ = 0;
+  bool has_refused_ = false;
 };
 
 }  // namespace tutti

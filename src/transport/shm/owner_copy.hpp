@@ -23,6 +23,8 @@ class OwnerCopy {
   /// not pending, or cancel it.
   Outcome advance(ArenaHead& owner, uint64_t address, std::span<std::byte> data, bool writes);
   void cancel();
+  /// Of the copy under way.
+  size_t bytes_copied() const { return copied_; }
 
  private:
   uint64_t grant_;

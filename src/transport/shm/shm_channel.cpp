@@ -105,6 +105,11 @@ class ShmChannel final : public Channel {
 
   // Says whether it is over.
   bool carry_out(const Operation& operation) {
+    // A signal must not tell the peer of data that never came.
+    if (first_refused_ != UINT64_MAX) {
+      ++done_;
+      return true;
+    }
     if (operation.at.region == RemoteAddress::kWindow) {
       change_window(operation);
     } else {
@@ -130,7 +135,11 @@ class ShmChannel final : public Channel {
       if (verb == Verb::put) unmap();
       return OwnerCopy::Outcome::done;
     }
-    return owner_copy_.advance(process().arena_head(), at.offset, data, verb == Verb::put);
+    const size_t before = owner_copy_.bytes_copied();
+    const OwnerCopy::Outcome outcome =
+        owner_copy_.advance(process().arena_head(), at.offset, data, verb == Verb::put);
+    if (owner_copy_.bytes_copied() != before) ++progress_;
+    return outcome;
   }
 
   static void copy(Verb verb, std::byte* theirs, std::span<std::byte> ours) {
