@@ -152,11 +152,11 @@ tutti_status tutti_event_query(tutti_event* event, tutti_event_state* state) {
 
 tutti_status tutti_event_synchronize(tutti_event* event, double timeout) {
   return guarded([&] {
-    const Event::MarkPtr check_consistency = open(event)->latest();
+    const Event::MarkPtr mark = open(event)->latest();
     const double seconds = checked_timeout(timeout, event);
-    if (!check_consistency) return;
-    check_consistency->longest_wait.note(timeout);
-    event->event->await(*check_consistency, seconds, "a synchronise");
+    if (!mark) return;
+    mark->longest_wait.note(timeout);
+    event->event->await(*mark, seconds, "a synchronise");
   });
 }
 

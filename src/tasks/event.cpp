@@ -32,9 +32,9 @@ Event::MarkPtr Event::queue_wait() {
   const std::lock_guard lock(mutex_);
   waited_ = true;
   if (settled_ != 0) {
-    auto check_consistency = std::make_shared<Mark>();
-    check_consistency->reached = true;
-    return check_consistency;
+    auto mark = std::make_shared<Mark>();
+    mark->reached = true;
+    return mark;
   }
   if (!open_.empty()) return open_.front();
   if (early_.size() == retired_early_) early_.push_back(std::make_shared<Mark>());
@@ -62,30 +62,29 @@ void Event::abandon() {
   const Error error(
       TUTTI_ERROR_ABORTED,
       fmt::format("event \"{}\" was destroyed before a record came for its wait.", name_));
-  for (const MarkPtr& check_consistency : orphans) reach(*check_consistency, &error);
+  for (const MarkPtr& mark : orphans) reach(*mark, &error);
 }
 
-void Event::reach(Mark& check_consistency, const Error* failure) {
-  if (check_consistency.reached) return;
-  check_consistency.time = now();
-  if (failure != nullptr) check_consistency.failure = *failure;
+void Event::reach(Mark& mark, const Error* failure) {
+  if (mark.reached) return;
+  mark.time = now();
+  if (failure != nullptr) mark.failure = *failure;
   // Sequentially consistent, as in sleep_until_reached(): either we see the sleeper, or it sees the
   // mark.
-  check_consistency.reached = true;
+  mark.reached = true;
   if (sleepers_ == 0) return;
   const std::lock_guard lock(mutex_);
   reached_.notify_all();
 }
 
-void Event::await(Mark& check_consistency, double timeout, const std::string& waiter) {
-  if (!check_consistency.reached) sleep_until_reached(check_consistency, timeout, waiter);
-  if (check_consistency.failure) throw Error(*check_consistency.failure);
+void Event::await(Mark& mark, double timeout, const std::string& waiter) {
+  if (!mark.reached) sleep_until_reached(mark, timeout, waiter);
+  if (mark.failure) throw Error(*mark.failure);
 }
 
-void Event::sleep_until_reached(Mark& check_consistency, double timeout,
-                                const std::string& waiter) {
+void Event::sleep_until_reached(Mark& mark, double timeout, const std::string& waiter) {
   constexpr double kLookEvery = std::chrono::duration<double>(kTick).count();
-  const auto reached = [&] { return check_consistency.reached.load(); };
+  const auto reached = [&] { return mark.reached.load(); };
   RunningTime waited(now());
   const auto until_look = [&] { return std::min(timeout - waited.seconds(), kLookEvery); };
 
@@ -98,7 +97,7 @@ void Event::sleep_until_reached(Mark& check_consistency, double timeout,
     lock.unlock();
     const double owed = StreamScope::least_timeout();
     lock.lock();
-    check_consistency.longest_wait.raise(owed);
+    mark.longest_wait.raise(owed);
     timeout = std::max(timeout, owed);
     if (waited.look(now()) >= timeout) break;
     reached_.wait_until(lock, after(until_look()), reached);
@@ -107,8 +106,8 @@ void Event::sleep_until_reached(Mark& check_consistency, double timeout,
   if (!reached()) {
     fail(TUTTI_ERROR_TIMEOUT, "{} timed out after {:g} s waiting for event \"{}\". {}", waiter,
          timeout, name_,
-         check_consistency.recorded ? "Find what holds up the stream that records it."
-                                    : "No record was queued for this wait.");
+         mark.recorded ? "Find what holds up the stream that records it."
+                       : "No record was queued for this wait.");
   }
 }
 

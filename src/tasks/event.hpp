@@ -44,9 +44,9 @@ class Event {
   // In the order of running.
   /// `failure` is null unless the record was skipped. Only the first call on a mark counts,
   /// and no two may overlap.
-  void reach(Mark& check_consistency, const Error* failure);
+  void reach(Mark& mark, const Error* failure);
   /// Throws the mark's failure, or a timeout that names `waiter`.
-  void await(Mark& check_consistency, double timeout, const std::string& waiter);
+  void await(Mark& mark, double timeout, const std::string& waiter);
 
   tutti_event_state state() const;
   /// The latest record, if any was ever queued.
@@ -55,7 +55,7 @@ class Event {
   Time time() const;
 
  private:
-  void sleep_until_reached(Mark& check_consistency, double timeout, const std::string& waiter);
+  void sleep_until_reached(Mark& mark, double timeout, const std::string& waiter);
 
   std::string name_;
   bool paired_;

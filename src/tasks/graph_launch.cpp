@@ -118,8 +118,7 @@ class GraphLaunch final : public Task {
   double timeout() const override { return timeout_.value_or(0); }
   double longest_wait() const override {
     double seconds = 0;
-    for (const auto& check_consistency : marks_)
-      seconds = std::max(seconds, check_consistency->longest_wait.seconds());
+    for (const auto& mark : marks_) seconds = std::max(seconds, mark->longest_wait.seconds());
     return seconds;
   }
 
@@ -260,8 +259,8 @@ class GraphLaunch final : public Task {
       const auto sequence_slots = [this](const Communicator& on) { return *sequence_slot_on(on); };
       ensemble = call_back(scope, [&] { return graph.begin(sequence_slots); });
     }
-    run_schedule(branch, {graph.bindings, &scope, first + (choice ? 0 : graph.if_true->records.size()),
-                      ensemble.get()});
+    run_schedule(branch, {graph.bindings, &scope,
+                          first + (choice ? 0 : graph.if_true->records.size()), ensemble.get()});
     // The records of the branch not taken count as reached now, so that nobody waits for ever.
     reach_records(first, records_in(graph), failure());
   }
@@ -284,8 +283,7 @@ class GraphLaunch final : public Task {
                               "Make the condition the same on every rank.",
                               *sequence_slot_on(communicator)));
     }
-    for (const auto& [communicator, check_consistency] : checks)
-      communicator->wait(*check_consistency);
+    for (const auto& [communicator, check] : checks) communicator->wait(*check);
   }
 
   void skip_node(const Work& work, const GraphSchedule::Step& step, const Scope& scope,

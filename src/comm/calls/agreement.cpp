@@ -15,19 +15,19 @@ struct Party {
   std::vector<int> ranks;
 };
 
-std::vector<Party> parties_of(const std::vector<CallSignature>& call_signatures) {
+std::vector<Party> parties_of(const std::vector<CallSignature>& posted) {
   std::vector<Party> parties;
-  for (const CallSignature& call_signature : call_signatures) {
-    Signature signature = Signature::from(call_signature.signature);
+  for (const CallSignature& theirs : posted) {
+    Signature signature = Signature::from(theirs.signature);
     signature.offers_zero_copy = false;
     auto party = std::ranges::find_if(parties, [&](const Party& known) {
-      return known.signature.word() == signature.word() && known.count == call_signature.count &&
-             known.digests == call_signature.digests;
+      return known.signature.word() == signature.word() && known.count == theirs.count &&
+             known.digests == theirs.digests;
     });
     if (party == parties.end()) {
-      party = parties.insert(party, {signature, call_signature.count, call_signature.digests});
+      party = parties.insert(party, {signature, theirs.count, theirs.digests});
     }
-    party->ranks.push_back(call_signature.rank);
+    party->ranks.push_back(theirs.rank);
   }
   // The first is taken to be right: the largest of those whose call was accepted, or else of
   // those who posted a consistency check.
@@ -100,29 +100,28 @@ std::string contrast(const Party& odd, const Party& usual) {
 }  // namespace
 
 std::vector<CallSignature> posted_signatures(const Engine& engine, const std::vector<int>& ranks) {
-  std::vector<CallSignature> call_signatures;
+  std::vector<CallSignature> posted;
   for (const int rank : ranks) {
     if (!engine.has_posted(rank)) continue;
     const Header& header = engine.header(rank);
     const Signature signature = Signature::from(header.signature);
-    call_signatures.push_back(
+    posted.push_back(
         {rank, header.signature, header.count & ~Header::kHasDigests,
          (header.count & Header::kHasDigests) != 0 ? engine.extended_header(rank).digests
                                                    : CallDigests{},
          signature.refused ? reinterpret_cast<const char*>(header.packet.data()) : ""});
   }
-  return call_signatures;
+  return posted;
 }
 
-std::optional<Error> find_mismatch(const std::vector<CallSignature>& call_signatures) {
-  const std::vector<Party> parties = parties_of(call_signatures);
+std::optional<Error> find_mismatch(const std::vector<CallSignature>& posted) {
+  const std::vector<Party> parties = parties_of(posted);
   if (parties.size() < 2) return std::nullopt;
   const Party& odd = parties.back();
   const int culprit = odd.ranks.front();
   if (!odd.signature.refused)
     return Error(TUTTI_ERROR_MISMATCH, contrast(odd, parties.front()), culprit);
-  const std::string& reason =
-      std::ranges::find(call_signatures, culprit, &CallSignature::rank)->refusal;
+  const std::string& reason = std::ranges::find(posted, culprit, &CallSignature::rank)->refusal;
   return Error(TUTTI_ERROR_MISMATCH, fmt::format("{} {}", name_ranks({culprit}), reason), culprit);
 }
 

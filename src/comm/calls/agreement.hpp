@@ -17,7 +17,7 @@ struct CallSignature {
 /// Those that have been posted so far, among `ranks` of this host.
 std::vector<CallSignature> posted_signatures(const Engine& engine, const std::vector<int>& ranks);
 /// The mismatch, if any two disagree. They are in rank order.
-std::optional<Error> find_mismatch(const std::vector<CallSignature>& call_signatures);
+std::optional<Error> find_mismatch(const std::vector<CallSignature>& posted);
 /// Throws it, for a communicator of one host.
 void check_headers(const Engine& engine, const std::vector<int>& ranks);
 

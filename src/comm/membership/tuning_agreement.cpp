@@ -8,27 +8,26 @@ namespace tutti {
 namespace {
 
 // What a rank says of its table. All ranks' summaries together must fit in one message.
-struct TableClaim {
+struct TableSummary {
   uint64_t digest;
   uint64_t rows;
   std::array<char, 96> path;  // its end, if it is longer
 };
-static_assert(sizeof(TableClaim) * kMaxRanks <= BootstrapSocket::kMostBytes);
+static_assert(sizeof(TableSummary) * kMaxRanks <= BootstrapSocket::kMostBytes);
 
-std::string describe_table(const TableClaim& call_signature) {
-  const std::string path(call_signature.path.begin(), std::ranges::find(call_signature.path, '\0'));
+std::string describe_table(const TableSummary& summary) {
+  const std::string path(summary.path.begin(), std::ranges::find(summary.path, '\0'));
   if (path.empty()) return "none";
-  return fmt::format("\"{}\" ({} row{}, digest {:016x})", path, call_signature.rows,
-                     call_signature.rows == 1 ? "" : "s", call_signature.digest);
+  return fmt::format("\"{}\" ({} row{}, digest {:016x})", path, summary.rows,
+                     summary.rows == 1 ? "" : "s", summary.digest);
 }
 
-[[noreturn]] void fail_tables(const std::vector<TableClaim>& call_signatures) {
+[[noreturn]] void fail_tables(const std::vector<TableSummary>& summaries) {
   constexpr size_t kMostQuoted = 4;
   std::vector<std::vector<int>> parties;
-  for (int rank = 0; rank < std::ssize(call_signatures); ++rank) {
-    auto party = std::ranges::find(parties, call_signatures[rank].digest, [&](const auto& ranks) {
-      return call_signatures[ranks[0]].digest;
-    });
+  for (int rank = 0; rank < std::ssize(summaries); ++rank) {
+    auto party = std::ranges::find(parties, summaries[rank].digest,
+                                   [&](const auto& ranks) { return summaries[ranks[0]].digest; });
     if (party == parties.end()) party = parties.emplace(party);
     party->push_back(rank);
   }
@@ -41,7 +40,7 @@ std::string describe_table(const TableClaim& call_signature) {
       break;
     }
     parts.push_back(fmt::format("{} {} {}", name_ranks(ranks), ranks.size() == 1 ? "has" : "have",
-                                describe_table(call_signatures[ranks[0]])));
+                                describe_table(summaries[ranks[0]])));
   }
   throw Error(TUTTI_ERROR_MISMATCH,
               fmt::format("the ranks' tuning tables differ: {}. Copy one table to every host, and "
@@ -63,11 +62,11 @@ Tuning load_tuning_setting(const std::string& path) {
 void agree_on_tuning(Rendezvous& rendezvous, const Tuning& mine, const std::string& path) {
   const std::vector<uint64_t> digests = rendezvous.gather(mine.digest());
   if (std::ranges::count(digests, digests[0]) == std::ssize(digests)) return;
-  TableClaim call_signature{mine.digest(), mine.rows().size(), {}};
-  const size_t room = call_signature.path.size();
+  TableSummary summary{mine.digest(), mine.rows().size(), {}};
+  const size_t room = summary.path.size();
   (path.size() <= room ? path : "..." + path.substr(path.size() - room + 3))
-      .copy(call_signature.path.data(), room);
-  fail_tables(rendezvous.gather(call_signature));
+      .copy(summary.path.data(), room);
+  fail_tables(rendezvous.gather(summary));
 }
 
 }  // namespace tutti

@@ -97,7 +97,7 @@ void Matcher::post(Operation& operation) {
   if (!message) return posted_.add({call.peer, call.tag}, handle);
   const int source = (*message)->arrival.source;
   unexpected_.remove(source, (*message)->tag, (*message)->places);
-  call_signature(*message, handle, false);
+  claim(*message, handle, false);
 }
 
 void Matcher::meet_new_senders() {
@@ -186,7 +186,7 @@ bool Matcher::take_message(Peer& from, const MessageFrame& frame) {
     ring.read_payload(frame, reinterpret_cast<std::byte*>(&place));
   }
   if (receive) {
-    call_signature(message, *receive, true);
+    claim(message, *receive, true);
     return true;
   }
   message->places = unexpected_.add(source, frame.tag, message);
@@ -215,7 +215,7 @@ void Matcher::check_fit(const Call& receive, int source, int tag, tutti_dtype dt
               source);
 }
 
-void Matcher::call_signature(MessageHandle message, PendingMessages::Handle receive, bool at_once) {
+void Matcher::claim(MessageHandle message, PendingMessages::Handle receive, bool at_once) {
   Operation& operation = **receive;
   Arrival& arrival = message->arrival;
   check_fit(operation.call, arrival.source, message->tag, message->dtype, arrival.bytes);

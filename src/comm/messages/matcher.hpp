@@ -76,7 +76,7 @@ class Matcher {
   MessageFrame take_frame(Peer& from);
   bool take_message(Peer& from, const MessageFrame& frame);
   void check_fit(const Call& receive, int source, int tag, tutti_dtype dtype, uint64_t bytes) const;
-  void call_signature(MessageHandle message, PendingMessages::Handle receive, bool at_once);
+  void claim(MessageHandle message, PendingMessages::Handle receive, bool at_once);
   void accept(MessageHandle message, std::byte* destination, bool at_once);
   bool take_in(MessageHandle message, bool at_once);
   void deliver(MessageHandle message);

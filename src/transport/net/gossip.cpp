@@ -26,8 +26,8 @@ void shift_times(RankStatus& status, uint64_t by) {
 Gossip::Gossip(Host& host, int size)
     : rank_(host.rank()), window_(host.window(rank_)), changed_(size) {}
 
-void Gossip::keep(int rank, const GossipEntry& gossip_entry) {
-  window_.gossip[rank].store(gossip_entry);
+void Gossip::keep(int rank, const GossipEntry& entry) {
+  window_.gossip[rank].store(entry);
   changed_[rank] = ++changes_;
 }
 
@@ -41,8 +41,8 @@ std::string Gossip::news_since(uint64_t& told) const {
   std::string news = pack(nanoseconds_of(now()));
   for (uint32_t rank = 0; rank < changed_.size(); ++rank) {
     if (changed_[rank] <= told) continue;
-    const GossipEntry gossip_entry = window_.gossip[rank].load();
-    news += pack(GossipItem{rank, gossip_entry.edition, gossip_entry.status});
+    const GossipEntry entry = window_.gossip[rank].load();
+    news += pack(GossipItem{rank, entry.edition, entry.status});
   }
   told = changes_;
   return news;
@@ -65,9 +65,9 @@ bool Gossip::hear(std::string_view news) {
 }
 
 void Gossip::note(int rank, Liveness way) {
-  GossipEntry gossip_entry = window_.gossip[rank].load();
-  gossip_entry.liveness = way;
-  window_.gossip[rank].store(gossip_entry);
+  GossipEntry entry = window_.gossip[rank].load();
+  entry.liveness = way;
+  window_.gossip[rank].store(entry);
 }
 
 }  // namespace tutti

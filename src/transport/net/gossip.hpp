@@ -35,7 +35,7 @@ class Gossip {
  private:
   static constexpr unsigned beats_per_edition(unsigned size) { return std::max(1U, size / 64); }
 
-  void keep(int rank, const GossipEntry& gossip_entry);
+  void keep(int rank, const GossipEntry& entry);
 
   int rank_;
   Window& window_;
