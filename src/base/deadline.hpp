@@ -56,6 +56,11 @@ class Deadline {
   RunningTime running_;
 };
 
+/// When a waiter next looks at its deadline, and at whatever else may end its wait.
+inline Time next_tick(const Deadline& deadline) {
+  return std::min(deadline.next_look(), now() + kTick);
+}
+
 /// Measures how long something has stood still, by looking at it now and then.
 class StallClock {
  public:

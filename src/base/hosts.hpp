@@ -32,6 +32,18 @@ class Hosts {
     const std::vector<int>& neighbours = ranks(of(rank));
     return static_cast<int>(std::ranges::lower_bound(neighbours, rank) - neighbours.begin());
   }
+  /// In the tree along which news travels: the first rank of a host is the parent of the others,
+  /// and those first ranks form a binary tree. `rank` is not 0.
+  int parent_of(int rank) const {
+    const int first = ranks(of(rank))[0];
+    return rank != first ? first : ranks((of(rank) - 1) / 2)[0];
+  }
+  /// In the ring that visits the ranks host by host.
+  int successor_of(int rank) const {
+    const std::vector<int>& neighbours = ranks(of(rank));
+    return rank != neighbours.back() ? neighbours[local_index(rank) + 1]
+                                     : ranks((of(rank) + 1) % count())[0];
+  }
 
  private:
   std::vector<int> of_;

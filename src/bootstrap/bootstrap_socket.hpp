@@ -3,11 +3,11 @@
 #include <optional>
 #include <string_view>
 
-#include "base/stream_socket.hpp"
+#include "base/wire.hpp"
 
 namespace tutti {
 
-/// Whole messages over a stream, for set-up.
+/// Whole messages over a wire, for set-up.
 class BootstrapSocket {
  public:
   /// Ample for a few dozen bytes from each rank. A longer message ends the line.
@@ -18,10 +18,11 @@ class BootstrapSocket {
     std::string body;
   };
 
-  explicit BootstrapSocket(StreamSocket socket) : socket_(std::move(socket)) {}
+  explicit BootstrapSocket(std::unique_ptr<Wire> wire) : wire_(std::move(wire)) {}
 
-  const StreamSocket& socket() const { return socket_; }
-  bool ended() const { return garbled_ || socket_.ended(); }
+  bool ended() const { return garbled_ || wire_->ended(); }
+  /// As Wire's, for receive().
+  bool watch(std::vector<pollfd>& fds) { return wire_->watch(POLLIN, fds); }
 
   /// Gives up in silence after the timeout, or if the other end has gone: its answer will be
   /// missed.
@@ -35,7 +36,7 @@ class BootstrapSocket {
     uint32_t bytes;
   };
 
-  StreamSocket socket_;
+  std::unique_ptr<Wire> wire_;
   Head head_{};
   std::string body_;
   size_t received_ = 0;  // of the head and then the body

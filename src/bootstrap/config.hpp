@@ -3,12 +3,17 @@
 
 #include <tutti/tutti.h>
 
+#include <memory>
+
 #include "base/address.hpp"
 #include "base/settings.hpp"
 #include "bootstrap/launcher.hpp"
 #include "bootstrap/rank_info.hpp"
 
 namespace tutti {
+
+class BootstrapRoute;
+struct PeerTable;
 
 /// Where other machines find rank 0.
 struct RootAddress {
@@ -46,6 +51,12 @@ struct BootstrapConfig {
   /// By rank, if this is a group within a larger job. Otherwise it is empty.
   std::vector<RankInfo> members = {};
   int global_rank = rank;
+
+  // A child communicator takes these over from its parent.
+  /// The hosts and addresses of its ranks, in its own numbering.
+  std::shared_ptr<const PeerTable> inherited = {};
+  /// Lines on the parent's connections. If it is empty, the ranks meet at `root_address`.
+  std::function<std::unique_ptr<BootstrapRoute>()> open_route = {};
 };
 
 /// It holds a new key, a secret, and this host's addresses.

@@ -161,10 +161,14 @@ std::string LocalBootstrap::socket_name(const JobKey& token) const {
   return fmt::format("tutti/{}/{}", geteuid(), JobKey::from_name(token.hex() + label_).hex());
 }
 
+bool LocalBootstrap::follow(const JobKey& leader) {
+  leader_ = UnixSocket::to(socket_name(leader));
+  return leader_ && leader_.is_same_user();
+}
+
 int LocalBootstrap::find_leader(const std::vector<JobKey>& tokens) {
   for (int rank = 0; rank < rank_; ++rank) {
-    leader_ = UnixSocket::to(socket_name(tokens[rank]));
-    if (leader_ && leader_.is_same_user()) return rank;
+    if (follow(tokens[rank])) return rank;
   }
   return rank_;
 }

@@ -31,6 +31,8 @@ class LocalBootstrap {
   const JobKey& token() const { return token_; }
   /// Takes every rank's token.
   int find_leader(const std::vector<JobKey>& tokens);
+  /// For a rank that knows its leader's token. False if that cannot be reached.
+  bool follow(const JobKey& leader);
   /// `ranks` are those with this rank's leader, ascending.
   LocalGroup meet(const std::vector<int>& ranks, size_t segment_bytes, const Watch& watch);
 

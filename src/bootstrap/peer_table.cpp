@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <thread>
+
 #include "base/types.hpp"
 
 namespace tutti {
@@ -35,7 +37,7 @@ void check_hosts(const Hosts& hosts, const Settings& settings) {
 void exchange_addresses(Rendezvous& rendezvous, const Settings& settings, bool one_machine,
                         PeerTable& peer_table,
                         const std::function<PeerAddress(const PeerTable&)>& listen) {
-  peer_table.listen_on = one_machine ? IpAddress::loopback() : rendezvous.own_address();
+  peer_table.listen_on = one_machine ? IpAddress::loopback() : rendezvous.route().own_address();
   if (!settings.interface.empty()) {
     const std::vector<IpAddress> chosen = interface_addresses(settings.interface);
     if (std::ranges::count(chosen, peer_table.listen_on) == 0)
@@ -43,7 +45,7 @@ void exchange_addresses(Rendezvous& rendezvous, const Settings& settings, bool o
     peer_table.dial_from = peer_table.listen_on;
   }
   peer_table.addresses = rendezvous.gather(listen(peer_table));
-  const IpAddress rank_zero = rendezvous.rank_zero_address();
+  const IpAddress rank_zero = rendezvous.route().rank_zero_address();
   for (PeerAddress& address : peer_table.addresses) {
     IpAddress& ip = address.socket.ip;
     if (ip.is_any()) ip = rank_zero.is_any() ? IpAddress::loopback() : rank_zero;
@@ -56,10 +58,10 @@ PeerTable exchange_peer_table(Rendezvous& rendezvous, LocalBootstrap& local_boot
                               const BootstrapConfig& config, const Settings& settings,
                               const std::function<PeerAddress(const PeerTable&)>& listen) {
   const bool apart = settings.transport >= Transport::tcp;
-  const std::vector<Greeting> greetings = rendezvous.gather(
-      Greeting{local_bootstrap.token(), JobKey::random(),
-               apart ? settings.transport : Transport::automatic, settings.network,
-               rendezvous.own_address().is_any() ? 1U : 0U, RankInfo::self(config.global_rank)});
+  const std::vector<Greeting> greetings = rendezvous.gather(Greeting{
+      local_bootstrap.token(), JobKey::random(), apart ? settings.transport : Transport::automatic,
+      settings.network, rendezvous.route().own_address().is_any() ? 1U : 0U,
+      RankInfo::self(config.global_rank)});
   std::vector<JobKey> tokens;
   bool one_machine = true;
   for (const Greeting& theirs : greetings) {
@@ -74,17 +76,31 @@ PeerTable exchange_peer_table(Rendezvous& rendezvous, LocalBootstrap& local_boot
     one_machine &= theirs.beside_rank_zero != 0;
   }
 
-  PeerTable peer_table{
-      config.rank, greetings[0].session, config.secret,
-      Hosts(rendezvous.gather(apart ? config.rank : local_bootstrap.find_leader(tokens)))};
+  PeerTable peer_table =
+      config.inherited ? *config.inherited
+                       : PeerTable{config.rank,
+                                   {},
+                                   config.secret,
+                                   Hosts(rendezvous.gather(
+                                       apart ? config.rank : local_bootstrap.find_leader(tokens)))};
+  peer_table.session = greetings[0].session;
   peer_table.is_subgroup = !config.members.empty();
   for (const Greeting& theirs : greetings) {
     peer_table.is_subgroup |= theirs.member.global_rank != std::ssize(peer_table.members);
     peer_table.members.push_back(theirs.member);
   }
   check_hosts(peer_table.hosts, settings);
-  if (peer_table.hosts.count() > 1)
+  if (config.inherited) {
+    const int leader = peer_table.hosts.ranks(peer_table.hosts.of(config.rank))[0];
+    // If the leader has gone, the rendezvous will say why.
+    while (leader != config.rank && !local_bootstrap.follow(tokens[leader])) {
+      rendezvous.keep_watch({leader});
+      std::this_thread::sleep_for(kTick);
+    }
+    if (peer_table.hosts.count() > 1) listen(peer_table);
+  } else if (peer_table.hosts.count() > 1) {
     exchange_addresses(rendezvous, settings, one_machine, peer_table, listen);
+  }
   return peer_table;
 }
 
@@ -101,18 +117,19 @@ BootstrapConfig PeerTable::config_for(std::span<const int> ranks, std::string_vi
       .rank = static_cast<int>(std::ranges::find(ranks, rank) - ranks.begin()),
       .size = static_cast<int>(ranks.size()),
       .secret = secret};
-  for (const int member : ranks) config.members.push_back(members[member]);
   config.global_rank = members[rank].global_rank;
-  if (addresses.empty()) return config;
-  config.admits_other_users = true;  // only the parent's ranks know the key
-  // Ranks of one machine can do without the network here, even if they share no memory.
-  const IpAddress first = addresses[ranks[0]].socket.ip;
-  const auto is_elsewhere = [&](int member) {
-    return hosts.of(member) != hosts.of(ranks[0]) && !listen_on.is_loopback();
-  };
-  if (std::ranges::any_of(ranks, is_elsewhere))
-    config.machines = BootstrapConfig::Machines::several;
-  config.root_address = {.addresses = {first}, .listen_on = listen_on};
+  std::vector<int> labels;
+  for (const int member : ranks) {
+    config.members.push_back(members[member]);
+    labels.push_back(hosts.of(member));
+  }
+  PeerTable inherited{config.rank, {}, secret, Hosts(labels)};
+  if (inherited.hosts.count() > 1) {
+    for (const int member : ranks) inherited.addresses.push_back(addresses[member]);
+    inherited.listen_on = listen_on;
+    inherited.dial_from = dial_from;
+  }
+  config.inherited = std::make_shared<const PeerTable>(std::move(inherited));
   return config;
 }
 

@@ -5,12 +5,13 @@
 
 #include "base/deadline.hpp"
 #include "base/packing.hpp"
+#include "bootstrap/bootstrap_route.hpp"
 #include "bootstrap/bootstrap_socket.hpp"
 #include "bootstrap/config.hpp"
 
 namespace tutti {
 
-/// All ranks of a new communicator, each with a line to rank 0, for as long as set-up takes. A rank
+/// All ranks of a new communicator, joined in a tree of lines for as long as set-up takes. A rank
 /// that fails or ends meanwhile makes the methods of all others throw.
 class Rendezvous {
  public:
@@ -37,17 +38,30 @@ class Rendezvous {
   /// Passes this rank's failure on.
   void tell(const Error& error);
 
-  /// The two ends of this rank's line; "any" for rank 0 and for those on its machine.
-  IpAddress own_address() const;
-  IpAddress rank_zero_address() const;
+  const BootstrapRoute& route() const { return *route_; }
 
  private:
-  void receive_guests(const BootstrapConfig& config, const std::string& interface);
+  struct Line {
+    BootstrapSocket socket;
+    std::optional<std::string> heard = {};  // in the gather that is under way
+  };
+
+  void survey_tree();
+  void meet();
+  std::vector<int> absent() const;
+  void report_arrivals();
   bool hear_hello(BootstrapSocket& caller);
   std::optional<Error> objection_to(int rank, const Origin& origin);
-  std::string gather_bytes(const std::string& mine);
-  std::vector<int> silent() const;
+  bool hear_arrivals(int child, std::string_view body);
+  void shorten_deadline(uint32_t milliseconds_left);
+  uint32_t milliseconds_left();
+
   void listen(Time until);
+  void hear(int rank, Line& line);
+  std::string gather_bytes(const std::string& mine);
+  void await_parts(const std::vector<int>& ranks, Deadline& deadline);
+  std::string take_part(int rank, size_t bytes);
+  Deadline deadline_for_children() const;
 
   int rank_;
   int size_;
@@ -55,13 +69,23 @@ class Rendezvous {
   std::function<void()> watch_;
   bool watched_to_the_end_;
   Deadline deadline_;
+  Deadline children_deadline_;
   Origin origin_;
   // By torchrun's agent: the first of its ranks to arrive, and that rank's attempt.
   std::map<int64_t, std::pair<int, JobKey>> attempts_;
-  // By rank. Rank 0 has a line to each of the others, and they have one to it.
-  std::vector<std::optional<BootstrapSocket>> sockets_;
-  std::vector<std::optional<std::string>> heard_;
+
+  std::unique_ptr<BootstrapRoute> route_;
+  int parent_ = -1;
+  std::vector<int> children_;
+  std::map<int, std::vector<int>> subtrees_;  // by child, in the order in which parts travel
+  std::vector<int> subtree_;                  // this rank, and then each child's
+  int height_ = 0;
+
+  std::map<int, Line> lines_;             // by rank: the parent's and the children's
   std::vector<BootstrapSocket> callers_;  // past the handshake, but yet to say hello
+  std::vector<bool> arrived_;             // by rank
+  std::string unreported_;                // arrivals that the parent has yet to hear of
+  std::string heard_failure_;
 };
 
 }  // namespace tutti

@@ -8,6 +8,8 @@
 #include <thread>
 
 #include "base/error.hpp"
+#include "base/socket_wire.hpp"
+#include "bootstrap/handshake.hpp"
 
 namespace tutti {
 namespace {
@@ -58,7 +60,43 @@ std::vector<uint16_t> ports_of(const BootstrapConfig& config) {
   return ports;
 }
 
-class Search {
+Credentials credentials_of(const BootstrapConfig& config) {
+  Credentials credentials(config.key, config.secret);
+  credentials.admits_other_users = config.admits_other_users;
+  return credentials;
+}
+
+// When the network comes into play. A job that may be on one machine first gets time to prove so.
+Time network_from(const BootstrapConfig& config, Time start) {
+  if (config.machines == BootstrapConfig::Machines::one) return Time::max();
+  return config.machines == BootstrapConfig::Machines::several ? start : start + kNearbyOnlyFor;
+}
+
+StreamListener listen_on_network(const BootstrapConfig& config, const std::string& interface) {
+  // The rendezvous may be on another network than the one that is chosen for data.
+  IpAddress address = config.root_address.listen_on;
+  if (!interface.empty()) {
+    const std::vector<IpAddress> own = interface_addresses(interface);
+    const auto named = std::ranges::find_first_of(own, config.root_address.addresses);
+    if (named != own.end()) address = *named;
+  }
+  const std::vector<uint16_t> ports = ports_of(config);
+  for (const uint16_t port : ports) {
+    if (StreamListener listener = StreamListener::at({address, port})) return listener;
+  }
+  fail(TUTTI_ERROR_RESOURCES,
+       "rank 0 cannot listen, for other programs hold port {}. Set TUTTI_RENDEZVOUS to host:port "
+       "with a free one.",
+       fmt::join(ports, ", "));
+}
+
+// A rank on rank 0's machine may have got through by any of its addresses, even a useless one.
+bool crosses_machines(const StreamSocket& socket) {
+  return !socket.local_address().is_loopback() && socket.local_address() != socket.remote_address();
+}
+
+// Tries all ways to rank 0 at once, again and again, until one passes the handshake.
+class Search final : public BootstrapRoute {
  public:
   explicit Search(const BootstrapConfig& config)
       : config_(config),
@@ -72,28 +110,33 @@ class Search {
     }
   }
 
-  std::optional<StreamSocket> advance() {
+  int parent_of(int /*rank*/) const override { return 0; }
+
+  std::unique_ptr<Wire> reach_parent() override {
     if (now() >= resolve_at_) add_network_ways();
     for (Way& way : ways_) {
       if (now() >= way.next_try) start(way);
       if (!way.connector) continue;
       const Connector::State state = way.connector->advance();
-      if (state == Connector::State::accepted) return std::move(way.connector->socket());
+      if (state == Connector::State::accepted) return take(way.connector->socket());
       if (state != Connector::State::pending) retire(way, state);
     }
-    return std::nullopt;
+    return nullptr;
   }
 
-  void sleep(Time until) const {
-    std::vector<pollfd> lines;
+  std::vector<std::unique_ptr<Wire>> admit() override { return {}; }
+  void close() override { ways_.clear(); }
+  IpAddress own_address() const override { return own_address_; }
+  IpAddress rank_zero_address() const override { return rank_zero_address_; }
+
+  void watch(std::vector<pollfd>& fds, Time& until) override {
     for (const Way& way : ways_) {
       until = std::min(until, way.next_try);
-      if (way.connector) lines.push_back({way.connector->socket().fd(), POLLIN});
+      if (way.connector) fds.push_back({way.connector->socket().fd(), POLLIN});
     }
-    poll_until(lines, until);
   }
 
-  std::string hint() const {
+  std::string hint() const override {
     if (!searches_network_) return "";
     const auto way = std::ranges::find_if(ways_, [](const Way& w) { return w.name.empty(); });
     if (way == ways_.end()) {
@@ -114,6 +157,14 @@ class Search {
     std::chrono::seconds patience = Connector::kFirstPatience;
     std::string outcome = "no answer";
   };
+
+  std::unique_ptr<Wire> take(StreamSocket& socket) {
+    if (crosses_machines(socket)) {
+      own_address_ = socket.local_address();
+      rank_zero_address_ = socket.remote_address();
+    }
+    return std::make_unique<SocketWire>(std::move(socket));
+  }
 
   void add_network_ways() {
     const RootAddress& root_address = config_.root_address;
@@ -164,55 +215,66 @@ class Search {
   Time resolve_at_;
   bool searches_network_ = false;
   std::vector<Way> ways_;
+  IpAddress own_address_;
+  IpAddress rank_zero_address_;
+};
+
+class Reception final : public BootstrapRoute {
+ public:
+  Reception(const BootstrapConfig& config, std::string interface, Deadline& deadline,
+            const std::function<void()>& watch)
+      : config_(config), interface_(std::move(interface)) {
+    if (config.size == 1) return;
+    acceptor_.emplace(credentials_of(config), 0);
+    for (const std::string& name : nearby_names(config)) {
+      acceptor_->add(take_name(name, deadline, watch));
+    }
+    network_at_ = network_from(config, now());
+  }
+
+  int parent_of(int /*rank*/) const override { return 0; }
+  std::unique_ptr<Wire> reach_parent() override { return nullptr; }
+
+  std::vector<std::unique_ptr<Wire>> admit() override {
+    std::vector<std::unique_ptr<Wire>> wires;
+    if (!acceptor_) return wires;
+    if (now() >= network_at_) {
+      StreamListener listener = listen_on_network(config_, interface_);
+      hint_ =
+          fmt::format("Other hosts must be able to reach rank 0's at port {}.", listener.port());
+      acceptor_->add(std::move(listener));
+      network_at_ = Time::max();
+    }
+    for (Acceptor::Arrival& arrival : acceptor_->admit()) {
+      wires.push_back(std::make_unique<SocketWire>(std::move(arrival.socket)));
+    }
+    if (acceptor_->rejections() != 0) {
+      hint_ = "A caller did not know the secret: check TUTTI_SECRET.";
+    }
+    return wires;
+  }
+
+  void close() override { acceptor_.reset(); }
+  void watch(std::vector<pollfd>& fds, Time& /*until*/) override {
+    if (acceptor_) acceptor_->watch(fds);
+  }
+  std::string hint() const override { return hint_; }
+
+ private:
+  const BootstrapConfig& config_;
+  std::string interface_;
+  std::optional<Acceptor> acceptor_;
+  Time network_at_ = Time::max();
+  std::string hint_;
 };
 
 }  // namespace
 
-Credentials credentials_of(const BootstrapConfig& config) {
-  Credentials credentials(config.key, config.secret);
-  credentials.admits_other_users = config.admits_other_users;
-  return credentials;
-}
-
-Time network_from(const BootstrapConfig& config, Time start) {
-  if (config.machines == BootstrapConfig::Machines::one) return Time::max();
-  return config.machines == BootstrapConfig::Machines::several ? start : start + kNearbyOnlyFor;
-}
-
-std::vector<StreamListener> listen_nearby(const BootstrapConfig& config, Deadline& deadline,
-                                          const std::function<void()>& watch) {
-  std::vector<StreamListener> listeners;
-  for (const std::string& name : nearby_names(config)) {
-    listeners.push_back(take_name(name, deadline, watch));
-  }
-  return listeners;
-}
-
-StreamListener listen_on_network(const BootstrapConfig& config, const std::string& interface) {
-  // The rendezvous may be on another network than the one that is chosen for data.
-  IpAddress address = config.root_address.listen_on;
-  if (!interface.empty()) {
-    const std::vector<IpAddress> own = interface_addresses(interface);
-    const auto named = std::ranges::find_first_of(own, config.root_address.addresses);
-    if (named != own.end()) address = *named;
-  }
-  const std::vector<uint16_t> ports = ports_of(config);
-  for (const uint16_t port : ports) {
-    if (StreamListener listener = StreamListener::at({address, port})) return listener;
-  }
-  fail(TUTTI_ERROR_RESOURCES,
-       "rank 0 cannot listen, for other programs hold port {}. Set TUTTI_RENDEZVOUS to host:port "
-       "with a free one.",
-       fmt::join(ports, ", "));
-}
-
-StreamSocket reach_rank_zero(const BootstrapConfig& config, double timeout, Deadline& deadline,
-                             const std::function<void()>& watch) {
-  for (Search search(config);; search.sleep(next_tick(deadline))) {
-    if (std::optional<StreamSocket> socket = search.advance()) return std::move(*socket);
-    if (deadline.has_passed()) fail_absent({0}, timeout, search.hint());
-    watch();
-  }
+std::unique_ptr<BootstrapRoute> open_root_route(const BootstrapConfig& config,
+                                                const std::string& interface, Deadline& deadline,
+                                                const std::function<void()>& watch) {
+  if (config.rank != 0) return std::make_unique<Search>(config);
+  return std::make_unique<Reception>(config, interface, deadline, watch);
 }
 
 void fail_absent(const std::vector<int>& ranks, double timeout, const std::string& hint) {

@@ -197,7 +197,7 @@ std::shared_ptr<Communicator> Communicator::meet_in_subgroup(std::span<const int
                 place != ranks.end() ? static_cast<int>(place - ranks.begin()) : -1);
   };
   try {
-    return make_child(fabric_.peer_table().config_for(ranks, "subgroup"), ranks, forced(),
+    return make_child(fabric_.config_for_child(ranks, "subgroup"), ranks, forced(),
                       options_.setup_timeout, watch);
   } catch (const Error&) {
     if (!parents) parents = host_.failure();

@@ -5,8 +5,8 @@
 #include <system_error>
 
 #include "base/packing.hpp"
+#include "base/socket_wire.hpp"
 #include "base/thread.hpp"
-#include "context/tcp_wire.hpp"
 
 namespace tutti {
 namespace {
@@ -185,8 +185,8 @@ void ConnectionManager::advance(bool after_fault) {
 
 std::shared_ptr<Connection> ConnectionManager::add(StreamSocket socket, Connection::Kind kind,
                                                    const ConnectionId& id) {
-  auto connection = std::make_shared<Connection>(std::make_unique<TcpWire>(std::move(socket)), kind,
-                                                 id, [this] { rouse(); });
+  auto connection = std::make_shared<Connection>(std::make_unique<SocketWire>(std::move(socket)),
+                                                 kind, id, [this] { rouse(); });
   connections_.emplace(id, connection);
   return connection;
 }

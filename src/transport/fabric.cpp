@@ -131,6 +131,16 @@ void Fabric::set_up(Rendezvous& rendezvous, const BootstrapConfig& config, const
 
 Fabric::~Fabric() { leave(); }
 
+BootstrapConfig Fabric::config_for_child(std::span<const int> ranks, std::string_view name) const {
+  BootstrapConfig config = peer_table_->config_for(ranks, name);
+  if (config.inherited->hosts.count() == 1) return config;
+  config.machines = BootstrapConfig::Machines::several;
+  config.open_route = [this, config, list = std::vector(ranks.begin(), ranks.end())] {
+    return network_->child_flows().open_route(config, list);
+  };
+  return config;
+}
+
 std::vector<Liveness> Fabric::check_liveness() const {
   std::vector<Liveness> liveness(size());
   host_->check_liveness(liveness);

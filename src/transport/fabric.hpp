@@ -41,6 +41,10 @@ class Fabric {
   Network* network() const { return network_.get(); }
   Transfers* transfers() const { return transfers_.get(); }
 
+  /// For a new communicator in which ranks[i] is rank i. Each name gives another. This fabric must
+  /// outlive its set-up.
+  BootstrapConfig config_for_child(std::span<const int> ranks, std::string_view name) const;
+
   /// Every rank's liveness now. Any thread may ask.
   std::vector<Liveness> check_liveness() const;
   /// Ends the communicator for all ranks. Any thread may call.

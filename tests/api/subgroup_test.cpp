@@ -61,6 +61,29 @@ TEST(Subgroup, WaitsForAMemberThatIsHeldUpInAnotherOne) {
   });
 }
 
+// Between hosts, rank 2 lies between rank 0 and the ranks 3, 6 and 7 in the tree of set-up.
+TEST(Subgroup, NamesOnlyTheMemberThatDoesNotCall) {
+  for (const int absent : {0, 2, 7}) {
+    const Latch timed_out(7);
+    const Job job{.size = 8, .prepare = [](tutti_comm_options& options) {
+                    options.host = std::array{"a", "b", "c", "d"}[options.rank / 2];
+                  }};
+    const Latch joined(8);
+    expect_ranks_pass(job, [&](tutti_comm* parent) {
+      ASSERT_OK(tutti_comm_set_timeout(parent, 1));
+      joined.arrive_and_wait();
+      if (tutti_comm_rank(parent) != absent) {
+        tutti_comm* child = nullptr;
+        EXPECT_ERROR(
+            tutti_comm_subgroup(parent, std::array{0, 1, 2, 3, 4, 5, 6, 7}.data(), 8, &child),
+            TUTTI_ERROR_TIMEOUT, {"rank " + std::to_string(absent) + " did not join"}, absent);
+        timed_out.count_down();
+      }
+      timed_out.wait();
+    });
+  }
+}
+
 TEST(Subgroup, MayBeMadeByThreadsInAnyOrder) {
   expect_ranks_pass({.size = 3}, [](tutti_comm* comm) {
     const int rank = tutti_comm_rank(comm);

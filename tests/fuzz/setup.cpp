@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/packing.hpp"
+#include "base/socket_wire.hpp"
 #include "base/types.hpp"
 #include "bootstrap/bootstrap_socket.hpp"
 #include "bootstrap/handshake.hpp"
@@ -130,7 +131,7 @@ bool setup_line(std::string_view input) {
   const size_t piece = take_byte(input);
   if (piece == 0) return launcher_line(input);
   SocketPair pair;
-  BootstrapSocket line(std::move(pair.theirs));
+  BootstrapSocket line(std::make_unique<SocketWire>(std::move(pair.theirs)));
   std::string echoed;
   for (size_t at = 0; at < input.size() && !line.ended(); at += piece) {
     pair.say(input.substr(at, piece));

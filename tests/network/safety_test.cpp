@@ -5,11 +5,11 @@
 #include <filesystem>
 
 #include "base/packing.hpp"
+#include "base/socket_wire.hpp"
 #include "bootstrap/bootstrap_socket.hpp"
 #include "bootstrap/config.hpp"
 #include "bootstrap/handshake.hpp"
 #include "context/connection_manager.hpp"
-#include "context/tcp_wire.hpp"
 #include "support/calls.hpp"
 #include "support/ranks.hpp"
 #include "support/reference.hpp"
@@ -151,6 +151,35 @@ TEST(Ports, DataConnectionsAreMadeOnFirstUse) {
     EXPECT_EQ(network_sockets().connected, 3U);
     recounted.arrive_and_wait();
     EXPECT_OK(tutti_comm_destroy(comm));
+  }));
+}
+
+TEST(Ports, AChildIsSetUpOnItsParentsConnections) {
+  const Pair pair;
+  const Latch waited(1);
+  const Latch counted(2);
+  expect_all_passed(run_forked(2, [&](int rank) {
+    tutti_comm_options options = pair.options(rank);
+    const auto expect_no_new_socket = [] {
+      EXPECT_EQ(network_sockets().listening.size(), 1U);
+      EXPECT_EQ(network_sockets().connected, 2U);
+    };
+    std::function<void()> look;
+    when_waiting(options, look);
+    tutti_comm* parent = nullptr;
+    ASSERT_OK(tutti_comm_init_with(&options, &parent));
+    look = [&] {
+      expect_no_new_socket();
+      waited.count_down();
+    };
+    if (rank == 1) waited.wait();
+    tutti_comm* child = nullptr;
+    ASSERT_OK(tutti_comm_subgroup(parent, std::array{0, 1}.data(), 2, &child));
+    expect_no_new_socket();
+    counted.arrive_and_wait();
+    expect_usable(child);
+    EXPECT_OK(tutti_comm_destroy(child));
+    EXPECT_OK(tutti_comm_destroy(parent));
   }));
 }
 
@@ -346,7 +375,7 @@ TEST(Frames, ThatAreOversizedOrOutOfBoundsCloseTheLinkAndTouchNothing) {
     Bytes window(kWindow);
     const OpenRegions regions{window, 0, 1};
     ChannelServer server(regions);
-    server.link().attach(std::make_unique<TcpWire>(std::move(ours)));
+    server.link().attach(std::make_unique<SocketWire>(std::move(ours)));
     const std::string bytes = pack(frame) + std::string(8, 'x');
     theirs.send(std::as_bytes(std::span(bytes)));
     server.advance();
@@ -355,7 +384,7 @@ TEST(Frames, ThatAreOversizedOrOutOfBoundsCloseTheLinkAndTouchNothing) {
   }
 
   auto [ours, theirs] = connected_pair();
-  BootstrapSocket line(std::move(ours));
+  BootstrapSocket line(std::make_unique<SocketWire>(std::move(ours)));
   theirs.send(Bytes(8, std::byte{0xff}));
   EXPECT_FALSE(line.receive());
   EXPECT_TRUE(line.ended());

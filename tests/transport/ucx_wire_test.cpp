@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "base/error.hpp"
-#include "context/tcp_wire.hpp"
+#include "base/socket_wire.hpp"
 #include "support/ranks.hpp"
 #include "transport/wire_makers.hpp"
 
@@ -15,8 +15,8 @@ namespace {
 std::array<std::unique_ptr<Wire>, 2> connected_lines() {
   std::array<int, 2> fds{};
   EXPECT_EQ(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, fds.data()), 0);
-  return {std::make_unique<TcpWire>(StreamSocket(Descriptor(fds[0], "make a socket"))),
-          std::make_unique<TcpWire>(StreamSocket(Descriptor(fds[1], "make a socket")))};
+  return {std::make_unique<SocketWire>(StreamSocket(Descriptor(fds[0], "make a socket"))),
+          std::make_unique<SocketWire>(StreamSocket(Descriptor(fds[1], "make a socket")))};
 }
 
 // A wire whose peer greets, and then loses its worker but not yet its line.

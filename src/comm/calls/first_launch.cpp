@@ -148,7 +148,7 @@ std::vector<std::string> FirstLaunch::gather(const std::string& mine, double tim
     };
     std::vector<int> all(size);
     std::iota(all.begin(), all.end(), 0);
-    aside_ = Communicator::join(fabric_.peer_table().config_for(all, "check"), options, watch);
+    aside_ = Communicator::join(fabric_.config_for_child(all, "check"), options, watch);
   }
   aside_->set_timeout(timeout);
 

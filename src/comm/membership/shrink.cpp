@@ -129,7 +129,7 @@ class Shrink {
     if (child_) supersede(std::exchange(child_, nullptr));
 
     BootstrapConfig config =
-        fabric_.peer_table().config_for(members, fmt::format("shrink {}", proposal.attempt));
+        fabric_.config_for_child(members, fmt::format("shrink {}", proposal.attempt));
     config.watched_to_the_end = true;
     // Set-up passes what the watch throws on to the peers, whom our own verdict would mislead.
     std::optional<Error> verdict;

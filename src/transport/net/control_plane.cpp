@@ -31,14 +31,17 @@ Frame departure(int rank, Liveness way) {
 
 }  // namespace
 
-ControlPlane::ControlPlane(Host& host, int size, std::function<void(int)> dial)
-    : host_(host), dial_(std::move(dial)), peers_(size), gossip_(host, size) {}
+ControlPlane::ControlPlane(Host& host, const Hosts& hosts, std::function<void(int)> dial)
+    : host_(host),
+      hosts_(hosts),
+      dial_(std::move(dial)),
+      peers_(hosts.by_rank().size()),
+      gossip_(host, static_cast<int>(peers_.size())) {}
 
 std::vector<int> ControlPlane::neighbours_of(int rank) const {
-  const int next = (rank + 1) % static_cast<int>(peers_.size());
-  const int parent = rank / 2;
-  if (rank < 3 || parent == next) return {next};  // the ring links these to their parents already
-  return {next, parent};
+  const int next = hosts_.successor_of(rank);
+  if (rank == 0 || hosts_.parent_of(rank) == next) return {next};
+  return {next, hosts_.parent_of(rank)};
 }
 
 void ControlPlane::connect(int peer) {

@@ -42,7 +42,7 @@ struct PeerState {
 /// It is used under the network's lock.
 class ControlPlane {
  public:
-  ControlPlane(Host& host, int size, std::function<void(int peer)> dial);
+  ControlPlane(Host& host, const Hosts& hosts, std::function<void(int peer)> dial);
 
   /// Those that this rank calls at set-up.
   std::vector<int> neighbours() const { return neighbours_of(host_.rank()); }
@@ -117,6 +117,7 @@ class ControlPlane {
   void spread(const Frame& frame, const std::string& payload);
 
   Host& host_;
+  const Hosts& hosts_;
   std::function<void(int)> dial_;
   std::vector<Peer> peers_;
   std::list<Contact> contacts_;

@@ -29,7 +29,7 @@ Network::Network(Host& host, const PeerTable& peer_table, Endpoint& endpoint,
       peer_table_(peer_table),
       endpoint_(endpoint),
       wires_(std::move(wires)),
-      control_plane_(host, peer_table.size(), [this](int peer) { dial(peer, Purpose::control); }),
+      control_plane_(host, peer_table.hosts, [this](int peer) { dial(peer, Purpose::control); }),
       channels_(peer_table.size()) {
   const std::span window(host.window_bytes(host.rank()), host.layout().bytes());
   NetChannel::Owner& owner = *this;
@@ -113,6 +113,7 @@ void Network::place(Endpoint::Arrival arrival) {
   const int peer = arrival.peer;
   const auto purpose = static_cast<Purpose>(arrival.purpose);
   if (!arrival.flow) return control_plane_.note_refusal(peer);
+  if (arrival.purpose >= ChildFlows::kFirstPurpose) return child_flows_.keep(std::move(arrival));
   if (purpose == Purpose::control) {
     arrival.flow->set_waker([&endpoint = endpoint_] { endpoint.schedule(); });
     return control_plane_.attach(peer, arrival.dialled, std::move(arrival.flow));

@@ -2,6 +2,7 @@
 
 #include <condition_variable>
 
+#include "transport/net/child_flows.hpp"
 #include "transport/net/control_plane.hpp"
 #include "transport/net/net_channel.hpp"
 #include "transport/wire_makers.hpp"
@@ -20,6 +21,7 @@ class Network final : Endpoint::Client, NetChannel::Owner {
   /// Returns once the control links of set-up stand. `watch` is called meanwhile.
   void connect_neighbours(const std::function<void(int awaited)>& watch);
 
+  ChildFlows& child_flows() { return child_flows_; }
   Channel& channel(int peer) { return *channels_[peer]; }
   /// Serves the channels on this thread, which is quicker than waiting for the network's own.
   bool pump();
@@ -80,6 +82,7 @@ class Network final : Endpoint::Client, NetChannel::Owner {
   const PeerTable& peer_table_;
   Endpoint& endpoint_;
   std::unique_ptr<WireMaker> wires_;
+  ChildFlows child_flows_{endpoint_, peer_table_};
 
   mutable std::mutex mutex_;
   std::condition_variable moved_;

@@ -6,10 +6,10 @@
 
 namespace tutti {
 
-/// A socket, as a Connection uses it.
-class TcpWire final : public Wire {
+/// A socket's bytes, as they are.
+class SocketWire final : public Wire {
  public:
-  explicit TcpWire(StreamSocket socket) : socket_(std::move(socket)) {}
+  explicit SocketWire(StreamSocket socket) : socket_(std::move(socket)) {}
 
   size_t send(std::span<const iovec> parts) override { return socket_.send(parts); }
   size_t receive(std::span<const iovec> parts) override { return socket_.receive(parts); }
