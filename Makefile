@@ -95,6 +95,7 @@ soak: packages
 	SOAK_FAULTS=1000 SOAK_CALLS=10000000 SOAK_FLOOD=150000 build/release/bin/soak_test
 	SOAK_CYCLES=10000 SOAK_SWEEP=1 build/release/bin/limits_test
 	SOAK_SIMULATIONS=100000 build/release/bin/recovery_test --gtest_filter='Membership.*'
+	SCALE_HOSTS=32 TUTTI_ENCRYPT=always build/release/bin/recovery_test --gtest_filter='Scale.*'
 
 lint:
 	scripts/lint

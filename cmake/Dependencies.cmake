@@ -40,9 +40,11 @@ if(NOT TARGET hwy::hwy)
   add_library(hwy::hwy ALIAS hwy)
 endif()
 tutti_dependency(nlohmann_json 3.10 nlohmann/json v3.11.2)
-tutti_autotools_dependency(sodium libsodium>=1.0.18
-  https://github.com/jedisct1/libsodium/releases/download/1.0.20-RELEASE/libsodium-1.0.20.tar.gz
-  FOLDERS src)
+# Always the system's, which gets its security updates.
+find_package(OpenSSL 3 QUIET)
+if(NOT OpenSSL_FOUND)
+  message(FATAL_ERROR "Tutti needs OpenSSL 3 or later, with its headers (Debian: libssl-dev).")
+endif()
 tutti_autotools_dependency(hwloc hwloc>=2.1
   https://download.open-mpi.org/release/hwloc/v2.9/hwloc-2.9.0.tar.gz
   CONFIGURE --disable-io --disable-libxml2 --disable-libudev --disable-cairo

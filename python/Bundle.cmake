@@ -1,10 +1,10 @@
 # Runs at install time. Copies into the wheel whatever `library` and `command` link, apart from
-# the C and C++ runtimes, which must be the ones that the rest of the process uses.
+# OpenSSL and the C and C++ runtimes, which must be the ones that the rest of the process uses.
 file(GET_RUNTIME_DEPENDENCIES
   LIBRARIES ${library}
   EXECUTABLES ${command}
   RESOLVED_DEPENDENCIES_VAR dependencies
-  PRE_EXCLUDE_REGEXES "^ld-" "^lib(c|m|dl|rt|pthread|gcc_s|stdc\\+\\+|tutti)\\.so")
+  PRE_EXCLUDE_REGEXES "^ld-" "^lib(c|m|dl|rt|pthread|gcc_s|stdc\\+\\+|ssl|crypto|tutti)\\.so")
 
 find_program(dpkg dpkg-query)
 foreach(dependency IN LISTS dependencies)

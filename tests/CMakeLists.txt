@@ -1,6 +1,9 @@
 find_package(GTest REQUIRED)
 tutti_dependency(rapidcheck "" emil-e/rapidcheck a5724ea5b0b00147109b0605c377f1e54c353ba2)
 
+# No test leaves a key in the home of whoever runs it.
+set(key_file TUTTI_KEY_FILE=${PROJECT_BINARY_DIR}/tests/key)
+
 # tutti_user_test(<name> <source>...) makes one GoogleTest program, which CTest runs whole. Like a
 # user's program, it has none of Tutti's internals.
 function(tutti_user_test name)
@@ -13,7 +16,7 @@ function(tutti_user_test name)
     target_compile_options(${name} PRIVATE -fno-sanitize=null,alignment,vptr,pointer-overflow,object-size)
   endif()
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
-  set_tests_properties(${name} PROPERTIES TIMEOUT 900)
+  set_tests_properties(${name} PROPERTIES TIMEOUT 900 ENVIRONMENT ${key_file})
 endfunction()
 
 # tutti_test(<name> <source>...) makes one that has them.
@@ -32,12 +35,12 @@ set(ucx_on_loopback UCX_TLS=tcp UCX_NET_DEVICES=lo UCX_LOG_LEVEL=fatal)
 set(slow_with_ucx Property.*:Death.AtAnyMoment*:Disagreement.OnAnyArgument*)
 
 # tutti_test_across_hosts(<name> [<pattern>...]) runs a program's tests again: with every rank on a
-# host of its own, over each network transport, and with two ranks on each host. The patterns name
-# the tests that are about one host.
+# host of its own, over each network transport, and with two ranks on each host, encrypted. The
+# patterns name the tests that are about one host.
 function(tutti_test_across_hosts name)
   list(JOIN ARGN ":" skipped)
   set(tcp TUTTI_TRANSPORT=tcp)
-  set(pairs TEST_RANKS_PER_HOST=2)
+  set(pairs TEST_RANKS_PER_HOST=2 TUTTI_ENCRYPT=always)
   set(ucx TUTTI_TRANSPORT=ucx ${ucx_on_loopback})
   set(ways tcp)
   if(NOT TUTTI_SANITIZE)
@@ -51,7 +54,7 @@ function(tutti_test_across_hosts name)
       string(APPEND skipped ":${slow_with_ucx}")
     endif()
     add_test(NAME ${name}_${way} COMMAND ${name} --gtest_brief=1 --gtest_filter=-${skipped})
-    set_tests_properties(${name}_${way} PROPERTIES TIMEOUT 900 ENVIRONMENT "${${way}}")
+    set_tests_properties(${name}_${way} PROPERTIES TIMEOUT 900 ENVIRONMENT "${key_file};${${way}}")
   endforeach()
 endfunction()
 

@@ -1,4 +1,4 @@
-/* Going on without some ranks. See docs/recovery.md. */
+/* Going on without some ranks, and with new ones. See docs/recovery.md. */
 #ifndef TUTTI_RECOVERY_H
 #define TUTTI_RECOVERY_H
 
@@ -11,6 +11,9 @@ extern "C" {
 /* A flag: abort the parent first, which fetches the other ranks out of their calls. It changes
  * nothing if the parent has failed already. */
 #define TUTTI_SHRINK_ABORT 1U
+/* A flag: go on even if most ranks are out of reach. If they are only cut off, and go on too, there
+ * are then two jobs. Pass it on every rank. */
+#define TUTTI_SHRINK_WITHOUT_MAJORITY 2U
 
 /* Zero it, then set struct_size; a field left at zero takes its default. */
 typedef struct tutti_shrink_options {
@@ -35,8 +38,34 @@ typedef struct tutti_shrink_options {
 TUTTI_API tutti_status tutti_comm_shrink(tutti_comm* parent, const tutti_shrink_options* options,
                                          tutti_comm** child);
 
-/* The number that `rank` has in the communicator from which `comm` was shrunk, split or taken as a
- * subgroup. -1 for null, if there is no such rank, or if `comm` has no parent. */
+/* Zero it, then set struct_size; a field left at zero takes its default. Pass the same on every
+ * rank. */
+typedef struct tutti_grow_options {
+  size_t struct_size;
+  /* How many ranks a grow admits. The default is whoever comes first: one newcomer, or all ranks of
+   * one communicator. */
+  int count;
+  /* Seconds to wait for the other side. The default is the parent's set-up timeout. */
+  double timeout;
+  /* The "host" or "host:port" of the growing communicator's rank 0, if the id does not say. */
+  const char* rendezvous;
+} tutti_grow_options;
+
+/* Every rank calls, with one id, which must come from a name or from the host of rank 0, and may
+ * serve many calls. They get a communicator in which they keep their numbers, and the ranks that
+ * called tutti_comm_join or tutti_comm_merge with that id follow. It has the parent's options. The
+ * parent goes on working, also if this fails. `options` may be null. */
+TUTTI_API tutti_status tutti_comm_grow(tutti_comm* parent, const tutti_unique_id* id,
+                                       const tutti_grow_options* options, tutti_comm** child);
+/* For a newcomer: waits for a communicator that grows under the options' id, for their set-up
+ * timeout at most. Their rank and size are not read. */
+TUTTI_API tutti_status tutti_comm_join(const tutti_comm_options* options, tutti_comm** comm);
+/* Likewise for all ranks of a communicator, which keep their order, and the parent. */
+TUTTI_API tutti_status tutti_comm_merge(tutti_comm* parent, const tutti_unique_id* id,
+                                        const tutti_grow_options* options, tutti_comm** child);
+
+/* The number that `rank` has in the communicator from which this rank made `comm`. -1 for null, if
+ * there is no such rank, if it was not in that one, or if `comm` has no parent. */
 TUTTI_API int tutti_comm_parent_rank(const tutti_comm* comm, int rank);
 
 #ifdef __cplusplus

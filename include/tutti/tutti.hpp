@@ -345,7 +345,7 @@ class Comm : public detail::Handle<tutti_comm, tutti_comm_destroy> {
   /// Joins the launcher's job.
   Comm() : Handle(detail::result_of<tutti_comm*>(tutti_comm_init)) {}
   /// Sets struct_size itself.
-  explicit Comm(tutti_comm_options options) : Handle(join(options)) {}
+  explicit Comm(tutti_comm_options options) : Handle(init(options)) {}
 
   int rank() const { return tutti_comm_rank(get()); }
   int size() const { return tutti_comm_size(get()); }
@@ -364,6 +364,20 @@ class Comm : public detail::Handle<tutti_comm, tutti_comm_destroy> {
     const tutti_shrink_options options{sizeof options, exclude.data(),
                                        static_cast<int>(exclude.size()), flags, timeout};
     return Comm(detail::result_of<tutti_comm*>(tutti_comm_shrink, get(), &options));
+  }
+  /// These three set struct_size themselves.
+  Comm grow(const tutti_unique_id& id, tutti_grow_options options = {}) const {
+    options.struct_size = sizeof options;
+    return Comm(detail::result_of<tutti_comm*>(tutti_comm_grow, get(), &id, &options));
+  }
+  Comm merge(const tutti_unique_id& id, tutti_grow_options options = {}) const {
+    options.struct_size = sizeof options;
+    return Comm(detail::result_of<tutti_comm*>(tutti_comm_merge, get(), &id, &options));
+  }
+  static Comm join(const tutti_unique_id& id, tutti_comm_options options = {}) {
+    options.struct_size = sizeof options;
+    options.id = &id;
+    return Comm(detail::result_of<tutti_comm*>(tutti_comm_join, &options));
   }
   int parent_rank(int rank) const { return tutti_comm_parent_rank(get(), rank); }
   void abort(const char* reason = nullptr) const { check(tutti_comm_abort(get(), reason)); }
@@ -484,7 +498,7 @@ class Comm : public detail::Handle<tutti_comm, tutti_comm_destroy> {
   }
 
  private:
-  static tutti_comm* join(tutti_comm_options options) {
+  static tutti_comm* init(tutti_comm_options options) {
     options.struct_size = sizeof options;
     return detail::result_of<tutti_comm*>(tutti_comm_init_with, &options);
   }

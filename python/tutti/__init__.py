@@ -4,7 +4,7 @@ With PyTorch, call `torch.distributed.init_process_group("tutti")`; it needs no 
 package. Without it, start from `tutti.init()`.
 """
 
-from tutti._communicator import Array, Communicator, Envelope, Op, Request, init, unique_id
+from tutti._communicator import Array, Communicator, Envelope, Op, Request, init, join, unique_id
 from tutti._core import version as _version
 from tutti._errors import (
     AbortedError,
@@ -15,11 +15,12 @@ from tutti._errors import (
     TimedOutError,
 )
 from tutti._memory import empty, empty_array
-from tutti._recovery import culprit, recover
+from tutti._recovery import SHRINK_WITHOUT_MAJORITY, culprit, recover
 
 __version__ = _version()
 
 __all__ = [
+    "SHRINK_WITHOUT_MAJORITY",
     "AbortedError",
     "Array",
     "Communicator",
@@ -35,6 +36,7 @@ __all__ = [
     "empty",
     "empty_array",
     "init",
+    "join",
     "recover",
     "unique_id",
 ]

@@ -100,7 +100,30 @@ def init(
     limits = seconds_or_default(timeout), seconds_or_default(setup_timeout)
     path = None if table is None else os.fspath(table)
     options = name, *limits, rendezvous, secret, host, local_size or 0
-    return Communicator(_core.join(meeting, path, rank or 0, size or 0, *options))
+    return Communicator(_core.join(meeting, path, rank or 0, size or 0, *options, False))
+
+
+def _id_of(meeting: str | bytes) -> bytes:
+    return _core.unique_id(meeting) if isinstance(meeting, str) else meeting
+
+
+def join(
+    meeting: str | bytes,
+    *,
+    name: str | None = None,
+    timeout: float | None = None,
+    setup_timeout: float | None = None,
+    rendezvous: str | None = None,
+    secret: str | None = None,
+    host: str | None = None,
+) -> Communicator:
+    """Wait for a group that grows under `meeting`, a name or an id, and become one of its ranks.
+
+    The other arguments are as for `init`.
+    """
+    limits = seconds_or_default(timeout), seconds_or_default(setup_timeout)
+    options = name, *limits, rendezvous, secret, host, 0
+    return Communicator(_core.join(_id_of(meeting), None, 0, 0, *options, True))
 
 
 def _or_any(number: int | None) -> int:
@@ -122,7 +145,7 @@ class Communicator:
         self.size = core.size()
         self.hosts = tuple(core.host(rank) for rank in range(self.size))
         parents = tuple(core.parent_rank(rank) for rank in range(self.size))
-        self.parent_ranks = parents if parents[0] >= 0 else ()
+        self.parent_ranks = parents if parents[self.rank] >= 0 else ()
 
     def __repr__(self) -> str:
         return f"<tutti.Communicator: rank {self.rank} of {self.size}>"
@@ -163,20 +186,52 @@ class Communicator:
         return Communicator(self._core.subgroup(list(ranks)))
 
     def shrink(
-        self, exclude: Iterable[int] = (), *, abort: bool = False, timeout: float | None = None
+        self,
+        exclude: Iterable[int] = (),
+        *,
+        abort: bool = False,
+        without_majority: bool = False,
+        timeout: float | None = None,
     ) -> Communicator:
         """Agree with the other ranks on who is left, and form a group of those, in their order.
 
         Ranks that have ended are left out, as are those in `exclude`, which need not call, and any
         that have not called after `timeout` seconds. `abort` first fetches the others out of their
         calls. The new group's `parent_ranks` says who is in it. This one must still be closed.
+
+        `without_majority` goes on even if most ranks are out of reach, and may be going on too.
         """
         exclude = list(exclude)
         if self.rank in exclude:
             raise ValueError(f"rank {self.rank} excludes itself. Close the communicator instead.")
-        child = self._core.shrink(exclude, abort, seconds_or_default(timeout))
+        child = self._core.shrink(exclude, abort, without_majority, seconds_or_default(timeout))
         assert child is not None
         return Communicator(child)
+
+    def grow(
+        self,
+        meeting: str | bytes,
+        count: int | None = None,
+        *,
+        timeout: float | None = None,
+        rendezvous: str | None = None,
+    ) -> Communicator:
+        """Form a group of these ranks, followed by those that `join` or `merge` under `meeting`.
+
+        That is a name, or an id from rank 0's host. It waits `timeout` seconds for `count` ranks,
+        or for whoever comes first. This group goes on working, whether that succeeds or not.
+        """
+        if count is not None and count < 1:
+            raise ValueError(f"the count is {count}, but must be positive")
+        seconds = seconds_or_default(timeout)
+        return Communicator(self._core.grow(_id_of(meeting), count or 0, seconds, rendezvous))
+
+    def merge(
+        self, meeting: str | bytes, *, timeout: float | None = None, rendezvous: str | None = None
+    ) -> Communicator:
+        """Form a group with another that grows under `meeting`. Its ranks come first."""
+        seconds = seconds_or_default(timeout)
+        return Communicator(self._core.merge(_id_of(meeting), 0, seconds, rendezvous))
 
     # Collectives
 

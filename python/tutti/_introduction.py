@@ -45,6 +45,9 @@ class Introduction:
     nothing is believed unless it has a random word from this attempt: each guest asks with its own,
     and the first member answers with the group's. `world_word` is that of the default group, if
     Tutti made it. It vouches for the post of a member who will never answer.
+
+    Whoever reaches the store can read it. So the id, which holds the group's secret, is sealed for
+    each guest, with a key from that guest's reply.
     """
 
     def __init__(
@@ -53,6 +56,7 @@ class Introduction:
         self.store = PrefixStore("tutti", store)
         self.members, self.me = members, members[rank]
         self.timeout = self.time_left = timeout
+        self.public_key, self.private_key = _core.key_pair()
         self.post = {"word": secrets.token_hex(16), "members": members, "world": world_word}
         self._put(f"post/{self.me}", self.post)
 
@@ -60,6 +64,7 @@ class Introduction:
         """The first member's part."""
         word, hosts = str(self.post["word"]), {self.me: _host()}
         answered: set[str] = set()
+        meeting = _core.unique_id(None)
 
         def missing() -> list[int]:
             # Only the leader of another list answers a leader.
@@ -71,14 +76,16 @@ class Introduction:
                 if reply := self._peek(f"{word}/reply/{guest}"):
                     self._compare(guest, reply)
                     hosts[guest] = reply["host"]
+                    sealed = _core.seal(meeting, bytes.fromhex(reply["key"]))
+                    self.store.set(f"{word}/id/{guest}", sealed.hex())
                 elif (post := self._post_of(guest)) and post["word"] not in answered:
                     self._put(f"{post['word']}/answer", {**self.post, "rank": self.me})
                     answered.add(post["word"])
             return [guest for guest in self.members if guest not in hosts]
 
         self._await(missing)
-        meeting, roster = _core.unique_id(None), [hosts[member] for member in self.members]
-        self._put(f"{word}/outcome", {"id": meeting.hex(), "hosts": roster})
+        roster = [hosts[member] for member in self.members]
+        self._put(f"{word}/outcome", {"hosts": roster})
         return Outcome(word, meeting, roster)
 
     def follow(self) -> Outcome:
@@ -106,10 +113,12 @@ class Introduction:
         outcome = self._peek(f"{word}/outcome")
         if "failure" in outcome:
             self._fail(outcome["failure"])
-        return Outcome(word, bytes.fromhex(outcome["id"]), outcome["hosts"])
+        sealed = bytes.fromhex(self.store.get(f"{word}/id/{self.me}").decode())
+        return Outcome(word, _core.unseal(sealed, self.private_key), outcome["hosts"])
 
     def _reply_to(self, answer: dict[str, Any]) -> None:
-        self._put(f"{answer['word']}/reply/{self.me}", {"members": self.members, "host": _host()})
+        reply = {"members": self.members, "host": _host(), "key": self.public_key.hex()}
+        self._put(f"{answer['word']}/reply/{self.me}", reply)
         self._compare(answer["rank"], answer)
 
     def _post_of(self, member: int) -> Any:

@@ -16,6 +16,9 @@ from tutti._communicator import seconds_or_default
 if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
 
+# For shrink_group's flags, beside torch.distributed.SHRINK_ABORT, which is 1.
+SHRINK_WITHOUT_MAJORITY = 2
+
 # The backend that recover() has made, on its way through init_process_group.
 _recovered: ContextVar[object] = ContextVar("recovered", default=None)
 
@@ -41,12 +44,16 @@ def culprit(group: ProcessGroup | None = None) -> int | None:
     return rank
 
 
-def recover(exclude: Iterable[int] = (), *, timeout: float | None = None) -> list[int]:
+def recover(
+    exclude: Iterable[int] = (), *, without_majority: bool = False, timeout: float | None = None
+) -> list[int]:
     """Replace the default process group by one of the ranks that are left. Returns the lost ranks.
 
     Every rank that is left calls, and all get the same list. Ranks that have ended are left out, as
     are those in `exclude`, which need not call, and any that have not called after `timeout`
     seconds. The rest keep their order and count from 0 again. All other groups are aborted.
+
+    `without_majority` goes on even if most ranks are out of reach, and may be going on too.
     """
     c10d, old = _c10d(), _backend(None, "recover")
     world, store, names = c10d.group.WORLD, c10d._get_default_store(), c10d.get_backend()
@@ -56,7 +63,7 @@ def recover(exclude: Iterable[int] = (), *, timeout: float | None = None) -> lis
         raise ValueError(f"exclude is {exclude}, but may hold only other ranks of the group.")
 
     c10d._abort_process_group()  # fetches the other ranks out of their calls, in whichever group
-    new = old.survivors(exclude, True, seconds)
+    new = old.survivors(exclude, True, without_majority, seconds)
     passing = _recovered.set(new)
     try:
         c10d.init_process_group(

@@ -3,6 +3,7 @@
 #include <tutti/recovery.h>
 
 #include "api/boundary.hpp"
+#include "comm/membership/grow.hpp"
 #include "comm/membership/shrink.hpp"
 
 using namespace tutti;
@@ -14,6 +15,8 @@ constexpr size_t kFirstOptionsSize =
 
 constexpr size_t kFirstShrinkOptionsSize = offsetof(tutti_shrink_options, timeout) + sizeof(double);
 
+constexpr size_t kFirstGrowOptionsSize = offsetof(tutti_grow_options, rendezvous) + sizeof(char*);
+
 constexpr const char* kPlace = "the place for the new communicator";
 
 template <class Make>
@@ -21,6 +24,15 @@ tutti_status create(tutti_comm** result, Make make) {
   return guarded([&] {
     required(result, kPlace) = nullptr;
     if (std::shared_ptr<Communicator> made = make()) *result = new tutti_comm{std::move(made)};
+  });
+}
+
+tutti_status grow_as(Admission::Role role, tutti_comm* parent, const tutti_unique_id* id,
+                     const tutti_grow_options* options, tutti_comm** child) {
+  return create(child, [&] {
+    return grow(open(parent), role, required(id, "id"),
+                options != nullptr ? read_sized(options, kFirstGrowOptionsSize, "the options")
+                                   : tutti_grow_options{});
   });
 }
 
@@ -82,13 +94,31 @@ tutti_status tutti_comm_shrink(tutti_comm* parent, const tutti_shrink_options* o
                            : tutti_shrink_options{};
     if (given.exclude_count < 0) fail_argument("exclude_count is {}.", given.exclude_count);
     if (given.exclude_count > 0) required(given.exclude, "the list of ranks to exclude");
-    if ((given.flags & ~TUTTI_SHRINK_ABORT) != 0) {
-      fail_argument("the flags are {:#x}, but the only one is TUTTI_SHRINK_ABORT.", given.flags);
+    if ((given.flags & ~(TUTTI_SHRINK_ABORT | TUTTI_SHRINK_WITHOUT_MAJORITY)) != 0) {
+      fail_argument(
+          "the flags are {:#x}, but there are only TUTTI_SHRINK_ABORT and "
+          "TUTTI_SHRINK_WITHOUT_MAJORITY.",
+          given.flags);
     }
     return shrink(parent->communicator, {{given.exclude, static_cast<size_t>(given.exclude_count)},
-                                         given.flags == TUTTI_SHRINK_ABORT,
+                                         (given.flags & TUTTI_SHRINK_ABORT) != 0,
+                                         (given.flags & TUTTI_SHRINK_WITHOUT_MAJORITY) != 0,
                                          given.timeout});
   });
+}
+
+tutti_status tutti_comm_grow(tutti_comm* parent, const tutti_unique_id* id,
+                             const tutti_grow_options* options, tutti_comm** child) {
+  return grow_as(Admission::Role::member, parent, id, options, child);
+}
+
+tutti_status tutti_comm_merge(tutti_comm* parent, const tutti_unique_id* id,
+                              const tutti_grow_options* options, tutti_comm** child) {
+  return grow_as(Admission::Role::newcomer, parent, id, options, child);
+}
+
+tutti_status tutti_comm_join(const tutti_comm_options* options, tutti_comm** comm) {
+  return create(comm, [&] { return join_growing(read_comm_options(options)); });
 }
 
 int tutti_comm_parent_rank(const tutti_comm* comm, int rank) {

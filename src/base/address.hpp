@@ -26,6 +26,12 @@ struct IpAddress {
   bool operator==(const IpAddress&) const = default;
 };
 
+/// Whether a connection with these ends leaves this machine. Linux carries one to any of the
+/// machine's own addresses over loopback, from that same address.
+inline bool crosses_machines(const IpAddress& local, const IpAddress& remote) {
+  return !local.is_loopback() && local != remote;
+}
+
 struct SocketAddress {
   IpAddress ip;
   uint16_t port = 0;

@@ -22,9 +22,9 @@ namespace {
   fail(TUTTI_ERROR_SYSTEM, "cannot {} \"{}\": {}.", verb, path, cause);
 }
 
-Descriptor open_file(const std::string& file, int flags, const char* verb,
-                     const std::string& path) {
-  const int fd = ::open(file.c_str(), flags | O_CLOEXEC, 0666);
+Descriptor open_file(const std::string& file, int flags, const char* verb, const std::string& path,
+                     mode_t mode = 0666) {
+  const int fd = ::open(file.c_str(), flags | O_CLOEXEC, mode);
   if (fd < 0) fail_file(verb, path);
   return {fd, verb};
 }
@@ -35,6 +35,11 @@ void write_all(const Descriptor& file, std::string_view content, const std::stri
     if (written < 0 && errno != EINTR) fail_file("write", path);
     if (written > 0) content.remove_prefix(written);
   }
+}
+
+// Several ranks may save at once.
+std::string draft_beside(const std::filesystem::path& target) {
+  return target.parent_path() / fmt::format(".tutti-{}-{:x}", getpid(), std::random_device()());
 }
 
 }  // namespace
@@ -72,9 +77,7 @@ void replace_file(const std::string& path, std::string_view content) {
   if (exists && access(path.c_str(), W_OK) != 0) fail_file("write", path);
 
   const std::filesystem::path target = exists ? std::filesystem::canonical(path).string() : path;
-  // Several ranks may save at once.
-  const std::string draft =
-      target.parent_path() / fmt::format(".tutti-{}-{:x}", getpid(), std::random_device()());
+  const std::string draft = draft_beside(target);
   const Descriptor file = open_file(draft, O_WRONLY | O_CREAT | O_EXCL, "write", path);
   try {
     if (exists && fchmod(file.get(), old.st_mode & 0777) != 0) fail_file("write", path);
@@ -86,6 +89,22 @@ void replace_file(const std::string& path, std::string_view content) {
     unlink(draft.c_str());
     throw;
   }
+}
+
+void create_private_file(const std::string& path, std::string_view content) {
+  const std::string draft = draft_beside(path);
+  const Descriptor file = open_file(draft, O_WRONLY | O_CREAT | O_EXCL, "write", path, 0600);
+  try {
+    write_all(file, content, path);
+    // Unlike renaming, linking lets the first of several ranks win, also over NFS.
+    if (fsync(file.get()) != 0 || (link(draft.c_str(), path.c_str()) != 0 && errno != EEXIST)) {
+      fail_file("write", path);
+    }
+  } catch (...) {
+    unlink(draft.c_str());
+    throw;
+  }
+  unlink(draft.c_str());
 }
 
 }  // namespace tutti

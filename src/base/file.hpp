@@ -13,4 +13,7 @@ std::string read_file(const std::string& path, size_t most_bytes);
 /// permissions, and a symbolic link to it stays one. A device or a pipe is simply written to.
 void replace_file(const std::string& path, std::string_view content);
 
+/// Makes a file that its owner alone may read, unless there is one. Nobody sees it half-written.
+void create_private_file(const std::string& path, std::string_view content);
+
 }  // namespace tutti

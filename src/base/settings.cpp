@@ -72,12 +72,17 @@ constexpr Variable kNetwork{"TUTTI_NETWORK", "tcp", "tcp or ucx: the transport b
 constexpr Variable kRendezvous{"TUTTI_RENDEZVOUS", "",
                                "rank 0's host, or host:port, in place of the launcher's"};
 constexpr Variable kSecret{"TUTTI_SECRET", "", "what a connection must prove that it knows"};
+constexpr Variable kKeyFile{"TUTTI_KEY_FILE", "",
+                            "the secret of jobs that have no other, in place of "
+                            "~/.config/tutti/key"};
+constexpr Variable kEncrypt{"TUTTI_ENCRYPT", "1",
+                            "1 encrypts TCP between machines, always also on loopback; 0 does not"};
 constexpr Variable kInterface{"TUTTI_INTERFACE", "",
                               "the network interface to use, by name or address"};
 constexpr Variable kHost{"TUTTI_HOST", "", "a label; ranks whose labels differ share no memory"};
-constexpr Variable kDeterministic{
-    "TUTTI_DETERMINISTIC", "1",
-    "0 admits algorithms with another order of reduction; none is built in", kFlag};
+constexpr Variable kDeterministic{"TUTTI_DETERMINISTIC", "1",
+                                  "has no effect, since every algorithm reduces in the same order",
+                                  kFlag};
 constexpr Variable kJobId{"TUTTI_JOB_ID", "", "names the job, in place of the launcher's own name"};
 constexpr Variable kTrace{"TUTTI_TRACE", "0", "1 records the times, phases and waits of calls",
                           kFlag};
@@ -102,10 +107,10 @@ constexpr Variable kDeviceCount{"TUTTI_DEVICE_COUNT", "8",
                                 Range{1, kMaxHostRanks, true, "a whole number from 1 to 128"}};
 
 constexpr std::array kVariables = {
-    kTimeout,    kAlgorithm,     kPrograms,      kTuning,      kThreads,    kStaging,
-    kSingleCopy, kTransport,     kNetwork,       kRendezvous,  kSecret,     kInterface,
-    kHost,       kDeterministic, kJobId,         kTrace,       kTraceDir,   kTraceSize,
-    kCheck,      kLog,           kMessageBuffer, kDeviceCount, kCudaModule, kMatmulLibrary};
+    kTimeout,   kAlgorithm,     kPrograms,    kTuning,     kThreads,      kStaging,   kSingleCopy,
+    kTransport, kNetwork,       kRendezvous,  kSecret,     kKeyFile,      kEncrypt,   kInterface,
+    kHost,      kDeterministic, kJobId,       kTrace,      kTraceDir,     kTraceSize, kCheck,
+    kLog,       kMessageBuffer, kDeviceCount, kCudaModule, kMatmulLibrary};
 
 Transport transport_in(const Variable& variable, std::string_view choices) {
   constexpr std::array<std::string_view, 4> kNames = {"auto", "shm", "tcp", "ucx"};
@@ -115,6 +120,16 @@ Transport transport_in(const Variable& variable, std::string_view choices) {
     fail(TUTTI_ERROR_UNSUPPORTED, "{} is \"{}\". Set it to {}.", variable.name, text, choices);
   }
   return static_cast<Transport>(name - kNames.begin());
+}
+
+Encryption encryption_in(const Variable& variable) {
+  constexpr std::array<std::string_view, 3> kNames = {"0", "1", "always"};
+  const std::string text = variable.text();
+  const auto* name = std::ranges::find(kNames, text);
+  if (name == kNames.end()) {
+    fail_argument("{} is \"{}\". Set it to 0, 1 or always.", variable.name, text);
+  }
+  return static_cast<Encryption>(name - kNames.begin());
 }
 
 // The index of the variable's value among `names`, or nothing for "auto".
@@ -173,6 +188,8 @@ Settings Settings::from_environment() {
       .network = transport >= Transport::tcp ? transport : network,
       .rendezvous = kRendezvous.text(),
       .secret = kSecret.text(),
+      .key_file = kKeyFile.text(),
+      .encryption = encryption_in(kEncrypt),
       .interface = kInterface.text(),
       .host = kHost.text(),
   };

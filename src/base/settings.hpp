@@ -11,6 +11,9 @@ namespace tutti {
 
 enum class Transport { automatic, shm, tcp, ucx };
 
+/// Of TCP connections.
+enum class Encryption { never, between_machines, always };
+
 struct Settings {
   double timeout;  ///< seconds; infinite for never
   std::string algorithm;
@@ -32,6 +35,8 @@ struct Settings {
   Transport network;    ///< between hosts: tcp or ucx
   std::string rendezvous;
   std::string secret;
+  std::string key_file;  ///< empty: the usual one
+  Encryption encryption;
   std::string interface;
   std::string host;
 

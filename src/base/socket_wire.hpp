@@ -1,7 +1,5 @@
 #pragma once
 
-#include <cerrno>
-
 #include "base/wire.hpp"
 
 namespace tutti {
@@ -15,9 +13,7 @@ class SocketWire final : public Wire {
   size_t receive(std::span<const iovec> parts) override { return socket_.receive(parts); }
   bool ended() const override { return socket_.ended(); }
   bool broken() const override { return socket_.broken(); }
-  bool lost() const override {
-    return socket_.error() != 0 && socket_.error() != ECONNRESET && socket_.error() != EPIPE;
-  }
+  bool lost() const override { return socket_.is_lost(); }
   size_t unconfirmed() const override { return socket_.unconfirmed(); }
   bool watch(short events, std::vector<pollfd>& fds) override {
     fds.push_back({socket_.fd(), events});

@@ -110,6 +110,10 @@ size_t StreamSocket::receive(std::span<std::byte> bytes) {
   return receive(std::array{iovec{bytes.data(), bytes.size()}});
 }
 
+bool StreamSocket::is_lost() const {
+  return error_ != 0 && error_ != ECONNRESET && error_ != EPIPE;
+}
+
 size_t StreamSocket::unconfirmed() const {
   pollfd reset{fd(), 0};
   int bytes = 0;

@@ -33,6 +33,8 @@ class StreamSocket {
   bool broken() const { return ended_ || error_ != 0; }
   /// The errno that broke it; 0 if it was closed in good order.
   int error() const { return error_; }
+  /// The network has failed, which says nothing of the other end.
+  bool is_lost() const;
 
   /// Bytes that were sent, but that the other machine has yet to confirm. Any thread may ask.
   size_t unconfirmed() const;

@@ -24,6 +24,14 @@ class Wire {
   /// If it returns 0 it may have begun to fill the parts, so the next call must offer the same.
   virtual size_t receive(std::span<const iovec> parts) = 0;
 
+  // A wire that encrypts holds some bytes of its own, which no descriptor shows. Only a Connection
+  // and a BootstrapSocket meet such a wire.
+
+  /// Passes on counted bytes that it still holds. Until it returns true, they need another call.
+  virtual bool flush() { return true; }
+  /// As receive(), but only of what it has already taken from the system.
+  virtual size_t receive_held(std::span<const iovec> /*parts*/) { return 0; }
+
   /// All that the other end sent has been received, and no more will come.
   virtual bool ended() const = 0;
   /// Nothing can be sent any more.

@@ -1,9 +1,10 @@
 target_sources(tutti_objects PRIVATE
+  admission.cpp key_file.cpp
   ancestry.cpp handshake.cpp job_key.cpp launcher.cpp bootstrap_socket.cpp local_bootstrap.cpp
   pmi_store_hydra.cpp process.cpp rank_info.cpp rank_table.cpp rank_table_forms.cpp
   rank_table_json.cpp rendezvous.cpp peer_table.cpp slurm.cpp table_group.cpp config.cpp root_address.cpp)
 target_link_libraries(tutti_objects PRIVATE
-  sodium::sodium nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+  nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 
 # Only the header is needed: the launcher's own library is loaded when a job asks for it.
 find_package(PkgConfig QUIET)

@@ -16,8 +16,9 @@ void BootstrapSocket::send(uint32_t kind, std::string_view body, double timeout)
   Deadline deadline(timeout);
   std::string whole = pack(Head{kind, static_cast<uint32_t>(body.size())}).append(body);
   for (size_t sent = 0;;) {
-    sent += wire_->send(rest_of(whole.data(), whole.size(), sent));
-    if (sent == whole.size() || wire_->broken() || deadline.has_passed()) return;
+    if (sent != whole.size()) sent += wire_->send(rest_of(whole.data(), whole.size(), sent));
+    if ((sent == whole.size() && wire_->flush()) || wire_->broken() || deadline.has_passed())
+      return;
     std::vector<pollfd> room;
     if (wire_->watch(POLLOUT, room)) poll_until(room, next_tick(deadline));
   }

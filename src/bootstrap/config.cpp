@@ -60,10 +60,11 @@ BootstrapConfig config_from_id(const tutti_comm_options& options, const Settings
   config.root_address.addresses = addresses_in(id);
   config.secret = id.secret.hex();
   config.admits_other_users = id.secret != JobKey{};
+  if (id.secret == JobKey{}) config.key_file.emplace(settings.key_file);
   // The launcher speaks of its whole job. Any other group may have ranks from elsewhere.
   const LauncherHints hints = launcher_hints();
   if (hints.size > 1) config.global_rank = hints.rank;
-  const bool whole_job = hints.size == config.size;
+  const bool whole_job = config.size != 0 && hints.size == config.size;
   if (whole_job) config.machines = machines_of(std::min(hints.local_size, hints.size), hints.size);
   // An id that was made from a name is the same in a rerun, which must not take in an orphan.
   if (whole_job && id.secret == JobKey{}) {
@@ -103,6 +104,7 @@ BootstrapConfig config_from_launcher(tutti_comm_options options, const Settings&
       machines_of(std::min(launch_info.local_size, launch_info.size), launch_info.size),
       settings.rendezvous.empty() ? RootAddress::at(launch_info.rendezvous)
                                   : RootAddress::parse(settings.rendezvous)};
+  config.key_file.emplace(settings.key_file);
   config.origin = launch_info.origin;
   config.check_launcher = launch_info.check_launcher;
   if (config.machines != Machines::several || config.root_address.is_known() ||
@@ -117,6 +119,42 @@ BootstrapConfig config_from_launcher(tutti_comm_options options, const Settings&
   options.rank = launch_info.rank;
   options.size = launch_info.size;
   return config_from_id(options, settings);
+}
+
+// Lays the options and the settings over what the id or the launcher has said.
+void complete(BootstrapConfig& config, const tutti_comm_options& options,
+              const Settings& settings) {
+  config.secret += '\n' + settings.secret;
+  if (!settings.secret.empty()) config.key_file.reset();
+  config.encryption = settings.encryption;
+  if (names_root_address(options)) {
+    config.root_address = RootAddress::parse(options.rendezvous);
+    // A bare address may only be choosing a network, for a job that turns out to need none.
+    if (config.root_address.port != 0 || config.root_address.listen_on.is_loopback())
+      config.machines = Machines::several;
+  }
+  if (options.local_size != 0) config.machines = machines_of(options.local_size, config.size);
+  // Users are hosts of their own, so a caller who vouches for one host has vouched for one user.
+  config.admits_other_users |= !settings.secret.empty();
+  config.admits_other_users &= options.local_size != config.size;
+  if (config.size == 1 || settings.transport == Transport::shm ||
+      (config.machines == Machines::unknown && config.root_address.is_this_machine())) {
+    config.machines = Machines::one;
+  }
+  if (config.machines == Machines::several && !config.root_address.is_known()) {
+    if (!own_addresses().empty()) {
+      fail_argument(
+          "this job has ranks on several hosts, but nothing says where rank 0 is. Set "
+          "TUTTI_RENDEZVOUS to its host on every rank.");
+    }
+    // A machine that has only loopback holds all the hosts, as labels or as users.
+    config.root_address = RootAddress::at("localhost");
+  }
+  if (options.global_ranks != nullptr) {
+    config.members = members_from({options.global_ranks, static_cast<size_t>(config.size)});
+    config.global_rank = options.global_ranks[config.rank];
+  }
+  if (names_root_address(options) && config.machines != Machines::one) config.label = settings.host;
 }
 
 }  // namespace
@@ -176,35 +214,21 @@ BootstrapConfig config_for(const tutti_comm_options& options, const Settings& se
     fail_argument("there is no rank {} of {}. Ranks count from 0, and the size from 1.",
                   config.rank, config.size);
   }
-  config.secret += '\n' + settings.secret;
-  if (names_root_address(options)) {
-    config.root_address = RootAddress::parse(options.rendezvous);
-    // A bare address may only be choosing a network, for a job that turns out to need none.
-    if (config.root_address.port != 0 || config.root_address.listen_on.is_loopback())
-      config.machines = Machines::several;
+  complete(config, options, settings);
+  return config;
+}
+
+BootstrapConfig config_for_admission(tutti_comm_options options, const Settings& settings) {
+  options.rank = -1;
+  options.size = options.local_size = 0;
+  options.global_ranks = nullptr;
+  BootstrapConfig config = config_from_id(options, settings);
+  config.size = 2;
+  // Whoever names rank 0's address expects callers from elsewhere, and should not wait for them.
+  if (names_root_address(options) || !settings.rendezvous.empty()) {
+    config.machines = Machines::several;
   }
-  if (options.local_size != 0) config.machines = machines_of(options.local_size, config.size);
-  // Users are hosts of their own, so a caller who vouches for one host has vouched for one user.
-  config.admits_other_users |= !settings.secret.empty();
-  config.admits_other_users &= options.local_size != config.size;
-  if (config.size == 1 || settings.transport == Transport::shm ||
-      (config.machines == Machines::unknown && config.root_address.is_this_machine())) {
-    config.machines = Machines::one;
-  }
-  if (config.machines == Machines::several && !config.root_address.is_known()) {
-    if (!own_addresses().empty()) {
-      fail_argument(
-          "this job has ranks on several hosts, but nothing says where rank 0 is. Set "
-          "TUTTI_RENDEZVOUS to its host on every rank.");
-    }
-    // A machine that has only loopback holds all the hosts, as labels or as users.
-    config.root_address = RootAddress::at("localhost");
-  }
-  if (options.global_ranks != nullptr) {
-    config.members = members_from({options.global_ranks, static_cast<size_t>(config.size)});
-    config.global_rank = options.global_ranks[config.rank];
-  }
-  if (names_root_address(options) && config.machines != Machines::one) config.label = settings.host;
+  complete(config, options, settings);
   return config;
 }
 

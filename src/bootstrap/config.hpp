@@ -7,6 +7,7 @@
 
 #include "base/address.hpp"
 #include "base/settings.hpp"
+#include "bootstrap/key_file.hpp"
 #include "bootstrap/launcher.hpp"
 #include "bootstrap/rank_info.hpp"
 
@@ -40,10 +41,16 @@ struct BootstrapConfig {
   Machines machines = Machines::one;
   RootAddress root_address = {};
   std::string secret = {};
+  /// Set if there is no secret. It gives one to connections over the network.
+  std::optional<KeyFile> key_file = {};
+  Encryption encryption = Encryption::between_machines;
   /// Only ranks with the same label as rank 0 reach it without the network.
   std::string label = {};
   /// Set-up's watch goes on while other ranks may be through already.
   bool watched_to_the_end = false;
+  /// A rank whose set-up fails goes on in its parent. So those for whom it has just succeeded must
+  /// not go on without that rank, as a second job.
+  bool is_all_or_none = false;
   /// Without a secret, only the user tells this job from another user's of the same name.
   bool admits_other_users = false;
   Origin origin = {};
@@ -65,5 +72,7 @@ tutti_unique_id make_unique_id(std::string_view name);
 
 /// From the options' id, or else from the launcher.
 BootstrapConfig config_for(const tutti_comm_options& options, const Settings& settings);
+/// For an Admission, whose ranks know neither their numbers nor the size. It needs an id.
+BootstrapConfig config_for_admission(tutti_comm_options options, const Settings& settings);
 
 }  // namespace tutti

@@ -13,7 +13,7 @@ struct JobKey {
   std::array<uint64_t, 2> words;
 
   static JobKey random();
-  /// By BLAKE2b, so that a key which is shown gives away none that it was derived from.
+  /// By SHA-256, so that a key which is shown gives away none that it was derived from.
   static JobKey from_name(std::string_view name);
 
   std::string hex() const;

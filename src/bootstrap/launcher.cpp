@@ -1,6 +1,7 @@
 #include "bootstrap/launcher.hpp"
 
-#include <sodium.h>
+#include <fmt/ranges.h>
+#include <openssl/crypto.h>
 
 #include <algorithm>
 #include <array>
@@ -349,9 +350,7 @@ std::optional<tutti_unique_id> id_through_launcher(const tutti_unique_id& offer,
 
   PmiExchange exchange{.key = "tutti-" + JobKey::from_name(job->name + job->weak_name).hex(),
                        .watch = watch};
-  char digits[2 * sizeof offer + 1];
-  if (job->rank == 0)
-    exchange.offer = sodium_bin2hex(digits, sizeof digits, offer.bytes, sizeof offer);
+  if (job->rank == 0) exchange.offer = fmt::format("{:02x}", fmt::join(offer.bytes, ""));
   try {
     if (answers.id.empty()) answers.id = job->consult(exchange);
   } catch (const Error& error) {
@@ -362,8 +361,7 @@ std::optional<tutti_unique_id> id_through_launcher(const tutti_unique_id& offer,
          job->rank, error.what());
   }
   tutti_unique_id id{};  // a damaged one is refused like any other
-  sodium_hex2bin(id.bytes, sizeof id, answers.id.data(), answers.id.size(), nullptr, nullptr,
-                 nullptr);
+  OPENSSL_hexstr2buf_ex(id.bytes, sizeof id, nullptr, answers.id.c_str(), '\0');
   return id;
 }
 

@@ -14,7 +14,8 @@ struct Greeting {
   JobKey session;  // rank 0's counts
   Transport transport;
   Transport network;
-  uint64_t beside_rank_zero;
+  uint32_t beside_rank_zero;
+  uint32_t encrypts;
   RankInfo member;
 };
 static_assert(kMaxRanks * sizeof(Greeting) <= BootstrapSocket::kMostBytes);
@@ -30,6 +31,18 @@ void check_hosts(const Hosts& hosts, const Settings& settings) {
     fail(TUTTI_ERROR_UNSUPPORTED, "{} ranks are too many for rank {}'s host: a host can have {}.",
          hosts.ranks(host).size(), hosts.ranks(host)[0], kMaxHostRanks);
   }
+}
+
+void check_encryption(const std::vector<Greeting>& greetings) {
+  const auto opts_out = std::ranges::find(greetings, 0U, &Greeting::encrypts);
+  const auto insists = std::ranges::find(greetings, 1U, &Greeting::encrypts);
+  if (opts_out == greetings.end() || insists == greetings.end()) return;
+  const auto culprit = static_cast<int>(opts_out - greetings.begin());
+  throw Error(TUTTI_ERROR_MISMATCH,
+              fmt::format("rank {} has TUTTI_ENCRYPT=0, but rank {} has not. Set it on every rank, "
+                          "or on none.",
+                          culprit, insists - greetings.begin()),
+              culprit);
 }
 
 // A rank offers the address from which it reached rank 0. Those on rank 0's machine have none, and
@@ -61,7 +74,7 @@ PeerTable exchange_peer_table(Rendezvous& rendezvous, LocalBootstrap& local_boot
   const std::vector<Greeting> greetings = rendezvous.gather(Greeting{
       local_bootstrap.token(), JobKey::random(), apart ? settings.transport : Transport::automatic,
       settings.network, rendezvous.route().own_address().is_any() ? 1U : 0U,
-      RankInfo::self(config.global_rank)});
+      settings.encryption != Encryption::never ? 1U : 0U, RankInfo::self(config.global_rank)});
   std::vector<JobKey> tokens;
   bool one_machine = true;
   for (const Greeting& theirs : greetings) {
@@ -84,6 +97,8 @@ PeerTable exchange_peer_table(Rendezvous& rendezvous, LocalBootstrap& local_boot
                                    Hosts(rendezvous.gather(
                                        apart ? config.rank : local_bootstrap.find_leader(tokens)))};
   peer_table.session = greetings[0].session;
+  peer_table.encryption = settings.encryption;
+  if (peer_table.hosts.count() > 1) check_encryption(greetings);
   peer_table.is_subgroup = !config.members.empty();
   for (const Greeting& theirs : greetings) {
     peer_table.is_subgroup |= theirs.member.global_rank != std::ssize(peer_table.members);

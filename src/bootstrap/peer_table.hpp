@@ -29,6 +29,7 @@ struct PeerTable {
   std::vector<PeerAddress> addresses = {};
   IpAddress listen_on = {};
   IpAddress dial_from = {};
+  Encryption encryption = Encryption::between_machines;
 
   int size() const { return static_cast<int>(hosts.by_rank().size()); }
   bool is_local(int other) const { return hosts.of(other) == hosts.of(rank); }

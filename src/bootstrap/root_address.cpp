@@ -4,11 +4,11 @@
 #include <fmt/ranges.h>
 #include <unistd.h>
 
+#include <map>
 #include <system_error>
 #include <thread>
 
 #include "base/error.hpp"
-#include "base/socket_wire.hpp"
 #include "bootstrap/handshake.hpp"
 
 namespace tutti {
@@ -19,6 +19,8 @@ using std::chrono::milliseconds;
 constexpr milliseconds kOwnUserOnlyFor{50};
 constexpr std::chrono::seconds kNearbyOnlyFor{1};
 constexpr std::chrono::seconds kResolveEvery{1};
+// After a caller with another key file, the real rank has this long to show that it was a stranger.
+constexpr std::chrono::seconds kRightKeyWithin{5};
 
 // The first is for this user. Ranks need not agree on whether to use the second, which is for all.
 std::vector<std::string> nearby_names(const BootstrapConfig& config) {
@@ -66,6 +68,14 @@ Credentials credentials_of(const BootstrapConfig& config) {
   return credentials;
 }
 
+// Ranks that meet on a Unix socket never read the key file, and so need no home.
+Credentials network_credentials_of(const BootstrapConfig& config) {
+  Credentials credentials(config.key,
+                          config.secret + (config.key_file ? config.key_file->read() : ""));
+  credentials.encryption = config.encryption;
+  return credentials;
+}
+
 // When the network comes into play. A job that may be on one machine first gets time to prove so.
 Time network_from(const BootstrapConfig& config, Time start) {
   if (config.machines == BootstrapConfig::Machines::one) return Time::max();
@@ -90,9 +100,10 @@ StreamListener listen_on_network(const BootstrapConfig& config, const std::strin
        fmt::join(ports, ", "));
 }
 
-// A rank on rank 0's machine may have got through by any of its addresses, even a useless one.
-bool crosses_machines(const StreamSocket& socket) {
-  return !socket.local_address().is_loopback() && socket.local_address() != socket.remote_address();
+// Throws, unless the job may still turn out to need no network. Then it returns a hint.
+std::string do_without_network(const BootstrapConfig& config, const Error& error) {
+  if (config.machines != BootstrapConfig::Machines::unknown) throw Error(error);
+  return fmt::format("Other hosts were not tried, for {}", error.what());
 }
 
 // Tries all ways to rank 0 at once, again and again, until one passes the handshake.
@@ -118,7 +129,7 @@ class Search final : public BootstrapRoute {
       if (now() >= way.next_try) start(way);
       if (!way.connector) continue;
       const Connector::State state = way.connector->advance();
-      if (state == Connector::State::accepted) return take(way.connector->socket());
+      if (state == Connector::State::accepted) return take(way.connector->take());
       if (state != Connector::State::pending) retire(way, state);
     }
     return nullptr;
@@ -132,12 +143,12 @@ class Search final : public BootstrapRoute {
   void watch(std::vector<pollfd>& fds, Time& until) override {
     for (const Way& way : ways_) {
       until = std::min(until, way.next_try);
-      if (way.connector) fds.push_back({way.connector->socket().fd(), POLLIN});
+      if (way.connector) fds.push_back({way.connector->fd(), POLLIN});
     }
   }
 
   std::string hint() const override {
-    if (!searches_network_) return "";
+    if (!network_credentials_) return network_trouble_;
     const auto way = std::ranges::find_if(ways_, [](const Way& w) { return w.name.empty(); });
     if (way == ways_.end()) {
       return fmt::format("The name \"{}\" is not known here.", config_.root_address.name);
@@ -158,15 +169,23 @@ class Search final : public BootstrapRoute {
     std::string outcome = "no answer";
   };
 
-  std::unique_ptr<Wire> take(StreamSocket& socket) {
-    if (crosses_machines(socket)) {
-      own_address_ = socket.local_address();
-      rank_zero_address_ = socket.remote_address();
+  // A rank on rank 0's machine may have got through by any of its addresses, even a useless one.
+  std::unique_ptr<Wire> take(ProvedWire proved) {
+    if (crosses_machines(proved.local, proved.remote)) {
+      own_address_ = proved.local;
+      rank_zero_address_ = proved.remote;
     }
-    return std::make_unique<SocketWire>(std::move(socket));
+    return std::move(proved.wire);
   }
 
   void add_network_ways() {
+    resolve_at_ = Time::max();
+    try {
+      if (!network_credentials_) network_credentials_ = network_credentials_of(config_);
+    } catch (const Error& error) {
+      network_trouble_ = do_without_network(config_, error);
+      return;
+    }
     const RootAddress& root_address = config_.root_address;
     for (const IpAddress& address :
          root_address.name.empty() ? root_address.addresses : resolve(root_address.name)) {
@@ -176,24 +195,28 @@ class Search final : public BootstrapRoute {
         way.pause = milliseconds(2);
       }
     }
-    searches_network_ = true;
-    resolve_at_ = !ways_.back().address ? now() + kResolveEvery : Time::max();
+    if (!ways_.back().address) resolve_at_ = now() + kResolveEvery;
   }
 
   void start(Way& way) {
     if (way.connector) way.patience *= 2;
     way.connector = std::make_unique<Connector>(
-        way.address ? StreamSocket::dial(*way.address) : StreamSocket::dial(way.name), credentials_,
+        way.address ? StreamSocket::dial(*way.address) : StreamSocket::dial(way.name),
+        way.address ? network_credentials_.value_or(credentials_) : credentials_,
         Introduction{config_.rank, 0, 0});
     way.next_try = way.address ? now() + way.patience : Time::max();
   }
 
-  static void retire(Way& way, Connector::State state) {
-    const int error = way.connector->socket().error();
+  void retire(Way& way, Connector::State state) const {
+    const int error = way.connector->error();
     if (state == Connector::State::stranger && !way.address) {
       fail(TUTTI_ERROR_MISMATCH,
            "a process of another user claims to be rank 0. Run all ranks as one user, or set "
            "TUTTI_SECRET on all of them.");
+    }
+    if (state == Connector::State::rejected && way.address && config_.key_file) {
+      throw Error(TUTTI_ERROR_MISMATCH,
+                  "rank 0's host has another key than this one. " + config_.key_file->remedy(), 0);
     }
     if (state == Connector::State::rejected) {
       throw Error(
@@ -211,9 +234,10 @@ class Search final : public BootstrapRoute {
 
   const BootstrapConfig& config_;
   Credentials credentials_;
+  std::optional<Credentials> network_credentials_;
+  std::string network_trouble_;
 
   Time resolve_at_;
-  bool searches_network_ = false;
   std::vector<Way> ways_;
   IpAddress own_address_;
   IpAddress rank_zero_address_;
@@ -225,9 +249,9 @@ class Reception final : public BootstrapRoute {
             const std::function<void()>& watch)
       : config_(config), interface_(std::move(interface)) {
     if (config.size == 1) return;
-    acceptor_.emplace(credentials_of(config), 0);
+    acceptor_.emplace();
     for (const std::string& name : nearby_names(config)) {
-      acceptor_->add(take_name(name, deadline, watch));
+      acceptor_->add(take_name(name, deadline, watch), credentials_of(config));
     }
     network_at_ = network_from(config, now());
   }
@@ -238,19 +262,16 @@ class Reception final : public BootstrapRoute {
   std::vector<std::unique_ptr<Wire>> admit() override {
     std::vector<std::unique_ptr<Wire>> wires;
     if (!acceptor_) return wires;
-    if (now() >= network_at_) {
-      StreamListener listener = listen_on_network(config_, interface_);
-      hint_ =
-          fmt::format("Other hosts must be able to reach rank 0's at port {}.", listener.port());
-      acceptor_->add(std::move(listener));
-      network_at_ = Time::max();
-    }
-    for (Acceptor::Arrival& arrival : acceptor_->admit()) {
-      wires.push_back(std::make_unique<SocketWire>(std::move(arrival.socket)));
+    if (now() >= network_at_) open_port(*acceptor_);
+    for (ProvedWire& proved : acceptor_->admit()) {
+      admitted_.insert(proved.introduction.from);
+      wires.push_back(std::move(proved.wire));
     }
     if (acceptor_->rejections() != 0) {
-      hint_ = "A caller did not know the secret: check TUTTI_SECRET.";
+      hint_ = config_.key_file ? "A caller had another key. " + config_.key_file->remedy()
+                               : "A caller did not know the secret: check TUTTI_SECRET.";
     }
+    if (config_.key_file) check_keys(acceptor_->take_rejected_ranks(), *config_.key_file);
     return wires;
   }
 
@@ -261,7 +282,37 @@ class Reception final : public BootstrapRoute {
   std::string hint() const override { return hint_; }
 
  private:
+  void open_port(Acceptor& acceptor) {
+    network_at_ = Time::max();
+    std::optional<Credentials> credentials;
+    try {
+      credentials = network_credentials_of(config_);
+    } catch (const Error& error) {
+      hint_ = do_without_network(config_, error);
+      return;
+    }
+    StreamListener listener = listen_on_network(config_, interface_);
+    hint_ = fmt::format("Other hosts must be able to reach rank 0's at port {}.", listener.port());
+    acceptor.add(std::move(listener), *credentials);
+  }
+
+  // Hosts that share no home make different keys unasked, and must not wait out the timeout.
+  void check_keys(const std::set<int>& rejected, const KeyFile& key_file) {
+    for (const int rank : rejected) {
+      if (rank > 0 && rank < config_.size) doubted_.try_emplace(rank, kRightKeyWithin);
+    }
+    for (auto& [rank, deadline] : doubted_) {
+      if (admitted_.contains(rank) || !deadline.has_passed()) continue;
+      throw Error(
+          TUTTI_ERROR_MISMATCH,
+          fmt::format("rank {}'s host has another key than rank 0's. {}", rank, key_file.remedy()),
+          rank);
+    }
+  }
+
   const BootstrapConfig& config_;
+  std::set<int> admitted_;
+  std::map<int, Deadline> doubted_;
   std::string interface_;
   std::optional<Acceptor> acceptor_;
   Time network_at_ = Time::max();

@@ -6,7 +6,7 @@ target_sources(tutti_objects PRIVATE
   cuda/device_calls.cpp cuda/gpu_topology.cpp cuda/host_route.cpp cuda/kernel_route.cpp
   cuda/plans.cpp cuda/proxy.cpp cuda/reports.cpp cuda/resources.cpp cuda/watcher.cpp
   health/hang_diagnosis.cpp health/health.cpp
-  membership/membership.cpp membership/shrink.cpp membership/subgroup_check.cpp
+  membership/grow.cpp membership/membership.cpp membership/shrink.cpp membership/subgroup_check.cpp
   membership/tuning_agreement.cpp
   messages/matcher.cpp messages/receiver.cpp messages/ring.cpp messages/sender.cpp
   recorder/history.cpp recorder/recorder.cpp recorder/trace_file.cpp recorder/trace_format.cpp

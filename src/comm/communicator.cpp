@@ -173,24 +173,25 @@ std::shared_ptr<Communicator> Communicator::subgroup(std::span<const int> ranks)
   return meet_in_subgroup(ranks, [&] { lists.look(); });
 }
 
+std::optional<Error> Communicator::trouble_among(std::span<const int> ranks) const {
+  device_calls_->poll();
+  if (host_.failed()) return host_.failure();
+  const std::vector<Liveness> liveness = fabric_.check_liveness();
+  const auto gone = std::ranges::find_if(
+      ranks, [&](int member) { return liveness[member] != Liveness::present; });
+  if (gone == ranks.end()) return std::nullopt;
+  return Error(TUTTI_ERROR_PEER_LOST,
+               fmt::format("rank {} of the parent has gone. Look at its output.", *gone), *gone);
+}
+
 std::shared_ptr<Communicator> Communicator::meet_in_subgroup(std::span<const int> ranks,
                                                              const std::function<void()>& look) {
   check_alive();
-  const auto trouble = [&]() -> std::optional<Error> {
-    device_calls_->poll();
-    if (host_.failed()) return host_.failure();
-    const std::vector<Liveness> liveness = fabric_.check_liveness();
-    const auto gone = std::ranges::find_if(
-        ranks, [&](int member) { return liveness[member] != Liveness::present; });
-    if (gone == ranks.end()) return std::nullopt;
-    return Error(TUTTI_ERROR_PEER_LOST,
-                 fmt::format("rank {} of the parent has gone. Look at its output.", *gone), *gone);
-  };
   // Set-up numbers the ranks as the subgroup does, and passes what this throws on to the others.
   std::optional<Error> parents;
   const auto watch = [&] {
     look();
-    parents = trouble();
+    parents = trouble_among(ranks);
     if (!parents) return;
     const auto place = std::ranges::find(ranks, parents->culprit());
     throw Error(parents->status(), parents->what(),

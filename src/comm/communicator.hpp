@@ -8,7 +8,6 @@
 namespace tutti {
 
 class DeviceCalls;
-struct RetainedParent;
 
 struct CommOptions {
   std::string name;
@@ -40,7 +39,8 @@ class Communicator {
 
   std::shared_ptr<Communicator> split(int color, int key);
   std::shared_ptr<Communicator> subgroup(std::span<const int> ranks);
-  /// Joins a communicator of `ranks`, with this one's present options, apart from those given.
+  /// Joins a communicator whose rank i is ranks[i] here, or new if that is -1. It has this one's
+  /// present options, apart from those given.
   std::shared_ptr<Communicator> make_child(const BootstrapConfig& config,
                                            std::span<const int> ranks, Algorithm algorithm,
                                            double setup_timeout,
@@ -48,12 +48,12 @@ class Communicator {
   /// By rank; empty if there is no parent.
   const std::vector<int>& parent_ranks() const { return parent_ranks_; }
 
+  /// Why these ranks cannot all take part in making a child, if they cannot.
+  std::optional<Error> trouble_among(std::span<const int> ranks) const;
+
   // For shrink().
   /// True the first time.
   bool claim_shrink() { return !shrunk_.exchange(true); }
-  std::vector<std::shared_ptr<const RetainedParent>>& retained_parents() {
-    return retained_parents_;
-  }
   /// Throws if the caller's callback says so.
   void check_interrupt() const { options_.check_interrupt(rank()); }
 
@@ -159,7 +159,6 @@ class Communicator {
   ForkGuard fork_guard_;
 
   std::vector<int> parent_ranks_;
-  std::vector<std::shared_ptr<const RetainedParent>> retained_parents_;
   std::atomic<bool> shrunk_{false};
   SubgroupCheck::Calls subgroup_calls_;
 

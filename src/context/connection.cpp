@@ -338,13 +338,16 @@ void Connection::flush(const Flow* caller) {
       senders_.erase(senders_.begin());
     }
   }
+  socket_holds_output_ = !is_broken() && !socket_->flush();
   if (is_broken()) {
     for (Flow* flow : senders_) flow->unsent_ = {};
     senders_.clear();
     backlog_.clear();
     backlog_sent_ = 0;
   }
-  const bool needs_thread = !backlog_.empty() || (kind_ != Kind::transfers && !senders_.empty());
+  // A driver whose frame is waiting will come back by itself.
+  const bool needs_thread =
+      !backlog_.empty() || (senders_.empty() ? socket_holds_output_ : kind_ != Kind::transfers);
   if (needs_thread && !std::exchange(polled_for_room_, true)) rouse_();
 }
 
@@ -353,7 +356,7 @@ void Connection::withdraw(Flow& flow) {
   if (std::erase(senders_, &flow) == 0) return;
   if (flow.frame_sent_ == 0) {
     flow.sent_ -= flow.header_.bytes;
-    return;
+    return flush(nullptr);
   }
   const bool kept = if_memory_allows([&] {
     for (const iovec& part : flow.unsent_) {
@@ -366,7 +369,7 @@ void Connection::withdraw(Flow& flow) {
 
 bool Connection::has_unsent() const {
   const std::lock_guard lock(mutex_);
-  return !backlog_.empty();
+  return !backlog_.empty() || socket_holds_output_;
 }
 
 void Connection::begin_batch() {
@@ -453,6 +456,18 @@ bool Connection::read_on_a_guess(Flow& reader, Destination& destination) {
 
 // `reader` is null for the network thread.
 void Connection::read(Flow* reader, Destination& destination) {
+  read_socket(reader, destination);
+  // No poll would show what TLS has read ahead, so that must not stay with it.
+  while (!is_over()) {
+    const size_t bytes =
+        socket_->receive_held(std::array{iovec{&buffer_[end_], kBufferBytes - end_}});
+    end_ += bytes;
+    if (bytes == 0 ? socket_->ended() : !parse(reader, destination)) end();
+    if (bytes == 0) return;
+  }
+}
+
+void Connection::read_socket(Flow* reader, Destination& destination) {
   size_t total = 0;
   for (bool is_drained = false; !is_over();) {
     if (!parse(reader, destination)) return end();
@@ -500,7 +515,7 @@ void Connection::watch(std::vector<pollfd>& fds) {
   const std::lock_guard lock(mutex_);
   // With no flow on it, no driver would see that the peer has closed it.
   const bool reads = kind_ != Kind::transfers || flows_.empty();
-  polled_for_room_ = !backlog_.empty() || (reads && !senders_.empty());
+  polled_for_room_ = !backlog_.empty() || (senders_.empty() ? socket_holds_output_ : reads);
   const int events = (reads ? POLLIN : 0) | (polled_for_room_ ? POLLOUT : 0);
   if (events != 0) socket_->watch(static_cast<short>(events), fds);
 }

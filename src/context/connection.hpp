@@ -110,6 +110,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   bool send_frame(Flow& flow);
   void withdraw(Flow& flow);
   void read(Flow* reader, Destination& destination);
+  void read_socket(Flow* reader, Destination& destination);
   bool read_on_a_guess(Flow& reader, Destination& destination);
   bool parse(Flow* reader, Destination& destination);
   bool begin_frame();
@@ -131,6 +132,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   size_t backlog_sent_ = 0;
   std::vector<Flow*> senders_;  // each has one frame waiting, and they go out in this order
   uint64_t written_ = 0;
+  bool socket_holds_output_ = false;
   bool polled_for_room_ = false;
   std::thread::id batching_;
 

@@ -5,7 +5,6 @@
 #include <system_error>
 
 #include "base/packing.hpp"
-#include "base/socket_wire.hpp"
 #include "base/thread.hpp"
 
 namespace tutti {
@@ -13,7 +12,8 @@ namespace {
 
 constexpr std::chrono::milliseconds kRedialAfter{50};
 
-// It covers both connections, so it is of no use on any other.
+// It covers both connections, so it is of no use on any other. Nor can a member of another
+// communicator, who knows a process's id, stand in the middle of an encrypted one.
 std::string text_to_prove(FlowNotice notice, const Connection& control) {
   notice.proof = {};
   return pack(notice) + pack(control.id().name);
@@ -34,7 +34,6 @@ bool is_proved(const FlowNotice& notice, const Credentials& credentials,
 
 ConnectionManager::ConnectionManager()
     : alarm_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "make an event counter"),
-      acceptor_(Credentials(id_, ""), 0),
       thread_(start_background_thread("tutti-network", [this] { run(); })) {}
 
 ConnectionManager::~ConnectionManager() {
@@ -52,7 +51,7 @@ uint16_t ConnectionManager::listen(const IpAddress& address) {
   StreamListener listener = StreamListener::at(SocketAddress{address});
   if (!listener) fail(TUTTI_ERROR_RESOURCES, "this host has no free port to listen on.");
   const SocketAddress own{address, listener.port()};
-  acceptor_.add(std::move(listener));
+  acceptor_.add(std::move(listener), Credentials(id_, ""));
   listening_.push_back(own);
   has_news_ = true;
   rouse();
@@ -97,10 +96,14 @@ void ConnectionManager::run() {
 
 void ConnectionManager::serve_clients() {
   const std::lock_guard lock(clients_mutex_);
+  const Time time = now();
+  clients_due_ = Time::max();
   for (Endpoint* endpoint : endpoints_) {
-    if (endpoint->client_ != nullptr && endpoint->scheduled_ &&
-        endpoint->scheduled_.exchange(false))
-      endpoint->client_->serve();
+    if (endpoint->client_ == nullptr) continue;
+    if ((endpoint->scheduled_ && endpoint->scheduled_.exchange(false)) || time >= endpoint->due_) {
+      endpoint->due_ = endpoint->client_->serve();
+    }
+    clients_due_ = std::min(clients_due_, endpoint->due_);
   }
 }
 
@@ -128,11 +131,12 @@ void ConnectionManager::fail_clients(const Error& error) {
 
 Time ConnectionManager::watch() {
   Time until = has_news_ ? now() : acceptor_.has_callers() ? now() + kTick : next_beat_;
+  until = std::min(until, clients_due_);
   fds_.assign({{alarm_.get(), POLLIN}});
   acceptor_.watch(fds_);
   for (Outgoing& outgoing : outgoing_) {
     if (outgoing.connection) continue;
-    if (outgoing.connector) fds_.push_back({outgoing.connector->socket().fd(), POLLIN});
+    if (outgoing.connector) fds_.push_back({outgoing.connector->fd(), POLLIN});
     until = std::min(until, outgoing.connector ? outgoing.answer.next_look() : outgoing.next_try);
   }
   set_up_fds_ = fds_.size() - 1;
@@ -183,19 +187,19 @@ void ConnectionManager::advance(bool after_fault) {
 
 // Connections
 
-std::shared_ptr<Connection> ConnectionManager::add(StreamSocket socket, Connection::Kind kind,
-                                                   const ConnectionId& id) {
-  auto connection = std::make_shared<Connection>(std::make_unique<SocketWire>(std::move(socket)),
-                                                 kind, id, [this] { rouse(); });
+std::shared_ptr<Connection> ConnectionManager::add(ProvedWire proved, Connection::Kind kind,
+                                                   bool is_outgoing) {
+  const ConnectionId id{proved.name, is_outgoing};
+  auto connection =
+      std::make_shared<Connection>(std::move(proved.wire), kind, id, [this] { rouse(); });
   connections_.emplace(id, connection);
   return connection;
 }
 
 void ConnectionManager::admit() {
-  for (Acceptor::Arrival& arrival : acceptor_.admit()) {
-    const auto kind = static_cast<Connection::Kind>(arrival.introduction.purpose);
-    if (kind <= Connection::Kind::transfers)
-      add(std::move(arrival.socket), kind, {arrival.proof, false});
+  for (ProvedWire& proved : acceptor_.admit()) {
+    const auto kind = static_cast<Connection::Kind>(proved.introduction.purpose);
+    if (kind <= Connection::Kind::transfers) add(std::move(proved), kind, false);
   }
 }
 
@@ -204,14 +208,13 @@ void ConnectionManager::dial(Outgoing& outgoing) {
   Connector& connector = *outgoing.connector;
   const Connector::State state = connector.advance();
   if (state == Connector::State::pending && !outgoing.answer.has_passed()) return;
-  const int error = connector.socket().error();
+  const int error = connector.error();
   if (state == Connector::State::pending) {
     outgoing.patience *= 2;
   } else if (state == Connector::State::accepted) {
-    const ConnectionId id{connector.proof(), true};
-    StreamSocket socket = std::move(connector.socket());
+    ProvedWire proved = connector.take();
     outgoing.connector.reset();
-    outgoing.connection = add(std::move(socket), outgoing.kind, id);
+    outgoing.connection = add(std::move(proved), outgoing.kind, true);
   } else {
     outgoing.trouble = state == Connector::State::stranger ? "another program answers"
                        : error != 0                        ? std::generic_category().message(error)
@@ -225,22 +228,26 @@ void ConnectionManager::dial(Outgoing& outgoing) {
 // Starts to dial if that is due, so that a shortage of descriptors fails the opening that met it.
 ConnectionManager::Outgoing& ConnectionManager::outgoing_for(const Opening& opening,
                                                              Connection::Kind kind) {
+  const Encryption encryption = opening.endpoint->encryption_;
   const auto serves = [&](const Outgoing& outgoing) {
     return outgoing.peer == opening.peer && outgoing.from == opening.from &&
-           outgoing.kind == kind && !(outgoing.connection && outgoing.connection->is_over());
+           outgoing.encryption == encryption && outgoing.kind == kind &&
+           !(outgoing.connection && outgoing.connection->is_over());
   };
   const auto found = std::ranges::find_if(outgoing_, serves);
-  Outgoing& outgoing = found != outgoing_.end()
-                           ? *found
-                           : outgoing_.emplace_back(Outgoing{opening.peer, opening.from, kind});
+  Outgoing& outgoing =
+      found != outgoing_.end()
+          ? *found
+          : outgoing_.emplace_back(Outgoing{opening.peer, opening.from, encryption, kind});
   if (!outgoing.connection && !outgoing.connector && !outgoing.refused &&
       now() >= outgoing.next_try) {
     outgoing.answer = Deadline(outgoing.patience);
-    outgoing.connector.emplace(StreamSocket::dial(opening.peer.socket, opening.from),
-                               Credentials(opening.peer.id, ""),
+    Credentials credentials(opening.peer.id, "");
+    credentials.encryption = encryption;
+    outgoing.connector.emplace(StreamSocket::dial(opening.peer.socket, opening.from), credentials,
                                Introduction{0, 0, static_cast<uint32_t>(kind)});
     // A call that has failed at once has no socket to poll.
-    has_news_ |= outgoing.connector->socket().ended();
+    has_news_ |= outgoing.connector->has_ended();
   }
   return outgoing;
 }
@@ -372,6 +379,7 @@ void ConnectionManager::take_answer(const FlowNotice& answer, const Connection& 
 Endpoint::Endpoint(std::shared_ptr<ConnectionManager> manager, const PeerTable& peer_table)
     : manager_(std::move(manager)),
       credentials_(peer_table.session, peer_table.secret),
+      encryption_(peer_table.encryption),
       rank_(peer_table.rank),
       size_(peer_table.size()) {
   const std::lock_guard clients(manager_->clients_mutex_);
@@ -425,11 +433,6 @@ std::string Endpoint::trouble(int peer) const {
 void Endpoint::schedule() {
   scheduled_ = true;
   manager_->rouse();
-}
-
-void Endpoint::read_control() {
-  const std::lock_guard lock(manager_->mutex_);
-  manager_->read_control();
 }
 
 }  // namespace tutti

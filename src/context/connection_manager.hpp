@@ -32,6 +32,7 @@ class ConnectionManager {
   struct Outgoing {
     PeerAddress peer;
     IpAddress from;
+    Encryption encryption;
     Connection::Kind kind;
     std::shared_ptr<Connection> connection = {};  // null until the handshake is through
     bool refused = false;                         // the peer listens no more
@@ -79,8 +80,7 @@ class ConnectionManager {
   void dial(Outgoing& outgoing);
   bool advance(Opening& opening);
   Outgoing& outgoing_for(const Opening& opening, Connection::Kind kind);
-  std::shared_ptr<Connection> add(StreamSocket socket, Connection::Kind kind,
-                                  const ConnectionId& id);
+  std::shared_ptr<Connection> add(ProvedWire proved, Connection::Kind kind, bool is_outgoing);
   void close_unused();
 
   const JobKey id_ = JobKey::random();
@@ -106,6 +106,7 @@ class ConnectionManager {
   size_t set_up_fds_ = 0;  // those come first, after the alarm's
   std::vector<Polled> polled_;
   Time next_beat_ = now() + kBeat;
+  Time clients_due_ = Time::max();
   std::thread thread_;
 };
 
@@ -116,8 +117,9 @@ class Endpoint {
   /// The network thread calls it. It must not throw, nor wait for a peer.
   class Client {
    public:
-    /// There may be arrivals to take, or flows that can go on.
-    virtual void serve() = 0;
+    /// There may be arrivals to take, or flows that can go on. It returns when to call it again,
+    /// even if nothing happens.
+    virtual Time serve() = 0;
     /// What all clients send here goes out together.
     virtual void beat() = 0;
     /// The process is out of descriptors or memory, so a connection that it needs may never come.
@@ -152,19 +154,19 @@ class Endpoint {
 
   /// Has the client served soon. It takes no lock.
   void schedule();
-  /// Hands all that has reached this machine on control connections to its flows.
-  void read_control();
 
  private:
   friend class ConnectionManager;
 
   const std::shared_ptr<ConnectionManager> manager_;
   const Credentials credentials_;
+  const Encryption encryption_;
   const int rank_;
   const int size_;
   PeerAddress address_;
   Client* client_ = nullptr;
   std::atomic<bool> scheduled_{false};
+  Time due_ = Time::max();  // the network thread's
   // These are under the manager's `mutex_`.
   std::list<Arrival> arrivals_;
   std::map<int, std::string> refusals_;

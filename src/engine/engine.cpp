@@ -342,18 +342,4 @@ Engine::State Engine::run(bool may_spin) {
   return stage_ == Stage::headers_arrived ? State::headers_arrived : State::blocked;
 }
 
-std::vector<int> Engine::stragglers() const {
-  std::map<uint64_t, std::vector<int>> by_signals;
-  for (const int rank : neighbours_) {
-    if (host_.window(rank).recorder_state.finished.load() >= sequence_) continue;
-    uint64_t signals = 0;
-    if (has_posted(rank)) {
-      signals = 1;
-      for (const auto& counter : header(rank).counters) signals += counter.load();
-    }
-    by_signals[signals].push_back(rank);
-  }
-  return by_signals.empty() ? std::vector{std::max(awaited_, 0)} : by_signals.begin()->second;
-}
-
 }  // namespace tutti

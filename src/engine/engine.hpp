@@ -103,8 +103,6 @@ class Engine {
   int waker() const { return lanes_.empty() ? awaited_ : Host::kAnyone; }
   /// The last run() stopped for a break, and could have gone on.
   bool paused() const { return paused_; }
-  /// The ranks that hold a blocked call up: those that are furthest behind.
-  std::vector<int> stragglers() const;
   /// Changes whenever the call gets any further.
   uint64_t progress() const { return progress_; }
 

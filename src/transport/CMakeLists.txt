@@ -1,5 +1,6 @@
 target_sources(tutti_objects PRIVATE
   fabric.cpp recorder_state.cpp memory_region.cpp wire_makers.cpp
+  ballot.cpp net/news_relay.cpp net/report.cpp
   net/child_flows.cpp net/control_plane.cpp net/gossip.cpp net/link.cpp net/net_channel.cpp net/network.cpp net/one_sided.cpp
   net/transfers.cpp
   shm/host.cpp shm/owner_copy.cpp shm/process_reader.cpp shm/shm_channel.cpp)

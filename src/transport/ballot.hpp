@@ -1,4 +1,4 @@
-// What a rank says while its communicator is being shrunk. comm/membership.hpp gives it meaning.
+// What a rank says while its communicator is being shrunk. A Membership gives it meaning.
 #pragma once
 
 #include <array>
@@ -6,6 +6,8 @@
 #include <bit>
 #include <bitset>
 #include <cstdint>
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "base/types.hpp"
@@ -28,13 +30,24 @@ struct Ballot {
   uint64_t number = 0;   ///< rises with each ballot that the rank casts, which shows that it runs
   RankSet out;
   RankSet gone;  ///< those of `out` that will not go on by themselves
+
+  /// A rank's only ballot, if nobody may shrink the communicator.
+  static Ballot veto() { return {.stage = Stage::withdrawn, .number = 1, .out = ~RankSet()}; }
+
+  /// In few bytes, for a communicator of `size` ranks.
+  std::string encode(int size) const;
+  static std::optional<Ballot> decode(std::string_view bytes, int size);
 };
 
 /// All that one rank has heard.
 struct Ballots {
   std::vector<Ballot> latest;  ///< by rank
-  RankSet ended;               ///< ranks that have cast their last
-  RankSet left_out;            ///< by a shrink that is over
+  /// Those that have cast their last: they have said goodbye, or were seen to end on this host.
+  RankSet ended;
+  /// Those whose connections have closed. They have died, or else the network says so falsely.
+  RankSet cut_off;
+  RankSet conceded;  ///< those that have said that they know of a ballot which puts them out
+  RankSet left_out;  ///< by the first ballot of that kind that this rank heard
 };
 
 /// A rank's latest ballot, in shared memory that starts as zeros. It has one writer, and holds up

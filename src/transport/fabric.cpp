@@ -92,6 +92,7 @@ Fabric::Fabric(const BootstrapConfig& config, const Options& options) {
     rendezvous.finish();
   } catch (...) {
     if_memory_allows([&, error = current_error()] { rendezvous.tell(error); });
+    if (host_ && config.is_all_or_none) if_memory_allows([&] { cast(Ballot::veto()); });
     if (host_) leave();  // some may have been told to go
     throw;
   }
@@ -172,10 +173,6 @@ Ballots Fabric::ballots() const {
   }
   if (network_) network_->read_ballots(ballots);
   return ballots;
-}
-
-void Fabric::announce(const RankSet& left_out) const {
-  if (network_) network_->announce(left_out);
 }
 
 bool Fabric::park(int awaited, Time deadline, const std::function<bool()>& last_look,

@@ -57,8 +57,6 @@ class Fabric {
   // For a shrink. They work after a failure, and after leaving.
   void cast(const Ballot& ballot) const;
   Ballots ballots() const;
-  /// Tells even those ranks that read no ballot until all others have ended.
-  void announce(const RankSet& left_out) const;
 
   // For the driver.
   /// Sleeps until `awaited` signals, a transfer can go on, or the deadline. `last_look` runs once

@@ -77,7 +77,9 @@ struct alignas(2 * kCacheLine) RecorderState {
   Published<PendingCall> shrink;        ///< apart from `waits`, since the driver does not write it
   std::atomic<uint64_t> single_copies;  ///< its calls that read a peer's buffer by choice
   std::atomic<uint8_t> staging;         ///< 1 + the CopyMethod that it last staged with, or 0
+  std::atomic<uint64_t> attended;       ///< when its driver last looked at a waiting collective
 
+  bool attended_since(Time time) const { return attended.load() >= nanoseconds_of(time); }
   void count_single_copy() { single_copies.fetch_add(1, std::memory_order_relaxed); }
 };
 

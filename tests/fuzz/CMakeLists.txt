@@ -16,7 +16,7 @@ endif()
 # The folders that hold parsers are compiled again, with coverage.
 get_target_property(parsers tutti_objects SOURCES)
 list(FILTER parsers INCLUDE REGEX
-     "/src/(base|bootstrap|program|algorithms|transport|comm/(matcher|membership|trace_format)|tasks/launch/(args_format|description))")
+     "/src/(base|bootstrap|context|topology|program|algorithms|transport|comm/(membership/membership|recorder/trace_format|messages/)|tasks/launch/(args_format|description))")
 list(FILTER parsers EXCLUDE REGEX "/src/transport/ucx/")
 # A program's reader asks only which kernels there are.
 set(kernels reduce.cpp reduce_scalar.cpp widen.cpp)
@@ -29,7 +29,7 @@ add_executable(tutti_fuzz main.cpp ${targets} ${parsers} ${kernels}
                           ${PROJECT_SOURCE_DIR}/cli/inspect/segment.cpp)
 target_include_directories(tutti_fuzz PRIVATE .. ${PROJECT_SOURCE_DIR}/include
                                               ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/cli)
-target_link_libraries(tutti_fuzz PRIVATE fmt::fmt hwy::hwy sodium::sodium
+target_link_libraries(tutti_fuzz PRIVATE fmt::fmt hwy::hwy OpenSSL::SSL hwloc::hwloc
                                          nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_definitions(tutti_fuzz PRIVATE _GLIBCXX_ASSERTIONS)
 target_compile_options(tutti_fuzz PRIVATE -fsanitize=fuzzer)

@@ -90,10 +90,12 @@ void count_ballots(const ControlPlane& control_plane) {
 // Rank 1 plays `heard`, and rank 2 is told whatever is passed on.
 bool hear_news(Tape& heard, Tape& told) {
   Host& host = per_process<LoneRank>().host();
-  ControlPlane control_plane(host, LoneRank::kSize,
-                             [](int) { require(false, "news calls nobody"); });
+  ControlPlane control_plane(host, per_process<LoneRank>().peer_table().hosts, [](int peer) {
+    require(peer > 0 && peer < LoneRank::kSize, "only other ranks are called");
+  });
   control_plane.attach(1, false, heard.wire());
-  control_plane.attach(2, false, told.wire());
+  control_plane.make_neighbour(2);
+  control_plane.attach(2, true, told.wire());
   const bool kept = heard.play([&] { return control_plane.advance(); });
 
   require(control_plane.peer_state(0).liveness == Liveness::present,
@@ -216,12 +218,18 @@ bool channel_answers(std::string_view input) {
 }
 
 bool control_plane_news(std::string_view input) {
+  constexpr uint32_t kNewsFrame = 3;
   Tape heard = Tape::of(input);
   Tape told;
   const bool kept = hear_news(heard, told);
-  Tape passed_on{.unread = told.sent};
-  Tape further;
-  require(hear_news(passed_on, further), "what a rank passes on, the next one takes");
+  NewsRelay next(LoneRank::kSize);
+  NewsRelay::Neighbour sender(0);
+  std::string_view passed_on = told.sent;
+  for (const WholeFrame& frame : take_frames(passed_on)) {
+    require(frame.head.kind != kNewsFrame ||
+                next.hear(sender, frame.payload, now(), [](const auto&) { return true; }),
+            "what a rank passes on, the next one can read");
+  }
   return kept;
 }
 

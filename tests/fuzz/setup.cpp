@@ -6,6 +6,7 @@
 #include "base/packing.hpp"
 #include "base/socket_wire.hpp"
 #include "base/types.hpp"
+#include "bootstrap/admission.hpp"
 #include "bootstrap/bootstrap_socket.hpp"
 #include "bootstrap/handshake.hpp"
 #include "bootstrap/pmi_store.hpp"
@@ -36,9 +37,10 @@ struct SocketPair {
 // Stands between a caller and a listener, and damages what passes.
 class Meddler {
  public:
-  explicit Meddler(std::string_view input)
+  /// The input counts the bytes before the cut in `unit`s.
+  Meddler(std::string_view input, size_t unit)
       : piece_(take_byte(input) + 1U),
-        cut_at_(take_byte(input)),
+        cut_at_(take_byte(input) * unit),
         clears_(take_byte(input) % 2 != 0),
         mask_(input) {}
 
@@ -94,18 +96,18 @@ bool handshake_bytes(std::string_view input) {
   using namespace handshake;
   static const Credentials credentials(JobKey::from_name("job"), "secret");
   constexpr Introduction kCaller{3, 0, 1};
-  Meddler meddler(input);
+  Meddler meddler(input, 1);
   SocketPair listeners;
   SocketPair callers;
-  Acceptor acceptor(credentials, kCaller.to);
-  acceptor.greet(std::move(listeners.theirs));
+  Acceptor acceptor;
+  acceptor.greet(std::move(listeners.theirs), credentials);
   Connector connector(std::move(callers.theirs), credentials, kCaller);
 
   Connector::State state = Connector::State::pending;
-  std::vector<Acceptor::Arrival> arrivals;
+  std::vector<ProvedWire> arrivals;
   const auto look = [&] {
     if (state == Connector::State::pending) state = connector.advance();
-    for (Acceptor::Arrival& arrival : acceptor.admit()) arrivals.push_back(std::move(arrival));
+    for (ProvedWire& arrival : acceptor.admit()) arrivals.push_back(std::move(arrival));
   };
   while (meddler.pass(listeners, callers) || meddler.pass(callers, listeners)) look();
   listeners.ours = {};
@@ -123,6 +125,51 @@ bool handshake_bytes(std::string_view input) {
       (state == Connector::State::accepted) == (meddler.intact() == until_answered + sizeof(Proof)),
       "a listener is believed if its proof arrives intact, and only then");
   return state == Connector::State::accepted;
+}
+
+bool tls_records(std::string_view input) {
+  Meddler meddler(input, 16);
+  SocketPair clients;
+  SocketPair servers;
+  TlsWire client(std::move(clients.theirs), {}, TlsWire::Role::client);
+  TlsWire server(std::move(servers.theirs), {}, TlsWire::Role::server);
+  bool client_is_through = false;
+  bool server_is_through = false;
+  do {
+    client_is_through = client_is_through || client.shake_hands();
+    server_is_through = server_is_through || server.shake_hands();
+  } while (meddler.pass(clients, servers) || meddler.pass(servers, clients));
+  if (!client_is_through || !server_is_through) return false;
+
+  std::string sent = "what the client says, in two records";
+  for (const size_t half : {0, 1}) {
+    client.send(std::array{iovec{&sent[half * sent.size() / 2], sent.size() / 2}});
+  }
+  std::string received;
+  for (std::array<char, 7> piece{}; meddler.pass(clients, servers);) {
+    while (const size_t bytes = server.receive(std::array{iovec{piece.data(), piece.size()}})) {
+      received.append(piece.data(), bytes);
+    }
+  }
+  require(sent.starts_with(received), "nothing arrives that was not sent");
+  return received == sent;
+}
+
+// The first byte chooses the message.
+bool admission_message(std::string_view input) {
+  constexpr Admission::Party kParty{{}, 1, 3};
+  if (take_byte(input) % 2 == 0) {
+    const auto request = Admission::Request::decode(input);
+    require(!request || (request->party.rank >= 0 && request->party.rank < request->party.size &&
+                         pack(*request) == input),
+            "a caller has a place in its party");
+    return request.has_value();
+  }
+  const auto place = Admission::Place::decode(input, kParty);
+  require(!place || (place->first >= 0 && int64_t{place->first} + kParty.size <= place->size &&
+                     place->size <= kMaxRanks),
+          "all ranks of a party get numbers that exist");
+  return place.has_value();
 }
 
 // The first byte is how many arrive at once. With 0, the rest is a launcher's line instead.

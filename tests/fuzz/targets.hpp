@@ -32,7 +32,9 @@ bool stamped_transfers(std::string_view input);
 bool message_ring(std::string_view input);
 
 bool handshake_bytes(std::string_view input);
+bool tls_records(std::string_view input);
 bool setup_line(std::string_view input);
+bool admission_message(std::string_view input);
 
 struct Target {
   std::string_view name;  ///< and of its folder under inputs/
@@ -58,7 +60,9 @@ inline constexpr auto kTargets = std::to_array<Target>({
     {"transfers", stamped_transfers},
     {"messages", message_ring},
     {"handshake", handshake_bytes},
+    {"tls", tls_records},
     {"setup_line", setup_line},
+    {"admission", admission_message},
 });
 
 inline void require(bool holds, const char* claim) {

@@ -306,10 +306,10 @@ TEST(Handshake, ARecordedAnswerOpensNoSecondConnection) {
   const Credentials credentials(JobKey::random(), "secret");
   StreamListener listener = StreamListener::at(SocketAddress{IpAddress::loopback()});
   const SocketAddress address{IpAddress::loopback(), listener.port()};
-  Acceptor acceptor(credentials, 0);
-  acceptor.add(std::move(listener));
+  Acceptor acceptor;
+  acceptor.add(std::move(listener), credentials);
 
-  // The test relays between an honest caller and the door, and keeps the answer.
+  // The test relays between an honest caller and the acceptor, and keeps the answer.
   auto [callers_end, relay] = connected_pair();
   Connector connector(std::move(callers_end), credentials, {1, 0, 0});
   std::array<std::byte, sizeof(handshake::Answer)> answer{};

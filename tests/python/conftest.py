@@ -20,6 +20,12 @@ def compiled_shim():
     gc.unfreeze()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def key_file(tmp_path_factory):
+    """No test leaves a key in the home of whoever runs it."""
+    os.environ["TUTTI_KEY_FILE"] = str(tmp_path_factory.mktemp("key") / "key")
+
+
 @pytest.fixture(scope="module", params=[2, 3, 4], ids="{} ranks".format)
 def job(request):
     with Job(request.param) as ranks:

@@ -6,6 +6,8 @@ import itertools
 import math
 import os
 import signal
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -314,6 +316,35 @@ def shrink_twice(comm):
 def test_shrink(job):
     job.run(tutti.Communicator.barrier)
     job.run(shrink_twice, ranks=[1, 2])
+
+
+def test_grow_join_and_merge(tmp_path):
+    door = tutti.unique_id()
+
+    def rank(number):
+        if number == 4:
+            comm = tutti.join(str(tmp_path), timeout=60)
+            assert (comm.rank, comm.parent_ranks) == (4, ())
+            return comm.all_gather_object(number)
+        half = tutti.init(job=f"{tmp_path} {number // 2}", rank=number % 2, size=2, timeout=60)
+        with pytest.raises(tutti.TimedOutError):
+            half.grow(f"{tmp_path} nobody comes {number // 2}", timeout=0.01)
+        whole = half.grow(door) if number < 2 else half.merge(door)
+        assert whole.parent_ranks == ((0, 1, -1, -1) if number < 2 else (-1, -1, 0, 1))
+        return whole.grow(str(tmp_path), 1).all_gather_object(number)
+
+    with ThreadPoolExecutor(5) as threads:
+        assert list(threads.map(rank, range(5))) == [[0, 1, 2, 3, 4]] * 5
+
+
+@pytest.mark.parametrize("victim", ["0", "2"])
+def test_the_example_trains_through_a_restart(victim):
+    script = Path(__file__).parents[2] / "examples" / "grow.py"
+    command = [sys.executable, script, "--kill", victim, "--steps", "200"]
+    output = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
+    assert "step 50: rank 2 has joined" in output
+    # Had it not been handed the state, its own weights would be far off.
+    assert float(output.split("3 ranks ended step 200: largest error ")[1]) < 1e-3
 
 
 def test_ranks_may_be_threads(tmp_path):

@@ -2,6 +2,7 @@
 
 import os
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
@@ -9,6 +10,8 @@ import torch
 import torch.distributed as dist
 from ranks import Job
 from tensors import me
+
+from tutti._introduction import Introduction
 
 
 def join_with_gloo(rank, size, folder, timeout):
@@ -98,6 +101,18 @@ class BareStore(dist.Store):
 
     def wait(self, keys, *timeout):
         self.inner.wait(keys, *timeout)
+
+
+def test_the_store_never_holds_the_id(tmp_path):
+    def introduce(rank):
+        store = dist.FileStore(str(tmp_path / "store"), -1)
+        introduction = Introduction(store, [0, 1, 2], rank, 60, "")
+        return (introduction.lead() if rank == 0 else introduction.follow()).id
+
+    with ThreadPoolExecutor(3) as threads:
+        (meeting,) = set(threads.map(introduce, range(3)))
+    stored, secret = (tmp_path / "store").read_bytes(), meeting[24:40]
+    assert b"hosts" in stored and secret not in stored and secret.hex().encode() not in stored
 
 
 def join_on_a_bare_store(rank, size, folder, timeout):

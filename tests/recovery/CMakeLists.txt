@@ -1,6 +1,8 @@
-tutti_test(recovery_test membership_test.cpp partition_test.cpp regions_test.cpp shrink_test.cpp)
+tutti_test(recovery_test blame_test.cpp grow_test.cpp membership_test.cpp partition_test.cpp
+           regions_test.cpp scale_test.cpp shrink_test.cpp)
 target_link_libraries(recovery_test PRIVATE tutti_test_support)
-tutti_test_across_hosts(recovery_test Membership.* Partition.* ShrinkOnOneHost.* RegionsOnOneHost.* RemoteAccesses.*)
+tutti_test_across_hosts(recovery_test Membership.* Partition.* ShrinkOnOneHost.* RegionsOnOneHost.* RemoteAccesses.*
+                        Scale.* CongestedLink.*)
 
 tutti_test(soak_test soak_test.cpp)
 target_link_libraries(soak_test PRIVATE tutti_test_support)

@@ -42,10 +42,14 @@ class Alarm {
 };
 
 /// In the letters of ps.
+inline std::string state_of(pid_t pid) {
+  std::string state;
+  std::ifstream("/proc/" + std::to_string(pid) + "/stat") >> state >> state >> state;
+  return state;
+}
+
 inline void await_state(pid_t pid, const char* wanted) {
-  for (std::string state; state != wanted; sched_yield()) {
-    std::ifstream("/proc/" + std::to_string(pid) + "/stat") >> state >> state >> state;
-  }
+  while (state_of(pid) != wanted) sched_yield();
 }
 
 /// One rank stops itself, and another wakes it.

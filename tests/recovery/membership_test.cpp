@@ -17,17 +17,16 @@ class Simulation {
   explicit Simulation(uint64_t seed)
       : dice_(seed), size_(2 + dice_.below(5)), hosts_(draw_hosts()), side_(hosts_.count()) {
     for (int rank = 0; rank < size_; ++rank) {
-      ranks_.push_back({Membership(rank, hosts_, {}, kPatience),
+      ranks_.push_back({Membership(rank, hosts_, draw_excluded(rank), kPatience, !only_deaths_),
                         {std::vector<Ballot>(size_)},
                         std::vector<std::deque<std::optional<Ballot>>>(size_)});
     }
   }
 
   void run() {
-    const bool only_deaths = dice_.one_in(2);
     for (int step = 0; step < 60 * size_; ++step) {
       const int rank = static_cast<int>(dice_.below(size_));
-      if (dice_.one_in(10 * size_)) strike(rank, only_deaths ? 0 : dice_.below(4));
+      if (dice_.one_in(10 * size_)) strike(rank, only_deaths_ ? 0 : dice_.below(5));
       act(rank);
     }
     // Those that are stopped or cut off now stay so until the others are through, and then return.
@@ -39,7 +38,7 @@ class Simulation {
       for (Rank& rank : ranks_) rank.stopped = false;
       std::ranges::fill(side_, 0);
     }
-    judge(only_deaths);
+    judge();
   }
 
  private:
@@ -64,6 +63,12 @@ class Simulation {
     return Hosts(labels);
   }
 
+  RankSet draw_excluded(int rank) {
+    RankSet excluded;
+    if (!only_deaths_ && dice_.one_in(8)) excluded[dice_.below(size_)] = true;
+    return excluded.reset(rank);
+  }
+
   [[nodiscard]] bool is_anyone_at_work() const {
     return std::ranges::any_of(ranks_, [](const Rank& r) { return !r.is_done() && !r.stopped; });
   }
@@ -71,7 +76,11 @@ class Simulation {
   void strike(int victim, uint32_t how) {
     Rank& rank = ranks_[victim];
     if (how == 1) side_[hosts_.of(victim)] ^= 1;
-    if (how > 1) rank.stopped = !rank.stopped;
+    if (how == 2 || how == 3) rank.stopped = !rank.stopped;
+    // A firewall resets this rank's connections to the other side.
+    for (int other = 0; how == 4 && other < size_; ++other) {
+      if (side_[hosts_.of(other)] != side_[hosts_.of(victim)]) rank.heard.cut_off[other] = true;
+    }
     // Once it has committed, its death is the new communicator's affair.
     if (how != 0 || rank.is_done()) return;
     rank.dead = true;
@@ -89,7 +98,12 @@ class Simulation {
     for (auto& queue = rank.on_the_way[from]; !queue.empty(); queue.pop_front()) {
       if (!local && dice_.one_in(3)) return;
       if (queue.front()) rank.heard.latest[from] = *queue.front();
-      rank.heard.ended[from] = !queue.front();
+      if (!queue.front()) (local ? rank.heard.ended : rank.heard.cut_off)[from] = true;
+      if (!local && queue.front() && queue.front()->out[to] && rank.heard.left_out.none()) {
+        rank.heard.left_out = queue.front()->out;
+        ranks_[from].heard.conceded[to] =
+            queue.size() == 1 && rank.on_the_way[to].empty() && ranks_[from].on_the_way[to].empty();
+      }
     }
   }
 
@@ -135,14 +149,14 @@ class Simulation {
     }
   }
 
-  void judge(bool only_deaths) const {
+  void judge() const {
     for (const Rank& one : ranks_) {
-      if (only_deaths) ASSERT_TRUE(one.dead || one.goes_on());
+      if (only_deaths_) ASSERT_TRUE(one.dead || one.goes_on());
       for (const Rank& other : ranks_) {
         if (!one.goes_on() || !other.goes_on()) continue;
         const Proposal mine = one.membership.proposal();
         const Proposal theirs = other.membership.proposal();
-        if (only_deaths) ASSERT_TRUE(mine == theirs);
+        if (only_deaths_) ASSERT_TRUE(mine == theirs);
         ASSERT_TRUE(mine == theirs || is_superseded(mine, theirs) || is_superseded(theirs, mine));
       }
     }
@@ -159,6 +173,8 @@ class Simulation {
   }
 
   Dice dice_;
+  // Then the ranks need no majority, and all must go on.
+  bool only_deaths_ = dice_.one_in(2);
   int size_;
   Hosts hosts_;
   std::vector<int> side_;  // of the partition, by host

@@ -48,7 +48,7 @@ TEST(Shrink, GoesOnAfterEachDeathDownToOneRank) {
       in_step[round].arrive_and_wait();
       if (me == victims[round]) std::raise(SIGKILL);
       EXPECT_ERROR(tutti_barrier(comm, nullptr), TUTTI_ERROR_PEER_LOST);
-      ASSERT_OK(replace_by_shrink(comm));
+      ASSERT_OK(replace_by_shrink(comm, {.flags = TUTTI_SHRINK_WITHOUT_MAJORITY}));
       std::erase(living, victims[round]);
       EXPECT_EQ(gather_all(comm, me), living);
     }
@@ -65,7 +65,7 @@ TEST(Shrink, WorksIfOnlySomeRanksHadChangedTheAlgorithm) {
   });
 }
 
-TEST(Shrink, NeedsNoMajorityAgainstTheDead) {
+TEST(ShrinkOnOneHost, NeedsNoMajorityAgainstTheDead) {
   const Latch joined(6);
   const auto exits = run_ranks({.size = 6, .limit = kPromptly}, [&](tutti_comm*& comm) {
     const int me = tutti_comm_rank(comm);
@@ -75,6 +75,41 @@ TEST(Shrink, NeedsNoMajorityAgainstTheDead) {
     expect_group(comm, me, {4, 5});
   });
   EXPECT_EQ(exits, all_passed_but({0, 1, 2, 3}, 6));
+}
+
+TEST(Shrink, NeedsNoMajorityAgainstExcludedRanksThatHearOfIt) {
+  const Latch shrunk(1);
+  const Ints others{0, 1, 2, 3};
+  expect_ranks_pass({.size = 5, .limit = kPromptly}, [&](tutti_comm*& comm) {
+    if (tutti_comm_rank(comm) != 4) {
+      shrunk.wait();
+      EXPECT_ERROR(replace_by_shrink(comm), TUTTI_ERROR_EXCLUDED, {"gone on without"});
+      return;
+    }
+    ASSERT_OK(replace_by_shrink(comm, {.exclude = others.data(), .exclude_count = 4}));
+    shrunk.count_down();
+    expect_group(comm, 4, {4});
+  });
+}
+
+// On hosts of their own, ranks 3 and 4 have links to none but these and each other.
+TEST(Shrink, ReachesRanksWhoseNeighboursAreAllStopped) {
+  const std::array<Sleeper, 3> sleepers;
+  const Ints stopped{1, 2, 5};
+  const Latch joined(7);
+  const Latch shrunk(4);
+  expect_ranks_pass({.size = 7}, [&](tutti_comm*& comm) {
+    const int me = tutti_comm_rank(comm);
+    joined.arrive_and_wait();
+    if (const auto place = std::ranges::find(stopped, me); place != stopped.end()) {
+      return sleepers[place - stopped.begin()].stop();
+    }
+    for (const Sleeper& sleeper : sleepers) sleeper.await_stop();
+    ASSERT_OK(replace_by_shrink(comm, {.timeout = 2 * kSilence}));
+    expect_group(comm, me, {0, 3, 4, 6});
+    shrunk.arrive_and_wait();
+    for (const Sleeper& sleeper : sleepers) sleeper.wake();
+  });
 }
 
 // The second victim leads the set-up, or its host, or neither. It dies at each of its waits in
@@ -291,7 +326,7 @@ TEST(Shrink, RefusesBadArgumentsAndLosesNothing) {
     expect_refused({.exclude = &no_rank, .exclude_count = 1}, "between 0 and 1");
     expect_refused({.exclude_count = 1}, "null");
     expect_refused({.exclude_count = -1}, "exclude_count");
-    expect_refused({.flags = 2}, "flags");
+    expect_refused({.flags = 4}, "flags");
     expect_refused({.timeout = -1}, "timeout");
     EXPECT_ERROR(tutti_comm_shrink(nullptr, nullptr, &child), TUTTI_ERROR_INVALID_ARGUMENT);
     EXPECT_ERROR(tutti_comm_shrink(comm, nullptr, nullptr), TUTTI_ERROR_INVALID_ARGUMENT);

@@ -1,5 +1,5 @@
-// One rank's life in a job of the soak: it joins, makes random calls, suffers its fault, and
-// shrinks after every failure until it is through or left out.
+// One rank's life in a job of the soak: it joins, makes random calls, suffers its fault, shrinks
+// after every failure and grows while newcomers wait, until it is through or left out.
 #pragma once
 
 #include <unistd.h>
@@ -18,8 +18,9 @@ struct alignas(128) Testimony {
   static constexpr int kMostGenerations = 32;
 
   struct Generation {
-    uint32_t members;  ///< a bit for each of the first communicator's ranks; 0 if it had none
-    bool worked;       ///< a collective succeeded on it
+    uint32_t members;  ///< a bit for each rank of the plan; 0 if it had none
+    bool grown;
+    bool worked;  ///< a collective succeeded on it
   };
 
   std::array<Generation, kMostGenerations> generations;
@@ -36,7 +37,10 @@ struct alignas(128) Testimony {
 class SoakRank {
  public:
   SoakRank(const Plan& plan, int rank, Testimony& testimony)
-      : plan_(plan), rank_(rank), testimony_(testimony), own_(~plan.seed * 8 + rank) {
+      : plan_(plan),
+        rank_(rank),
+        testimony_(testimony),
+        own_(~plan.seed * Plan::kMostRanks + rank) {
     const auto fault = std::ranges::find(plan.faults, rank, &Fault::victim);
     if (fault != plan.faults.end()) fault_ = *fault;
     Dice dice(plan.seed + 1);
@@ -47,17 +51,24 @@ class SoakRank {
     }
   }
 
-  void live(const tutti_unique_id& id) {
+  /// A newcomer stops waiting once `job_is_over`.
+  void live(const tutti_unique_id& id, const tutti_unique_id& growth_id,
+            std::function<bool()> job_is_over) {
     tutti_comm_options options = options_for(id, rank_, plan_.size());
     options.host = plan_.hosts[rank_].c_str();
     if (plan_.times_out) options.timeout = Plan::kShortTimeout.count();
     Ints members(plan_.size());
     std::iota(members.begin(), members.end(), 0);
+    testimony_.pid = getpid();
 
     arm_at(Fault::set_up);
     tutti_comm* comm = nullptr;
-    bool is_member = goes_well(tutti_comm_init_with(&options, &comm));
-    while (is_member && !work(comm, members) && !::testing::Test::HasFailure()) {
+    bool is_member = rank_ < plan_.size() ? goes_well(tutti_comm_init_with(&options, &comm))
+                                          : join(growth_id, options, job_is_over, comm);
+    while (is_member && !::testing::Test::HasFailure()) {
+      const bool has_worked = introduce(comm, members) && work(comm, members);
+      if (has_worked && grow(comm, growth_id, members)) continue;
+      if (has_worked && goes_well(tutti_barrier(comm, nullptr))) break;
       is_member = shrink(comm, members);
     }
     EXPECT_OK(tutti_comm_destroy(comm));
@@ -80,7 +91,6 @@ class SoakRank {
 
   void arm_at(Fault::Moment moment) {
     if (!fault_ || strike_ || fault_->moment != moment || fault_->generation != generation_) return;
-    testimony_.pid = getpid();
     testimony_.wake_at =
         Clock::now() + std::chrono::duration_cast<Clock::duration>(fault_->delay + fault_->length);
     strike_.emplace(fault_->kind == Fault::kill ? SIGKILL : SIGSTOP, fault_->delay);
@@ -89,18 +99,72 @@ class SoakRank {
   bool shrink(tutti_comm*& comm, Ints& members) {
     arm_at(Fault::shrink);
     const Seconds timeout = plan_.times_out ? Plan::kShortShrinkTimeout : kTimeout;
+    // Where ranks only die, those that are left need no majority.
+    const unsigned flags =
+        TUTTI_SHRINK_ABORT | (plan_.times_out ? 0 : TUTTI_SHRINK_WITHOUT_MAJORITY);
     const tutti_status status =
-        replace_by_shrink(comm, {.flags = TUTTI_SHRINK_ABORT, .timeout = timeout.count()});
-    if (plan_.times_out && status == TUTTI_ERROR_EXCLUDED) {
+        replace_by_shrink(comm, {.flags = flags, .timeout = timeout.count()});
+    // A grow that a fault has cut short may have succeeded for this rank alone.
+    if ((plan_.times_out || is_unproven_) && status == TUTTI_ERROR_EXCLUDED) {
       testimony_.left_out = true;
       return false;
     }
     EXPECT_OK(status);
     Ints survivors = parent_ranks(comm);
-    for (int& survivor : survivors) survivor = members[survivor];
-    members = survivors;
+    if (plan_.newcomers == 0) {
+      for (int& survivor : survivors) survivor = members[survivor];
+      members = survivors;
+    }
     // A machine that is too busy for the short timeout would go on shrinking for ever.
     return status == TUTTI_OK && ++generation_ < Testimony::kMostGenerations;
+  }
+
+  bool join(const tutti_unique_id& id, tutti_comm_options options,
+            std::function<bool()>& job_is_over, tutti_comm*& comm) {
+    options.id = &id;
+    options.setup_timeout = plan_.times_out ? Plan::kShortShrinkTimeout.count() : 0;
+    options.interrupted_context = &job_is_over;
+    options.interrupted = [](void* ask) {
+      return (*static_cast<std::function<bool()>*>(ask))() ? 1 : 0;
+    };
+    for (tutti_status status = TUTTI_ERROR_TIMEOUT; status != TUTTI_OK;) {
+      status = tutti_comm_join(&options, &comm);
+      if (status == TUTTI_ERROR_INTERRUPTED) return false;
+      goes_well(status);
+    }
+    job_is_over = [] { return false; };
+    return is_unproven_ = true;
+  }
+
+  // Says whether it did.
+  bool grow(tutti_comm*& comm, const tutti_unique_id& id, const Ints& members) {
+    const auto is_newcomer = [&](int member) { return member >= plan_.size(); };
+    if (std::ranges::count_if(members, is_newcomer) == plan_.newcomers) return false;
+    arm_at(Fault::grow);
+    const tutti_grow_options options{.struct_size = sizeof options, .timeout = 0.2};
+    tutti_comm* grown = nullptr;
+    const tutti_status status = tutti_comm_grow(comm, &id, &options, &grown);
+    if (status == TUTTI_ERROR_TIMEOUT || !goes_well(status)) return false;
+    EXPECT_OK(tutti_comm_destroy(std::exchange(comm, grown)));
+    if (++generation_ < Testimony::kMostGenerations)
+      testimony_.generations[generation_].grown = true;
+    return is_unproven_ = true;
+  }
+
+  // A newcomer learns who the others are, and how many communicators came before.
+  bool introduce(tutti_comm* comm, Ints& members) {
+    if (plan_.newcomers == 0) return true;
+    members.resize(tutti_comm_size(comm));
+    if (!goes_well(tutti_all_gather(comm, &rank_, members.data(), 1, TUTTI_INT32, nullptr)))
+      return false;
+    is_unproven_ = false;
+    int latest = 0;
+    if (!goes_well(
+            tutti_all_reduce(comm, &generation_, &latest, 1, TUTTI_INT32, TUTTI_MAX, nullptr))) {
+      return false;
+    }
+    generation_ = latest;
+    return generation_ < Testimony::kMostGenerations;
   }
 
   // Says whether it got through.
@@ -195,6 +259,7 @@ class SoakRank {
   // A few for each job, since the reference takes long over each new one.
   std::array<std::pair<tutti_dtype, tutti_op>, 4> arithmetics_;
   int generation_ = 0;
+  bool is_unproven_ = false;  // the communicator has grown, and no collective has worked on it
   std::optional<Fault> fault_;
   std::optional<Alarm> strike_;
 };

@@ -25,6 +25,8 @@ struct Tally {
   std::array<Count, kWayNames.size()> faults;
   std::array<std::array<Count, kMomentNames.size()>, kFaultNames.size()> by_moment;
   Count shrinks;
+  Count grows;
+  Count most_ranks;
   Count left_out;
   Count left_out_unharmed;
   std::atomic<bool> failed;
@@ -52,6 +54,8 @@ struct Tally {
     std::printf("%" PRIu64 " shrinks left out %" PRIu64 " living ranks, %" PRIu64
                 " of which had not been stopped.\n",
                 shrinks.load(), left_out.load(), left_out_unharmed.load());
+    std::printf("%" PRIu64 " grows. The largest communicator had %" PRIu64 " ranks.\n",
+                grows.load(), most_ranks.load());
   }
 };
 
@@ -64,25 +68,29 @@ class SoakJob {
     std::string folder = ::testing::TempDir() + "tutti-soak-XXXXXX";
     ASSERT_NE(mkdtemp(folder.data()), nullptr);
     const tutti_unique_id id = new_id();
+    const tutti_unique_id growth_id = new_id();
+    const int ranks = plan_.size() + plan_.newcomers;
     // A hang ends here, before the library's timeout in jobs that should need none.
     const auto body = [&](int rank) {
-      rank < plan_.size() ? be_rank(id, rank, folder) : wake_ranks();
+      rank < ranks ? be_rank(id, growth_id, rank, folder) : wake_ranks();
     };
-    const std::vector<Exit> exits = run_forked(plan_.size() + 1, body, kTimeout * 0.8);
+    const std::vector<Exit> exits = run_forked(ranks + 1, body, kTimeout * 0.8);
 
     EXPECT_EQ(waitpid(-1, nullptr, WNOHANG), -1) << "a process was left behind";
     EXPECT_EQ(rmdir(folder.c_str()), 0) << "a file was left in " << folder;
-    for (int rank = 0; rank < plan_.size(); ++rank) judge(rank, exits[rank]);
+    for (int rank = 0; rank < ranks; ++rank) judge(rank, exits[rank]);
     judge_agreement();
     ++tally_.jobs[static_cast<size_t>(plan_.way)];
   }
 
  private:
-  void be_rank(const tutti_unique_id& id, int rank, const std::string& folder) {
+  void be_rank(const tutti_unique_id& id, const tutti_unique_id& growth_id, int rank,
+               const std::string& folder) {
     ASSERT_EQ(chdir(folder.c_str()), 0);
     for (const char* name : {"TMPDIR", "XDG_RUNTIME_DIR", "HOME"}) setenv(name, folder.c_str(), 1);
     const char* way = kWayNames[static_cast<size_t>(plan_.way)];
     setenv("TUTTI_TRANSPORT", plan_.way == Way::mixed ? "auto" : way, 1);
+    setenv("TUTTI_ENCRYPT", plan_.encrypts ? "always" : "1", 1);
     setenv("UCX_TLS", "tcp", 1);
     setenv("UCX_NET_DEVICES", "lo", 1);
     setenv("UCX_LOG_LEVEL", "fatal", 1);
@@ -91,12 +99,19 @@ class SoakJob {
     const size_t threads = count_entries("/proc/self/task") + (kSanitized ? 1 : 0);
     const size_t named_memory = count_mappings("/dev/shm/");
 
-    SoakRank(plan_, rank, (*testimonies_)[rank]).live(id);
+    SoakRank(plan_, rank, (*testimonies_)[rank]).live(id, growth_id, [this] { return is_over(); });
 
     EXPECT_EQ(count_entries("/proc/self/fd", "socket"), sockets);
     EXPECT_EQ(count_mappings("tutti-window"), 0U);
     EXPECT_EQ(count_mappings("/dev/shm/"), named_memory);
     EXPECT_LE(count_threads(threads), threads);
+  }
+
+  // None of the first ranks is at work any more.
+  [[nodiscard]] bool is_over() const {
+    return std::ranges::all_of(std::span(*testimonies_).first(plan_.size()), [](const auto& rank) {
+      return rank.is_through || (rank.pid != 0 && state_of(rank.pid) == "Z");
+    });
   }
 
   void wake_ranks() const {
@@ -132,13 +147,18 @@ class SoakJob {
   void judge_agreement() {
     for (int number = 1; number < Testimony::kMostGenerations; ++number) {
       uint32_t agreed = 0;
+      bool has_grown = false;
       for (const Testimony& testimony : *testimonies_) {
-        const auto [members, worked] = testimony.generations[number];
+        const auto [members, grown, worked] = testimony.generations[number];
         if (members == 0 || (plan_.times_out && !worked)) continue;
         if (agreed != 0) EXPECT_EQ(members, agreed) << "generation " << number;
         agreed = members;
+        has_grown |= grown;
       }
-      tally_.shrinks += agreed != 0 ? 1 : 0;
+      (has_grown ? tally_.grows : tally_.shrinks) += agreed != 0 ? 1 : 0;
+      tally_.most_ranks =
+          std::max<uint64_t>({tally_.most_ranks, static_cast<uint64_t>(plan_.size()),
+                              static_cast<uint64_t>(std::popcount(agreed))});
     }
   }
 

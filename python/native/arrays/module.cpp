@@ -6,6 +6,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 #include <tutti/recovery.h>
+#include <tutti/seal.h>
 #include <tutti/table.h>
 
 #include <exception>
@@ -24,6 +25,27 @@ void blocking(Call call) {
     status = call();
   }
   raise_on_failure(status);
+}
+
+using Text = std::optional<std::string>;
+
+const char* or_null(const Text& text) { return text ? text->c_str() : nullptr; }
+
+template <class Plain>
+nb::bytes to_bytes(const Plain& value) {
+  return nb::bytes(value.bytes, sizeof value.bytes);
+}
+
+template <class Plain>
+Plain from_bytes(const nb::bytes& bytes, const char* complaint) {
+  Plain value{};
+  if (bytes.size() != sizeof value) throw nb::value_error(complaint);
+  std::memcpy(value.bytes, bytes.data(), sizeof value);
+  return value;
+}
+
+tutti_unique_id id_from(const nb::bytes& bytes) {
+  return from_bytes<tutti_unique_id>(bytes, "the id is not one that tutti.unique_id() made.");
 }
 
 struct Request {
@@ -110,14 +132,26 @@ class Communicator {
   }
 
   std::shared_ptr<Communicator> shrink(const std::vector<int>& exclude, bool abort,
-                                       double timeout) const {
+                                       bool without_majority, double timeout) const {
     const SharedComm held = comm();
-    const tutti_shrink_options options{sizeof options, exclude.data(),
-                                       static_cast<int>(exclude.size()),
-                                       abort ? TUTTI_SHRINK_ABORT : 0, timeout};
+    const tutti_shrink_options options{
+        sizeof options, exclude.data(), static_cast<int>(exclude.size()),
+        (abort ? TUTTI_SHRINK_ABORT : 0) | (without_majority ? TUTTI_SHRINK_WITHOUT_MAJORITY : 0),
+        timeout};
     tutti_comm* child = nullptr;
     blocking([&] { return tutti_comm_shrink(held.get(), &options, &child); });
     return child != nullptr ? std::make_shared<Communicator>(child) : nullptr;
+  }
+
+  template <auto grow_or_merge>
+  std::shared_ptr<Communicator> grow(const nb::bytes& id_bytes, int count, double timeout,
+                                     const Text& rendezvous) const {
+    const SharedComm held = comm();
+    const tutti_unique_id id = id_from(id_bytes);
+    const tutti_grow_options options{sizeof options, count, timeout, or_null(rendezvous)};
+    tutti_comm* child = nullptr;
+    blocking([&] { return grow_or_merge(held.get(), &id, &options, &child); });
+    return std::make_shared<Communicator>(child);
   }
 
   void close() { comm_.reset(); }
@@ -167,26 +201,41 @@ class Communicator {
   SharedComm comm_;  // last, so that it ends the requests before their arrays go
 };
 
-using Text = std::optional<std::string>;
-
-const char* or_null(const Text& text) { return text ? text->c_str() : nullptr; }
-
 nb::bytes unique_id(const Text& name) {
   tutti_unique_id id{};
   raise_on_failure(name ? tutti_unique_id_from_name(name->c_str(), &id)
                         : tutti_unique_id_create(&id));
-  return nb::bytes(id.bytes, sizeof id.bytes);
+  return to_bytes(id);
+}
+
+nb::tuple key_pair() {
+  tutti_public_key public_key{};
+  tutti_private_key private_key{};
+  raise_on_failure(tutti_key_pair_create(&public_key, &private_key));
+  return nb::make_tuple(to_bytes(public_key), to_bytes(private_key));
+}
+
+nb::bytes seal(const nb::bytes& id_bytes, const nb::bytes& key_bytes) {
+  const tutti_unique_id id = id_from(id_bytes);
+  const auto key = from_bytes<tutti_public_key>(key_bytes, "that is no public key.");
+  tutti_sealed_id sealed{};
+  raise_on_failure(tutti_unique_id_seal(&id, &key, &sealed));
+  return to_bytes(sealed);
+}
+
+nb::bytes unseal(const nb::bytes& sealed_bytes, const nb::bytes& key_bytes) {
+  const auto sealed = from_bytes<tutti_sealed_id>(sealed_bytes, "that is no sealed id.");
+  const auto key = from_bytes<tutti_private_key>(key_bytes, "that is no private key.");
+  tutti_unique_id id{};
+  raise_on_failure(tutti_unique_id_unseal(&sealed, &key, &id));
+  return to_bytes(id);
 }
 
 std::shared_ptr<Communicator> join(const std::optional<nb::bytes>& id_bytes, const Text& table_path,
                                    int rank, int size, const Text& name, double timeout,
                                    double setup_timeout, const Text& rendezvous, const Text& secret,
-                                   const Text& host, int local_size) {
-  tutti_unique_id id{};
-  if (id_bytes && id_bytes->size() != sizeof id) {
-    throw nb::value_error("the id is not one that tutti.unique_id() made.");
-  }
-  if (id_bytes) std::memcpy(id.bytes, id_bytes->data(), sizeof id.bytes);
+                                   const Text& host, int local_size, bool is_newcomer) {
+  const tutti_unique_id id = id_bytes ? id_from(*id_bytes) : tutti_unique_id{};
   const tutti_comm_options options{.struct_size = sizeof options,
                                    .id = id_bytes ? &id : nullptr,
                                    .rank = rank,
@@ -205,6 +254,7 @@ std::shared_ptr<Communicator> join(const std::optional<nb::bytes>& id_bytes, con
                                                                            tutti_table_destroy);
   tutti_comm* comm = nullptr;
   blocking([&] {
+    if (is_newcomer) return tutti_comm_join(&options, &comm);
     return table != nullptr ? tutti_comm_init_from_table(table, nullptr, 0, &options, &comm)
                             : tutti_comm_init_with(&options, &comm);
   });
@@ -248,6 +298,10 @@ NB_MODULE(_core, module) {
   communicator.def("split", &Communicator::split)
       .def("subgroup", &Communicator::subgroup)
       .def("shrink", &Communicator::shrink)
+      .def("grow", &Communicator::grow<tutti_comm_grow>, nb::arg(), nb::arg(), nb::arg(),
+           nb::arg().none())
+      .def("merge", &Communicator::grow<tutti_comm_merge>, nb::arg(), nb::arg(), nb::arg(),
+           nb::arg().none())
       .def("close", &Communicator::close)
       .def("rank", [](const Communicator& self) { return tutti_comm_rank(self.comm().get()); })
       .def("size", [](const Communicator& self) { return tutti_comm_size(self.comm().get()); })
@@ -279,8 +333,11 @@ NB_MODULE(_core, module) {
 
   const auto optional = nb::arg().none();
   module.def("join", &join, optional, optional, nb::arg(), nb::arg(), optional, nb::arg(),
-             nb::arg(), optional, optional, optional, nb::arg());
+             nb::arg(), optional, optional, optional, nb::arg(), nb::arg());
   module.def("unique_id", &unique_id, optional);
+  module.def("key_pair", &key_pair);
+  module.def("seal", &seal);
+  module.def("unseal", &unseal);
   module.def("allocate", &allocate);
   module.def("version", &tutti_version);
 

@@ -256,9 +256,10 @@ class Backend final : public c10d::Backend {
 
   c10::intrusive_ptr<c10d::Backend> shrink(const std::vector<int64_t>& excluded, int flags,
                                            const c10::intrusive_ptr<Options>& opts) override {
-    constexpr int kShrinkAbort = 1;  // torch.distributed.SHRINK_ABORT
-    const auto child =
-        survivors({excluded.begin(), excluded.end()}, (flags & kShrinkAbort) != 0, 0);
+    constexpr int kShrinkAbort = 1;            // torch.distributed.SHRINK_ABORT
+    constexpr int kShrinkWithoutMajority = 2;  // tutti.SHRINK_WITHOUT_MAJORITY
+    const auto child = survivors({excluded.begin(), excluded.end()}, (flags & kShrinkAbort) != 0,
+                                 (flags & kShrinkWithoutMajority) != 0, 0);
     if (opts) child->setTimeout(opts->timeout);
     const pybind11::gil_scoped_acquire gil;
     pybind11::module_::import("tutti._recovery")
@@ -268,10 +269,11 @@ class Backend final : public c10d::Backend {
 
   /// A `timeout` of 0 is the group's.
   c10::intrusive_ptr<Backend> survivors(const std::vector<int>& excluded, bool abort,
-                                        double timeout) const {
-    const tutti_shrink_options options{sizeof options, excluded.data(),
-                                       static_cast<int>(excluded.size()),
-                                       abort ? TUTTI_SHRINK_ABORT : 0, timeout};
+                                        bool without_majority, double timeout) const {
+    const tutti_shrink_options options{
+        sizeof options, excluded.data(), static_cast<int>(excluded.size()),
+        (abort ? TUTTI_SHRINK_ABORT : 0) | (without_majority ? TUTTI_SHRINK_WITHOUT_MAJORITY : 0),
+        timeout};
     tutti_comm* comm = nullptr;
     raise_on_failure(tutti_comm_shrink(group_->comm().get(), &options, &comm));
     TORCH_CHECK_VALUE(comm != nullptr, "rank ", rank_, " has excluded itself.");

@@ -44,6 +44,7 @@ struct Operation {
   StallClock stall;
   std::optional<Operation*> next_to_fail;  ///< a list that needs no memory of its own
   std::optional<Time> diagnosis_since;     ///< when the other hosts were all asked about it
+  StallClock answers;                      ///< to that
   std::optional<Time> first_seen;          ///< by Recorder::show_waits()
   uint64_t traced_as = 0;                  ///< its number in the trace, until it ends
 

@@ -12,6 +12,8 @@ namespace {
 constexpr double kAwaitMajority = 0.1;
 // A rank on another host that has not answered for this long is called silent.
 constexpr double kSilentAfter = 0.2;
+// A waiting driver looks at its call every tick.
+constexpr double kLeastAttendance = 0.05;
 
 }  // namespace
 
@@ -51,14 +53,16 @@ void HealthCheck::check_present(const std::vector<int>& needed) const {
   }
 }
 
-std::string HealthCheck::whereabouts(int rank) const {
+std::string HealthCheck::whereabouts(int rank, const Operation& operation) const {
   const auto last_call = [&](std::span<const CallWords> calls) {
     return fmt::format("The last call that rank {} began: {}. Find where it is stuck", rank,
                        quote_calls(calls.last(calls.empty() ? 0 : 1)));
   };
   if (host_.has(rank)) return last_call(notable_calls(host_.window(rank).recorder_state));
   const PeerState peer_state = fabric_.network()->peer_state(rank);
-  if (peer_state.report && seconds_between(peer_state.reported, time_) < kSilentAfter) {
+  const Time lately =
+      std::min(after(-kSilentAfter, time_), operation.diagnosis_since.value_or(time_));
+  if (peer_state.report && peer_state.reported >= lately) {
     return last_call(peer_state.report->last_calls);
   }
   const std::string trouble = fabric_.network()->trouble(rank);
@@ -73,12 +77,38 @@ void HealthCheck::fail_timeout(const Operation& operation, const std::vector<int
       TUTTI_ERROR_TIMEOUT,
       fmt::format(
           "timed out after {:g} s waiting for {} in {}. {}, or raise the timeout (TUTTI_TIMEOUT).",
-          timeout_, name_ranks(awaited), name_of(operation), whereabouts(first)),
+          timeout_, name_ranks(awaited), name_of(operation), whereabouts(first, operation)),
       first);
+}
+
+void HealthCheck::fail_for_silence(const Operation& operation,
+                                   const std::vector<int>& silent) const {
+  fail(TUTTI_ERROR_TIMEOUT,
+       "timed out after {:g} s waiting for {} in {}. There is no answer from their hosts, so none "
+       "of them is known to be at fault. Check whether they are stopped or their link is cut, or "
+       "raise the timeout (TUTTI_TIMEOUT).",
+       timeout_, name_ranks(silent), name_of(operation));
+}
+
+void HealthCheck::fail_without_culprit(const Operation& operation) const {
+  fail(
+      TUTTI_ERROR_TIMEOUT,
+      "timed out after {:g} s in {}, although no rank is missing from it. {}, or raise the timeout "
+      "(TUTTI_TIMEOUT).",
+      timeout_, name_of(operation),
+      fabric_.network() != nullptr ? "Check the network, and any program of your own"
+                                   : "Run any program of your own through the checker");
+}
+
+// On a busy machine its driver may go without a core for a while, so half the wait counts.
+bool HealthCheck::is_attending(int rank, const Operation& operation) const {
+  const double lately = std::max(operation.stall.seconds() / 2, kLeastAttendance);
+  return host_.window(rank).recorder_state.attended_since(after(-lately, time_));
 }
 
 void HealthCheck::check_collective(Operation& operation, const Engine& engine) {
   turn_to(operation);
+  host_.window(host_.rank()).recorder_state.attended.store(nanoseconds_of(time_));
   if (fabric_.network() != nullptr) return HangDiagnosis(*this, operation, engine).check();
   std::vector<int> unfinished;
   for (int rank = 0; rank < fabric_.size(); ++rank) {
@@ -93,7 +123,16 @@ void HealthCheck::check_collective(Operation& operation, const Engine& engine) {
     check_headers(engine, host_.ranks());
   }
   check_present(unfinished);
-  if (stalled >= timeout_) fail_timeout(operation, engine.stragglers());
+  if (stalled < timeout_) return;
+  for (const bool has_begun : {false, true}) {
+    std::vector<int> suspects = host_.ranks();
+    std::erase_if(suspects, [&](int rank) {
+      return host_.window(rank).recorder_state.finished.load() >= engine.sequence() ||
+             engine.has_posted(rank) != has_begun || is_attending(rank, operation);
+    });
+    if (!suspects.empty()) fail_timeout(operation, suspects);
+  }
+  fail_without_culprit(operation);
 }
 
 void HealthCheck::check_message(Operation& operation, bool held_back) {

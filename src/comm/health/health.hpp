@@ -30,10 +30,16 @@ class HealthCheck {
   /// Throws if any of them has gone.
   void check_present(const std::vector<int>& needed) const;
   [[noreturn]] void fail_timeout(const Operation& operation, const std::vector<int>& awaited) const;
+  /// Timeouts that blame no rank, since that cannot be known.
+  [[noreturn]] void fail_for_silence(const Operation& operation,
+                                     const std::vector<int>& silent) const;
+  [[noreturn]] void fail_without_culprit(const Operation& operation) const;
+  /// Whether the driver of a rank of this host is waiting in a collective too.
+  bool is_attending(int rank, const Operation& operation) const;
 
  private:
   void turn_to(Operation& operation);
-  std::string whereabouts(int rank) const;
+  std::string whereabouts(int rank, const Operation& operation) const;
 
   const Fabric& fabric_;
   const Host& host_;

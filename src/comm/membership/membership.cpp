@@ -5,17 +5,25 @@ namespace {
 
 // In seconds. It is short beside any sensible timeout, so ranks need not pass the same one.
 constexpr double kRepeatBallotAfter = 0.25;
+// Every rank hears every ballot, so in a job of more ranks than this each repeats less often.
+constexpr double kRanksThatRepeatOften = 32;
+// In seconds. Ranks that are out may yet say that they know it, or a neighbour that they have died.
+constexpr double kMajorityWithin = 2;
 
 Proposal proposal_of(const Ballot& ballot) { return {ballot.out, ballot.attempt}; }
 
 }  // namespace
 
-Membership::Membership(int rank, const Hosts& hosts, const RankSet& excluded, double timeout)
+Membership::Membership(int rank, const Hosts& hosts, const RankSet& excluded, double timeout,
+                       bool needs_majority)
     : rank_(rank),
       size_(static_cast<int>(hosts.by_rank().size())),
       hosts_(hosts),
       timeout_(timeout),
-      mine_{.stage = Stage::proposed, .out = excluded, .gone = excluded},
+      needs_majority_(needs_majority),
+      excluded_(excluded),
+      mine_{.stage = Stage::proposed, .out = excluded},
+      electorates_{~RankSet()},
       silences_(size_) {}
 
 std::vector<int> Membership::listed(const RankSet& ranks) const {
@@ -43,7 +51,8 @@ void Membership::change(Stage stage) {
 
 std::optional<Ballot> Membership::take_ballot(Time time) {
   if (time < cast_by_) return std::nullopt;
-  cast_by_ = after(std::min(kRepeatBallotAfter, timeout_ / 8), time);
+  const double pause = kRepeatBallotAfter * std::max(1.0, size_ / kRanksThatRepeatOften);
+  cast_by_ = after(std::min(pause, timeout_ / 8), time);
   ++mine_.number;
   return mine_;
 }
@@ -55,7 +64,8 @@ void Membership::count(const Ballots& ballots, Time time) {
 
   const Ballot next = merge(ballots, time);
   // Before it is cast, so that a rank which is cut off puts nobody out when the network heals.
-  check_majority(next);
+  unanimous_ = false;
+  if (!has_majority(next, time)) return;
   const bool is_new = proposal_of(next) != proposal();
   mine_ = next;
   if (is_new) return change(Stage::proposed);
@@ -103,11 +113,20 @@ Ballot Membership::merge(const Ballots& ballots, Time time) {
     const Ballot& theirs = ballots.latest[rank];
     next.out |= theirs.out;
     next.gone |= theirs.gone & theirs.out;
-    if (theirs.stage == Stage::withdrawn ||
-        (ballots.ended[rank] && theirs.stage != Stage::committed)) {
+    const bool has_committed = theirs.stage == Stage::committed;
+    if (theirs.stage == Stage::withdrawn || (ballots.ended[rank] && !has_committed)) {
       next.out[rank] = next.gone[rank] = true;
     }
-    if (silences_[rank].seconds_at(theirs.number, time) >= timeout_) next.out[rank] = true;
+    if ((ballots.cut_off[rank] && !has_committed) ||
+        silences_[rank].seconds_at(theirs.number, time) >= timeout_) {
+      next.out[rank] = true;
+    }
+  }
+  for (int rank = 0; rank < size_; ++rank) {
+    // One that has built a communicator may have returned it just before it heard.
+    if (next.out[rank] && ballots.conceded[rank] && ballots.latest[rank].stage < Stage::built) {
+      next.gone[rank] = true;
+    }
   }
   if (next.out != mine_.out) next.attempt = 0;
   for (const Ballot& theirs : ballots.latest) {
@@ -116,23 +135,44 @@ Ballot Membership::merge(const Ballots& ballots, Time time) {
   return next;
 }
 
-// A silent rank that shares memory with a member will see that it is out, so it is on our side.
-void Membership::check_majority(const Ballot& next) const {
+// A rank that shares memory with a member will see that it is out, so it is on our side.
+std::optional<Error> Membership::lack_of_majority(const Ballot& next, const RankSet& among) const {
   std::vector<bool> answers(hosts_.count());
   for (const int member : listed(~next.out)) answers[hosts_.of(member)] = true;
-  const std::vector<int> living = listed(~next.gone);
+  const std::vector<int> living = listed(among & ~next.gone);
   std::vector<int> beyond;
   for (const int rank : living) {
     if (!answers[hosts_.of(rank)]) beyond.push_back(rank);
   }
   const size_t here = living.size() - beyond.size();
-  if (here > beyond.size() || (here == beyond.size() && answers[hosts_.of(living[0])])) return;
-  throw Error(TUTTI_ERROR_EXCLUDED,
-              fmt::format("rank {} is cut off from {}, which may be going on without it: its side "
-                          "has only {} of the {} ranks that are not known to have ended. Check "
-                          "the network. If those ranks are gone for good, exclude them.",
-                          rank_, name_ranks(beyond), here, living.size()),
-              rank_);
+  if (beyond.empty() || here > beyond.size() || (here == beyond.size() && beyond[0] != living[0])) {
+    return std::nullopt;
+  }
+  return Error(
+      TUTTI_ERROR_EXCLUDED,
+      fmt::format("rank {} is cut off from {}, which may be going on without it: its side "
+                  "has only {} of the {} ranks that are not known to have ended. Check "
+                  "the network. Where such ranks are sure to be gone for good, shrink with "
+                  "TUTTI_SHRINK_WITHOUT_MAJORITY (in Python, without_majority=True).",
+                  rank_, name_ranks(beyond), here, living.size()),
+      rank_);
+}
+
+bool Membership::has_majority(const Ballot& next, Time time) {
+  if (!needs_majority_) return true;
+  for (const RankSet& electorate : electorates_) {
+    const std::optional<Error> lack = lack_of_majority(next, electorate);
+    if (!lack) continue;
+    const bool has_waited = std::ranges::any_of(listed(next.out & ~mine_.out), [&](int rank) {
+      return silences_[rank].seconds() >= timeout_;
+    });
+    if (has_waited || minority_.seconds_at(0, time) >= std::min(timeout_, kMajorityWithin)) {
+      throw Error(*lack);
+    }
+    return false;
+  }
+  minority_.stop();
+  return true;
 }
 
 bool Membership::all_members_reached(Stage stage, const Ballots& ballots) const {
@@ -144,6 +184,7 @@ bool Membership::all_members_reached(Stage stage, const Ballots& ballots) const 
 
 void Membership::note_built(const Proposal& built) {
   held_ = built;
+  if (electorates_.back() != ~built.out) electorates_.push_back(~built.out);
   if (built == proposal()) change(Stage::built);
 }
 

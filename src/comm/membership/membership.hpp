@@ -9,12 +9,17 @@
 // and nothing is built until all members have proposed it. So a later communicator lacks everyone
 // who committed an earlier one, and the earlier one cannot work. Groups that have lost touch cannot
 // both go on: on one host one sees the other's ballot, and between hosts only one has a majority.
+//
+// A rank that is out still counts for the other side, unless it is *gone*: it has said so itself,
+// or a rank of its host has seen it end. A closed connection proves nothing, and nor does a
+// listing.
 #pragma once
 
 #include <optional>
 
+#include "base/deadline.hpp"
+#include "base/error.hpp"
 #include "base/hosts.hpp"
-#include "comm/calls/request.hpp"
 #include "transport/ballot.hpp"
 
 namespace tutti {
@@ -32,7 +37,8 @@ class Membership {
   using Stage = Ballot::Stage;
 
   /// A rank is put out after `timeout` seconds without a new ballot.
-  Membership(int rank, const Hosts& hosts, const RankSet& excluded, double timeout);
+  Membership(int rank, const Hosts& hosts, const RankSet& excluded, double timeout,
+             bool needs_majority = true);
 
   /// This rank's ballot, if it has changed since it was last taken, or is due to be repeated.
   std::optional<Ballot> take_ballot(Time time);
@@ -42,8 +48,10 @@ class Membership {
   Stage stage() const { return mine_.stage; }
   Proposal proposal() const { return {mine_.out, mine_.attempt}; }
   std::vector<int> members() const { return listed(~mine_.out); }
-  /// Those that are out, but may yet wake up.
-  std::vector<int> silent() const { return listed(mine_.out & ~mine_.gone); }
+  /// Those that are out for no reason but their silence.
+  std::vector<int> silent(const Ballots& ballots) const {
+    return listed(mine_.out & ~mine_.gone & ~excluded_ & ~ballots.cut_off);
+  }
   /// The member whose ballot has been awaited for longest, and for how many seconds; or -1.
   std::pair<int, double> quietest() const;
   /// At the last count, which changed nothing, all members were making this proposal.
@@ -61,7 +69,8 @@ class Membership {
   void check_included(const Ballots& ballots);
   bool follow_commit(const Ballots& ballots);
   Ballot merge(const Ballots& ballots, Time time);
-  void check_majority(const Ballot& next) const;
+  std::optional<Error> lack_of_majority(const Ballot& next, const RankSet& among) const;
+  bool has_majority(const Ballot& next, Time time);
   bool all_members_reached(Stage stage, const Ballots& ballots) const;
   void change(Stage stage);
 
@@ -69,7 +78,12 @@ class Membership {
   int size_;
   const Hosts& hosts_;
   double timeout_;
+  bool needs_majority_;
+  RankSet excluded_;
   Ballot mine_;
+  /// The communicators that a rank may go on with: the parent, and those that this rank has built.
+  std::vector<RankSet> electorates_;
+  StallClock minority_;
   std::optional<Proposal> held_;
   std::vector<StallClock> silences_;  // by rank
   Time cast_by_ = Time::min();

@@ -8,19 +8,6 @@
 #include "transport/net/network.hpp"
 
 namespace tutti {
-
-/// What an earlier shrink keeps open on the network. A rank that it left out behind a partition
-/// would take closed ports for deaths, and go on as a second job.
-struct RetainedParent {
-  std::vector<std::shared_ptr<Communicator>> communicators;  // the parent first
-  RankSet left_out;
-
-  bool is_needed() const {
-    const Fabric& parent = communicators.front()->fabric();
-    return parent.network() != nullptr && (left_out & ~parent.ballots().ended).any();
-  }
-};
-
 namespace {
 
 constexpr double kShrinkTimeoutIfInfinite = 600;
@@ -29,17 +16,19 @@ constexpr uint32_t kMostBuildAttempts = 3;
 // The doorbell is the driver's, so ballots are polled, ever more slowly while nothing changes.
 constexpr std::chrono::microseconds kFirstBallotPause{50};
 constexpr std::chrono::microseconds kLongestBallotPause{5000};
+// A look costs more in a large job, and news takes longer anyway.
+constexpr std::chrono::microseconds kBallotPauseForEachRank{100};
 
 class Shrink {
  public:
   using Stage = Ballot::Stage;
 
-  Shrink(const std::shared_ptr<Communicator>& parent, const RankSet& excluded, double timeout)
+  Shrink(const std::shared_ptr<Communicator>& parent, const RankSet& excluded, double timeout,
+         bool needs_majority)
       : parent_(parent),
         fabric_(parent->fabric()),
         timeout_(timeout),
-        membership_(parent->rank(), parent->hosts(), excluded, timeout),
-        retained_{{parent}} {}
+        membership_(parent->rank(), parent->hosts(), excluded, timeout, needs_majority) {}
 
   std::shared_ptr<Communicator> run() {
     const std::optional<Error> earlier_fault = take_network_fault();  // it may be long over
@@ -114,7 +103,8 @@ class Shrink {
       }
       parent_->check_interrupt();
       std::this_thread::sleep_for(pause);
-      pause = std::min(pause + pause / 4, kLongestBallotPause);
+      pause = std::min(pause + pause / 2,
+                       std::max(kLongestBallotPause, kBallotPauseForEachRank * parent_->size()));
     }
   }
 
@@ -163,32 +153,24 @@ class Shrink {
   }
 
   // A rank that has been put out may have committed it just before, and must not shrink it in turn.
-  void supersede(const std::shared_ptr<Communicator>& child) {
-    child->fabric().cast({.stage = Stage::withdrawn, .number = 1, .out = ~RankSet()});
-    child->fabric().announce(~RankSet());
+  static void supersede(const std::shared_ptr<Communicator>& child) {
+    child->fabric().cast(Ballot::veto());
     child->abort(TUTTI_ERROR_EXCLUDED, "has gone on in a smaller communicator.");
     child->close();
-    retained_.communicators.push_back(child);
   }
 
   void conclude() {
-    retained_.left_out = membership_.proposal().out;
-    fabric_.host().revoke(retained_.left_out);
-    fabric_.announce(retained_.left_out);
-    if (const std::vector<int> silent = membership_.silent(); !silent.empty()) {
+    const RankSet left_out = membership_.proposal().out;
+    fabric_.host().revoke(left_out);
+    const Ballots ballots = fabric_.ballots();
+    if (const std::vector<int> silent = membership_.silent(ballots); !silent.empty()) {
       parent_->abort(TUTTI_ERROR_ABORTED,
                      fmt::format("has gone on without {}.", name_ranks(silent)));
     }
-    const RankSet may_wake = retained_.left_out & ~fabric_.ballots().ended;
+    const RankSet may_wake = left_out & ~ballots.ended;
     if (std::ranges::any_of(fabric_.host().ranks(), [&](int rank) { return may_wake[rank]; })) {
       Arena::mine().detach_quarantined();
     }
-
-    std::vector<std::shared_ptr<const RetainedParent>>& retained_parents =
-        child_->retained_parents();
-    retained_parents = parent_->retained_parents();
-    retained_parents.push_back(std::make_shared<RetainedParent>(std::move(retained_)));
-    std::erase_if(retained_parents, [](const auto& retained) { return !retained->is_needed(); });
   }
 
   const std::shared_ptr<Communicator>& parent_;
@@ -196,7 +178,6 @@ class Shrink {
   double timeout_;
   Time began_ = now();
   Membership membership_;
-  RetainedParent retained_;
   std::shared_ptr<Communicator> child_;
   std::optional<Error> last_failure_;
 };
@@ -217,7 +198,8 @@ std::shared_ptr<Communicator> shrink(const std::shared_ptr<Communicator>& parent
     fail_argument("the timeout is {}, but must not be negative.", options.timeout);
   }
   const double usual = std::isinf(parent->timeout()) ? kShrinkTimeoutIfInfinite : parent->timeout();
-  Shrink shrink(parent, excluded, options.timeout != 0 ? options.timeout : usual);
+  Shrink shrink(parent, excluded, options.timeout != 0 ? options.timeout : usual,
+                !options.without_majority);
   if (!parent->claim_shrink()) {
     fail_argument("this communicator has been shrunk before. Shrink the one that resulted.");
   }

@@ -7,6 +7,7 @@ namespace tutti {
 struct ShrinkOptions {
   std::span<const int> exclude;
   bool abort;
+  bool without_majority;
   double timeout;  ///< 0: the parent's
 };
 

@@ -1,77 +1,63 @@
 // What the ranks of a communicator tell each other beside their data: its first failure, who has
-// gone, and on request how far they have got.
+// gone, how far they have got, and their ballots.
 //
-// News is passed on along every control link. Those made at set-up form a binary tree, which is
-// short, and a ring, which still holds together when a rank or a whole host has dropped out.
+// News travels over the links that are made at set-up. They form a tree of hosts, which is short,
+// and a ring, which still holds together when a rank or a whole host has dropped out. While ranks
+// are voting or looking for a fault, each also mends the ring past those who do not answer.
 #pragma once
 
 #include <list>
 
-#include "base/digest.hpp"
 #include "transport/net/gossip.hpp"
 #include "transport/net/link.hpp"
+#include "transport/net/report.hpp"
 
 namespace tutti {
-
-/// A collective's header, for ranks that cannot see it.
-struct CallHeader {
-  uint64_t sequence = 0;
-  uint64_t signature = 0;
-  uint64_t count = 0;
-  CallDigests digests{};
-
-  bool operator==(const CallHeader&) const = default;
-};
-
-struct Report {
-  uint64_t finished = 0;
-  std::vector<CallWords> last_calls;  ///< the notable ones
-  CallHeader call_header;             ///< of the last collective that it began
-  bool attending = false;             ///< its driver has looked at that one just now
-  std::string refusal;                ///< that one's reason, if it was refused
-};
-
-/// What is known of a rank on another host.
-struct PeerState {
-  Liveness liveness = Liveness::present;
-  Time since;  ///< when it was first missed
-  std::optional<Report> report;
-  Time reported;
-};
 
 /// It is used under the network's lock.
 class ControlPlane {
  public:
+  /// Those that `rank` calls at set-up.
+  static std::vector<int> neighbours_of(const Hosts& hosts, int rank);
+  /// How long a neighbour may take to answer, and how often all ranks may be asked for a report.
+  static constexpr Clock::duration round_time(int size) {
+    return std::chrono::milliseconds(std::max(50, 2 * size));
+  }
+
   ControlPlane(Host& host, const Hosts& hosts, std::function<void(int peer)> dial);
 
-  /// Those that this rank calls at set-up.
-  std::vector<int> neighbours() const { return neighbours_of(host_.rank()); }
-  void connect(int peer);
+  /// Calls the peer, if need be, and passes news over that link from now on.
+  void make_neighbour(int peer);
   bool is_connected(int peer) const;
   void attach(int peer, bool dialled, std::unique_ptr<Wire> wire);
 
   bool advance();
   /// Whether advance() may get further.
   bool is_ready();
+  /// When advance() is due, even if nothing arrives.
+  Time next_due() const;
   /// It is due at every ConnectionManager::kBeat.
-  void gossip();
+  void beat();
 
   void publish(const CallHeader& call_header, std::string_view refusal);
-  void attend() { attended_ = now(); }
-  /// Asks for a new report, unless one is on its way.
+  /// Asks one peer for a new report, unless one is on its way or has just come.
   void ask(int peer);
-  const PeerState& peer_state(int peer) const { return peers_[peer].peer_state; }
+  /// Has all ranks report, unless they were asked to after `since`, or only a moment ago. Says
+  /// whether it did, and so whether advance() is due.
+  bool call_roll(Time since);
+  const PeerState& peer_state(int peer) const { return peers_[peer].state; }
   /// Asks likewise for the peer's SubgroupNotice, and returns the last answer unless that has
   /// lapsed.
   std::vector<int> ask_subgroup(int peer);
   void note_unreachable(int peer) { note(peer, Liveness::unreachable); }
-  /// Its machine says that it listens no more.
+  /// Its machine, or a firewall on the way, says that it listens no more.
   void note_refusal(int peer);
+  /// How long the news of why a rank went may lag behind the sight of its closed connections.
+  Clock::duration settling_time() const;
 
-  /// Goes straight to every rank on another host, since any that would pass it on may be stopped.
   void cast(const Ballot& ballot);
+  /// Fills in the other hosts' ranks.
   void read_ballots(Ballots& ballots) const;
-  void announce(const RankSet& left_out);
 
   /// Ends the communicator on all hosts, unless it has failed already. Then it spreads that
   /// failure.
@@ -82,7 +68,7 @@ class ControlPlane {
 
  private:
   struct Contact final : Link::Receiver {
-    Contact(ControlPlane& owner, int rank) : control_plane(owner), peer(rank) {}
+    Contact(ControlPlane& owner, int rank) : control_plane(owner), peer(rank), told(rank) {}
     bool take(const Frame& frame, std::span<std::byte> payload) override;
 
     ControlPlane& control_plane;
@@ -90,43 +76,55 @@ class ControlPlane {
     Link link;
     /// The peer would say goodbye on it. Its caller may leave before it knows that it got through.
     bool binding = false;
-    bool gossips = false;
-    uint64_t told = 0;
-    /// Gossip sent since the peer's last. A stopped peer's socket must not fill up.
-    int unanswered = 0;
+    std::optional<Time> neighbour_since;  ///< other links serve questions alone
+    NewsRelay::Neighbour told;
   };
 
   struct Peer {
-    PeerState peer_state;
+    PeerState state;
     Contact* called = nullptr;
     bool asked = false;
-    bool refuses = false;
+    std::optional<Time> refuses_since;
     Ballot ballot;
+    bool knows_it_is_out = false;
     bool asked_for_subgroup = false;
     std::vector<int> subgroup;
     Time subgroup_lapses;
   };
 
-  std::vector<int> neighbours_of(int rank) const;
+  int size() const { return static_cast<int>(peers_.size()); }
+  Contact& connect(int peer);
+  bool has_ended(int peer) const;
+  void tell(Topic topic, std::string_view text);
+  void relay(NewsRelay::Occasion occasion);
+  void tell_of_departure(Contact& contact);
+  void mend_ring();
+
+  bool take_item(const NewsRelay::Item& item);
   std::string own_report() const;
-  bool take_report(int peer, std::string_view payload);
-  bool take_departure(const Frame& frame, std::string_view payload);
-  bool take_ballot(int peer, std::string_view payload);
-  bool take_subgroup(int peer, std::string_view payload);
+  bool take_report(int peer, std::string_view bytes, Time time);
+  void answer_roll_call();
+  bool take_departure(const NewsRelay::Item& item);
+  bool take_ballot(const NewsRelay::Item& item);
+  bool take_subgroup(int peer, std::string_view bytes);
   bool note(int peer, Liveness way);
-  void spread(const Frame& frame, const std::string& payload);
 
   Host& host_;
   const Hosts& hosts_;
+  const int rank_;
   std::function<void(int)> dial_;
   std::vector<Peer> peers_;
   std::list<Contact> contacts_;
+  NewsRelay relay_;
   Gossip gossip_;
-  Report own_;
-  Time attended_;
+  Time mends_ring_until_ = Time::min();
+
+  CallHeader call_header_;
+  std::string refusal_;
+  Time last_roll_call_ = Time::min();
+  bool reports_next_call_ = false;
   std::string failure_;  // once it has been spread
-  std::string ballot_;
-  RankSet left_out_;
+  RankSet left_out_;     // by the first ballot that put this rank out
   Liveness own_liveness_ = Liveness::present;
 };
 

@@ -1,67 +1,33 @@
 #include "transport/net/gossip.hpp"
 
 #include "base/packing.hpp"
-#include "transport/net/link.hpp"
 
 namespace tutti {
-namespace {
-
-struct GossipItem {
-  uint32_t rank;
-  uint32_t edition;
-  RankStatus status;
-};
-static_assert(sizeof(uint64_t) + kMaxRanks * sizeof(GossipItem) <= Link::kMostPayload);
-
-void shift_times(RankStatus& status, uint64_t by) {
-  status.time += by;
-  for (PendingCall& wait : status.waits.first) {
-    wait.since += by;
-    wait.moved += by;
-  }
-}
-
-}  // namespace
-
-Gossip::Gossip(Host& host, int size)
-    : rank_(host.rank()), window_(host.window(rank_)), changed_(size) {}
-
-void Gossip::keep(int rank, const GossipEntry& entry) {
-  window_.gossip[rank].store(entry);
-  changed_[rank] = ++changes_;
-}
 
 void Gossip::beat() {
-  if (beats_++ % beats_per_edition(changed_.size()) == 0) {
-    keep(rank_, {status_of(window_.recorder_state, now()), beats_});
-  }
+  const Time time = now();
+  const RankStatus status = status_of(window_.recorder_state, time);
+  GossipEntry last = window_.gossip[rank_].load();
+  last.status.time = status.time;
+  const bool is_idle = pack(last.status) == pack(status);
+  if (!is_due(++beats_, rank_, size_, is_idle) && last.edition != 0) return;
+  window_.gossip[rank_].store({status, beats_});
+  relay_.publish({Topic::status, rank_, beats_, time, pack(status)});
 }
 
-std::string Gossip::news_since(uint64_t& told) const {
-  std::string news = pack(nanoseconds_of(now()));
-  for (uint32_t rank = 0; rank < changed_.size(); ++rank) {
-    if (changed_[rank] <= told) continue;
-    const GossipEntry entry = window_.gossip[rank].load();
-    news += pack(GossipItem{rank, entry.edition, entry.status});
+bool Gossip::hear(const NewsRelay::Item& item) {
+  std::string_view text = item.text;
+  std::optional<RankStatus> status = unpack<RankStatus>(text);
+  if (!status) return false;
+  const uint64_t to_this_clock = nanoseconds_of(item.time) - status->time;
+  status->time += to_this_clock;
+  for (PendingCall& wait : status->waits.first) {
+    wait.since += to_this_clock;
+    wait.moved += to_this_clock;
   }
-  told = changes_;
-  return news;
-}
-
-bool Gossip::hear(std::string_view news) {
-  const auto their_time = unpack<uint64_t>(news);
-  if (!their_time) return false;
-  // Hosts' clocks differ, but ages hold anywhere, to within the time on the wire.
-  const uint64_t shift = nanoseconds_of(now()) - *their_time;
-  while (auto item = unpack<GossipItem>(news)) {
-    if (item->rank >= changed_.size()) return false;
-    const auto rank = static_cast<int>(item->rank);
-    const GossipEntry known = window_.gossip[rank].load();
-    if (rank == rank_ || item->edition <= known.edition) continue;
-    shift_times(item->status, shift);
-    keep(rank, {item->status, item->edition, known.liveness});
-  }
-  return news.empty();
+  Published<GossipEntry>& entry = window_.gossip[item.rank];
+  entry.store({*status, static_cast<uint32_t>(item.edition), entry.load().liveness});
+  return true;
 }
 
 void Gossip::note(int rank, Liveness way) {

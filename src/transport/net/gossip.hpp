@@ -1,15 +1,14 @@
 // Keeps every rank's status in every host's shared memory, where `tutti inspect` can read it
 // without asking anybody.
 //
-// Twice a second each rank tells its neighbours all that it has heard since it last did. In a large
-// job a rank renews its own status less often, so a link carries about 128 a second at most.
+// The larger the job, the less often a rank renews its status. So a link carries at most 128 a
+// second while the ranks are busy, and 8 while they are idle, however many there are.
 #pragma once
 
 #include <bit>
-#include <string>
-#include <string_view>
 
 #include "context/connection_manager.hpp"
+#include "transport/net/news_relay.hpp"
 #include "transport/shm/host.hpp"
 
 namespace tutti {
@@ -19,29 +18,32 @@ class Gossip {
  public:
   /// How old the news of a running rank gets, if it takes the longest way through the tree.
   static constexpr Clock::duration oldest_news(unsigned size) {
-    return ConnectionManager::kBeat * (beats_per_edition(size) + 2 * std::bit_width(size - 1));
+    return ConnectionManager::kBeat * (beats_if_idle(size) + 2 * std::bit_width(size - 1));
   }
 
-  Gossip(Host& host, int size);
+  /// Whether a rank renews its status at that beat. Ranks take turns, so that the traffic is even.
+  static constexpr bool is_due(unsigned beat, unsigned rank, unsigned size, bool is_idle) {
+    return (beat + rank) % (is_idle ? beats_if_idle(size) : beats_if_busy(size)) == 0;
+  }
+
+  Gossip(Host& host, NewsRelay& relay, unsigned size)
+      : rank_(host.rank()), size_(size), window_(host.window(rank_)), relay_(relay) {}
 
   /// Renews this rank's own status, if that is due.
   void beat();
-  /// All that has changed since `told`, which starts as 0 and which this advances.
-  std::string news_since(uint64_t& told) const;
-  /// False if the bytes are not what news_since() makes.
-  bool hear(std::string_view news);
+  /// False if the item holds no status.
+  bool hear(const NewsRelay::Item& item);
   void note(int rank, Liveness way);
 
  private:
-  static constexpr unsigned beats_per_edition(unsigned size) { return std::max(1U, size / 64); }
-
-  void keep(int rank, const GossipEntry& entry);
+  static constexpr unsigned beats_if_busy(unsigned size) { return (size + 63) / 64; }
+  static constexpr unsigned beats_if_idle(unsigned size) { return (size + 3) / 4; }
 
   int rank_;
+  unsigned size_;
   Window& window_;
+  NewsRelay& relay_;
   uint32_t beats_ = 0;
-  uint64_t changes_ = 0;
-  std::vector<uint64_t> changed_;  // by rank: what changes_ was after its last
 };
 
 }  // namespace tutti

@@ -6,7 +6,7 @@
 namespace tutti {
 namespace {
 
-constexpr std::chrono::milliseconds kNewsSettles{100};
+constexpr std::chrono::milliseconds kDeliveryStallsAfterFailure{100};
 constexpr std::chrono::milliseconds kDeliveryStalls{2000};
 
 // Those that must say goodbye if the process exits without destroying them.
@@ -56,19 +56,21 @@ Network::~Network() {
 
 // The network thread
 
-void Network::serve() {
+Time Network::serve() {
   const std::lock_guard lock(mutex_);
   try {
     advance();
+    return control_plane_.next_due();
   } catch (...) {
     note_fault(current_error());
+    return Time::max();
   }
 }
 
 void Network::beat() {
   const std::lock_guard lock(mutex_);
   if (std::exchange(tries_again_, false)) schedule();
-  if_memory_allows([&] { control_plane_.gossip(); });  // or the next beat brings the news
+  if_memory_allows([&] { control_plane_.beat(); });  // or the next beat brings the news
 }
 
 void Network::fail_here(const Error& error) {
@@ -146,7 +148,8 @@ bool Network::has_left(int peer) const {
 
 Liveness Network::liveness_of(int peer) const {
   const PeerState& peer_state = control_plane_.peer_state(peer);
-  return peer_state.liveness == Liveness::present || now() - peer_state.since < kNewsSettles
+  return peer_state.liveness == Liveness::present ||
+                 now() - peer_state.since < control_plane_.settling_time()
              ? Liveness::present
              : peer_state.liveness;
 }
@@ -155,8 +158,9 @@ Liveness Network::liveness_of(int peer) const {
 
 void Network::connect_neighbours(const std::function<void(int)>& watch) {
   std::unique_lock lock(mutex_);
-  for (const int peer : control_plane_.neighbours()) control_plane_.connect(peer);
-  for (const int peer : control_plane_.neighbours()) {
+  const std::vector<int> neighbours = ControlPlane::neighbours_of(peer_table_.hosts, host_.rank());
+  for (const int peer : neighbours) control_plane_.make_neighbour(peer);
+  for (const int peer : neighbours) {
     while (!moved_.wait_for(lock, kTick, [&] { return control_plane_.is_connected(peer); })) {
       lock.unlock();
       if (const std::optional<Error> failure = host_.failure()) throw Error(*failure);
@@ -223,9 +227,9 @@ void Network::publish(const CallHeader& call_header, std::string_view refusal) {
   control_plane_.publish(call_header, refusal);
 }
 
-void Network::attend() {
+void Network::call_roll(Time since) {
   const std::lock_guard lock(mutex_);
-  control_plane_.attend();
+  if (control_plane_.call_roll(since)) schedule();
 }
 
 void Network::ask(int peer) {
@@ -238,6 +242,14 @@ PeerState Network::peer_state(int peer) const {
   return control_plane_.peer_state(peer);
 }
 
+std::vector<PeerState> Network::peer_states() const {
+  std::vector<PeerState> states(peer_table_.size());
+  const std::lock_guard lock(mutex_);
+  for (int peer = 0; peer < peer_table_.size(); ++peer)
+    states[peer] = control_plane_.peer_state(peer);
+  return states;
+}
+
 std::vector<int> Network::ask_subgroup(int peer) {
   const std::lock_guard lock(mutex_);
   return control_plane_.ask_subgroup(peer);
@@ -246,24 +258,17 @@ std::vector<int> Network::ask_subgroup(int peer) {
 void Network::cast(const Ballot& ballot) {
   const std::lock_guard lock(mutex_);
   control_plane_.cast(ballot);
+  schedule();
 }
 
 void Network::read_ballots(Ballots& ballots) {
   const std::lock_guard lock(mutex_);
-  // A rank that has just woken must read what was sent to it before it trusts a closed port.
-  endpoint_.read_control();
-  advance();
   control_plane_.read_ballots(ballots);
 }
 
 std::optional<Error> Network::take_fault() {
   const std::lock_guard lock(mutex_);
   return std::exchange(fault_, std::nullopt);
-}
-
-void Network::announce(const RankSet& left_out) {
-  const std::lock_guard lock(mutex_);
-  control_plane_.announce(left_out);
 }
 
 void Network::fail(const Error& error) {
@@ -275,7 +280,7 @@ void Network::say_goodbye(Liveness way) {
   std::unique_lock lock(mutex_);
   if (!control_plane_.say_goodbye(way)) return;
   const bool failed = host_.failed();
-  const Clock::duration patience = failed ? kNewsSettles : kDeliveryStalls;
+  const Clock::duration patience = failed ? kDeliveryStallsAfterFailure : kDeliveryStalls;
   size_t least = SIZE_MAX;
   for (Deadline deadline(INFINITY); !deadline.has_passed();
        moved_.wait_for(lock, std::chrono::milliseconds(1))) {

@@ -38,10 +38,10 @@ class Network final : Endpoint::Client, NetChannel::Owner {
   std::string trouble(int peer) const;
 
   void publish(const CallHeader& call_header, std::string_view refusal);
-  /// The driver is still at work on that collective.
-  void attend();
   void ask(int peer);
+  void call_roll(Time since);
   PeerState peer_state(int peer) const;
+  std::vector<PeerState> peer_states() const;
   std::vector<int> ask_subgroup(int peer);
 
   void cast(const Ballot& ballot);
@@ -49,7 +49,6 @@ class Network final : Endpoint::Client, NetChannel::Owner {
   void read_ballots(Ballots& ballots);
   /// What has kept the network thread from its work since this was last asked.
   std::optional<Error> take_fault();
-  void announce(const RankSet& left_out);
 
   void fail(const Error& error);
   /// Then waits for the other machines to have what this rank has sent, as long as that advances:
@@ -63,7 +62,7 @@ class Network final : Endpoint::Client, NetChannel::Owner {
     transfers,  ///< both ends' collectives; the lower rank calls
   };
 
-  void serve() override;
+  Time serve() override;
   void beat() override;
   void fail_here(const Error& error) override;
 
