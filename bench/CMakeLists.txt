@@ -49,6 +49,9 @@ target_link_libraries(contestants PUBLIC bench_common)
 add_executable(link_race link_race.cpp)
 target_link_libraries(link_race PRIVATE contestants)
 
+add_executable(encryption_race encryption_race.cpp)
+target_link_libraries(encryption_race PRIVATE contestants)
+
 add_executable(copies copies.cpp)
 target_link_libraries(copies PRIVATE contestants)
 

@@ -3,10 +3,13 @@
 //   footprint memory   MiB of window (PSS) after heavy traffic: the mean of the ranks, and the most
 //   footprint shrink   milliseconds from rank 0's SIGKILL until the last survivor has noticed, has
 //                      shrunk, and has finished a call. It needs `tutti run --keep-going`.
+//   footprint grow     milliseconds from the last process's tutti_comm_join, its first call of the
+//                      library, until all have finished a call with it
 #include <tutti/recovery.h>
 
 #include <csignal>
 #include <cstdio>
+#include <cstdlib>
 #include <fstream>
 #include <memory>
 #include <thread>
@@ -81,7 +84,40 @@ void time_shrink(tutti_comm* comm) {
   if (tutti_comm_rank(child) == 0) std::printf("%.2f\n", (last - death) / 1000);
 }
 
+int launchers_number(const char* variable) {
+  const char* text = std::getenv(variable);
+  if (text == nullptr) throw std::runtime_error("start it with `tutti run`");
+  return std::stoi(text);
+}
+
+void time_grow() {
+  const int rank = launchers_number("RANK");
+  const int members = launchers_number("WORLD_SIZE") - 1;
+  if (rank == members) std::this_thread::sleep_for(std::chrono::milliseconds(300));
+  const double start = now_us();
+  tutti_unique_id id;
+  check(tutti_unique_id_in_job("growth", &id));
+  tutti_comm_options options{.struct_size = sizeof options, .id = &id};
+  tutti_comm* grown = nullptr;
+  if (rank == members) {
+    check(tutti_comm_join(&options, &grown));
+  } else {
+    tutti_unique_id first;
+    check(tutti_unique_id_in_job("members", &first));
+    options = {.struct_size = sizeof options, .id = &first, .rank = rank, .size = members};
+    tutti_comm* parent = nullptr;
+    check(tutti_comm_init_with(&options, &parent));
+    const std::shared_ptr<tutti_comm> owner(parent, tutti_comm_destroy);
+    check(tutti_comm_grow(parent, &id, nullptr, &grown));
+  }
+  const std::shared_ptr<tutti_comm> owner(grown, tutti_comm_destroy);
+  if (combine(grown, 1, TUTTI_SUM) != members + 1) throw std::runtime_error("a rank is missing");
+  const double last = combine(grown, now_us(), TUTTI_MAX);
+  if (rank == members) std::printf("%.2f\n", (last - start) / 1000);
+}
+
 void run(const std::string& what) {
+  if (what == "grow") return time_grow();
   const double start = now_us();
   tutti_comm* comm = nullptr;
   check(tutti_comm_init(&comm));
@@ -110,8 +146,8 @@ void run(const std::string& what) {
 int main(int argc, char** argv) {
   try {
     const std::string what = argc == 2 ? argv[1] : "";
-    if (what != "setup" && what != "memory" && what != "shrink")
-      throw std::runtime_error("pass setup, memory or shrink");
+    if (what != "setup" && what != "memory" && what != "shrink" && what != "grow")
+      throw std::runtime_error("pass setup, memory, shrink or grow");
     tutti::bench::run(what);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "footprint: %s\n", error.what());

@@ -5,6 +5,7 @@ The exit status is 1 if a target is missed.
 
 import argparse
 import importlib.util
+import os
 import resource
 import statistics
 import subprocess
@@ -22,7 +23,7 @@ from on_hosts import can_isolate, run_on_two_hosts
 
 PROGRAMS = (
     "tutti_cli footprint hccl_cost task_costs copies fused_race link_race quantised_race "
-    "recorder_cost reduce_loops"
+    "recorder_cost reduce_loops encryption_race recovery_test"
 ).split()
 
 
@@ -53,6 +54,25 @@ def link(_: Races) -> Iterator[Figure]:
     yield Figure("16 MiB on 1 Gbit/s: time over a bare TCP exchange", ours / bare, "x", "<=", 1.15)
     nominal = 8 * (16 << 20) / 1e3
     yield Figure("16 MiB on 1 Gbit/s: time over bits / rate", ours / nominal, "x", "<=", 1.15)
+
+
+def encryption(_: Races) -> Iterator[Figure]:
+    if not can_isolate():
+        yield Figure("encryption: network namespaces, which need root", 0, "", ">", 0)
+        return
+
+    def costs(rate: str | None, *sizes: int) -> dict[int, float]:
+        print(f"\nTwo hosts, {rate or 'no limit'}: bytes, then microseconds plain and encrypted")
+        command = [str(BUILD / "bin" / "encryption_race"), *map(str, sizes)]
+        output = run_on_two_hosts(lambda _first: command, rate, each=1)
+        print(output, end="", flush=True)
+        rows = (map(float, line.split()) for line in output.splitlines())
+        return {int(size): encrypted / plain for size, plain, encrypted in rows}
+
+    small = costs(None, 8, 4 << 10, 256 << 10, 16 << 20)[8]
+    yield Figure("encrypted over plain: 8 bytes", small, "x", "<=", 1.3)
+    large = costs("1gbit", 16 << 20)[16 << 20]
+    yield Figure("encrypted over plain: 16 MiB on 1 Gbit/s", large, "x", "<=", 1.05)
 
 
 def footprint(what: str, ranks: int) -> list[float]:
@@ -90,6 +110,20 @@ def shrink(_: Races) -> Iterator[Figure]:
     times = [footprint("shrink", 8)[0] for _round in range(21)]
     yield Figure("recovery of 8 ranks: median of 21", statistics.median(times), "ms", "<", 100)
     yield Figure("recovery of 8 ranks: worst of 21", max(times), "ms", "<", 100)
+
+
+def grow(_: Races) -> Iterator[Figure]:
+    times = [footprint("grow", 9)[0] for _round in range(21)]
+    yield Figure("8 ranks admit a ninth: median of 21", statistics.median(times), "ms", "<", 50)
+
+
+def scale(_: Races) -> Iterator[Figure]:
+    print("\nA job of 32 hosts of 8 ranks, encrypted", flush=True)
+    command = [str(BUILD / "bin" / "recovery_test"), "--gtest_filter=Scale.*", "--gtest_brief=1"]
+    settings = {"SCALE_HOSTS": "32", "TUTTI_ENCRYPT": "always"}
+    output = subprocess.check_output(command, text=True, env=os.environ | settings)
+    seconds = float(output.split("the shrink took ")[1].split()[0])
+    yield Figure("shrink of 256 ranks: processor time", seconds, "s", "<", 10)
 
 
 def hccl(_: Races) -> Iterator[Figure]:
@@ -225,9 +259,12 @@ PARTS: dict[str, Callable[[Races], Iterator[Figure]]] = {
         mpi_races.tcp,
         kernels,
         link,
+        encryption,
         memory,
         setup,
         shrink,
+        grow,
+        scale,
         hccl,
         tasks,
         recorder,

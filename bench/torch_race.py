@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 import statistics
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import cast
 
 import torch
 import torch.distributed as dist
+from on_hosts import run_on_two_hosts
 from torch.multiprocessing.spawn import start_processes
 
 import tutti
@@ -106,9 +108,9 @@ def plot(results: Results, title: str, path: Path) -> None:
     save(figure, path)
 
 
-def run_rank(rank: int, options: argparse.Namespace, folder: str) -> None:
+def run_rank(rank: int, options: argparse.Namespace, meeting: str) -> None:
     torch.set_num_threads(1)
-    dist.init_process_group("tutti", f"file://{folder}/store", rank=rank, world_size=options.ranks)
+    dist.init_process_group("tutti", meeting, rank=rank, world_size=options.ranks)
     results = race(options.ranks)
     dist.barrier()
     dist.destroy_process_group()
@@ -126,12 +128,22 @@ def main() -> None:
     parser.add_argument("--ranks", type=int, default=2, choices=range(2, 129), metavar="N")
     parser.add_argument("--plot", type=Path, metavar="FILE.svg", help="also draw the result")
     parser.add_argument("--tcp", action="store_true", help="Tutti too uses loopback TCP")
+    parser.add_argument(
+        "--hosts", action="store_true", help="2 ranks in two network namespaces; Tutti encrypts"
+    )
+    parser.add_argument("--as-host", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
+    if options.hosts:
+        command = ["env", "GLOO_SOCKET_IFNAME=eth0", sys.executable, __file__, "--as-host"]
+        return print(run_on_two_hosts(lambda _first: command, None, each=1), end="")
+    if options.as_host:
+        return run_rank(int(os.environ["RANK"]), options, "env://")
     if options.tcp:
         os.environ["TUTTI_TRANSPORT"] = "tcp"
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     with tempfile.TemporaryDirectory() as folder:
-        start_processes(run_rank, (options, folder), options.ranks, start_method="fork")  # type: ignore[no-untyped-call]
+        arguments = options, f"file://{folder}/store"
+        start_processes(run_rank, arguments, options.ranks, start_method="fork")  # type: ignore[no-untyped-call]
 
 
 if __name__ == "__main__":
