@@ -9,7 +9,8 @@
 #include <set>
 #include <thread>
 
-#include "algorithms/blocks.hpp"
+#include "algorithms/cost_model.hpp"
+#include "algorithms/rails.hpp"
 #include "algorithms/tuning.hpp"
 #include "base/error.hpp"
 #include "check/layout.hpp"
@@ -28,12 +29,6 @@ constexpr unsigned kMostThreads = 8;
 // How much of each block `direct` moves in one step.
 uint64_t direct_piece(const Collective& collective, const Hosts& hosts, uint64_t slot_bytes) {
   const uint64_t ranks = ranks_of(hosts);
-  uint64_t fewest = ranks;
-  uint64_t most = 0;
-  for (int host = 0; host < hosts.count(); ++host) {
-    fewest = std::min<uint64_t>(fewest, hosts.ranks(host).size());
-    most = std::max<uint64_t>(most, hosts.ranks(host).size());
-  }
   switch (collective.pattern) {
     case Pattern::all_gather:
       return round_down(3 * slot_bytes / ranks, kWidestElement);
@@ -43,10 +38,9 @@ uint64_t direct_piece(const Collective& collective, const Hosts& hosts, uint64_t
       return slot_bytes;
     case Pattern::scatter:
     case Pattern::all_to_all:
-      return round_down(slot_bytes / most, kCacheLine);
+      return round_down(slot_bytes / largest_host(hosts), kCacheLine);
     default:
-      const uint64_t share = round_down(slot_bytes / (hosts.count() * fewest), kWidestElement);
-      return share * fewest * (hosts.count() - (collective.rooted() ? 1 : 0));
+      return direct_piece_bytes(collective, hosts, slot_bytes);
   }
 }
 
@@ -61,10 +55,19 @@ std::pair<std::vector<uint64_t>, uint64_t> edges_of(const Collective& collective
         round_down(slot_bytes / doubling_cells(collective, ranks), kWidestElement);
     return {{chunk}, 2 * chunk};
   }
-  if (algorithm == Algorithm::direct || algorithm == Algorithm::direct_mapped) {
+  if (algorithm == Algorithm::halving) {
+    // It halves once more, and then takes more rails, as a piece grows by powers of two.
+    std::vector<uint64_t> edges;
+    for (uint64_t bytes = 16 * kKiB; bytes < slot_bytes; bytes *= 4) edges.push_back(2 * bytes - 1);
+    edges.push_back(slot_bytes);
+    return {edges, 2 * slot_bytes};
+  }
+  if (spans_hosts(algorithm)) {
     constexpr uint64_t kDeepestRing = 5;
     const uint64_t piece = direct_piece(collective, hosts, slot_bytes);
-    return {{piece}, (kDeepestRing + 1) * piece};
+    std::vector<uint64_t> edges = {piece};
+    if (algorithm == Algorithm::bruck) edges.push_back(most_relayed_bytes(hosts, slot_bytes));
+    return {edges, (kDeepestRing + 1) * piece};
   }
   const uint64_t cells = collective.in.extent == Extent::block_per_rank ? ranks : 1;
   if (algorithm == Algorithm::packets) {
@@ -85,7 +88,7 @@ std::pair<std::vector<uint64_t>, uint64_t> edges_of(const Collective& collective
 uint64_t widest_growth(const Collective& collective, Algorithm algorithm, const Hosts& hosts,
                        tutti_dtype dtype) {
   if (!collective.reduces() || hosts.count() == 1) return 1;
-  if (algorithm == Algorithm::doubling && hosts.count() > 2) {
+  if (algorithm == Algorithm::halving || (algorithm == Algorithm::doubling && hosts.count() > 2)) {
     return growth_of(program::Precision::node, dtype, TUTTI_SUM);
   }
   return hosts.count() < ranks_of(hosts) ? growth_of(program::Precision::host, dtype, TUTTI_SUM)
@@ -94,8 +97,23 @@ uint64_t widest_growth(const Collective& collective, Algorithm algorithm, const 
 
 // The library runs an all-to-all in place through staging, or from a copy of its input.
 bool serves(tutti_call_kind kind, Algorithm algorithm, bool in_place) {
-  return !in_place || (algorithm != Algorithm::zero_copy && algorithm != Algorithm::direct) ||
-         kCollectives[kind].pattern != Pattern::all_to_all;
+  const bool stages = algorithm != Algorithm::zero_copy && algorithm != Algorithm::direct &&
+                      algorithm != Algorithm::bruck;
+  return !in_place || stages || kCollectives[kind].pattern != Pattern::all_to_all;
+}
+
+// The smallest slot with which the algorithm takes all the paths that it takes with a large one.
+uint64_t least_slot(const Collective& collective, Algorithm algorithm, const Hosts& hosts) {
+  const uint64_t ranks = ranks_of(hosts);
+  const uint64_t rails = count_rails(hosts);
+  if (algorithm == Algorithm::doubling)
+    return 2 * kWidestElement * doubling_cells(collective, ranks);
+  if (algorithm == Algorithm::halving) return 2 * kLongTransferBytes * hosts.count() * rails;
+  if (algorithm == Algorithm::bruck) return kCacheLine * hosts.count() * rails * rails;
+  if (hosts.count() > 1 && collective.pattern == Pattern::all_reduce) {
+    return ample_direct_slot(collective, hosts);
+  }
+  return kCacheLine * ranks;
 }
 
 // The last size of each run of sizes that `choice` treats alike.
@@ -164,7 +182,8 @@ check::Report check_collective(tutti_call_kind kind, const Hosts& hosts,
       calls.push_back({program.get(), std::move(scenario)});
     }
     // Twice, so that another collective takes over both halves.
-    calls.insert(calls.end(), 2, {all_reduce.at(algorithm).get(), {.bytes = kKiB}});
+    const Algorithm next = all_reduce.contains(algorithm) ? algorithm : Algorithm::direct;
+    calls.insert(calls.end(), 2, {all_reduce.at(next).get(), {.bytes = kKiB}});
   }
   add_selected_calls(kind, hosts, programs, calls);
   for (auto& [choice, scenario] : tunable_scenarios(kind, hosts))
@@ -190,11 +209,7 @@ std::vector<Scenario> builtin_scenarios(tutti_call_kind kind, Algorithm algorith
   const int ranks = ranks_of(hosts);
   const Collective& collective = kCollectives[kind];
   if (collective.pattern == Pattern::barrier) return std::vector<Scenario>(check::kRepeats);
-  // The smallest slot in which each rank has a cell or a slice. The path is that of a large one.
-  const uint64_t least_slot = algorithm == Algorithm::doubling
-                                  ? 2 * kWidestElement * doubling_cells(collective, ranks)
-                                  : kCacheLine * ranks;
-  const uint64_t slot_bytes = round_up(least_slot, kKiB);
+  const uint64_t slot_bytes = round_up(least_slot(collective, algorithm, hosts), kKiB);
   const auto [edges, longest] = edges_of(collective, algorithm, hosts, slot_bytes);
 
   std::vector<int> roots = {0};
@@ -217,7 +232,10 @@ std::vector<Scenario> builtin_scenarios(tutti_call_kind kind, Algorithm algorith
       if (ranks > kFewRanks && in_place != (element == 1)) continue;
       const uint64_t growth = widest_growth(collective, algorithm, hosts, dtype);
       std::set<uint64_t> sizes = {0, element, longest / growth + element};
-      for (const uint64_t edge : edges) sizes.insert({edge / growth, edge / growth + element});
+      for (const uint64_t edge : edges) {
+        const uint64_t bytes = round_down(edge / growth, element);
+        sizes.insert({bytes, bytes + element});
+      }
       for (const uint64_t bytes : sizes) {
         for (const int root : roots) {
           scenarios.push_back({.bytes = bytes,

@@ -3,18 +3,19 @@
 // link, which carries one transfer at a time in each direction, while they work on.
 #pragma once
 
+#include "algorithms/cost_model.hpp"
 #include "check/trace.hpp"
 
 namespace tutti::show {
 
 /// Times are in microseconds.
 struct Model {
-  double latency = 0.1;             ///< until another rank sees a signal
-  double bandwidth = 20;            ///< GB/s, to or from one peer at a time
-  double copy_bandwidth = 40;       ///< GB/s, within a rank
-  double network_latency = 10;      ///< from one host's link to another's
-  double network_bandwidth = 1.25;  ///< GB/s, each way on a host's link
-  double network_overhead = 2;      ///< that a rank spends on a send
+  double latency = 0.1;                          ///< until another rank sees a signal
+  double bandwidth = kNeighbourBandwidth;        ///< GB/s, to or from one peer at a time
+  double copy_bandwidth = 40;                    ///< GB/s, within a rank
+  double network_latency = kNetworkLatency;      ///< from one host's link to another's
+  double network_bandwidth = kNetworkBandwidth;  ///< GB/s, each way on a host's link
+  double network_overhead = kNetworkOverhead;    ///< that a rank spends on a send
 
   double remote_time(uint64_t bytes) const { return static_cast<double>(bytes) / bandwidth / 1e3; }
   double link_time(uint64_t bytes) const {

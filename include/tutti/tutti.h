@@ -170,8 +170,9 @@ TUTTI_API int tutti_comm_host(const tutti_comm* comm, int rank);
 
 TUTTI_API tutti_status tutti_comm_set_timeout(tutti_comm* comm, double seconds);
 /* Forces an algorithm on later calls, wherever the collective has it and the buffers allow it:
- * "packets", "one_shot", "two_shot", "tree" or "zero_copy" on one host, and "doubling", "direct" or
- * "direct_mapped" on several. "auto" returns to the table. Set it on all ranks. */
+ * "packets", "one_shot", "two_shot", "tree" or "zero_copy" on one host, and "doubling", "halving",
+ * "bruck", "direct" or "direct_mapped" on several. "auto" returns to the table. Set it on all
+ * ranks. */
 TUTTI_API tutti_status tutti_comm_set_algorithm(tutti_comm* comm, const char* algorithm);
 
 /* Every rank calls, with a range of its own tutti_alloc memory. peers[r] gets the address at which

@@ -21,6 +21,43 @@ inline Value cell_bytes(Value bytes, size_t cells) {
   return cells == 1 ? bytes : bytes / cells & ~(kWidestElement - 1);
 }
 
+// For a formula that serves both a program, as a Value, and the cost model, as a plain number.
+template <class Number>
+Number lesser(Number a, Number b) {
+  using std::min;
+  return min(a, b);
+}
+template <class Number>
+Number greater(Number a, Number b) {
+  using std::max;
+  return max(a, b);
+}
+template <class Number>
+Number within(Number value, Number least, Number most) {
+  return lesser(greater(value, least), most);
+}
+
+/// Cuts a range into parts of whole units, which differ by at most one. Only the last may end in a
+/// part of a unit, and any beyond it are empty.
+class Cut {
+ public:
+  Cut(const Range& whole, Value parts, Value unit)
+      : whole_(whole), parts_(parts), unit_(unit), units_((whole.bytes + unit - 1) / unit) {}
+
+  Range operator[](Value index) const {
+    const Value at = start_of(index);
+    return {whole_.at + at, start_of(index + 1) - at};
+  }
+
+ private:
+  Value start_of(Value index) const { return min(whole_.bytes, units_ * index / parts_ * unit_); }
+
+  Range whole_;
+  Value parts_;
+  Value unit_;
+  Value units_;
+};
+
 /// The ranks whose memory this one reaches, itself among them: all, unless the program is placed.
 inline std::vector<int> within_reach(const Builder& p) {
   std::vector<int> ranks;
@@ -47,6 +84,8 @@ class Blocks {
     return Builder::input(rank) + offset(collective_.in, kSendOffset, p_.rank());
   }
 
+  Value sent_bytes(Value rank) const { return length(kSendBytes, rank); }
+  Value received_bytes(Value rank) const { return length(kRecvBytes, rank); }
   /// How much of `part`, a range within the longest block, lies in the block sent to `rank`.
   Value sent_bytes(Value rank, const Range& part) const { return clip(kSendBytes, rank, part); }
   Value received_bytes(Value rank, const Range& part) const { return clip(kRecvBytes, rank, part); }
@@ -62,6 +101,10 @@ class Blocks {
   Value offset(const BufferUse& buffer, Table table, Value rank) const {
     if (buffer.extent == Extent::one_block) return 0;
     return collective_.uneven ? p_.lookup(table, rank) : p_.bytes() * rank;
+  }
+
+  Value length(Table table, Value rank) const {
+    return collective_.uneven ? p_.lookup(table, rank) : p_.bytes();
   }
 
   Value clip(Table table, Value rank, const Range& part) const {

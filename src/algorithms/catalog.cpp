@@ -26,6 +26,9 @@ struct CatalogEntry {
 bool any_collective(const Collective& /*collective*/) { return true; }
 bool moves_data(const Collective& collective) { return collective.pattern != Pattern::barrier; }
 bool is_even(const Collective& collective) { return !collective.uneven; }
+bool is_all_to_all(const Collective& collective) {
+  return collective.pattern == Pattern::all_to_all;
+}
 bool reduces_whole(const Collective& collective) {
   return collective.pattern == Pattern::all_reduce || collective.pattern == Pattern::reduce;
 }
@@ -57,6 +60,8 @@ constexpr auto kCatalog = std::to_array<CatalogEntry>({
     {kSpansHosts, moves_data, kDirectSlots, flat<record_direct>},
     {kRelaysAgreement, shares_one_block, kTreeSlots, record_tree},
     {kSpansHosts | kMapsBuffers, reduces_whole, kDirectSlots, flat<record_direct_mapped>},
+    {kSpansHosts, reduces_whole, kHalvingSlots, flat<record_halving>},
+    {kSpansHosts, is_all_to_all, kDirectSlots, flat<record_bruck>},
 });
 static_assert(kCatalog.size() + 1 == kAlgorithmNames.size());
 

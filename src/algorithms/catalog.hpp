@@ -18,11 +18,13 @@ enum class Algorithm : uint8_t {
   direct,
   tree,
   direct_mapped,
+  halving,
+  bruck,
 };
 
-inline constexpr std::array kAlgorithmNames = {"auto",     "packets",   "one_shot",
-                                               "two_shot", "zero_copy", "doubling",
-                                               "direct",   "tree",      "direct_mapped"};
+inline constexpr std::array kAlgorithmNames = {"auto",          "packets",  "one_shot", "two_shot",
+                                               "zero_copy",     "doubling", "direct",   "tree",
+                                               "direct_mapped", "halving",  "bruck"};
 
 constexpr const char* name_of(Algorithm algorithm) {
   const auto index = static_cast<size_t>(algorithm);
@@ -54,11 +56,13 @@ std::shared_ptr<const program::Program> builtin_program(tutti_call_kind kind, Al
 /// which must be at 0.
 void write_network_barrier(program::Builder& p, unsigned counter);
 
-// The algorithms, each in the file of its name.
+// The algorithms, each in the file of its name. `bruck` is in all_to_all.cpp, with what it shares
+// with `direct`.
 
 class Placement;
 
 inline constexpr size_t kDoublingSlots = 3;
+inline constexpr size_t kHalvingSlots = 5;
 inline constexpr size_t kDirectSlots = 9;
 inline constexpr size_t kTreeSlots = 8;
 /// How many blocks a host comes to hold. Its slot needs room for an element of each.
@@ -69,6 +73,8 @@ void record_two_shot(program::Builder& p, const Collective& collective);
 void record_zero_copy(program::Builder& p, const Collective& collective);
 void record_tree(program::Builder& p, const Collective& collective, const Topology& topology);
 void record_doubling(program::Builder& p, const Collective& collective);
+void record_halving(program::Builder& p, const Collective& collective);
+void record_bruck(program::Builder& p, const Collective& collective);
 void record_direct(program::Builder& p, const Collective& collective);
 void record_direct_mapped(program::Builder& p, const Collective& collective);
 /// With `maps_inputs`, a host's ranks read each other's inputs where they are.
@@ -76,5 +82,10 @@ void record_direct_reduction(program::Builder& p, const Placement& placement,
                              const Collective& collective, bool maps_inputs);
 void record_direct_broadcast(program::Builder& p, const Placement& placement,
                              const Collective& collective);
+void record_direct_all_to_all(program::Builder& p, const Placement& placement,
+                              const Collective& collective);
+/// The blocks that stay on this host, as if there were no other.
+void exchange_with_neighbours(program::Builder& p, const Placement& placement,
+                              const Collective& collective);
 
 }  // namespace tutti

@@ -1,7 +1,10 @@
 // Direct, for large calls: data goes straight to the host that wants it, once, however many ranks
-// there want it. This file has the collectives with a block per rank, which take one network step.
+// there want it. This file has the gathers and scatters, which take one network step. The others
+// are in direct_shared.cpp and all_to_all.cpp.
 
-#include "algorithms/catalog.hpp"
+#include <bit>
+
+#include "algorithms/cost_model.hpp"
 #include "algorithms/host_tree.hpp"
 #include "algorithms/lockstep.hpp"
 
@@ -11,23 +14,49 @@ namespace {
 // The pipelines count on the first.
 constexpr unsigned kBarrierCounter = program::kCounters - 1;
 
+// An uneven call sends no empty block. The transfers of its first piece are its agreement unless a
+// block is empty, which all ranks know, and then a barrier is. That of two hosts is a single
+// exchange, which can go with the first piece: the lockstep passes it on to the neighbours.
+void meet_if_any_is_empty(Builder& p, const Placement& placement, program::Table lengths) {
+  const program::Variable shortest = p.variable();
+  p.set(shortest, 1);
+  p.repeat(p.size(), [&](Value rank) { p.set(shortest, min(shortest, p.lookup(lengths, rank))); });
+  p.when(shortest == 0, [&] {
+    if (placement.hosts().count() > 2) return placement.barrier(kBarrierCounter);
+    if (p.rank() != placement.leader()) return;
+    const int other = placement.counterpart(1 - placement.host(), 0);
+    p.send(other, Builder::stage(p.rank()), 0);
+    p.receive(Builder::stage(p.rank()), other, 0);
+  });
+}
+
+void if_needed(Builder& p, const Collective& collective, Value bytes,
+               const Builder::Body& transfer) {
+  collective.uneven ? p.when(bytes != 0, transfer) : transfer();
+}
+
 // Each rank sends its block to its counterpart on every other host, which shares it there.
-void all_gather(Builder& p, const Placement& placement, const Blocks& blocks) {
+void all_gather(Builder& p, const Placement& placement, const Collective& collective) {
   constexpr Ring kArrivals{0, kNetworkSteps + 1, 3};
   static_assert(kArrivals.end() <= kDirectSlots);
 
   const int me = p.rank();
+  const Blocks blocks(p, collective);
   const Value cell = cell_bytes(p.slot_bytes() * kArrivals.slots_each, p.size());
 
   const auto share = [&](const Piece& piece) {
     const Place from = p.input() + piece.at;
     const Value bytes = blocks.received_bytes(me, piece);
     const Place cells = Builder::stage(me) + kArrivals.offset(p, piece);
-    for_each(p, placement.counterparts(), [&](Value, Value rank) { p.send(rank, from, bytes); });
+    if_needed(p, collective, bytes, [&] {
+      for_each(p, placement.counterparts(placement.index()),
+               [&](Value, Value rank) { p.send(rank, from, bytes); });
+    });
     for_each(p, placement.served_by(me), [&](Value, Value rank) {
       const Place to =
           placement.alone() ? blocks.received_from(rank) + piece.at : cells + cell * rank;
-      p.receive(to, rank, blocks.received_bytes(rank, piece));
+      const Value theirs = blocks.received_bytes(rank, piece);
+      if_needed(p, collective, theirs, [&] { p.receive(to, rank, theirs); });
     });
     if (!placement.alone()) p.copy(cells + cell * me, from, bytes);
     p.copy(blocks.received_from(me) + piece.at, from, bytes);
@@ -48,19 +77,21 @@ void all_gather(Builder& p, const Placement& placement, const Blocks& blocks) {
 
   std::vector<TimedPhase> phases = {{0, share}};
   if (!placement.alone()) phases.push_back({kNetworkSteps, collect});
-  lockstep(p, placement, cell, phases);
+  if (collective.uneven) meet_if_any_is_empty(p, placement, program::Table::recv_bytes);
+  lockstep(p, placement, Pieces(p, cell), phases);
 }
 
 // The mirror image: a rank's counterpart on each host reduces that host's blocks for it, and the
 // rank combines what they send by the tree.
-void reduce_scatter(Builder& p, const Placement& placement, const HostTree& tree,
-                    const Blocks& blocks) {
+void reduce_scatter(Builder& p, const Placement& placement, const Collective& collective) {
   constexpr Ring kOffers{0, 2};
   constexpr Ring kPartials{kOffers.end(), 2};
   constexpr Ring kVersions{kPartials.end(), 2};
   static_assert(kVersions.end() <= kDirectSlots);
 
   const int me = p.rank();
+  const Blocks blocks(p, collective);
+  const HostTree tree(p, placement, collective);
   const Value cell = cell_bytes(p.slot_bytes(), p.size());
   const auto cell_in = [&](const Ring& ring, const Piece& piece, Value index) {
     const Value offset = ring.offset(p, piece);
@@ -96,13 +127,15 @@ void reduce_scatter(Builder& p, const Placement& placement, const HostTree& tree
 
   const auto share = [&](const Piece& piece) {
     const Value own_bytes = blocks.sent_bytes(me, piece);
-    tree.for_counterparts([&](Value host, Value rank, Value growth) {
-      p.receive(cell_in(kVersions, piece, host), rank, own_bytes * growth);
+    if_needed(p, collective, own_bytes, [&] {
+      tree.for_counterparts(placement.index(), [&](Value host, Value rank, Value growth) {
+        p.receive(cell_in(kVersions, piece, host), rank, own_bytes * growth);
+      });
     });
     for_each(p, placement.served_by(me), [&](Value, Value rank) {
       const Value bytes = blocks.sent_bytes(rank, piece);
       const Place result = reduce_for(piece, rank, bytes);
-      p.send(rank, result, bytes * tree.own_growth());
+      if_needed(p, collective, bytes, [&] { p.send(rank, result, bytes * tree.own_growth()); });
     });
     reduce_for(piece, me, own_bytes);
   };
@@ -117,58 +150,54 @@ void reduce_scatter(Builder& p, const Placement& placement, const HostTree& tree
 
   std::vector<TimedPhase> phases = {{kLocalSteps, share}, {kLocalSteps + kNetworkSteps, finish}};
   if (!placement.alone()) phases.insert(phases.begin(), {0, offer});
-  lockstep(p, placement, cell / tree.host_growth(), phases);
+  if (collective.uneven) meet_if_any_is_empty(p, placement, program::Table::send_bytes);
+  lockstep(p, placement, Pieces(p, cell / tree.host_growth()), phases);
 }
 
 // Each block has one source and one destination, so it goes whole from one buffer to the other.
-// Meanwhile the neighbours exchange theirs, as if there were no other host.
-void exchange_blocks(Builder& p, const Placement& placement, const Collective& collective,
-                     const Blocks& blocks) {
-  const int me = p.rank();
+void gather_or_scatter(Builder& p, const Placement& placement, const Collective& collective) {
+  const Blocks blocks(p, collective);
   std::vector<Numbered> remote;
   for (const int rank : p.peers()) {
     if (placement.hosts().of(rank) != placement.host()) remote.push_back({0, rank});
   }
-  const auto length = [&](program::Table table, Value rank) {
-    return collective.uneven ? p.lookup(table, rank) : p.bytes();
-  };
-  const Visit send = [&](Value, Value rank) {
-    const Value bytes = length(program::Table::send_bytes, rank);
-    p.send(rank, blocks.sent_to(rank), bytes);
-  };
+  const Visit send = [&](Value, Value rank) { p.send(rank, blocks.sent_to(rank), p.bytes()); };
   const Visit receive = [&](Value, Value rank) {
-    const Value bytes = length(program::Table::recv_bytes, rank);
-    p.receive(blocks.received_from(rank), rank, bytes);
+    p.receive(blocks.received_from(rank), rank, p.bytes());
   };
-  const auto with_neighbours = [&] {
-    if (!placement.alone()) return record_one_shot(p, collective, program::Space::stage);
-    const Value bytes = length(program::Table::recv_bytes, me);
-    const Place to = blocks.received_from(me);
-    p.copy(to, blocks.sent_to(me), bytes);
-  };
+  const bool gathers = collective.out.root_only;
+  p.when(
+      placement.root_host() == placement.host(),
+      [&] {
+        p.when(p.root() == p.rank(), [&] { for_each(p, remote, gathers ? receive : send); });
+        exchange_with_neighbours(p, placement, collective);
+      },
+      [&] { (gathers ? send : receive)(0, p.root()); });
+}
 
-  if (collective.rooted()) {
-    const bool gathers = collective.out.root_only;
-    p.when(
-        placement.root_host() == placement.host(),
-        [&] {
-          p.when(p.root() == me, [&] { for_each(p, remote, gathers ? receive : send); });
-          with_neighbours();
-        },
-        [&] { (gathers ? send : receive)(0, p.root()); });
-    return;
-  }
-  for_each(p, remote, send);
-  for_each(p, remote, receive);
-  with_neighbours();
-  // Only a pair can tell that its counts differ. The others must not finish without its word.
-  if (collective.uneven) {
-    p.flush();
-    placement.barrier(kBarrierCounter);
-  }
+// For the collectives with a block per rank.
+double one_step_time(const ModelledCall& call) {
+  const uint64_t own = largest_host(call.hosts);
+  const uint64_t remote = call.hosts.by_rank().size() - own;
+  const Pattern pattern = call.collective.pattern;
+  const bool sends_to_each_rank = pattern == Pattern::all_to_all || pattern == Pattern::scatter;
+  const uint64_t others = pattern == Pattern::gather ? 1 : call.hosts.count() - 1;
+  const uint64_t blocks = remote * (pattern == Pattern::all_to_all ? own : 1);
+  const double sending = (sends_to_each_rank ? remote : others) * kNetworkOverhead;
+  return kNetworkLatency + std::max(link_time(blocks * call.bytes), sending) +
+         read_time((own - 1) * call.bytes);
 }
 
 }  // namespace
+
+void exchange_with_neighbours(Builder& p, const Placement& placement,
+                              const Collective& collective) {
+  if (!placement.alone()) return record_one_shot(p, collective, program::Space::stage);
+  const Blocks blocks(p, collective);
+  const Value bytes = blocks.received_bytes(p.rank());
+  const Place to = blocks.received_from(p.rank());
+  p.copy(to, blocks.sent_to(p.rank()), bytes);
+}
 
 void record_direct_mapped(Builder& p, const Collective& collective) {
   const Placement placement(p);
@@ -179,7 +208,6 @@ void record_direct_mapped(Builder& p, const Collective& collective) {
 
 void record_direct(Builder& p, const Collective& collective) {
   const Placement placement(p);
-  const Blocks blocks(p, collective);
   // Ranks that disagree on the root might all wait, each for another, and never compare their
   // calls. The other collectives begin with a transfer between every two hosts' first ranks.
   if (collective.rooted()) placement.barrier(kBarrierCounter);
@@ -190,12 +218,23 @@ void record_direct(Builder& p, const Collective& collective) {
     case Pattern::broadcast:
       return record_direct_broadcast(p, placement, collective);
     case Pattern::all_gather:
-      return all_gather(p, placement, blocks);
+      return all_gather(p, placement, collective);
     case Pattern::reduce_scatter:
-      return reduce_scatter(p, placement, HostTree(p, placement, collective), blocks);
+      return reduce_scatter(p, placement, collective);
+    case Pattern::all_to_all:
+      return record_direct_all_to_all(p, placement, collective);
     default:
-      return exchange_blocks(p, placement, collective, blocks);
+      return gather_or_scatter(p, placement, collective);
   }
+}
+
+double direct_time(const ModelledCall& call) {
+  const Collective& collective = call.collective;
+  const bool shares_block =
+      collective.in.extent == Extent::one_block && collective.out.extent == Extent::one_block;
+  const double barrier =
+      collective.rooted() ? std::bit_width(call.hosts.count() - 1U) * kStepTime : 0;
+  return barrier + (shares_block ? direct_shared_time(call) : one_step_time(call));
 }
 
 }  // namespace tutti

@@ -3,7 +3,7 @@
 // host has everything, and each rank picks what it wants.
 // Cost: ceil(log2 H) network steps for H hosts.
 
-#include "algorithms/catalog.hpp"
+#include "algorithms/cost_model.hpp"
 #include "algorithms/host_tree.hpp"
 
 namespace tutti {
@@ -96,7 +96,7 @@ class Round {
       const Value told_bytes = offer_bytes_ * p_.growth(halves[0].precision);
       const Value heard_bytes = offer_bytes_ * p_.growth(halves[1].precision);
       placement_.exchange(level, ours, told_bytes, theirs, heard_bytes);
-      if (level.theirs.first < level.ours.first) std::swap(halves[0], halves[1]);
+      if (!level.is_left()) std::swap(halves[0], halves[1]);
       const bool is_last = &level == &levels.back();
       p_.combine(is_last ? Partial{held_} : Partial{node, Precision::node}, halves, offer_bytes_);
       ours = node;
@@ -198,6 +198,23 @@ void record_doubling(Builder& p, const Collective& collective) {
           Round(p, placement, tree, collective, {at, bytes}, false).record(at / chunk + 1);
         });
       });
+}
+
+// The slowest way up the tree has the larger side of each node, which tells two hosts if it is odd.
+double doubling_time(const ModelledCall& call) {
+  const auto& [collective, hosts, bytes, slot_bytes] = call;
+  const size_t ranks = hosts.by_rank().size();
+  const uint64_t offer = bytes * (collective.in.extent == Extent::block_per_rank ? ranks : 1);
+  const bool collects = !collective.reduces() && !collective.in.root_only;
+  double time = 0;
+  for (HostRange node{0, hosts.count()}; node.size() > 1; node = node.left()) {
+    const uint64_t told = collects ? offer * largest_host(hosts) * node.left().size() : offer;
+    time += kStepTime + link_time(told * (1 + node.size() % 2));
+  }
+  const uint64_t neighbours = largest_host(hosts) - 1;
+  if (neighbours == 0) return time;
+  const uint64_t picked = bytes * (collective.out.extent == Extent::block_per_rank ? ranks : 1);
+  return time + read_time(offer * (collective.in.root_only ? 1 : neighbours) + picked);
 }
 
 }  // namespace tutti

@@ -14,9 +14,10 @@ Precision HostTree::precision(HostRange hosts) const {
   return placement_.hosts().ranks(hosts.first).size() > 1 ? Precision::host : Precision::element;
 }
 
-void HostTree::for_counterparts(const std::function<void(Value, Value, Value)>& visit) const {
+void HostTree::for_counterparts(int index,
+                                const std::function<void(Value, Value, Value)>& visit) const {
   for (const Precision kept_in : {Precision::element, Precision::host}) {
-    std::vector<Numbered> ranks = placement_.counterparts();
+    std::vector<Numbered> ranks = placement_.counterparts(index);
     std::erase_if(ranks, [&](const Numbered& rank) { return precision(rank.number) != kept_in; });
     const Value growth = kept_in == Precision::host ? host_growth_ : 1;
     for_each(p_, ranks, [&](Value host, Value rank) { visit(host, rank, growth); });

@@ -25,7 +25,7 @@ class HostTree {
 
   /// Visits Placement::counterparts(), each with the growth of its host's result.
   void for_counterparts(
-      const std::function<void(Value host, Value rank, Value growth)>& visit) const;
+      int index, const std::function<void(Value host, Value rank, Value growth)>& visit) const;
 
   /// Makes this host's result from an `offer` of each of its several ranks.
   void combine_ranks(const Place& to, const std::function<Place(int rank)>& offer,

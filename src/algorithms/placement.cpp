@@ -41,6 +41,13 @@ void for_each(Builder& p, const std::vector<Numbered>& ranks, const Visit& visit
   }
 }
 
+int largest_host(const Hosts& hosts) {
+  size_t ranks = 0;
+  for (int host = 0; host < hosts.count(); ++host)
+    ranks = std::max(ranks, hosts.ranks(host).size());
+  return static_cast<int>(ranks);
+}
+
 Placement::Placement(Builder& p) : p_(p), hosts_(p.hosts()), host_(hosts_.of(p.rank())) {}
 
 int Placement::counterpart(int host, int index) const {
@@ -48,11 +55,11 @@ int Placement::counterpart(int host, int index) const {
   return ranks[index % ranks.size()];
 }
 
-std::vector<Numbered> Placement::counterparts() const {
+std::vector<Numbered> Placement::counterparts(int index) const {
   std::vector<Numbered> ranks;
   for (int step = 1; step < hosts_.count(); ++step) {
     const int host = (host_ + step) % hosts_.count();
-    ranks.push_back({host, counterpart(host, index())});
+    ranks.push_back({host, counterpart(host, index)});
   }
   return ranks;
 }

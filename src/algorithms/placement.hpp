@@ -19,12 +19,17 @@ using Visit = std::function<void(Value number, Value rank)>;
 /// large jobs short.
 void for_each(Builder& p, const std::vector<Numbered>& ranks, const Visit& visit);
 
+/// How many ranks it has.
+int largest_host(const Hosts& hosts);
+
 /// One node of the tree, as a host below it takes part in it.
 struct Level {
   HostRange ours;
   HostRange theirs;
   int partner;                 ///< the host that tells us what the other side has
   std::vector<int> listeners;  ///< the hosts that we tell: one, but for an odd number none or two
+
+  bool is_left() const { return ours.first < theirs.first; }
 };
 
 /// The hosts, as the rank that is being recorded sees them.
@@ -43,8 +48,8 @@ class Placement {
 
   /// The rank of `host` that deals with the other hosts' ranks of local index `index`.
   int counterpart(int host, int index) const;
-  /// This rank's on each other host, numbered by host and starting with the next.
-  std::vector<Numbered> counterparts() const;
+  /// That of each other host, numbered by host and starting with the next.
+  std::vector<Numbered> counterparts(int index) const;
   /// The other hosts' ranks whose counterpart is the neighbour `rank`, numbered by host.
   std::vector<Numbered> served_by(int rank) const;
   Value root_host() const;

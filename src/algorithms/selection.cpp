@@ -50,6 +50,7 @@ constexpr auto kTable = std::to_array<Row>({
   {kAll,                    4,         Cores::enough,  Algorithm::one_shot,  0,        kAny,      32 * kKiB},
   {kAll,                    kMaxRanks, Cores::any,     Algorithm::one_shot,  0,        kAny,      256 * kKiB},
 });
+// clang-format on
 
 // From so many ranks on, a few hops along the tree should cost less than reading every rank's
 // header. This and the next two are reckoned from counts of cache lines, and have not been timed.
@@ -58,31 +59,6 @@ constexpr int kLeastTreeRanks = 16;
 constexpr size_t kMostBytesFromAll = 32 * kKiB;
 // Two-shot cuts a slot into a slice for each rank, and those should not get shorter than this.
 constexpr size_t kLeastSliceBytes = 4 * kKiB;
-
-// Doubling moves no more of these than it must, between two hosts.
-constexpr Patterns kLean = only(Pattern::all_reduce) | only(Pattern::broadcast) | only(Pattern::all_gather);
-
-struct NetworkRow {
-  Patterns patterns;
-  int most_hosts;
-  int most_ranks;
-  Algorithm algorithm;
-  size_t most_bytes;  // of all the blocks that doubling brings to a host
-  size_t slot_bytes;
-};
-
-constexpr auto kNetworkTable = std::to_array<NetworkRow>({
-  // collectives            hosts      ranks      algorithm            up to       slot
-  {only(Pattern::barrier),  kMaxRanks, kMaxRanks, Algorithm::doubling, kAny,       256 * kKiB},
-  {kLean,                   2,         2,         Algorithm::doubling, 256 * kKiB, 256 * kKiB},
-  {kLean,                   2,         kMaxRanks, Algorithm::doubling, 64 * kKiB,  256 * kKiB},
-  {kAll,                    kMaxRanks, kMaxRanks, Algorithm::doubling, 32 * kKiB,  256 * kKiB},
-  {kAll,                    kMaxRanks, 31,        Algorithm::direct,   kAny,       512 * kKiB},
-  // A slot is cut into a transfer per rank, and those should not get too short.
-  {kAll,                    kMaxRanks, 127,       Algorithm::direct,   kAny,       1 * kMiB},
-  {kAll,                    kMaxRanks, kMaxRanks, Algorithm::direct,   kAny,       4 * kMiB},
-});
-// clang-format on
 
 }  // namespace
 
@@ -104,7 +80,7 @@ Selection::Selection(const Topology& topology, bool oversubscribed, size_t half_
   for (const tutti_call_kind kind : kCollectiveKinds) {
     // With too few cores, each hop of the tree would be a context switch.
     if (group_.cores == Cores::enough) add_tree_rules(kind, topology);
-    group_.hosts == 1 ? add_host_rules(kind) : add_network_rules(kind);
+    group_.hosts == 1 ? add_host_rules(kind) : add_network_rules(kind, topology.hosts());
   }
   tune(Tuning(), 1);
 }
@@ -153,19 +129,6 @@ void Selection::add_host_rules(tutti_call_kind kind) {
       rules.built_in_shared = {{row.least_bytes - 1, kStaged},
                                {kAny, {row.algorithm, static_cast<uint32_t>(row.slot_bytes)}}};
     }
-  }
-}
-
-void Selection::add_network_rules(tutti_call_kind kind) {
-  const Collective& collective = kCollectives[kind];
-  for (const NetworkRow& row : kNetworkTable) {
-    const Choice choice = fit(row.algorithm, row.slot_bytes);
-    if ((row.patterns & only(collective.pattern)) == 0 || group_.hosts > row.most_hosts ||
-        group_.ranks > row.most_ranks || !serves(group_, kind, choice)) {
-      continue;
-    }
-    const size_t cells = row.most_bytes == kAny ? 1 : doubling_cells(collective, group_.ranks);
-    rules_[kind].built_in_staged.push_back({row.most_bytes / cells, choice});
   }
 }
 

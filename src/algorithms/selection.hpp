@@ -113,7 +113,7 @@ class Selection {
 
   void add_tree_rules(tutti_call_kind kind, const Topology& topology);
   void add_host_rules(tutti_call_kind kind);
-  void add_network_rules(tutti_call_kind kind);
+  void add_network_rules(tutti_call_kind kind, const Hosts& hosts);
   Choice fit(Algorithm algorithm, size_t slot_bytes) const;
 
   GroupShape group_;

@@ -23,6 +23,7 @@ constexpr auto kTunableSlots = std::to_array<TunableSlots>({
     {Algorithm::two_shot, 8 * kKiB, 128 * kKiB},
     {Algorithm::zero_copy, 16 * kKiB, kMostZeroCopySlotBytes},
     {Algorithm::doubling, 128 * kKiB, 1 * kMiB},
+    {Algorithm::halving, 256 * kKiB, 8 * kMiB},
     {Algorithm::direct, 64 * kKiB, 4 * kMiB},
 });
 

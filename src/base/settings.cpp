@@ -53,7 +53,7 @@ constexpr Variable kTimeout{
     Range{0, INFINITY, false, "a number of seconds, or to 0 for no timeout"}};
 constexpr Variable kAlgorithm{"TUTTI_ALGORITHM", "auto",
                               "auto, or force packets, one_shot, two_shot, tree, zero_copy, "
-                              "doubling, direct or direct_mapped"};
+                              "doubling, halving, bruck, direct or direct_mapped"};
 constexpr Variable kPrograms{"TUTTI_PROGRAMS", "",
                              "files of programs to register, with colons between"};
 constexpr Variable kTuning{"TUTTI_TUNING", "", "the table of algorithms that `tutti tune` wrote"};

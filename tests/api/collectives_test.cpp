@@ -39,16 +39,21 @@ bool has_algorithm(tutti_call_kind kind, const std::string& algorithm) {
   const bool uneven = kind == TUTTI_ALL_GATHER_V || kind == TUTTI_REDUCE_SCATTER_V ||
                       kind == TUTTI_ALL_TO_ALL_V || kind == TUTTI_ALL_TO_ALL_MATRIX;
   if (algorithm == "doubling") return !uneven;
+  if (algorithm == "bruck") {
+    return kind == TUTTI_ALL_TO_ALL || kind == TUTTI_ALL_TO_ALL_V ||
+           kind == TUTTI_ALL_TO_ALL_MATRIX;
+  }
   const bool reduces_whole = kind == TUTTI_ALL_REDUCE || kind == TUTTI_REDUCE;
   if (algorithm == "tree") return reduces_whole || kind == TUTTI_BROADCAST;
-  return reduces_whole || (algorithm != "two_shot" && algorithm != "direct_mapped");
+  return reduces_whole ||
+         (algorithm != "two_shot" && algorithm != "direct_mapped" && algorithm != "halving");
 }
 
 // Algorithms serve either one host or several.
 bool applies(const tutti_comm* comm, const std::string& algorithm) {
   const bool spans = tutti_comm_host(comm, tutti_comm_size(comm) - 1) != 0;
-  return algorithm == "auto" ||
-         spans == (algorithm == "doubling" || algorithm.starts_with("direct"));
+  return algorithm == "auto" || spans == (algorithm == "doubling" || algorithm == "halving" ||
+                                          algorithm == "bruck" || algorithm.starts_with("direct"));
 }
 
 class EveryAlgorithm : public ::testing::TestWithParam<const char*> {

@@ -4,8 +4,8 @@
 #include <set>
 
 #include "check/builtins.hpp"
+#include "check/idle_machine.hpp"
 #include "check/layout.hpp"
-#include "program/interpreter.hpp"
 
 namespace tutti::test {
 namespace {
@@ -30,14 +30,9 @@ std::vector<Topology> machines_of_64() {
 }
 
 // Runs one rank's part as if no wait ever blocked, and counts what it takes from others.
-struct Reads {
+struct Reads : IdleMachine {
   Reads(const program::Part& part, uint64_t bytes, int root, uint64_t slot_bytes) {
-    std::vector<uint64_t> registers = part.fresh_registers();
-    registers[program::kBytes] = bytes;
-    registers[program::kRoot] = root;
-    registers[program::kSlotBytes] = slot_bytes;
-    program::Lane lane{part.code.data(), part.operands.data(), registers.data(), 0};
-    program::interpret(lane, *this);
+    run_alone(*this, part, bytes, root, slot_bytes);
     reads_all_headers |= !part.relays_agreement;
   }
 
@@ -46,25 +41,6 @@ struct Reads {
   }
   bool wait(uint64_t /*rank*/, unsigned /*counter*/, uint64_t /*count*/) { return ++waits != 0; }
   bool wait_all(unsigned /*counter*/, uint64_t /*count*/) { return reads_all_headers = true; }
-
-  static bool enter(auto&&...) { return true; }
-  static uint64_t lookup(auto&&...) { return 0; }
-  static bool wants_pause() { return false; }
-  static void fork(auto&&...) {}
-  static void fault(auto&&...) {}
-  static void reduce(auto&&...) {}
-  static bool accumulate(auto&&...) { return true; }
-  static void widen(auto&&...) {}
-  static uint64_t load(auto&&...) { return 0; }
-  static void store(auto&&...) {}
-  static void set_bits(auto&&...) {}
-  static bool wait_bits(auto&&...) { return true; }
-  static bool agree() { return true; }
-  static bool join() { return true; }
-  static void transfer(auto&&...) {}
-  static bool flush(auto&&...) { return true; }
-  static void signal(auto&&...) {}
-  static bool drain() { return true; }
 
   std::map<int, uint64_t> bytes_from;
   int waits = 0;

@@ -30,7 +30,7 @@ INSTANTIATE_TEST_SUITE_P(, EveryLayout,
                          ::testing::Values("ab", "aabb", "aaab", "abbb", "abab", "abcab", "abcde"),
                          [](const auto& test) { return std::string(test.param); });
 
-TEST_P(EveryLayout, RunsEveryCollectiveWithBothAlgorithms) {
+TEST_P(EveryLayout, RunsEveryCollectiveWithEachAlgorithm) {
   const std::string letters = GetParam();
   Job job = on_hosts(letters, kSanitized ? Mode::threads : Mode::processes);
   job.prepare = [label = job.prepare](tutti_comm_options& options) {
@@ -41,7 +41,7 @@ TEST_P(EveryLayout, RunsEveryCollectiveWithBothAlgorithms) {
     for (int rank = 0; rank < job.size; ++rank)
       EXPECT_EQ(tutti_comm_host(comm, rank), letters[rank] - 'a');
     uint32_t seed = 0;
-    for (const char* algorithm : {"doubling", "direct"}) {
+    for (const char* algorithm : {"doubling", "halving", "direct"}) {
       ASSERT_OK(tutti_comm_set_algorithm(comm, algorithm));
       for (const tutti_call_kind kind : kCollectives) {
         for (const size_t count : {0U, 3U, kSanitized ? 30'001U : 150'001U}) {
@@ -67,7 +67,7 @@ TEST_P(EveryLayout, KeepsNarrowFloatsInFloat32OnTheWay) {
   };
   expect_ranks_pass(job, [&](tutti_comm* comm) {
     uint32_t seed = 0;
-    for (const char* algorithm : {"doubling", "direct"}) {
+    for (const char* algorithm : {"doubling", "halving", "direct"}) {
       ASSERT_OK(tutti_comm_set_algorithm(comm, algorithm));
       for (const tutti_dtype dtype :
            {TUTTI_FLOAT16, TUTTI_BFLOAT16, TUTTI_FLOAT8_E4M3, TUTTI_FLOAT8_E5M2}) {
@@ -88,6 +88,45 @@ TEST_P(EveryLayout, KeepsNarrowFloatsInFloat32OnTheWay) {
       }
     }
   });
+}
+
+TEST_P(EveryLayout, RelaysShortBlocksBesideLongOnes) {
+  expect_ranks_pass(on_hosts(GetParam()), [](tutti_comm* comm) {
+    ASSERT_OK(tutti_comm_set_algorithm(comm, "bruck"));
+    uint32_t seed = 0;
+    for (const tutti_call_kind kind :
+         {TUTTI_ALL_TO_ALL, TUTTI_ALL_TO_ALL_V, TUTTI_ALL_TO_ALL_MATRIX}) {
+      for (const size_t count : {0, 1, 255, 1001, 3001, 9001}) {
+        ++seed;
+        ASSERT_TRUE(gives_right_result(comm, {.kind = kind,
+                                              .count = count,
+                                              .dtype = TUTTI_UINT8,
+                                              .in_place = seed % 4 == 0,
+                                              .gaps = true,
+                                              .seed = seed}));
+      }
+    }
+  });
+}
+
+// Neither rank of the pair hears from the other, since one has an empty block and the rest have no
+// blocks at all. Or one relays the block, and the other awaits it directly.
+TEST(Hosts, APairThatDisagreesOnABlockFailsEveryRank) {
+  using Counts = std::pair<size_t, size_t>;
+  for (const Counts& counts :
+       {Counts{0, 1}, {1, 0}, {0, 30'000}, {30'000, 0}, {1, 2}, {1, 30'000}, {30'000, 1}}) {
+    expect_ranks_pass(on_hosts("aabcdd"), [&](tutti_comm* comm) {
+      std::array<size_t, 6> sends{};
+      std::array<size_t, 6> receives{};
+      if (tutti_comm_rank(comm) == 1) sends[5] = counts.first;
+      if (tutti_comm_rank(comm) == 5) receives[1] = counts.second;
+      const Ints in(counts.first);
+      Ints out(counts.second);
+      EXPECT_ERROR(tutti_all_to_all_v(comm, in.data(), sends.data(), nullptr, out.data(),
+                                      receives.data(), nullptr, TUTTI_INT32, nullptr),
+                   TUTTI_ERROR_MISMATCH, {"rank 1 sends", "to rank 5"});
+    });
+  }
 }
 
 // The first host's ranks all have shared buffers. On the second, one of them has not.
@@ -119,7 +158,7 @@ TEST(Hosts, SumNarrowFloatsWhosePartialSumsWouldOverflow) {
   };
   for (const char* letters : {"aaaa", "aabb", "aabc", "abcd"}) {
     expect_ranks_pass(on_hosts(letters), [](tutti_comm* comm) {
-      for (const char* algorithm : {"doubling", "direct"}) {
+      for (const char* algorithm : {"doubling", "halving", "direct"}) {
         ASSERT_OK(tutti_comm_set_algorithm(comm, algorithm));
         for (const Sum& sum : {Sum{TUTTI_FLOAT16, {40000, 40000, -40000, -39008}, 992},
                                Sum{TUTTI_FLOAT8_E4M3, {384, 384, -384, 0}, 384},

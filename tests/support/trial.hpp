@@ -20,9 +20,9 @@ inline constexpr std::array kCollectives{
     TUTTI_ALL_GATHER,        TUTTI_ALL_GATHER_V, TUTTI_REDUCE_SCATTER_V,
     TUTTI_REDUCE_SCATTER,    TUTTI_ALL_TO_ALL,   TUTTI_ALL_TO_ALL_V,
     TUTTI_ALL_TO_ALL_MATRIX, TUTTI_GATHER,       TUTTI_SCATTER};
-inline constexpr std::array kAlgorithms{"auto",     "packets",   "one_shot",
-                                        "two_shot", "zero_copy", "doubling",
-                                        "direct",   "tree",      "direct_mapped"};
+inline constexpr std::array kAlgorithms{"auto",          "packets",  "one_shot", "two_shot",
+                                        "zero_copy",     "doubling", "direct",   "tree",
+                                        "direct_mapped", "halving",  "bruck"};
 inline constexpr int kDtypeCount = TUTTI_FLOAT8_E5M2 + 1;
 inline constexpr int kOpCount = TUTTI_SCALED_SUM + 1;
 
