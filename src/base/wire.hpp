@@ -8,10 +8,15 @@
 
 namespace tutti {
 
+class Rma;
+
 /// A reliable, ordered stream of bytes in both directions, which never blocks. One thread at a
 /// time uses a wire, but different wires are used at once.
 class Wire {
  public:
+  static constexpr size_t kShortPart = 8192;
+  static constexpr size_t kMostDepth = 4;
+
   /// Afterwards it touches no buffer that it was given. Bytes that send() has counted still arrive.
   virtual ~Wire() = default;
 
@@ -22,7 +27,12 @@ class Wire {
   /// What it has counted arrives without any further call.
   virtual size_t send(std::span<const iovec> parts) = 0;
   /// If it returns 0 it may have begun to fill the parts, so the next call must offer the same.
+  /// Whatever it returns, that holds for the rest of any part that is longer than kShortPart.
   virtual size_t receive(std::span<const iovec> parts) = 0;
+  /// How many long parts it can have in flight in each direction, if it is offered that many.
+  virtual size_t depth() const { return 1; }
+  /// Null unless the transport has puts and gets of its own.
+  virtual Rma* rma() { return nullptr; }
 
   // A wire that encrypts holds some bytes of its own, which no descriptor shows. Only a Connection
   // and a BootstrapSocket meet such a wire.

@@ -59,7 +59,8 @@ class Channel {
   virtual void cancel() = 0;
 
   /// Opens a buffer to this peer alone, for its puts, until it is closed. It is for a peer on
-  /// another host, since those of this host read a buffer where it lies.
+  /// another host, since those of this host read a buffer where it lies. A key serves once, and the
+  /// buffer is closed only when the peer's puts to it are over.
   virtual void open(uint64_t key, std::span<std::byte> buffer) = 0;
   virtual void close(uint64_t key) = 0;
 

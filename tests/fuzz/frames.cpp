@@ -179,7 +179,7 @@ bool channel_requests(std::string_view input) {
   std::string_view requests = tape.unread;
   Bytes window(256);
   Bytes buffer(100);
-  const OpenRegions regions{window, 0, 1, {{7, buffer}}};
+  OpenRegions regions{window, 0, 1, {{7, buffer}}};
   ChannelServer server(regions);
   server.link().attach(tape.wire());
   const bool kept = tape.play([&] { return server.advance(); });

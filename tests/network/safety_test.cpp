@@ -373,7 +373,7 @@ TEST(Frames, ThatAreOversizedOrOutOfBoundsCloseTheLinkAndTouchNothing) {
                                                          {kDone}}) {
     auto [ours, theirs] = connected_pair();
     Bytes window(kWindow);
-    const OpenRegions regions{window, 0, 1};
+    OpenRegions regions{window, 0, 1};
     ChannelServer server(regions);
     server.link().attach(std::make_unique<SocketWire>(std::move(ours)));
     const std::string bytes = pack(frame) + std::string(8, 'x');

@@ -6,25 +6,15 @@
 
 #include <algorithm>
 #include <cstring>
-#include <random>
+#include <deque>
 #include <thread>
 
 #include "base/arena.hpp"
-#include "support/ranks.hpp"
-#include "transport/fabric.hpp"
+#include "transport/channel_end.hpp"
 #include "transport/memory_region.hpp"
 
 namespace tutti::test {
 namespace {
-
-// The part of each window that the tests use: a word for each rank to signal, and then data. It
-// lies in the staging memory, since the network's thread keeps its news in the part before that.
-constexpr WindowLayout kLayout(1, WindowLayout::kOneHostStaging);
-constexpr size_t kWords = kLayout.half_offset(0);
-constexpr size_t kData = kWords + 4 * kKiB;
-constexpr size_t kDataBytes = kMiB;
-static_assert(kData + kDataBytes <= kLayout.half_offset(1));
-constexpr size_t word_of(int rank) { return kWords + rank * sizeof(uint64_t); }
 
 struct Kind {
   const char* name;
@@ -40,64 +30,7 @@ constexpr std::array kTransports{
 #endif
 };
 
-/// One rank's window, and its channels to all ranks.
-class ChannelEnd {
- public:
-  ChannelEnd(const BootstrapConfig& config, Transport transport)
-      : settings_{.transport = transport, .network = transport},
-        fabric_(config, {settings_, kTimeout.count(), SIZE_MAX, false, [] {}}) {}
-
-  std::byte* window() { return fabric_.host().window_bytes(fabric_.rank()); }
-  Host& host() { return fabric_.host(); }
-  Channel& to(int peer) { return fabric_.channel(peer); }
-  /// As the driver sleeps: `last_look` runs once signals would wake it, and may keep it awake.
-  void sleep(Time deadline, const std::function<bool()>& last_look) {
-    fabric_.sleep(Host::kAnyone, deadline, last_look);
-  }
-
- private:
-  Settings settings_;
-  Fabric fabric_;
-};
-
 void PrintTo(const Kind& transport, std::ostream* stream) { *stream << transport.name; }
-
-using Bytes = std::vector<std::byte>;
-
-Bytes pattern(size_t bytes, uint64_t seed) {
-  std::minstd_rand random(seed + 1);
-  Bytes data(bytes);
-  for (std::byte& byte : data) byte = static_cast<std::byte>(random() >> 8 | 1);
-  return data;
-}
-
-bool holds(const std::byte* memory, const Bytes& data) {
-  return std::equal(data.begin(), data.end(), memory);
-}
-
-Channel::Status flush(Channel& channel) {
-  while (!channel.idle()) sched_yield();
-  return channel.flush(channel.issued());
-}
-
-void put(Channel& channel, size_t offset, const Bytes& data) {
-  channel.put(RemoteAddress::in_window(offset), data);
-}
-
-void signal(Channel& channel, int from, uint64_t value) {
-  channel.signal(word_of(from), Channel::Signal::store, value);
-  flush(channel);
-}
-
-uint64_t signalled(ChannelEnd& end, int from) {
-  return reinterpret_cast<std::atomic<uint64_t>*>(end.window() + word_of(from))->load();
-}
-
-// A lost wake-up outlasts the test's time limit.
-void await(ChannelEnd& end, int from, uint64_t value) {
-  const auto reached = [&] { return signalled(end, from) >= value; };
-  while (!reached()) end.sleep(after(2 * kTimeLimit.count()), reached);
-}
 
 class EveryChannel : public ::testing::TestWithParam<std::tuple<Kind, Mode>> {
  protected:
@@ -187,6 +120,32 @@ TEST_P(EveryChannel, ReadsAndWritesInOrderWithoutThePeersHelp) {
     done.count_down();
     EXPECT_TRUE(before == old_data);
     EXPECT_TRUE(later == new_data);
+  });
+}
+
+TEST_P(EveryChannel, KeepsTheOrderOfLongAndShortAccessesToTheSameBytes) {
+  run(2, [](ChannelEnd& end, int rank) {
+    if (rank == 1) return;
+    std::minstd_rand random(1);
+    Bytes expected(kDataBytes);
+    for (int round = 0; round < 10; ++round) {
+      std::deque<Bytes> written;
+      std::deque<std::pair<Bytes, Bytes>> read;
+      for (int step = 0; step < 30; ++step) {
+        const size_t bytes = 1 + random() % (random() % 2 == 0 ? 1000 : kDataBytes / 2);
+        const size_t at = random() % (kDataBytes - bytes);
+        const std::span part = std::span(expected).subspan(at, bytes);
+        if (random() % 3 == 0) {
+          read.emplace_back(Bytes(bytes), Bytes(part.begin(), part.end()));
+          end.to(1).get(RemoteAddress::in_window(kData + at), read.back().first);
+        } else {
+          std::ranges::fill(part, static_cast<std::byte>(random()));
+          put(end.to(1), kData + at, written.emplace_back(part.begin(), part.end()));
+        }
+      }
+      EXPECT_EQ(flush(end.to(1)), Channel::Status::done);
+      for (const auto& [got, wanted] : read) EXPECT_TRUE(got == wanted) << round;
+    }
   });
 }
 

@@ -8,6 +8,7 @@ namespace tutti {
 namespace {
 
 constexpr size_t kBufferBytes = 4 * kKiB;
+static_assert(kBufferBytes <= Wire::kShortPart, "its bytes move between two receives");
 constexpr size_t kMostParts = 64;
 // So that one busy link starves neither the others nor whoever waits for the lock.
 constexpr size_t kMostPerTurn = kMiB;
@@ -51,9 +52,20 @@ void Link::post_copy(Frame frame, std::string payload) {
   if (!last.owned.empty()) owned_bytes_ += last.owned.size() + kBookkeepingBytes;
 }
 
+void Link::post_held(Frame frame) {
+  if (closed_) return;
+  post(frame);
+  outbox_.back().is_held = true;
+}
+
+void Link::release() {
+  const auto first = std::ranges::find_if(outbox_, &Outgoing::is_held);
+  if (first != outbox_.end()) first->is_held = false;
+}
+
 bool Link::send() {
   size_t total = 0;
-  while (wire_ && !outbox_.empty() && total < kMostPerTurn) {
+  while (may_send() && total < kMostPerTurn) {
     std::array<iovec, kMostParts> parts;
     size_t count = 0;
     size_t skip = sent_;
@@ -63,7 +75,8 @@ bool Link::send() {
       if (skipped == bytes.size()) return;
       parts[count++] = {const_cast<std::byte*>(bytes.data()) + skipped, bytes.size() - skipped};
     };
-    for (auto next = outbox_.begin(); next != outbox_.end() && count + 2 <= kMostParts; ++next) {
+    for (auto next = outbox_.begin();
+         next != outbox_.end() && !next->is_held && count + 2 <= kMostParts; ++next) {
       add({next->head.data(), next->head_bytes});
       add(next->payload);
     }

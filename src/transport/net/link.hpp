@@ -43,11 +43,17 @@ class Link {
   /// As Wire's.
   bool lost() const { return lost_; }
   size_t unconfirmed() const { return wire_ ? wire_->unconfirmed() : 0; }
-  bool has_unsent() const { return wire_ && !outbox_.empty() && !wire_->broken(); }
+  Rma* rma() { return wire_ ? wire_->rma() : nullptr; }
+  /// Frames that are held do not count.
+  bool has_unsent() const { return may_send() && !wire_->broken(); }
 
   /// Queues a frame. A payload longer than a cache line must stay as it is until it has been sent.
   void post(Frame frame, std::span<const std::byte> payload = {});
   void post_copy(Frame frame, std::string payload);
+  /// Queues a frame that stays here, with all behind it, until it is released.
+  void post_held(Frame frame);
+  /// Releases the first frame that is held.
+  void release();
 
   /// Each says whether any bytes moved.
   bool send();
@@ -62,8 +68,10 @@ class Link {
     size_t head_bytes;
     std::span<const std::byte> payload;
     std::string owned;
+    bool is_held = false;
   };
 
+  bool may_send() const { return wire_ && !outbox_.empty() && !outbox_.front().is_held; }
   bool is_backed_up() const;
   bool begin_frame(Receiver& receiver);
   bool parse(Receiver& receiver);

@@ -1,35 +1,66 @@
 #include "transport/net/net_channel.hpp"
 
 namespace tutti {
+namespace {
 
-void NetChannel::issue(const Frame& frame, std::span<const std::byte> payload) {
+// Each is an operation of its own, so that a long access shows progress.
+constexpr size_t kRmaPieceBytes = kMiB;
+
+}  // namespace
+
+// `reach` is how many bytes of the peer's it touches.
+void NetChannel::issue(const Frame& frame, size_t reach, std::span<const std::byte> payload) {
   if (issued_ == 0 && !link_.attached()) owner_.connect_channel(regions_.peer);
+  if (link_.rma() != nullptr) {
+    rma_queue_.note_frame({issued_ + 1, {frame.extra, frame.target}, reach, frame.kind != kGet});
+  }
   link_.post(frame, payload);
   ++issued_;
 }
 
-// Puts and gets wait for the next signal or flush, so that all share one system call.
+// False if it must go in frames. That is always right, so nothing ever waits for a key.
+bool NetChannel::issue_by_rma(RemoteAddress at, std::span<std::byte> local, bool writes) {
+  if (local.size() < Rma::kLeastBytes || at.region == RemoteAddress::kMemory) return false;
+  const auto has_key = [&] { return link_.rma() && link_.rma()->reaches(at, local.size()); };
+  // A buffer's key sets out before the news that it is open, but may not have been read yet.
+  if (link_.rma() != nullptr && !has_key()) advance();
+  if (!has_key()) return false;
+  for (size_t done = 0; done < local.size(); done += kRmaPieceBytes) {
+    const size_t bytes = std::min(kRmaPieceBytes, local.size() - done);
+    link_.post_held({kWentByRma});
+    rma_queue_.add({++issued_, {at.region, at.offset + done}, bytes, writes}, &local[done]);
+  }
+  advance();
+  if (link_.has_unsent()) owner_.schedule();
+  return true;
+}
+
+// Frames of puts and gets wait for the next signal or flush, so that all share one system call.
 
 void NetChannel::put(RemoteAddress to, std::span<const std::byte> data) {
   const std::lock_guard lock(mutex_);
+  if (issue_by_rma(to, {const_cast<std::byte*>(data.data()), data.size()}, true)) return;
   for (size_t at = 0; at < data.size(); at += Link::kMostPayload) {
-    issue({.kind = kPut, .target = to.offset + at, .extra = to.region},
-          data.subspan(at, std::min(Link::kMostPayload, data.size() - at)));
+    const size_t bytes = std::min(Link::kMostPayload, data.size() - at);
+    issue({.kind = kPut, .target = to.offset + at, .extra = to.region}, bytes,
+          data.subspan(at, bytes));
   }
 }
 
 void NetChannel::get(RemoteAddress from, std::span<std::byte> data) {
   const std::lock_guard lock(mutex_);
+  if (issue_by_rma(from, data, false)) return;
   for (size_t at = 0; at < data.size(); at += Link::kMostPayload) {
     const size_t bytes = std::min(Link::kMostPayload, data.size() - at);
     readers_.push_back({issued_, data.subspan(at, bytes)});
-    issue({.kind = kGet, .target = from.offset + at, .value = bytes, .extra = from.region});
+    issue({.kind = kGet, .target = from.offset + at, .value = bytes, .extra = from.region}, bytes);
   }
 }
 
 void NetChannel::signal(size_t offset, Signal how, uint64_t value) {
   const std::lock_guard lock(mutex_);
-  issue({.kind = how == Signal::store ? kStore : kSetBits, .target = offset, .value = value});
+  issue({.kind = how == Signal::store ? kStore : kSetBits, .target = offset, .value = value},
+        sizeof value);
   link_.send();
   if (link_.has_unsent()) owner_.schedule();
 }
@@ -37,7 +68,7 @@ void NetChannel::signal(size_t offset, Signal how, uint64_t value) {
 void NetChannel::fetch_add(size_t offset, uint64_t value, uint64_t& before) {
   const std::lock_guard lock(mutex_);
   readers_.push_back({issued_, std::as_writable_bytes(std::span(&before, 1))});
-  issue({.kind = kFetchAdd, .target = offset, .value = value});
+  issue({.kind = kFetchAdd, .target = offset, .value = value}, sizeof value);
 }
 
 Channel::Status NetChannel::flush(uint64_t count) {
@@ -60,11 +91,31 @@ void NetChannel::cancel() {
 void NetChannel::open(uint64_t key, std::span<std::byte> buffer) {
   const std::lock_guard lock(mutex_);
   regions_.buffers[key] = buffer;
+  if (regions_.server == nullptr || buffer.size() < Rma::kLeastBytes) return;
+  regions_.server->expose(key, buffer);
+  send_keys();
 }
 
 void NetChannel::close(uint64_t key) {
   const std::lock_guard lock(mutex_);
   regions_.buffers.erase(key);
+  if (regions_.exposures.erase(key) == 0 || regions_.server == nullptr) return;
+  regions_.server->link().post({.kind = kRmaKey, .extra = key});
+  send_keys();
+}
+
+// A key travels against the puts that will use it, on their wire.
+void NetChannel::send_keys() {
+  Link& link = regions_.server->link();
+  link.send();
+  if (link.has_unsent()) owner_.schedule();
+}
+
+void NetChannel::revoke_rma() {
+  for (const auto& [region, exposure] : regions_.exposures) {
+    if (exposure) region == RemoteAddress::kWindow ? exposure->revoke_soon() : exposure->revoke();
+  }
+  regions_.exposures.clear();
 }
 
 std::optional<std::byte*> NetChannel::place_for(const Frame& frame) {
@@ -73,7 +124,14 @@ std::optional<std::byte*> NetChannel::place_for(const Frame& frame) {
   return awaited ? readers_.front().place.data() : nullptr;
 }
 
-bool NetChannel::take(const Frame& frame, std::span<std::byte> /*payload*/) {
+bool NetChannel::take(const Frame& frame, std::span<std::byte> payload) {
+  if (frame.kind == kRmaKey) {
+    // The peer's transport may be a version that has RMA, although ours has none.
+    if (Rma* rma = link_.rma()) {
+      rma->learn(frame.extra, {reinterpret_cast<const char*>(payload.data()), payload.size()});
+    }
+    return true;
+  }
   if (frame.kind == kData) readers_.pop_front();
   if (frame.kind == kRefused) {
     if (frame.value <= done_) return false;
@@ -92,8 +150,10 @@ bool NetChannel::advance() {
   if (!link_.attached()) return false;
   const bool sent = link_.send();
   const bool received = link_.receive(*this);
+  const bool released = rma_queue_.advance(link_, done_, first_refused_);
+  if (released) link_.send();
   if (link_.closed()) owner_.note_channel_closed(regions_.peer);
-  return sent || received;
+  return sent || received || released;
 }
 
 }  // namespace tutti

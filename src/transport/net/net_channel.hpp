@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "transport/net/one_sided.hpp"
+#include "transport/net/rma_queue.hpp"
 
 namespace tutti {
 
@@ -45,8 +46,10 @@ class NetChannel final : public Channel, Link::Receiver {
 
   // These are for the network, under its lock.
   Link& link() { return link_; }
-  const OpenRegions& regions() const { return regions_; }
+  OpenRegions& regions() { return regions_; }
   bool advance();
+  /// Ends the peer's RMA: to buffers that are still open at once, and to the window soon.
+  void revoke_rma();
 
  private:
   struct Reader {
@@ -57,12 +60,15 @@ class NetChannel final : public Channel, Link::Receiver {
   std::optional<std::byte*> place_for(const Frame& frame) override;
   bool take(const Frame& frame, std::span<std::byte> payload) override;
 
-  void issue(const Frame& frame, std::span<const std::byte> payload = {});
+  void issue(const Frame& frame, size_t reach, std::span<const std::byte> payload = {});
+  bool issue_by_rma(RemoteAddress at, std::span<std::byte> local, bool writes);
+  void send_keys();
 
   Owner& owner_;
   std::mutex& mutex_;
   OpenRegions regions_;
   Link link_;
+  RmaQueue rma_queue_;
   uint64_t done_ = 0;
   uint64_t first_refused_ = UINT64_MAX;  // counting from 1
   std::deque<Reader> readers_;

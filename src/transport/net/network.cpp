@@ -203,6 +203,9 @@ void Network::close_channels() {
     if (channel) channel->link().close();
   }
   for (ChannelServer& server : servers_) server.link().close();
+  for (const auto& channel : channels_) {
+    if (channel) channel->revoke_rma();
+  }
 }
 
 void Network::check_liveness(std::vector<Liveness>& liveness) const {

@@ -22,6 +22,14 @@ bool ChannelServer::advance() {
   return link_.send() || moved;
 }
 
+void ChannelServer::expose(uint64_t region, std::span<std::byte> memory) {
+  Rma* rma = link_.rma();
+  if (rma == nullptr || regions_.exposures.contains(region)) return;
+  // If that fails the entry stays null, and the peer goes on sending frames.
+  const auto& exposure = regions_.exposures[region] = rma->expose(memory);
+  if (exposure) link_.post_copy({.kind = kRmaKey, .extra = region}, exposure->key());
+}
+
 // The memory region may close while a payload is on its way, so that is copied once it is whole.
 std::optional<std::byte*> ChannelServer::place_for(const Frame& frame) {
   if (frame.kind != kPut || frame.extra == RemoteAddress::kMemory || has_refused_)
@@ -40,6 +48,11 @@ bool ChannelServer::take(const Frame& frame, std::span<std::byte> payload) {
   if (has_refused_ && (frame.kind == kPut || frame.kind == kStore || frame.kind == kSetBits)) {
     return true;
   }
+  // Exposing the window may pin all of it, so that waits until the peer has shown a use for it.
+  if (frame.kind <= kGet && frame.extra == RemoteAddress::kWindow &&
+      (frame.kind == kPut ? frame.bytes : frame.value) >= Rma::kLeastBytes) {
+    if_memory_allows([&] { expose(RemoteAddress::kWindow, regions_.window); });
+  }
   switch (frame.kind) {
     case kPut:
       if (frame.extra == RemoteAddress::kMemory) copy_memory(frame, payload, true);
@@ -50,6 +63,8 @@ bool ChannelServer::take(const Frame& frame, std::span<std::byte> payload) {
     case kSetBits:
     case kFetchAdd:
       return change_word(frame);
+    case kWentByRma:
+      return link_.rma() != nullptr;
     default:
       return false;
   }

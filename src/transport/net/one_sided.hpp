@@ -3,8 +3,8 @@
 
 #include <map>
 
-#include "transport/channel.hpp"
 #include "transport/net/link.hpp"
+#include "transport/net/rma.hpp"
 
 namespace tutti {
 
@@ -19,7 +19,12 @@ enum OneSided : uint32_t {
   kData,     ///< answers a get or a fetch-and-add
   kRefused,  ///< the `value`th operation was outside the memory region
   kDone,     ///< `value` operations have been carried out so far
+  // Only where the wire has RMA.
+  kWentByRma,  ///< from the channel: it stands for a put or a get that has taken effect
+  kRmaKey,     ///< to the channel: the key of the region `extra`, or none if that has closed
 };
+
+class ChannelServer;
 
 /// What a rank has opened to one peer.
 struct OpenRegions {
@@ -27,16 +32,24 @@ struct OpenRegions {
   uint64_t grant;  ///< the key of its MemoryGrant
   int peer;
   std::map<uint64_t, std::span<std::byte>> buffers = {};  ///< by key
+  /// Those that the peer can also reach by RMA. The memory region is never among them, since its
+  /// owner must be able to refuse each access.
+  std::map<uint64_t, std::unique_ptr<Rma::Exposure>> exposures = {};
+  ChannelServer* server = nullptr;  ///< null until the peer has connected
 };
 
 /// Serves one peer's channel to this rank. It touches nothing but the regions.
 class ChannelServer final : Link::Receiver {
  public:
-  explicit ChannelServer(const OpenRegions& regions) : regions_(regions) {}
+  explicit ChannelServer(OpenRegions& regions) : regions_(regions) { regions_.server = this; }
+  ChannelServer(const ChannelServer&) = delete;
+  ~ChannelServer() { regions_.server = nullptr; }
 
   Link& link() { return link_; }
   /// Says whether anything happened.
   bool advance();
+  /// Posts the peer a key to the region, if the wire has RMA.
+  void expose(uint64_t region, std::span<std::byte> memory);
 
  private:
   std::optional<std::byte*> place_for(const Frame& frame) override;
@@ -45,7 +58,7 @@ class ChannelServer final : Link::Receiver {
   bool answer_get(const Frame& frame);
   void copy_memory(const Frame& frame, std::span<std::byte> data, bool writes);
 
-  const OpenRegions& regions_;
+  OpenRegions& regions_;
   Link link_;
   uint64_t done_ = 0;
   bool has_refused_ = false;

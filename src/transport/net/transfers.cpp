@@ -14,25 +14,38 @@ size_t drop_finished(std::deque<size_t>& batches) {
   return before - batches.size();
 }
 
+// The next `depth` pieces of a queue's transfers, with their stamps.
 class Rest {
  public:
-  Rest(Transfers::Stamp& stamp, std::byte* data, size_t bytes, size_t moved) {
-    if (moved < kStampBytes) {
-      parts_[count_++] = {reinterpret_cast<std::byte*>(&stamp) + moved, kStampBytes - moved};
+  Rest(auto& queue, size_t depth) {
+    for (auto next = queue.begin(); next != queue.end() && depth != 0; ++next) {
+      if (next->moved < kStampBytes) {
+        parts_[count_++] = {reinterpret_cast<std::byte*>(&next->stamp) + next->moved,
+                            kStampBytes - next->moved};
+      }
+      size_t at = next->moved - std::min(next->moved, kStampBytes);
+      do {
+        const size_t end = std::min(next->bytes, round_down(at, kMostAtOnce) + kMostAtOnce);
+        if (at < end) parts_[count_++] = {next->data + at, end - at};
+        at = end;
+      } while (--depth != 0 && at < next->bytes);
     }
-    const size_t at = moved - std::min(moved, kStampBytes);
-    const size_t end = std::min(bytes, round_down(at, kMostAtOnce) + kMostAtOnce);
-    if (at < end) parts_[count_++] = {data + at, end - at};
   }
 
   std::span<const iovec> parts() const { return {parts_.data(), count_}; }
 
  private:
-  std::array<iovec, 2> parts_{};
+  std::array<iovec, 2 * Wire::kMostDepth> parts_{};
   size_t count_ = 0;
 };
 
 }  // namespace
+
+size_t Transfers::Transfer::count(size_t more) {
+  const size_t own = std::min(more, kStampBytes + bytes - moved);
+  moved += own;
+  return more - own;
+}
 
 Transfers::Peer& Transfers::enlist(int rank) {
   if (!peers_[rank]) peers_[rank] = std::make_unique<Peer>();
@@ -73,12 +86,11 @@ void Transfers::retire(std::deque<Transfer>& queue) {
 
 bool Transfers::push(Peer& peer) {
   bool moved = false;
-  for (; !peer.sends.empty(); retire(peer.sends)) {
+  for (size_t bytes = 0; !peer.sends.empty(); retire(peer.sends)) {
     Transfer& next = peer.sends.front();
-    const size_t bytes =
-        peer.wire->send(Rest(next.stamp, next.data, next.bytes, next.moved).parts());
+    if (bytes == 0) bytes = peer.wire->send(Rest(peer.sends, peer.wire->depth()).parts());
     moved |= bytes != 0;
-    next.moved += bytes;
+    bytes = next.count(bytes);
     if (next.moved < kStampBytes + next.bytes) break;
   }
   return moved;
@@ -87,12 +99,11 @@ bool Transfers::push(Peer& peer) {
 // Stamp and data come in one read. If the stamp is wrong so is the data, but the call then fails.
 bool Transfers::pull(int rank, Peer& peer) {
   bool moved = false;
-  for (; !peer.receives.empty(); retire(peer.receives)) {
+  for (size_t bytes = 0; !peer.receives.empty(); retire(peer.receives)) {
     Transfer& next = peer.receives.front();
-    const size_t bytes =
-        peer.wire->receive(Rest(next.stamp, next.data, next.bytes, next.moved).parts());
+    if (bytes == 0) bytes = peer.wire->receive(Rest(peer.receives, peer.wire->depth()).parts());
     moved |= bytes != 0;
-    next.moved += bytes;
+    bytes = next.count(bytes);
     stamp_.bytes = next.bytes;
     if (next.moved >= kStampBytes && next.stamp != stamp_)
       stamp_mismatch_ = {rank, next.stamp, stamp_};

@@ -65,6 +65,9 @@ class Transfers {
     size_t bytes;
     uint64_t batch;
     size_t moved = 0;  // of the stamp and then the data
+
+    /// Adds to `moved`, and returns what is left for the transfers behind it.
+    size_t count(size_t more);
   };
 
   struct Peer {

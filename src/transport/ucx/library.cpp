@@ -29,7 +29,7 @@ Library load() {
 }  // namespace
 
 const Library& library() {
-  static const Library loaded = load();
+  static Library loaded = load();  // tests wrap its entries, to count calls
   return loaded;
 }
 

@@ -11,7 +11,10 @@
   each(ucp_worker_get_address) each(ucp_worker_release_address) each(ucp_worker_get_efd)   \
   each(ucp_worker_arm) each(ucp_worker_signal) each(ucp_ep_create) each(ucp_ep_close_nbx)  \
   each(ucp_tag_send_nbx) each(ucp_tag_probe_nb) each(ucp_tag_msg_recv_nbx)                 \
-  each(ucp_request_check_status) each(ucp_request_cancel) each(ucp_request_free)
+  each(ucp_request_check_status) each(ucp_request_free)                                    \
+  each(ucp_mem_map) each(ucp_mem_unmap) each(ucp_rkey_pack) each(ucp_rkey_buffer_release)  \
+  each(ucp_ep_rkey_unpack) each(ucp_rkey_destroy)                                          \
+  each(ucp_put_nbx) each(ucp_get_nbx) each(ucp_ep_flush_nbx)
 // clang-format on
 
 namespace tutti::ucx {

@@ -1,11 +1,11 @@
 #pragma once
 
-#include "transport/ucx/worker.hpp"
+#include "transport/ucx/messages.hpp"
+#include "transport/ucx/ucx_rma.hpp"
 
 namespace tutti::ucx {
 
-/// A flow made of tagged messages. A long part is a message of its own, which UCX can move by
-/// RDMA from one user's buffer to the other's; short ones are gathered.
+/// A flow made of tagged messages on one endpoint.
 ///
 /// A flow over TCP, its line, brings each end the other's address and tag, how much that has
 /// received, and by closing, the flow's end.
@@ -17,36 +17,31 @@ class UcxWire final : public Wire, Link::Receiver {
 
   size_t send(std::span<const iovec> parts) override;
   size_t receive(std::span<const iovec> parts) override;
+  size_t depth() const override { return kMostDepth; }
+  Rma* rma() override { return worker_.context().may_wire_up() ? &rma_ : nullptr; }
   bool ended() const override { return ended_; }
   bool broken() const override { return broken_; }
   bool watch(short events, std::vector<pollfd>& fds) override;
   void set_waker(const std::function<void()>& waker) override;
 
-  /// For the worker, under its lock. Says whether it woke the wire's user.
-  bool wake_if_ready();
+  // These are for the worker, under its lock.
+  void wake_if_ready();
+  /// Forgets all that belongs to the worker, which is about to be destroyed.
+  void let_go();
 
  private:
-  struct Message {
-    void* request = nullptr;  // null once complete
-    size_t bytes = 0;         // 0 if there is no message
-  };
-
   bool take(const Frame& frame, std::span<std::byte> payload) override;
   void tell(Frame frame, std::string payload = {});
   void look_at_line();
   void connect(std::string_view address);
-  bool is_complete(Message& message);
-  void start_send(std::span<const iovec> parts);
-  void start_receive(const iovec& first);
-  size_t hand_over(std::span<const iovec> parts);
-  bool has_room() const;
+  size_t room() const;
   bool is_too_late();
   bool is_over();
   bool is_ready();
-  void give_up(Message& message);
+  bool is_busy() const;
 
   Worker& worker_;
-  const Library& ucx_;
+  const Library& ucx_ = library();
   std::unique_ptr<Link> line_ = std::make_unique<Link>();
   Wire* flow_;  // the line's, until that closes
   std::function<void()> waker_;
@@ -56,7 +51,7 @@ class UcxWire final : public Wire, Link::Receiver {
   ucp_tag_t own_tag_ = 0;
   ucp_tag_t peer_tag_ = 0;
   ucp_ep_h endpoint_ = nullptr;
-  short awaited_ = 0;
+  short awaited_ = 0;                     // by a user who sleeps
   std::optional<Deadline> last_message_;  // from when the line has closed
   uint64_t sent_ = 0;
   uint64_t taken_ = 0;  // of those, as far as the other end has told
@@ -66,11 +61,9 @@ class UcxWire final : public Wire, Link::Receiver {
   bool ended_ = false;
   bool broken_ = false;
 
-  Message outgoing_;
-  std::string gathered_;
-  Message incoming_;
-  std::vector<std::byte> held_;  // the incoming message, unless it goes straight to its place
-  size_t handed_over_ = 0;
+  Sends sends_;
+  Receives receives_;
+  UcxRma rma_{worker_, endpoint_};
 };
 
 }  // namespace tutti::ucx

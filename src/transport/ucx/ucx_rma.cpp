@@ -1,0 +1,128 @@
+#include "transport/ucx/ucx_rma.hpp"
+
+#include <algorithm>
+
+#include "base/packing.hpp"
+
+namespace tutti::ucx {
+namespace {
+
+// Unmapping revokes nothing: UCX's cache keeps the memory registered under the same key.
+class MappedMemory final : public Rma::Exposure {
+ public:
+  explicit MappedMemory(Worker& worker) : worker_(worker) {}
+  MappedMemory(const MappedMemory&) = delete;
+  ~MappedMemory() override {
+    if (handle_ != nullptr) ucx_.ucp_mem_unmap(context_, handle_);
+  }
+
+  bool map(std::span<std::byte> memory) {
+    ucp_mem_map_params_t range{};
+    range.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH;
+    range.address = memory.data();
+    range.length = memory.size();
+    ucp_mem_h handle = nullptr;
+    if (ucx_.ucp_mem_map(context_, &range, &handle) != UCS_OK) return false;
+    handle_ = handle;
+    void* packed = nullptr;
+    size_t bytes = 0;
+    if (ucx_.ucp_rkey_pack(context_, handle_, &packed, &bytes) != UCS_OK) return false;
+    const std::unique_ptr<void, void (*)(void*)> owner(packed, ucx_.ucp_rkey_buffer_release);
+    key_ = pack(reinterpret_cast<uint64_t>(memory.data())) + pack(uint64_t{memory.size()});
+    key_.append(static_cast<const char*>(packed), bytes);
+    return true;
+  }
+
+  std::string key() const override { return key_; }
+
+  void revoke() override {
+    const auto lock = worker_.lock();
+    worker_.shut_down();
+  }
+
+  void revoke_soon() override {
+    const auto lock = worker_.lock();
+    worker_.shut_down_soon();
+  }
+
+ private:
+  const Library& ucx_ = library();
+  Worker& worker_;
+  ucp_context_h context_ = worker_.context().handle();
+  ucp_mem_h handle_ = nullptr;
+  std::string key_;
+};
+
+}  // namespace
+
+std::unique_ptr<Rma::Exposure> UcxRma::expose(std::span<std::byte> memory) {
+  auto mapped = std::make_unique<MappedMemory>(worker_);
+  if (!mapped->map(memory)) return nullptr;
+  return mapped;
+}
+
+void UcxRma::learn(uint64_t region, std::string_view key) {
+  const auto lock = worker_.lock();
+  regions_.erase(region);
+  const auto address = unpack<uint64_t>(key);
+  const auto bytes = unpack<uint64_t>(key);
+  ucp_rkey_h unpacked = nullptr;
+  if (!address || !bytes || key.empty() || endpoint_ == nullptr ||
+      ucx_.ucp_ep_rkey_unpack(endpoint_, key.data(), &unpacked) != UCS_OK) {
+    return;
+  }
+  regions_.emplace(region, Region{*address, *bytes, {unpacked, ucx_.ucp_rkey_destroy}});
+}
+
+const UcxRma::Region* UcxRma::find(RemoteAddress at, size_t bytes) const {
+  const auto found = regions_.find(at.region);
+  if (found == regions_.end()) return nullptr;
+  const Region& region = found->second;
+  return at.offset <= region.bytes && bytes <= region.bytes - at.offset ? &region : nullptr;
+}
+
+bool UcxRma::reaches(RemoteAddress at, size_t bytes) const {
+  const auto lock = worker_.lock();
+  return find(at, bytes) != nullptr;
+}
+
+void UcxRma::start(RemoteAddress at, std::span<std::byte> local, bool writes) {
+  const auto lock = worker_.lock();
+  if (worker_.handle() == nullptr) return;
+  const Region* region = find(at, local.size());
+  has_failed_ |= region == nullptr;  // the peer has closed it meanwhile
+  if (has_failed_) return;
+  Access& access = accesses_.emplace_back(Access{region->key});
+  if (local.empty()) return;
+  const uint64_t address = region->address + at.offset;
+  if (writes) {
+    access.transfer = Request(ucx_.ucp_put_nbx(endpoint_, local.data(), local.size(), address,
+                                               access.key.get(), &kPlain));
+    // A put's own request says only that its buffer is free again.
+    access.flush = Request(ucx_.ucp_ep_flush_nbx(endpoint_, &kPlain));
+  } else {
+    access.transfer = Request(ucx_.ucp_get_nbx(endpoint_, local.data(), local.size(), address,
+                                               access.key.get(), &kPlain));
+  }
+  worker_.signal();
+}
+
+size_t UcxRma::count_finished() {
+  const auto lock = worker_.lock();
+  size_t count = 0;
+  for (; has_news(); accesses_.pop_front(), ++count) {
+    const Access& first = accesses_.front();
+    has_failed_ |= !first.transfer.has_succeeded() || !first.flush.has_succeeded();
+    if (has_failed_) break;
+  }
+  return count;
+}
+
+bool UcxRma::is_busy() const { return std::ranges::any_of(accesses_, &Access::is_pending); }
+
+void UcxRma::clear() {
+  accesses_.clear();
+  regions_.clear();
+}
+
+}  // namespace tutti::ucx
