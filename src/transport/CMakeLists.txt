@@ -9,7 +9,8 @@ target_sources(tutti_objects PRIVATE
 find_path(TUTTI_UCX_HEADERS ucp/api/ucp.h DOC "Where UCX's headers are; without them it is left out")
 if(TUTTI_UCX_HEADERS)
   target_sources(tutti_objects PRIVATE
-    ucx/context.cpp ucx/library.cpp ucx/messages.cpp ucx/ucx_rma.cpp ucx/ucx_wire.cpp ucx/worker.cpp)
+    ucx/context.cpp ucx/library.cpp ucx/messages.cpp ucx/registration.cpp ucx/ucx_rma.cpp
+    ucx/ucx_wire.cpp ucx/worker.cpp)
   target_include_directories(tutti_objects SYSTEM PRIVATE ${TUTTI_UCX_HEADERS})
   target_link_libraries(tutti_objects PUBLIC ${CMAKE_DL_LIBS})
   set_source_files_properties(wire_makers.cpp TARGET_DIRECTORY tutti_objects

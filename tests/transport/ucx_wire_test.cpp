@@ -190,21 +190,41 @@ TEST_F(UcxWire, LeavesItsBufferAloneOnceDestroyedInMidReceive) {
   expect_all_passed(run_forked(1, [](int) {
     UcxSpy& spy = UcxSpy::install();
     UcxPair pair;
-    Bytes out = pattern(4 * kMiB, 1);
+    Bytes out = pattern(8 * kMiB, 1);  // it is more than may be sent ahead
     Bytes in(out.size());
-    const auto send = [&] { pair.ends.wires[0]->send(std::array{iovec{out.data(), out.size()}}); };
-    send();
-    {
-      const auto stops_the_sender = pair.workers[0].lock();
-      for (size_t received = 0; spy.long_receives == 0;) {
-        received +=
-            pair.ends.wires[1]->receive(std::array{iovec{&in[received], in.size() - received}});
-      }
-      pair.ends.wires[1].reset();
-      std::ranges::fill(in, std::byte{0});
+    size_t sent = 0;
+    const auto send = [&] {
+      sent += pair.ends.wires[0]->send(std::array{iovec{&out[sent], out.size() - sent}});
+    };
+    for (size_t received = 0; spy.long_receives == 0; send()) {
+      received +=
+          pair.ends.wires[1]->receive(std::array{iovec{&in[received], in.size() - received}});
     }
+    pair.ends.wires[1].reset();
+    std::ranges::fill(in, std::byte{0});
     while (!pair.ends.wires[0]->broken()) send();
     EXPECT_TRUE(in == Bytes(in.size()));
+  }));
+}
+
+TEST_F(UcxWire, OutlivesAFailedCommunicatorThatSentTheSameBuffer) {
+  expect_all_passed(run_forked(1, [](int) {
+    Bytes out = pattern(kMiB, 1);
+    Bytes in(out.size());
+    const std::array all{iovec{out.data(), out.size()}};
+    const UcxPair pair;
+    size_t sent = pair.ends.wires[0]->send(all);
+    for (int round = 0; round < 5; ++round) {
+      UcxPair failing;
+      failing.ends.wires[0]->send(all);
+      failing.ends.wires[0].reset();
+    }
+    for (size_t received = 0; sent == 0 || received < in.size();) {
+      if (sent == 0) sent = pair.ends.wires[0]->send(all);
+      if (received == 0)
+        received = pair.ends.wires[1]->receive(std::array{iovec{in.data(), in.size()}});
+    }
+    EXPECT_TRUE(in == out);
   }));
 }
 

@@ -113,7 +113,7 @@ void NetChannel::send_keys() {
 
 void NetChannel::revoke_rma() {
   for (const auto& [region, exposure] : regions_.exposures) {
-    if (exposure) region == RemoteAddress::kWindow ? exposure->revoke_soon() : exposure->revoke();
+    region == RemoteAddress::kWindow ? exposure->revoke_soon() : exposure->revoke();
   }
   regions_.exposures.clear();
 }

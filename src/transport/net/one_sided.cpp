@@ -25,9 +25,8 @@ bool ChannelServer::advance() {
 void ChannelServer::expose(uint64_t region, std::span<std::byte> memory) {
   Rma* rma = link_.rma();
   if (rma == nullptr || regions_.exposures.contains(region)) return;
-  // If that fails the entry stays null, and the peer goes on sending frames.
-  const auto& exposure = regions_.exposures[region] = rma->expose(memory);
-  if (exposure) link_.post_copy({.kind = kRmaKey, .extra = region}, exposure->key());
+  const auto& exposure = regions_.exposures.emplace(region, rma->expose(memory)).first->second;
+  link_.post_copy({.kind = kRmaKey, .extra = region}, exposure->key());
 }
 
 // The memory region may close while a payload is on its way, so that is copied once it is whole.

@@ -20,6 +20,7 @@ class Rma {
   class Exposure {
    public:
     virtual ~Exposure() = default;
+    /// Empty if the transport cannot register that memory.
     virtual std::string key() const = 0;
     /// Afterwards no access reaches the memory. That may stop all of the maker's wires for good.
     virtual void revoke() = 0;
@@ -27,7 +28,6 @@ class Rma {
     virtual void revoke_soon() = 0;
   };
 
-  /// Null if the transport cannot register that memory.
   virtual std::unique_ptr<Exposure> expose(std::span<std::byte> memory) = 0;
 
   /// Takes the key of one of the other end's regions. An empty one makes it forget the region.

@@ -3,6 +3,8 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 
+#include <cstdlib>
+
 #include "base/error.hpp"
 #include "base/thread.hpp"
 #include "transport/ucx/worker.hpp"
@@ -50,7 +52,8 @@ std::shared_ptr<Context> Context::of_this_process() {
 }
 
 Context::Context()
-    : may_wire_up_(version_of(ucx_) >= std::pair(1U, 14U)),
+    : may_wire_up_(TUTTI_UCX_TAKES_REGISTRATIONS && version_of(ucx_) >= std::pair(1U, 14U)),
+      has_own_threshold_(std::getenv("UCX_RNDV_THRESH") != nullptr),
       poller_(epoll_create1(EPOLL_CLOEXEC), "wait for UCX's events"),
       stop_(eventfd(0, EFD_CLOEXEC), "wait for UCX's events") {
   ucp_params_t wanted{};

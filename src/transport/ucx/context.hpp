@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "base/descriptor.hpp"
+#include "base/wire.hpp"
 #include "transport/ucx/library.hpp"
 
 namespace tutti::ucx {
@@ -26,6 +27,12 @@ class Context {
   /// is still queued: at a close, at the peer's death, or with the worker. Such requests are made
   /// for keep-alives, for the rendezvous protocol and for RMA, so those then stay off.
   bool may_wire_up() const { return may_wire_up_; }
+  /// Whether a message might go by rendezvous, and so needs a Registration. If UCX registered it,
+  /// a failed request would wait in the shared cache until other communicators had finished with
+  /// those pages, and then call its worker, which might be gone.
+  bool must_register(size_t message_bytes) const {
+    return may_wire_up_ && (message_bytes > Wire::kShortPart || has_own_threshold_);
+  }
 
   /// The thread serves the worker whenever `events` is readable, and now and then besides.
   void add(Worker& worker, int events);
@@ -40,6 +47,7 @@ class Context {
 
   const Library& ucx_ = library();
   const bool may_wire_up_;
+  const bool has_own_threshold_;
   std::unique_ptr<ucp_context, void (*)(ucp_context_h)> context_{nullptr, ucx_.ucp_cleanup};
   Descriptor poller_;
   Descriptor stop_;

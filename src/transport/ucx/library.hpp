@@ -2,6 +2,9 @@
 
 #include <ucp/api/ucp.h>
 
+// With older headers an operation cannot name the registration of its buffer.
+#define TUTTI_UCX_TAKES_REGISTRATIONS (UCP_API_VERSION >= UCP_VERSION(1, 13))
+
 // clang-format off
 #define TUTTI_UCX_FUNCTIONS(each)                                                          \
   each(ucp_init_version) each(ucp_cleanup) each(ucs_status_string)                         \

@@ -35,9 +35,27 @@ bool MessageQueue::is_busy() const {
                              [](const Message& message) { return message.request.is_pending(); });
 }
 
-void MessageQueue::clear() {
-  messages_.clear();
+void MessageQueue::abandon() {
+  if (empty()) return;
+  for (Message& message : messages_) message.request = {};
+  abandoned_.swap(messages_);
   uncounted_ = 0;
+}
+
+ucp_request_param_t MessageQueue::prepare(std::byte* data, bool is_written) {
+  Message& message = messages_.back();
+  ucp_request_param_t operation{};
+  if (context_.must_register(message.bytes)) {
+    try {
+      message.registration =
+          std::make_unique<Registration>(context_, std::span(data, message.bytes), is_written);
+    } catch (...) {
+      messages_.pop_back();
+      throw;
+    }
+    message.registration->lend_to(operation);
+  }
+  return operation;
 }
 
 MessageQueue::Message* MessageQueue::first_whole() {
@@ -55,8 +73,11 @@ void Sends::start(ucp_ep_h endpoint, ucp_tag_t tag, std::span<const iovec> parts
     Message& message = messages_.emplace_back(Message{.copy = gather(parts, uncounted_)});
     if (!message.copy.empty()) data = message.copy;
     message.bytes = std::min(data.size(), kLongestMessage);
+    ucp_request_param_t how = prepare(data.data(), false);
+    // This keeps a short one from the rendezvous protocol, unless the user has set a threshold.
+    if (!message.copy.empty()) how.op_attr_mask |= UCP_OP_ATTR_FLAG_FAST_CMPL;
     message.request =
-        Request(library().ucp_tag_send_nbx(endpoint, data.data(), message.bytes, tag, &kPlain));
+        Request(library().ucp_tag_send_nbx(endpoint, data.data(), message.bytes, tag, &how));
     uncounted_ += message.bytes;
   }
 }
@@ -86,10 +107,11 @@ void Receives::start(ucp_worker_h worker, ucp_tag_t tag, std::span<const iovec> 
     if (is_long && !goes_in_place && !empty()) return;
     Message& message =
         messages_.emplace_back(Message{*bytes, std::vector<std::byte>(goes_in_place ? 0 : *bytes)});
+    std::byte* data = goes_in_place ? place.data() : message.copy.data();
+    const ucp_request_param_t how = prepare(data, true);
     ucp_tag_recv_info_t found{};
-    message.request = Request(library().ucp_tag_msg_recv_nbx(
-        worker, goes_in_place ? place.data() : message.copy.data(), *bytes,
-        library().ucp_tag_probe_nb(worker, tag, kWholeTag, 1, &found), &kPlain));
+    ucp_tag_message_h matched = library().ucp_tag_probe_nb(worker, tag, kWholeTag, 1, &found);
+    message.request = Request(library().ucp_tag_msg_recv_nbx(worker, data, *bytes, matched, &how));
     uncounted_ += *bytes;
   }
 }

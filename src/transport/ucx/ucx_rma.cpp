@@ -3,37 +3,21 @@
 #include <algorithm>
 
 #include "base/packing.hpp"
+#include "transport/ucx/registration.hpp"
 
 namespace tutti::ucx {
 namespace {
 
-// Unmapping revokes nothing: UCX's cache keeps the memory registered under the same key.
-class MappedMemory final : public Rma::Exposure {
+class ExposedMemory final : public Rma::Exposure {
  public:
-  explicit MappedMemory(Worker& worker) : worker_(worker) {}
-  MappedMemory(const MappedMemory&) = delete;
-  ~MappedMemory() override {
-    if (handle_ != nullptr) ucx_.ucp_mem_unmap(context_, handle_);
-  }
+  ExposedMemory(Worker& worker, std::span<std::byte> memory)
+      : worker_(worker), memory_(memory), registration_(worker.context(), memory, true) {}
 
-  bool map(std::span<std::byte> memory) {
-    ucp_mem_map_params_t range{};
-    range.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH;
-    range.address = memory.data();
-    range.length = memory.size();
-    ucp_mem_h handle = nullptr;
-    if (ucx_.ucp_mem_map(context_, &range, &handle) != UCS_OK) return false;
-    handle_ = handle;
-    void* packed = nullptr;
-    size_t bytes = 0;
-    if (ucx_.ucp_rkey_pack(context_, handle_, &packed, &bytes) != UCS_OK) return false;
-    const std::unique_ptr<void, void (*)(void*)> owner(packed, ucx_.ucp_rkey_buffer_release);
-    key_ = pack(reinterpret_cast<uint64_t>(memory.data())) + pack(uint64_t{memory.size()});
-    key_.append(static_cast<const char*>(packed), bytes);
-    return true;
+  std::string key() const override {
+    const std::string key = registration_.key();
+    if (key.empty()) return {};
+    return pack(reinterpret_cast<uint64_t>(memory_.data())) + pack(uint64_t{memory_.size()}) + key;
   }
-
-  std::string key() const override { return key_; }
 
   void revoke() override {
     const auto lock = worker_.lock();
@@ -46,19 +30,15 @@ class MappedMemory final : public Rma::Exposure {
   }
 
  private:
-  const Library& ucx_ = library();
   Worker& worker_;
-  ucp_context_h context_ = worker_.context().handle();
-  ucp_mem_h handle_ = nullptr;
-  std::string key_;
+  std::span<std::byte> memory_;
+  Registration registration_;
 };
 
 }  // namespace
 
 std::unique_ptr<Rma::Exposure> UcxRma::expose(std::span<std::byte> memory) {
-  auto mapped = std::make_unique<MappedMemory>(worker_);
-  if (!mapped->map(memory)) return nullptr;
-  return mapped;
+  return std::make_unique<ExposedMemory>(worker_, memory);
 }
 
 void UcxRma::learn(uint64_t region, std::string_view key) {

@@ -42,6 +42,8 @@ void UcxWire::tell(Frame frame, std::string payload) {
 UcxWire::~UcxWire() {
   const auto lock = worker_.lock();
   awaited_ = 0;
+  // A receive that has begun cannot be cancelled, and the peer may hold a key to its buffer.
+  const bool was_receiving = receives_.is_busy();
   // Only a forced close ends a send that the peer is not taking.
   const bool force = is_busy() || broken_ || worker_.handle() == nullptr;
   // Either way the peer hears of it before UCX closes anything.
@@ -53,8 +55,7 @@ UcxWire::~UcxWire() {
     worker_.see_out(Request(ucx_.ucp_ep_close_nbx(endpoint_, &how)), std::move(line_));
   }
   for (int turn = 0; turn < kTurnsToCancel && is_busy(); ++turn) worker_.progress();
-  // UCX cannot cancel a receive that has begun, and would go on filling its buffer.
-  if (is_busy()) worker_.shut_down();
+  if (was_receiving || is_busy()) worker_.shut_down();
   let_go();
   worker_.remove(*this);
 }
@@ -62,8 +63,8 @@ UcxWire::~UcxWire() {
 bool UcxWire::is_busy() const { return sends_.is_busy() || receives_.is_busy() || rma_.is_busy(); }
 
 void UcxWire::let_go() {
-  sends_.clear();
-  receives_.clear();
+  sends_.abandon();
+  receives_.abandon();
   rma_.clear();
   endpoint_ = nullptr;
 }

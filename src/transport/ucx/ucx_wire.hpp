@@ -61,8 +61,8 @@ class UcxWire final : public Wire, Link::Receiver {
   bool ended_ = false;
   bool broken_ = false;
 
-  Sends sends_;
-  Receives receives_;
+  Sends sends_{worker_.context()};
+  Receives receives_{worker_.context()};
   UcxRma rma_{worker_, endpoint_};
 };
 
