@@ -4,10 +4,12 @@ BENCH ?=
 # How long each fuzz target runs, and which do; by default all.
 FUZZ_SECONDS ?= 120
 FUZZ ?=
+# Which of conda-forge's versions test-ucx takes, such as 1.14.
+UCX ?= current
 
 .PHONY: build demo test asan tsan soak fuzz clang aarch64 lint bench install packages
 .PHONY: test-python test-pytorch-suite bench-torch bench-perplexity python-env
-.PHONY: gpu-programs gpu-check gpu-bundle systems
+.PHONY: gpu-programs gpu-check gpu-bundle systems test-ucx
 .NOTPARALLEL:
 
 # Two tests for each core, since many wait out a timeout. Counted here, since nproc obeys the
@@ -81,6 +83,13 @@ systems:
 	  scripts/in-system $$system ctest --test-dir build/dev --output-on-failure --no-tests=error \
 	    -R '$(quick_tests)' || exit; \
 	done
+
+# Debian 12's UCX is too old for RMA and the rendezvous protocol, so `make test` runs neither.
+test-ucx: packages
+	$(call configure,dev)
+	cmake --build build/dev --target transport_test api_test engine_test recovery_test
+	scripts/with-ucx $(UCX) ctest --test-dir build/dev --output-on-failure --no-tests=error \
+	  -j $(tests_at_once) -R '^transport_test$$|_ucx$$'
 
 fuzz:
 	@scripts/install-packages build fuzz

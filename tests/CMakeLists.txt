@@ -31,7 +31,7 @@ if(TUTTI_UCX_HEADERS AND NOT TUTTI_SANITIZE)
   set(test_ucx ON)
 endif()
 set(ucx_on_loopback UCX_TLS=tcp UCX_NET_DEVICES=lo UCX_LOG_LEVEL=fatal)
-# These make hundreds of communicators, and each starts UCX afresh.
+# These make hundreds of communicators, and each makes a UCX worker.
 set(slow_with_ucx Property.*:Death.AtAnyMoment*:Disagreement.OnAnyArgument*)
 
 # tutti_test_across_hosts(<name> [<pattern>...]) runs a program's tests again: with every rank on a

@@ -37,6 +37,10 @@ struct UcxSpy {
     table.ucp_request_check_status = [](void* request) {
       return spy.hides_completions ? UCS_INPROGRESS : real.ucp_request_check_status(request);
     };
+    table.ucp_worker_arm = [](ucp_worker_h worker) {
+      ++spy.arms;
+      return real.ucp_worker_arm(worker);
+    };
     table.ucp_worker_destroy = [](ucp_worker_h worker) {
       real.ucp_worker_destroy(worker);
       ++spy.destroyed_workers;
@@ -49,6 +53,7 @@ struct UcxSpy {
   std::atomic<size_t> long_receives{0};
   std::atomic<size_t> put_bytes{0};
   std::atomic<size_t> got_bytes{0};
+  std::atomic<size_t> arms{0};
   std::atomic<size_t> destroyed_workers{0};
   /// While it is set, whatever UCX did not finish at once seems to be in flight.
   std::atomic<bool> hides_completions{false};

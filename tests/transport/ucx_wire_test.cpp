@@ -246,6 +246,17 @@ TEST_F(UcxWire, IsWokenWhileAnotherCommunicatorsWorkerIsStuck) {
   }));
 }
 
+TEST(UcxContext, HasAThreadThatSleepsWhileNothingHappens) {
+  expect_all_passed(run_forked(1, [](int) {
+    const UcxSpy& spy = UcxSpy::install();
+    const UcxPair pair;
+    const size_t before = spy.arms;
+    const Time start = now();
+    std::this_thread::sleep_for(std::chrono::milliseconds(300));
+    EXPECT_LT(static_cast<double>(spy.arms - before), 200 * seconds_between(start, now()));
+  }));
+}
+
 size_t count_ucx_threads() {
   return std::ranges::count_if(std::filesystem::directory_iterator("/proc/self/task"),
                                [](const std::filesystem::path& task) {

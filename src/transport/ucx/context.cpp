@@ -86,7 +86,7 @@ void Context::add(Worker& worker, int events) {
   const std::lock_guard lock(mutex_);
   // If the insertion throws, the worker's descriptor closes, and run() skips what it had reported.
   watch(events, &worker);
-  workers_.insert(&worker);
+  workers_.emplace(&worker, false);
 }
 
 void Context::stop_watching(int events) {
@@ -100,23 +100,24 @@ void Context::remove(Worker& worker) {
 
 void Context::run() {
   std::array<epoll_event, 64> events{};
-  for (Time next_round = now();;) {
-    const int count = epoll_wait(poller_.get(), events.data(), static_cast<int>(events.size()),
-                                 static_cast<int>(kAdvanceEvery.count()));
-    bool is_busy = false;
-    {
-      const std::lock_guard lock(mutex_);
-      for (const epoll_event& event : std::span(events).first(std::max(count, 0))) {
-        auto* worker = static_cast<Worker*>(event.data.ptr);
-        if (worker == nullptr) return;
-        if (workers_.contains(worker)) is_busy |= worker->serve();
-      }
-      if (now() >= next_round) {
-        for (Worker* worker : workers_) is_busy |= worker->serve();
-        next_round = now() + kAdvanceEvery;
-      }
-    }
+  Time next_round = now();
+  for (bool is_busy = false;;) {
     if (is_busy) sched_yield();
+    const int count = epoll_wait(poller_.get(), events.data(), static_cast<int>(events.size()),
+                                 is_busy ? 0 : static_cast<int>(kAdvanceEvery.count()));
+    const std::lock_guard lock(mutex_);
+    for (const epoll_event& event : std::span(events).first(std::max(count, 0))) {
+      if (event.data.ptr == nullptr) return;
+      const auto found = workers_.find(static_cast<Worker*>(event.data.ptr));
+      if (found != workers_.end()) found->second = true;
+    }
+    const bool all_are_due = now() >= next_round;
+    if (all_are_due) next_round = now() + kAdvanceEvery;
+    is_busy = false;
+    for (auto& [worker, is_due] : workers_) {
+      is_due = (is_due || all_are_due) && worker->serve();
+      is_busy |= is_due;
+    }
   }
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
+#include <map>
 #include <mutex>
-#include <set>
 #include <thread>
 
 #include "base/descriptor.hpp"
@@ -51,8 +51,8 @@ class Context {
   std::unique_ptr<ucp_context, void (*)(ucp_context_h)> context_{nullptr, ucx_.ucp_cleanup};
   Descriptor poller_;
   Descriptor stop_;
-  std::mutex mutex_;  // it is taken before a worker's
-  std::set<Worker*> workers_;
+  std::mutex mutex_;                 // it is taken before a worker's
+  std::map<Worker*, bool> workers_;  // it says whether each is due to be served
   std::thread thread_;
 };
 

@@ -67,9 +67,10 @@ bool Worker::serve() {
   if (end_ && end_->has_passed()) shut_down();
   const bool is_drained = progress();
   wake_wires();  // their time limits raise no event
-  if (!worker_ || (is_drained && ucx_.ucp_worker_arm(handle()) != UCS_ERR_BUSY)) return false;
-  signal();
-  return true;
+  if (!worker_ || !is_drained) return worker_ != nullptr;
+  if (ucx_.ucp_worker_arm(handle()) != UCS_ERR_BUSY) return false;
+  // Most often that was only our own signal, which the attempt has cleared.
+  return !progress() || ucx_.ucp_worker_arm(handle()) == UCS_ERR_BUSY;
 }
 
 void Worker::see_out(Request closing, std::unique_ptr<Link> line) {

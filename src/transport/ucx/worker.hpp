@@ -1,6 +1,7 @@
 #pragma once
 
 #include <list>
+#include <set>
 
 #include "base/deadline.hpp"
 #include "transport/net/link.hpp"
