@@ -31,7 +31,7 @@ class Wire {
   virtual size_t receive(std::span<const iovec> parts) = 0;
   /// How many long parts it can have in flight in each direction, if it is offered that many.
   virtual size_t depth() const { return 1; }
-  /// Null unless the transport has puts and gets of its own.
+  /// Null unless the transport has puts and gets of its own. It may get them once it has connected.
   virtual Rma* rma() { return nullptr; }
 
   // A wire that encrypts holds some bytes of its own, which no descriptor shows. Only a Connection

@@ -12,6 +12,9 @@
 #include "base/arena.hpp"
 #include "transport/channel_end.hpp"
 #include "transport/memory_region.hpp"
+#ifdef TEST_UCX
+#include "transport/ucx_spy.hpp"
+#endif
 
 namespace tutti::test {
 namespace {
@@ -20,6 +23,7 @@ struct Kind {
   const char* name;
   Transport transport;
   bool maps_memory;
+  void (*prepare_process)() = [] {};
 };
 
 constexpr std::array kTransports{
@@ -27,6 +31,7 @@ constexpr std::array kTransports{
     Kind{"tcp", Transport::tcp, false},
 #ifdef TEST_UCX
     Kind{"ucx", Transport::ucx, false},
+    Kind{"ucx_rma", Transport::ucx, false, [] { UcxSpy::install().feigns_card = true; }},
 #endif
 };
 
@@ -45,9 +50,13 @@ class EveryChannel : public ::testing::TestWithParam<std::tuple<Kind, Mode>> {
       all_are_done.arrive_and_wait();
     };
     if (std::get<Mode>(GetParam()) == Mode::processes) {
-      return expect_all_passed(run_forked(size, be_rank));
+      return expect_all_passed(run_forked(size, [&](int rank) {
+        transport().prepare_process();
+        be_rank(rank);
+      }));
     }
     expect_all_passed(run_forked(1, [&](int) {
+      transport().prepare_process();
       std::vector<std::jthread> threads(size);
       for (int rank = 0; rank < size; ++rank) threads[rank] = std::jthread(be_rank, rank);
     }));

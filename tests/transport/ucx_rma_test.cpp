@@ -39,9 +39,11 @@ class UcxRegions : public ::testing::Test {
     const Latch ready(2);
     return run_forked(2, [&](int index) {
       Rank rank;
+      rank.spy.feigns_card = feigns_card_;
       ChannelEnd& end = rank.end.emplace(BootstrapConfig{key, index, 2}, Transport::ucx);
       if (index == 0) {
         Bytes first(kDataBytes);
+        signal(end.to(1), 0, 0);  // both ends have an endpoint once it is answered
         end.to(1).get(RemoteAddress::in_window(kData), first);
         signal(end.to(1), 0, 1);
         await(end, 1, 1);
@@ -57,6 +59,18 @@ class UcxRegions : public ::testing::Test {
     });
   }
 
+  static void access_until_lost(Rank& rank) {
+    Bytes read(kDataBytes);
+    Channel& channel = rank.end->to(1);
+    while (rank.end->fabric().check_liveness()[1] == Liveness::present) {
+      if (!channel.idle()) continue;
+      channel.put({kBufferKey, 0}, rank.data);
+      channel.get(RemoteAddress::in_window(kData), read);
+    }
+    rank.end->fabric().let_go();
+  }
+
+  bool feigns_card_ = true;
   Bytes buffer_ = Bytes(4 * kMiB);
   const Latch first_{1};
   const Latch second_{1};
@@ -195,30 +209,30 @@ TEST_F(UcxRegions, ASenderThatLeavesBeforeItsBufferIsClosedCostsNoWorker) {
       }));
 }
 
-TEST_F(UcxRegions, EitherEndOutlivesTheOthersDeathInMidAccess) {
-  const auto live = [&](Rank& rank, int peer, const std::function<void()>& step) {
-    while (rank.end->fabric().check_liveness()[peer] == Liveness::present) step();
+TEST_F(UcxRegions, AnAccessorOutlivesTheOwnersDeath) {
+  const auto die = [&](Rank&) {
+    while (std::atomic_ref(buffer_[0]).load() == std::byte{0}) sched_yield();
+    raise(SIGKILL);
+  };
+  EXPECT_THAT(run(access_until_lost, die), ::testing::ElementsAre(Passed(), KilledBy(SIGKILL)));
+}
+
+TEST_F(UcxRegions, WithoutACardNothingGoesByRmaSoAnOwnerOutlivesTheAccessorsDeath) {
+  feigns_card_ = false;
+  const auto die = [&](Rank& rank) {
+    Channel& channel = rank.end->to(1);
+    channel.put({kBufferKey, 0}, rank.data);
+    flush(channel);
+    ASSERT_EQ(rank.spy.put_bytes, 0U);
+    channel.put({kBufferKey, 0}, rank.data);
+    channel.idle();
+    raise(SIGKILL);
+  };
+  const auto live = [](Rank& rank) {
+    while (rank.end->fabric().check_liveness()[0] == Liveness::present) sched_yield();
     rank.end->fabric().let_go();
   };
-  const auto access = [&](Rank& rank) {
-    Channel& channel = rank.end->to(1);
-    if (!channel.idle()) return;
-    channel.put({kBufferKey, 0}, rank.data);
-    channel.get(RemoteAddress::in_window(kData), std::span(buffer_).first(kDataBytes));
-  };
-  EXPECT_THAT(run([&](Rank& rank) { live(rank, 1, [&] { access(rank); }); },
-                  [&](Rank&) {
-                    while (std::atomic_ref(buffer_[0]).load() == std::byte{0}) sched_yield();
-                    raise(SIGKILL);
-                  }),
-              ::testing::ElementsAre(Passed(), KilledBy(SIGKILL)));
-  EXPECT_THAT(run(
-                  [&](Rank& rank) {
-                    access(rank);
-                    raise(SIGKILL);
-                  },
-                  [&](Rank& rank) { live(rank, 0, sched_yield); }),
-              ::testing::ElementsAre(KilledBy(SIGKILL), Passed()));
+  EXPECT_THAT(run(die, live), ::testing::ElementsAre(KilledBy(SIGKILL), Passed()));
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <cstdio>
 
 #include "base/types.hpp"
 #include "transport/ucx/library.hpp"
@@ -37,6 +38,10 @@ struct UcxSpy {
     table.ucp_request_check_status = [](void* request) {
       return spy.hides_completions ? UCS_INPROGRESS : real.ucp_request_check_status(request);
     };
+    table.ucp_ep_print_info = [](ucp_ep_h endpoint, FILE* stream) {
+      real.ucp_ep_print_info(endpoint, stream);
+      if (spy.feigns_card) std::fputs("# lane[1]:  2:rc_mlx5/mlx5_0:1.0 md[4] rma_bw#0\n", stream);
+    };
     table.ucp_worker_arm = [](ucp_worker_h worker) {
       ++spy.arms;
       return real.ucp_worker_arm(worker);
@@ -55,6 +60,8 @@ struct UcxSpy {
   std::atomic<size_t> got_bytes{0};
   std::atomic<size_t> arms{0};
   std::atomic<size_t> destroyed_workers{0};
+  /// Endpoints seem to have an RDMA card, so accesses go by RMA, which UCX in fact emulates.
+  std::atomic<bool> feigns_card{false};
   /// While it is set, whatever UCX did not finish at once seems to be in flight.
   std::atomic<bool> hides_completions{false};
 };

@@ -126,7 +126,7 @@ std::optional<std::byte*> NetChannel::place_for(const Frame& frame) {
 
 bool NetChannel::take(const Frame& frame, std::span<std::byte> payload) {
   if (frame.kind == kRmaKey) {
-    // The peer's transport may be a version that has RMA, although ours has none.
+    // The peer's end may have RMA although ours has none.
     if (Rma* rma = link_.rma()) {
       rma->learn(frame.extra, {reinterpret_cast<const char*>(payload.data()), payload.size()});
     }

@@ -29,7 +29,7 @@ void RmaQueue::add(const Operation& operation, std::byte* local) {
 
 bool RmaQueue::advance(Link& link, uint64_t done, uint64_t first_refused) {
   while (!unfinished_.empty() && unfinished_.front().number <= done) unfinished_.pop_front();
-  Rma* rma = link.rma();
+  Rma* rma = waiting_.empty() && in_flight_ == 0 ? nullptr : link.rma();
   if (rma == nullptr) return false;
   for (bool released = false;; released = true) {
     for (; !waiting_.empty() && waiting_.front().follows <= done &&

@@ -17,7 +17,7 @@
   each(ucp_request_check_status) each(ucp_request_free)                                    \
   each(ucp_mem_map) each(ucp_mem_unmap) each(ucp_rkey_pack) each(ucp_rkey_buffer_release)  \
   each(ucp_ep_rkey_unpack) each(ucp_rkey_destroy)                                          \
-  each(ucp_put_nbx) each(ucp_get_nbx) each(ucp_ep_flush_nbx)
+  each(ucp_put_nbx) each(ucp_get_nbx) each(ucp_ep_flush_nbx) each(ucp_ep_print_info)
 // clang-format on
 
 namespace tutti::ucx {

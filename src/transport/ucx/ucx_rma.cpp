@@ -1,6 +1,9 @@
 #include "transport/ucx/ucx_rma.hpp"
 
 #include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <sstream>
 
 #include "base/packing.hpp"
 #include "transport/ucx/registration.hpp"
@@ -35,7 +38,33 @@ class ExposedMemory final : public Rma::Exposure {
   Registration registration_;
 };
 
+// Only this text tells what each lane is for: "lane[1]:  2:rc_mlx5/mlx5_0:1.0 md[4] ... rma_bw#0".
+// If its form ever changes, accesses go in frames.
+bool has_rdma_lane(ucp_ep_h endpoint) {
+  char* text = nullptr;
+  size_t bytes = 0;
+  FILE* stream = open_memstream(&text, &bytes);
+  if (stream == nullptr) return false;
+  library().ucp_ep_print_info(endpoint, stream);
+  std::fclose(stream);
+  const std::unique_ptr<char, void (*)(void*)> owner(text, std::free);
+  std::istringstream lines(text != nullptr ? text : "");
+  for (std::string line; std::getline(lines, line);) {
+    const auto has = [&](const char* word) { return line.find(word) != std::string::npos; };
+    if (has("lane[") && (has(":rc_") || has(":dc_")) && has(" rma")) return true;
+  }
+  return false;
+}
+
 }  // namespace
+
+bool UcxRma::is_available() {
+  if (is_available_) return *is_available_;
+  if (!worker_.context().may_wire_up()) return false;
+  const auto lock = worker_.lock();
+  if (endpoint_ != nullptr) is_available_ = !endpoint_has_failed_ && has_rdma_lane(endpoint_);
+  return is_available_.value_or(false);
+}
 
 std::unique_ptr<Rma::Exposure> UcxRma::expose(std::span<std::byte> memory) {
   return std::make_unique<ExposedMemory>(worker_, memory);
@@ -47,7 +76,7 @@ void UcxRma::learn(uint64_t region, std::string_view key) {
   const auto address = unpack<uint64_t>(key);
   const auto bytes = unpack<uint64_t>(key);
   ucp_rkey_h unpacked = nullptr;
-  if (!address || !bytes || key.empty() || endpoint_ == nullptr ||
+  if (!address || !bytes || key.empty() || endpoint_ == nullptr || endpoint_has_failed_ ||
       ucx_.ucp_ep_rkey_unpack(endpoint_, key.data(), &unpacked) != UCS_OK) {
     return;
   }
@@ -70,7 +99,8 @@ void UcxRma::start(RemoteAddress at, std::span<std::byte> local, bool writes) {
   const auto lock = worker_.lock();
   if (worker_.handle() == nullptr) return;
   const Region* region = find(at, local.size());
-  has_failed_ |= region == nullptr;  // the peer has closed it meanwhile
+  // The peer may have closed the region meanwhile.
+  has_failed_ |= region == nullptr || endpoint_has_failed_;
   if (has_failed_) return;
   Access& access = accesses_.emplace_back(Access{region->key});
   if (local.empty()) return;

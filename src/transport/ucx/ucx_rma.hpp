@@ -2,19 +2,24 @@
 
 #include <deque>
 #include <map>
+#include <optional>
 
 #include "transport/net/rma.hpp"
 #include "transport/ucx/worker.hpp"
 
 namespace tutti::ucx {
 
-/// UCX's puts and gets on a wire's endpoint. Where UCX emulates them, as over TCP, the target
-/// checks neither key nor address. So the bounds are checked here, and revoking shuts the worker
-/// down.
+/// UCX's puts and gets on a wire's endpoint, where an RDMA card carries them out.
+///
+/// Elsewhere UCX emulates them, and its emulation aborts the target if it cannot answer because the
+/// other end has died. Between processes of one machine it may copy in a way that nothing revokes.
 class UcxRma final : public Rma {
  public:
   /// `endpoint` is the wire's, and null while that has none.
   UcxRma(Worker& worker, const ucp_ep_h& endpoint) : worker_(worker), endpoint_(endpoint) {}
+
+  /// It is false until there is an endpoint, and then never changes.
+  bool is_available();
 
   std::unique_ptr<Exposure> expose(std::span<std::byte> memory) override;
   void learn(uint64_t region, std::string_view key) override;
@@ -27,6 +32,8 @@ class UcxRma final : public Rma {
   bool has_failed() const { return has_failed_; }
   bool is_busy() const;
   void clear();
+  /// UCX can crash if an access starts on an endpoint that has failed.
+  void note_endpoint_failure() { endpoint_has_failed_ = true; }
 
  private:
   struct Region {
@@ -50,6 +57,8 @@ class UcxRma final : public Rma {
   const ucp_ep_h& endpoint_;
   std::map<uint64_t, Region> regions_;
   std::deque<Access> accesses_;
+  std::optional<bool> is_available_;
+  bool endpoint_has_failed_ = false;
   bool has_failed_ = false;
 };
 

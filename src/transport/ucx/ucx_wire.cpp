@@ -103,7 +103,10 @@ void UcxWire::connect(std::string_view address) {
                     UCP_EP_PARAM_FIELD_ERR_HANDLER;
   peer.address = reinterpret_cast<const ucp_address_t*>(address.data());
   peer.err_mode = UCP_ERR_HANDLING_MODE_PEER;
-  peer.err_handler.cb = [](void*, ucp_ep_h, ucs_status_t) {};
+  peer.err_handler.cb = [](void* rma, ucp_ep_h, ucs_status_t) {
+    static_cast<UcxRma*>(rma)->note_endpoint_failure();
+  };
+  peer.err_handler.arg = &rma_;  // UCX calls no handler once the endpoint is being closed
   connecting_ = ucx_.ucp_ep_create(worker_.handle(), &peer, &endpoint_);
   if (connecting_ != UCS_OK) {
     // UCX gives the same error for a peer that has gone since its greeting as for a wrong setting.

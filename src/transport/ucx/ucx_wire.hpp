@@ -18,7 +18,7 @@ class UcxWire final : public Wire, Link::Receiver {
   size_t send(std::span<const iovec> parts) override;
   size_t receive(std::span<const iovec> parts) override;
   size_t depth() const override { return kMostDepth; }
-  Rma* rma() override { return worker_.context().may_wire_up() ? &rma_ : nullptr; }
+  Rma* rma() override { return rma_.is_available() ? &rma_ : nullptr; }
   bool ended() const override { return ended_; }
   bool broken() const override { return broken_; }
   bool watch(short events, std::vector<pollfd>& fds) override;
