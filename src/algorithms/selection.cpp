@@ -174,8 +174,7 @@ Choice Selection::fit(Algorithm algorithm, size_t slot_bytes) const {
   return {algorithm, static_cast<uint32_t>(std::min(slot_bytes, room))};
 }
 
-Choice Selection::untuned(tutti_call_kind kind, size_t bytes, Algorithm forced) const {
-  const Choice usual = find(rules_[kind].built_in_staged, bytes);
+Choice Selection::force(tutti_call_kind kind, Algorithm forced, Choice usual) const {
   // Ranks that cannot map their buffers run the same transfers.
   if (forced == Algorithm::direct_mapped) forced = Algorithm::direct;
   const Choice choice = fit(forced, usual.slot_bytes != 0 ? usual.slot_bytes : kDefaultSlotBytes);

@@ -57,7 +57,10 @@ class Selection {
   }
   /// The same by the built-in rows alone. Users' programs take their slots from these, since their
   /// bits may depend on them.
-  Choice untuned(tutti_call_kind kind, size_t bytes, Algorithm forced) const;
+  Choice untuned(tutti_call_kind kind, size_t bytes, Algorithm forced) const {
+    const Choice usual = find(rules_[kind].built_in_staged, bytes);
+    return forced == Algorithm::automatic ? usual : force(kind, forced, usual);
+  }
 
   /// Whether a table has chosen for some of these calls on ordinary buffers.
   bool is_tuned(tutti_call_kind kind) const { return rules_[kind].is_tuned; }
@@ -114,6 +117,7 @@ class Selection {
   void add_tree_rules(tutti_call_kind kind, const Topology& topology);
   void add_host_rules(tutti_call_kind kind);
   void add_network_rules(tutti_call_kind kind, const Hosts& hosts);
+  Choice force(tutti_call_kind kind, Algorithm forced, Choice usual) const;
   Choice fit(Algorithm algorithm, size_t slot_bytes) const;
 
   GroupShape group_;

@@ -63,14 +63,6 @@ void Engine::spread_over(CopyPool* pool) {
   mover_.spread_over(nullptr);
 }
 
-void Engine::state_digests(const CallDigests& digests) {
-  count_ |= Header::kHasDigests;
-  digests_ = digests;
-  // Calls often repeat, and a line that is not written stays in the peers' caches.
-  CallDigests& shown = extended_header(rank_).digests;
-  if (shown != digests) shown = digests;
-}
-
 void Engine::map_buffers(int rank, Memory input, Memory output) {
   memory_of(Space::input, rank) = input;
   memory_of(Space::output, rank) = output;

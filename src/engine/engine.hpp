@@ -312,6 +312,14 @@ inline bool Engine::spin_until(Ready ready) {
   return true;
 }
 
+inline void Engine::state_digests(const CallDigests& digests) {
+  count_ |= Header::kHasDigests;
+  digests_ = digests;
+  // Calls often repeat, and a line that is not written stays in the peers' caches.
+  CallDigests& shown = extended_header(rank_).digests;
+  if (shown != digests) shown = digests;
+}
+
 inline void Engine::load(Executable& executable, const Launch& launch, uint64_t slot_bytes) {
   executable_ = &executable;
   lane_ = {executable.part.code.data(), executable.part.operands.data(),

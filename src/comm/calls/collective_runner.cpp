@@ -113,12 +113,8 @@ void CollectiveRunner::load(const Call& call, Choice choice) {
 }
 
 void CollectiveRunner::load_user_program(const Call& call) {
-  Executable& executable = plan_.user->executable;
   loaded_ = {};
-  engine_.load(executable, launch_of(call), plan_.first.slot_bytes);
-  if (executable.part.scratch_bytes != 0 || executable.part.flag_words != 0) {
-    engine_.provide_private_memory();
-  }
+  load(*plan_.user, launch_of(call), plan_.first.slot_bytes);
 }
 
 void CollectiveRunner::load_network_barrier(unsigned counter) {

@@ -23,14 +23,13 @@ class CollectiveRunner {
   /// Records the program if this is its first use; after that it allocates nothing.
   [[gnu::always_inline]] void start(const Call& call, Algorithm forced) {
     if (!planner_.is_plain(call, forced)) return start_planned(call, forced);
-    const Choice staged = selection().staged(call.kind, call.launch.bytes, forced);
-    const uint64_t signature = Signature{call.kind, call.dtype, call.op, call.peer, staged}.word();
-    mode_ = Mode::plain;
-    engine_.begin(signature, call.count, false);
-    if (call.digest != 0) [[unlikely]] {
-      engine_.state_digests({.arguments = call.digest});
+    if (UserProgram* user = Planner::program_for(call, forced, false)) [[unlikely]] {
+      const Choice staged = selection().untuned(call.kind, call.launch.bytes, forced);
+      begin_plain(call, staged, user);
+      return load(*user, call.launch, selection().user_slot_bytes(staged));
     }
-    history_.record(engine_.sequence(), signature, call.count);
+    const Choice staged = selection().staged(call.kind, call.launch.bytes, forced);
+    begin_plain(call, staged, nullptr);
     engine_.load(programs_.get(call.kind, staged.algorithm), call.launch, staged.slot_bytes);
   }
 
@@ -64,6 +63,27 @@ class CollectiveRunner {
     between_barriers,
     closing_barrier,
   };
+
+  [[gnu::always_inline]] void begin_plain(const Call& call, Choice staged,
+                                          const UserProgram* user) {
+    const uint64_t signature =
+        Signature{call.kind, call.dtype, call.op, call.peer, staged, false, user != nullptr}.word();
+    mode_ = Mode::plain;
+    engine_.begin(signature, call.count, false);
+    if (user != nullptr || call.digest != 0) {
+      engine_.state_digests({user != nullptr ? user->digest : 0, call.digest});
+    }
+    history_.record(engine_.sequence(), signature, call.count);
+  }
+
+  [[gnu::always_inline]] void load(UserProgram& user, const Engine::Launch& launch,
+                                   size_t slot_bytes) {
+    Executable& executable = user.executable;
+    engine_.load(executable, launch, slot_bytes);
+    if (executable.part.scratch_bytes != 0 || executable.part.flag_words != 0) {
+      engine_.provide_private_memory();
+    }
+  }
 
   bool finish() {
     // Release, paired with the loads in abandon(): we are done with the peers' buffers.

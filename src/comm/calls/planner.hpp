@@ -47,9 +47,10 @@ class Planner {
     return serves ? call.program : nullptr;
   }
 
-  /// Such a call's whole plan is selection().staged(), and the engine alone agrees on it.
+  /// Such a call's whole plan is one look-up in the selection, and the engine alone agrees on it.
   [[gnu::always_inline]] bool is_plain(const Call& call, Algorithm forced) const {
-    return !spans_hosts() && call.launch.tables == nullptr && call.program == nullptr &&
+    return !spans_hosts() && call.launch.tables == nullptr &&
+           (call.program == nullptr || !call.program->maps_buffers) &&
            call.launch.bytes < kLeastSingleCopyBytes && call.op != TUTTI_SCALED_SUM &&
            !selection_.offers_zero_copy(call.kind, call.launch.bytes, forced);
   }

@@ -1,6 +1,7 @@
 #include "transport/ucx/ucx_wire.hpp"
 
 #include "base/error.hpp"
+#include "bootstrap/job_key.hpp"
 
 namespace tutti::ucx {
 namespace {
@@ -23,7 +24,8 @@ enum Kind : uint32_t {
 UcxWire::UcxWire(Worker& worker, std::unique_ptr<Wire> flow) : worker_(worker), flow_(flow.get()) {
   line_->attach(std::move(flow));
   const auto lock = worker_.lock();
-  own_tag_ = worker_.new_tag();
+  // Only a peer that has proved the secret hears it, and nobody else can guess it.
+  own_tag_ = JobKey::random().words[0];
   tell({.kind = kGreeting, .value = own_tag_}, worker_.address());
   worker_.add(*this);
 }

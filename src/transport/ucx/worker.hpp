@@ -39,7 +39,6 @@ class Worker final : public WireMaker {
   // These need the lock.
   /// Null once it has been shut down.
   ucp_worker_h handle() const { return worker_.get(); }
-  ucp_tag_t new_tag() { return ++last_tag_; }
   void add(UcxWire& wire) { wires_.insert(&wire); }
   void remove(UcxWire& wire) { wires_.erase(&wire); }
   /// Does a bounded amount, and says whether that was all.
@@ -71,7 +70,6 @@ class Worker final : public WireMaker {
   std::timed_mutex mutex_;
   std::set<UcxWire*> wires_;
   std::list<Closing> closing_;
-  ucp_tag_t last_tag_ = 0;
   std::optional<Deadline> end_;
 };
 
