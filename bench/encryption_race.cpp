@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <memory>
+#include <span>
 
 #include "cli/bench/check.hpp"
 #include "contestant.hpp"

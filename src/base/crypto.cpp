@@ -6,6 +6,7 @@
 #include <openssl/kdf.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <memory>
 #include <mutex>
 
@@ -111,6 +112,11 @@ Use::Use() {
 
 void check(bool done, const char* action) {
   if (done) return;
+  // OpenSSL's own reason seldom shows that.
+  if (errno == ENOMEM) {
+    ERR_clear_error();
+    throw std::bad_alloc();
+  }
   const char* reason = ERR_reason_error_string(ERR_peek_last_error());
   ERR_clear_error();
   fail(TUTTI_ERROR_SYSTEM, "OpenSSL cannot {}: {}. Check its configuration.", action,

@@ -95,7 +95,7 @@ void Rendezvous::meet() {
   for (arrived_[rank_] = true;; listen(next_tick(deadline_))) {
     if (rank_ != 0 && !arrived_[parent_]) {
       if (std::unique_ptr<Wire> wire = route_->reach_parent()) {
-        Line& line = lines_.emplace(parent_, Line{BootstrapSocket(std::move(wire))}).first->second;
+        Line& line = lines_.try_emplace(parent_, BootstrapSocket(std::move(wire))).first->second;
         line.socket.send(kHello, pack(Hello{kProtocol, rank_, size_, milliseconds_left(), origin_}),
                          deadline_.seconds_left());
         arrived_[parent_] = true;
@@ -166,9 +166,10 @@ bool Rendezvous::hear_hello(BootstrapSocket& caller) {
     refuse(fmt::format("two callers claim to be rank {}. Give each its own rank.", hello->rank));
   }
   shorten_deadline(hello->milliseconds_left);
-  lines_.emplace(hello->rank, Line{std::move(caller)});
-  arrived_[hello->rank] = true;
   unreported_ += pack(hello->rank);
+  // Nothing that can fail follows the move, which leaves `caller` unfit to be told of a failure.
+  lines_.try_emplace(hello->rank, std::move(caller));
+  arrived_[hello->rank] = true;
   return true;
 }
 

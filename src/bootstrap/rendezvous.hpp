@@ -42,8 +42,10 @@ class Rendezvous {
 
  private:
   struct Line {
+    explicit Line(BootstrapSocket&& connected) : socket(std::move(connected)) {}
+
     BootstrapSocket socket;
-    std::optional<std::string> heard = {};  // in the gather that is under way
+    std::optional<std::string> heard;  // in the gather that is under way
   };
 
   void survey_tree();

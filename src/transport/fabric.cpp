@@ -35,19 +35,22 @@ void allow_descriptors_for(int ranks) {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-WindowLayout agree_on_layout(Rendezvous& rendezvous, const PeerTable& peer_table,
-                             size_t most_bytes) {
-  const std::vector<size_t> staging = rendezvous.gather(std::min(
-      most_bytes, WindowLayout::usual_staging(peer_table.size(), peer_table.hosts.count())));
-  for (int rank = 1; rank < peer_table.size(); ++rank) {
-    if (staging[rank] == staging[0]) continue;
+struct Wish {
+  size_t staging_bytes;
+  size_t oversubscribed;
+};
+
+WindowLayout agree_on_layout(const std::vector<Wish>& wishes) {
+  const auto size = static_cast<int>(wishes.size());
+  for (int rank = 1; rank < size; ++rank) {
+    if (wishes[rank].staging_bytes == wishes[0].staging_bytes) continue;
     throw Error(TUTTI_ERROR_MISMATCH,
                 fmt::format("rank {} limits its staging memory otherwise than rank 0. Pass the "
                             "same limit on every rank.",
                             rank),
                 rank);
   }
-  return {peer_table.size(), staging[0]};
+  return {size, wishes[0].staging_bytes};
 }
 
 // With fewer ranks no algorithm asks where they run, so the machine need not be read.
@@ -107,14 +110,18 @@ void Fabric::set_up(Rendezvous& rendezvous, const BootstrapConfig& config, const
   };
   peer_table_ = std::make_unique<PeerTable>(
       exchange_peer_table(rendezvous, local_bootstrap, config, settings, listen));
-  const WindowLayout layout = agree_on_layout(rendezvous, *peer_table_, options.most_staging_bytes);
+  const size_t usual = WindowLayout::usual_staging(config.size, peer_table_->hosts.count());
+  const std::vector<Wish> wishes = rendezvous.gather(
+      Wish{std::min(options.most_staging_bytes, usual), options.oversubscribed ? 1U : 0U});
+  const WindowLayout layout = agree_on_layout(wishes);
   topology_ = find_topology(rendezvous, peer_table_->hosts);
 
   const std::vector<int>& locals = peer_table_->hosts.ranks(peer_table_->hosts.of(config.rank));
   LocalGroup local_group = local_bootstrap.meet(
       locals, Host::segment_bytes(static_cast<int>(locals.size()), layout),
       [&](const std::vector<int>& awaited) { rendezvous.keep_watch(awaited); });
-  local_group.oversubscribed |= options.oversubscribed;
+  // A newcomer has no parent to tell it, and a host's ranks must choose their algorithms alike.
+  for (const int local : locals) local_group.oversubscribed |= wishes[local].oversubscribed != 0;
   host_ = std::make_unique<Host>(std::move(local_group), *peer_table_, layout);
 
   if (endpoint_) {

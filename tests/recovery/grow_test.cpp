@@ -87,6 +87,27 @@ TEST(Grow, ReplacesARankThatWasKilledEvenIfItWasTheFirst) {
   EXPECT_EQ(exits, (std::vector{KilledBy(SIGKILL), Passed(), Passed(), Passed()}));
 }
 
+// The parent has more ranks than cores, which changes its algorithms. The newcomer cannot see that.
+TEST(Grow, TellsANewcomerThatCoresAreShort) {
+  const Growth growth(2);
+  const Latch grown(2);
+  expect_all_passed(run_forked(3, [&](int me) {
+    cpu_set_t all;
+    ASSERT_EQ(sched_getaffinity(0, sizeof all, &all), 0);
+    cpu_set_t first{};
+    for (int core = 0; CPU_COUNT(&first) == 0; ++core) {
+      if (CPU_ISSET(core, &all)) CPU_SET(core, &first);
+    }
+    if (me < 2) ASSERT_EQ(sched_setaffinity(0, sizeof first, &first), 0);
+    const Comm parent = me < 2 ? growth.member(me) : Comm(nullptr);
+    if (me == 1) return grown.wait();
+    const Comm comm = parent ? parent.subgroup(Ints{0}).grow(growth.id)
+                             : Comm::join(growth.id, growth.newcomer(me));
+    grown.count_down();
+    EXPECT_TRUE(gives_right_result(comm.get(), {.kind = TUTTI_GATHER, .count = 20'000}));
+  }));
+}
+
 TEST(Grow, WithNobodyToAdmitFailsOnAllRanksAlikeHoweverLateOneIs) {
   const Growth growth(3);
   expect_all_passed(run_forked(3, [&](int me) {
