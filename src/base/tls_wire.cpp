@@ -172,7 +172,8 @@ size_t TlsWire::encrypt(std::span<const iovec> parts, size_t skip) {
     for (rest = rest.subspan(skipped); !rest.empty();) {
       const size_t piece = std::min(rest.size(), kRecordBytes - filled);
       if (piece != kRecordBytes) std::memcpy(&gathered[filled], rest.data(), piece);
-      if ((filled += piece) == kRecordBytes) {
+      filled += piece;
+      if (filled == kRecordBytes) {
         if (!write_record(piece == kRecordBytes ? rest.data() : gathered.data(), filled)) return 0;
         done += std::exchange(filled, 0);
         if (done > kBatchBytes) return done;

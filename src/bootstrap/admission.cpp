@@ -47,6 +47,7 @@ Admission::Admission(BootstrapConfig config, const Terms& terms, const std::stri
   config_.key = place.key;
   config_.rank = place.first + terms.party.rank;
   config_.size = place.size;
+  party_starts_ = place.party_starts;
   if (place.crosses_machines != 0) config_.machines = BootstrapConfig::Machines::several;
 }
 
@@ -62,7 +63,10 @@ void Admission::sleep(BootstrapRoute& route, const Deadline& deadline) {
 
 void Admission::watch() {
   for (Caller& caller : callers_) {
-    if (!caller.line.receive() && !caller.line.ended()) continue;
+    if (const auto message = caller.line.receive(); message && message->kind == kRefusal) {
+      if (const auto cause = unpack_error(message->body, config_.size)) throw Error(*cause);
+    }
+    if (!caller.line.ended()) continue;
     // If it has failed in set-up, it has said why on its line there.
     if (!better_cause_) better_cause_.emplace(5 * kTick);
     if (!better_cause_->has_passed()) return;
@@ -70,6 +74,23 @@ void Admission::watch() {
                 fmt::format("rank {} ended during set-up. Look at its output.", caller.rank),
                 caller.rank);
   }
+}
+
+void Admission::tell(const Error& error) {
+  const int culprit = error.culprit() < 0 ? config_.rank : error.culprit();
+  const std::string body = pack(Error(error.status(), error.what(), culprit));
+  for (Caller& caller : callers_) caller.line.send(kRefusal, body, 0);
+}
+
+std::vector<std::bitset<kMaxRanks>> Admission::parents() const {
+  std::vector<std::bitset<kMaxRanks>> parties;
+  for (int rank = 0; rank < config_.size; ++rank) {
+    if (rank == 0 || party_starts_[rank]) parties.emplace_back();
+    parties.back()[rank] = true;
+  }
+  // One rank that came alone leaves no part of itself behind.
+  std::erase_if(parties, [](const auto& party) { return !party[0] && party.count() == 1; });
+  return parties;
 }
 
 // Rank 0
@@ -104,7 +125,10 @@ Admission::Place Admission::receive(const std::string& interface,
   route->close();
   // The others call again, and may be admitted next time.
   callers_.remove_if([](const Caller& caller) { return caller.rank < 0; });
-  for (const Caller& caller : callers_) place.crosses_machines |= caller.request->crosses_machines;
+  for (const Caller& caller : callers_) {
+    place.crosses_machines |= caller.request->crosses_machines;
+    place.party_starts[caller.rank] = caller.request->party.rank == 0;
+  }
   for (Caller& caller : callers_) {
     Place theirs = place;
     theirs.first = caller.rank - caller.request->party.rank;

@@ -2,10 +2,12 @@
 // admit and gives everyone a number. Then they set the new communicator up in the ordinary way.
 #pragma once
 
+#include <bitset>
 #include <list>
 
 #include "base/deadline.hpp"
 #include "base/error.hpp"
+#include "base/types.hpp"
 #include "bootstrap/bootstrap_route.hpp"
 #include "bootstrap/bootstrap_socket.hpp"
 #include "bootstrap/config.hpp"
@@ -48,6 +50,7 @@ class Admission {
     int32_t first;  ///< the new number of the party's rank 0
     int32_t size;
     uint64_t crosses_machines;
+    std::bitset<kMaxRanks> party_starts;
 
     /// Empty unless it has room for the party.
     static std::optional<Place> decode(std::string_view bytes, const Party& party);
@@ -62,6 +65,10 @@ class Admission {
   int first_rank() const { return config_.rank - terms_.party.rank; }
   /// Call it every tick of that set-up, which would otherwise wait for a rank that has ended since.
   void watch();
+  /// Passes a failure of that set-up on, to those who may not have got into it.
+  void tell(const Error& error);
+  /// The growing communicator and those that merge with it, by their ranks' new numbers.
+  std::vector<std::bitset<kMaxRanks>> parents() const;
 
  private:
   struct Caller {
@@ -80,6 +87,7 @@ class Admission {
 
   BootstrapConfig config_;
   Terms terms_;
+  std::bitset<kMaxRanks> party_starts_;
   std::optional<Deadline> better_cause_;
   std::list<Caller> callers_;  // in the order of arrival; on other ranks, the line to rank 0
 };

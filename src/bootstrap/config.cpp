@@ -229,6 +229,7 @@ BootstrapConfig config_for_admission(tutti_comm_options options, const Settings&
     config.machines = Machines::several;
   }
   complete(config, options, settings);
+  config.size = 0;  // no rank is expected, so none can be missed for having another key
   return config;
 }
 

@@ -18,7 +18,7 @@ struct PeerTable;
 
 /// Where other machines find rank 0.
 struct RootAddress {
-  std::string name = {};  ///< to resolve, if there are no addresses
+  std::string name = {};  ///< to resolve
   std::vector<IpAddress> addresses = {};
   uint16_t port = 0;  ///< 0: one of those that the job's key gives
   IpAddress listen_on = {};

@@ -148,7 +148,7 @@ class Search final : public BootstrapRoute {
   }
 
   std::string hint() const override {
-    if (!network_credentials_) return network_trouble_;
+    if (!network_credentials_ || ways_.empty()) return network_trouble_;
     const auto way = std::ranges::find_if(ways_, [](const Way& w) { return w.name.empty(); });
     if (way == ways_.end()) {
       return fmt::format("The name \"{}\" is not known here.", config_.root_address.name);
@@ -187,8 +187,11 @@ class Search final : public BootstrapRoute {
       return;
     }
     const RootAddress& root_address = config_.root_address;
-    for (const IpAddress& address :
-         root_address.name.empty() ? root_address.addresses : resolve(root_address.name)) {
+    std::vector<IpAddress> addresses = root_address.addresses;
+    if (!root_address.name.empty()) {
+      std::ranges::copy(resolve(root_address.name), std::back_inserter(addresses));
+    }
+    for (const IpAddress& address : addresses) {
       for (const uint16_t port : ports_of(config_)) {
         Way& way = ways_.emplace_back();
         way.address = {address, port};

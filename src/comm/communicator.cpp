@@ -112,6 +112,7 @@ Communicator::Communicator(const BootstrapConfig& config, CommOptions options,
   } catch (const Error& error) {
     throw error.within("TUTTI_PROGRAMS");
   }
+  fabric_.note_complete();
 }
 
 Communicator::~Communicator() {
@@ -379,8 +380,9 @@ bool Communicator::wait(Request& request, double seconds) {
       }
     };
     // The driver goes by the wall clock, so after a suspension it returns with time to spare.
-    for (; left > 0 && !is_done(); left = deadline.seconds_left()) {
+    while (left > 0 && !is_done()) {
       driver_.wait(request, after(left), each_tick);
+      left = deadline.seconds_left();
     }
     if (!is_done()) return false;
   }

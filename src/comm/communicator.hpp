@@ -3,6 +3,7 @@
 #include <span>
 
 #include "comm/calls/driver.hpp"
+#include "comm/membership/grow_doubts.hpp"
 #include "comm/membership/subgroup_check.hpp"
 
 namespace tutti {
@@ -51,7 +52,9 @@ class Communicator {
   /// Why these ranks cannot all take part in making a child, if they cannot.
   std::optional<Error> trouble_among(std::span<const int> ranks) const;
 
-  // For shrink().
+  // For shrink() and grow().
+  GrowDoubts& grow_doubts() { return grow_doubts_; }
+  uint64_t collectives_succeeded() const { return driver_.collectives_succeeded(); }
   /// True the first time.
   bool claim_shrink() { return !shrunk_.exchange(true); }
   /// Throws if the caller's callback says so.
@@ -160,6 +163,7 @@ class Communicator {
 
   std::vector<int> parent_ranks_;
   std::atomic<bool> shrunk_{false};
+  GrowDoubts grow_doubts_;
   SubgroupCheck::Calls subgroup_calls_;
 
   CommOptions options_;

@@ -85,7 +85,8 @@ void connect_neighbours(Network& network, Rendezvous& rendezvous, int rank) {
 
 }  // namespace
 
-Fabric::Fabric(const BootstrapConfig& config, const Options& options) {
+Fabric::Fabric(const BootstrapConfig& config, const Options& options)
+    : vetoes_on_leaving_(config.is_all_or_none) {
   check_size(config, options.settings);
   allow_descriptors_for(config.size);
   Rendezvous rendezvous(config, options.settings.interface, options.timeout, options.watch);
@@ -95,7 +96,6 @@ Fabric::Fabric(const BootstrapConfig& config, const Options& options) {
     rendezvous.finish();
   } catch (...) {
     if_memory_allows([&, error = current_error()] { rendezvous.tell(error); });
-    if (host_ && config.is_all_or_none) if_memory_allows([&] { cast(Ballot::veto()); });
     if (host_) leave();  // some may have been told to go
     throw;
   }
@@ -176,6 +176,7 @@ Ballots Fabric::ballots() const {
   Ballots ballots{std::vector<Ballot>(size())};
   for (const int local : host_->ranks()) {
     ballots.ended[local] = liveness[local] != Liveness::present;
+    ballots.conceded[local] = host_->has_conceded(local);
     ballots.latest[local] = host_->ballot_box(local).get();
   }
   if (network_) network_->read_ballots(ballots);
@@ -224,6 +225,7 @@ void Fabric::let_go() const {
 }
 
 void Fabric::leave() const {
+  if (vetoes_on_leaving_) if_memory_allows([&] { cast(Ballot::veto()); });
   host_->revoke(~RankSet());
   // Without a goodbye, the peers see the streams close.
   if (network_) if_memory_allows([&] { network_->say_goodbye(Liveness::left); });

@@ -30,6 +30,8 @@ class Fabric {
   Fabric(const BootstrapConfig& config, const Options& options);
   Fabric(const Fabric&) = delete;
   ~Fabric();
+  /// This rank will get its communicator. See BootstrapConfig::is_all_or_none.
+  void note_complete() { vetoes_on_leaving_ = false; }
 
   int rank() const { return peer_table_->rank; }
   int size() const { return static_cast<int>(channels_.size()); }
@@ -74,6 +76,7 @@ class Fabric {
  private:
   void set_up(Rendezvous& rendezvous, const BootstrapConfig& config, const Options& options);
 
+  bool vetoes_on_leaving_;
   std::unique_ptr<PeerTable> peer_table_;
   std::optional<Topology> topology_;
   std::shared_ptr<Context> context_ = Context::of_this_process();

@@ -44,8 +44,9 @@ class TappedPair {
   }
 
   void receive_into(Bytes& received) {
-    for (Bytes piece(3000);
-         const size_t bytes = server.receive(std::array{iovec{piece.data(), piece.size()}});) {
+    for (Bytes piece(3000);;) {
+      const size_t bytes = server.receive(std::array{iovec{piece.data(), piece.size()}});
+      if (bytes == 0) return;
       received.insert(received.end(), piece.begin(), piece.begin() + static_cast<ptrdiff_t>(bytes));
     }
   }

@@ -53,6 +53,19 @@ TEST(Blame, FallsOnNobodyIfAllRanksAreInTheCall) {
   });
 }
 
+TEST(Blame, FallsOnNobodyIfAnyRankMightHaveSent) {
+  const Latch failed(1);
+  expect_ranks_pass({.size = 3}, [&](tutti_comm* comm) {
+    if (tutti_comm_rank(comm) != 0) return failed.wait();
+    ASSERT_OK(tutti_comm_set_timeout(comm, 0.2));
+    Ints value(1);
+    EXPECT_ERROR(submit(comm, recv_call(value, TUTTI_ANY_SOURCE, 0)), TUTTI_ERROR_TIMEOUT,
+                 {"waiting for ranks 1"});
+    EXPECT_EQ(tutti_last_error_rank(), -1);
+    failed.count_down();
+  });
+}
+
 using CongestedLink = OnTwoMachines;
 
 // Messages of another communicator keep half a second's traffic queued in each direction.

@@ -17,7 +17,8 @@ class Simulation {
   explicit Simulation(uint64_t seed)
       : dice_(seed), size_(2 + dice_.below(5)), hosts_(draw_hosts()), side_(hosts_.count()) {
     for (int rank = 0; rank < size_; ++rank) {
-      ranks_.push_back({Membership(rank, hosts_, draw_excluded(rank), kPatience, !only_deaths_),
+      ranks_.push_back({Membership(rank, hosts_, draw_excluded(rank), kPatience,
+                                   std::vector(only_deaths_ ? 0 : 1, ~RankSet())),
                         {std::vector<Ballot>(size_)},
                         std::vector<std::deque<std::optional<Ballot>>>(size_)});
     }

@@ -1,4 +1,6 @@
 // Shrinking between two network namespaces, whose link is cut and mended.
+#include <thread>
+
 #include "recovery/faults.hpp"
 #include "support/trial.hpp"
 #include "support/two_machines.hpp"
@@ -93,6 +95,69 @@ TEST_F(Partition, ThatHealsMakesNoSecondJob) {
       });
     });
   }
+}
+
+// Rank 1 has told the far side that it knows it is out. Its own side must not count it either.
+TEST_F(Partition, JustAfterARankHasConcededLetsOneSideGoOn) {
+  on_two_machines([](const TwoMachines& machines) {
+    const Latch joined(4);
+    const Latch is_cut(1);
+    const Latch decided(4);
+    const Shared<std::array<std::atomic<bool>, 4>> goes_on;
+    expect_ranks_pass(machines.job("aabb"), [&](tutti_comm*& comm) {
+      const int me = tutti_comm_rank(comm);
+      joined.arrive_and_wait();
+      if (me == 0) {
+        std::this_thread::sleep_for(Seconds(0.05));  // ballots cross, but are not yet repeated
+        EXPECT_TRUE(machines.cut());
+        is_cut.count_down();
+      }
+      if (me < 2) is_cut.wait();
+      const int listed = 1;
+      if (me != listed) {
+        (*goes_on)[me] =
+            replace_by_shrink(comm,
+                              {.exclude = &listed, .exclude_count = 1, .timeout = kCutOffAfter}) ==
+            TUTTI_OK;
+      }
+      decided.arrive_and_wait();
+      EXPECT_NE((*goes_on)[0], (*goes_on)[2]);
+    });
+  });
+}
+
+// For all that the newcomers' side knows, the grow has failed on the other, which has the parent.
+TEST_F(Partition, JustAfterAGrowLetsOnlyTheParentsMajorityGoOn) {
+  on_two_machines([](const TwoMachines& machines) {
+    const tutti_unique_id id = new_id();
+    const Latch grown(6);
+    const Latch is_cut(1);
+    const Latch decided(6);
+    expect_ranks_pass(machines.job("abbaaa"), [&](tutti_comm* world) {
+      const int me = tutti_comm_rank(world);
+      tutti_comm* parent = nullptr;
+      tutti_comm* child = nullptr;
+      ASSERT_OK(tutti_comm_split(world, me < 3 ? 0 : -1, me, &parent));
+      const tutti_grow_options three{.struct_size = sizeof three, .count = 3};
+      const tutti_comm_options newcomer{.struct_size = sizeof newcomer, .id = &id};
+      ASSERT_OK(me < 3 ? tutti_comm_grow(parent, &id, &three, &child)
+                       : tutti_comm_join(&newcomer, &child));
+      grown.arrive_and_wait();
+      if (me == 0) {
+        EXPECT_TRUE(machines.cut());
+        is_cut.count_down();
+      }
+      is_cut.wait();
+      if (me == 1 || me == 2) {
+        EXPECT_OK(replace_by_shrink(parent, {.timeout = kCutOffAfter}));
+      } else {
+        EXPECT_ERROR(replace_by_shrink(child, {.timeout = kCutOffAfter}), TUTTI_ERROR_EXCLUDED);
+      }
+      decided.arrive_and_wait();
+      EXPECT_TRUE(me != 0 || machines.mend());
+      for (tutti_comm* comm : {child, parent}) EXPECT_OK(tutti_comm_destroy(comm));
+    });
+  });
 }
 
 TEST_F(Partition, IsSuspectedWhenAMachinesRanksAllDieUnlessTheCallerVouches) {

@@ -134,9 +134,10 @@ TEST_F(UcxWire, HasSeveralTransfersInFlightInBothDirections) {
     std::deque<Transfers> ranks;
     spy.hides_completions = true;
     for (const int rank : {0, 1}) {
-      const std::shared_ptr wire = std::move(pair.ends.wires[rank]);
-      Transfers& transfers =
-          ranks.emplace_back(Transfers::Connections{[wire](int) { return wire; }, [](int) {}}, 2);
+      const auto connect = [wire = std::shared_ptr(std::move(pair.ends.wires[rank]))](int) {
+        return wire;
+      };
+      Transfers& transfers = ranks.emplace_back(Transfers::Connections{connect, [](int) {}}, 2);
       for (size_t at = 0; at < out.size(); at += kMiB) {
         transfers.send(1 - rank, &out[at], kMiB);
         transfers.receive(1 - rank, &in[rank][at], kMiB);

@@ -285,6 +285,7 @@ bool CollectiveRunner::any_read_was_refused() const {
 }
 
 void CollectiveRunner::abandon(const Call& call) {
+  first_abandoned_ = std::min(first_abandoned_.load(), engine_.sequence());
   finish();
   if (!std::exchange(offered_, false)) return;
   const auto anyone_inside = [&] {

@@ -50,6 +50,11 @@ class CollectiveRunner {
   /// Gives the started call up, after the communicator has failed.
   void abandon(const Call& call);
 
+  /// How many collectives have ended well here. Any thread may ask.
+  uint64_t succeeded() const {
+    const uint64_t finished = finished_.load();
+    return std::min(finished, first_abandoned_.load() - 1);
+  }
   const Engine& engine() const { return engine_; }
   const Selection& selection() const { return planner_.selection(); }
 
@@ -116,6 +121,7 @@ class CollectiveRunner {
   History& history_;
   Arena& arena_ = Arena::mine();
   std::atomic<uint64_t>& finished_;
+  std::atomic<uint64_t> first_abandoned_{UINT64_MAX};
   Engine engine_;
   Planner planner_;
   SingleCopyPolicy single_copy_;

@@ -32,6 +32,7 @@ class Driver final : ProgressPool::Client {
   Algorithm forced() const { return forced_.load(std::memory_order_relaxed); }
   /// Only while no call is under way.
   void tune(const Tuning& tuning, CopyPool* pool) { runner_.tune(tuning, pool); }
+  uint64_t collectives_succeeded() const { return runner_.succeeded(); }
   const Selection& selection() const { return runner_.selection(); }
 
   /// Runs a collective on this thread, if that takes no waiting to speak of. Otherwise the call is

@@ -158,15 +158,21 @@ void HangDiagnosis::check_timeout(bool is_over) const {
   if (!is_over) return;
 
   const Hosts& hosts = fabric_.peer_table().hosts;
+  // The answer to a question takes a shorter way, and so says nothing of how late the others' are.
+  const auto answered_roll_call = [&](int rank) {
+    return peers_[rank].relayed >= operation_.diagnosis_since;
+  };
   const auto host_answers = [&](int rank) {
     return fabric_.host().has(rank) ||
-           std::ranges::any_of(hosts.ranks(hosts.of(rank)),
-                               std::bind_front(&HangDiagnosis::has_answered, this));
+           std::ranges::any_of(hosts.ranks(hosts.of(rank)), answered_roll_call);
   };
   blame([&](int rank) { return !has_answered(rank) && host_answers(rank); });
   // Whole hosts are silent. Any of their ranks may be late, or the network may be at fault.
   const std::vector<int> silent = suspects_where([&](int rank) { return !has_answered(rank); });
-  if (silent.size() == 1) health_.fail_timeout(operation_, silent);
+  const auto was_waiting = [&](int rank) {
+    return has_begun(rank) && peers_[rank].report->attending;
+  };
+  if (silent.size() == 1 && !was_waiting(silent[0])) health_.fail_timeout(operation_, silent);
   if (!silent.empty()) health_.fail_for_silence(operation_, silent);
   blame([](int) { return true; });
   health_.fail_without_culprit(operation_);

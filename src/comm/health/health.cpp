@@ -49,7 +49,12 @@ void HealthCheck::check_present(const std::vector<int>& needed) const {
       if (liveness_[rank] == way) gone.push_back(rank);
     }
     if (gone.empty()) continue;
-    throw Error(TUTTI_ERROR_PEER_LOST, fmt::format("{} {}.", name_ranks(gone), text), gone.front());
+    const bool is_hearsay = way == Liveness::died && !host_.has(gone.front());
+    throw Error(
+        TUTTI_ERROR_PEER_LOST,
+        fmt::format("{} {}.{}", name_ranks(gone), text,
+                    is_hearsay ? " If it still runs, the network broke its connection." : ""),
+        gone.front());
   }
 }
 
@@ -78,7 +83,8 @@ void HealthCheck::fail_timeout(const Operation& operation, const std::vector<int
       fmt::format(
           "timed out after {:g} s waiting for {} in {}. {}, or raise the timeout (TUTTI_TIMEOUT).",
           timeout_, name_ranks(awaited), name_of(operation), whereabouts(first, operation)),
-      first);
+      // Of several who might send, none is known to have meant to.
+      operation.call.kind == TUTTI_RECV && awaited.size() > 1 ? -1 : first);
 }
 
 void HealthCheck::fail_for_silence(const Operation& operation,

@@ -7,12 +7,27 @@ namespace {
 
 using Role = Admission::Role;
 
-// Without an address in the id, the parent's ranks still know where their rank 0 is.
+// The id or TUTTI_RENDEZVOUS may name the host of a rank 0 that a shrink has replaced since. The
+// parent's ranks know where it is now. To rank 0 itself, an address only says where to listen.
 void reach_rank_zero_as_before(BootstrapConfig& config, const PeerTable& parent) {
   if (parent.addresses.empty() || parent.listen_on.is_loopback()) return;
   config.machines = BootstrapConfig::Machines::several;
-  if (config.root_address.is_known()) return;
-  config.root_address = {.addresses = {parent.addresses[0].socket.ip}};
+  if (parent.rank == 0 && config.root_address.is_known()) return;
+  std::vector<IpAddress>& addresses = config.root_address.addresses;
+  const IpAddress present = parent.addresses[0].socket.ip;
+  if (std::ranges::count(addresses, present) == 0) addresses.push_back(present);
+}
+
+template <class SetUp>
+std::shared_ptr<Communicator> set_up_after(Admission& admission, const SetUp& set_up) {
+  try {
+    std::shared_ptr<Communicator> child = set_up();
+    child->grow_doubts().note_parents(admission.parents());
+    return child;
+  } catch (...) {
+    if_memory_allows([&, error = current_error()] { admission.tell(error); });
+    throw;
+  }
 }
 
 }  // namespace
@@ -38,10 +53,14 @@ std::shared_ptr<Communicator> grow(Communicator& parent, Role role, const tutti_
   std::vector<int> all(parent.size());
   std::iota(all.begin(), all.end(), 0);
   std::optional<Error> parents_trouble;
+  std::optional<Admission> admission;
   const auto watch_parent = [&] {
-    // The others may number their ranks otherwise, so they are told of no culprit.
     parents_trouble = parent.trouble_among(all);
-    if (parents_trouble) throw Error(parents_trouble->status(), parents_trouble->what());
+    if (!parents_trouble) return;
+    // The others hear of it, so the culprit goes by its new number.
+    const int culprit = parents_trouble->culprit();
+    throw Error(parents_trouble->status(), parents_trouble->what(),
+                admission && culprit >= 0 ? culprit + admission->first_rank() : culprit);
   };
   const double usual =
       parent.options().setup_timeout != 0 ? parent.options().setup_timeout : parent.timeout();
@@ -52,7 +71,6 @@ std::shared_ptr<Communicator> grow(Communicator& parent, Role role, const tutti_
       options.timeout != 0 ? options.timeout : usual,
       usual};
   const char* name = role == Role::member ? "grow" : "merge";
-  std::optional<Admission> admission;
   try {
     admission.emplace(config, terms, settings.interface, [&] {
       watch_parent();
@@ -61,12 +79,15 @@ std::shared_ptr<Communicator> grow(Communicator& parent, Role role, const tutti_
     std::vector<int> parent_ranks(admission->config().size, -1);
     std::ranges::copy(all, parent_ranks.begin() + admission->first_rank());
     // A forced algorithm is not kept, since the newcomers know nothing of it.
-    return parent.make_child(admission->config(), parent_ranks, parse_algorithm(settings.algorithm),
-                             usual, [&] {
-                               watch_parent();
-                               admission->watch();
-                             });
+    return set_up_after(*admission, [&] {
+      return parent.make_child(admission->config(), parent_ranks,
+                               parse_algorithm(settings.algorithm), usual, [&] {
+                                 watch_parent();
+                                 admission->watch();
+                               });
+    });
   } catch (const Error& error) {
+    if (admission) parent.grow_doubts().note_failed_grow(parent.collectives_succeeded());
     if (parents_trouble) throw parent.explain(*parents_trouble, name);
     if (!admission) throw parent.explain(error, name);
     const int culprit = error.culprit() - admission->first_rank();
@@ -85,7 +106,8 @@ std::shared_ptr<Communicator> join_growing(const tutti_comm_options& given) {
                       options.settings.interface, [&] { options.check_interrupt(0); });
   BootstrapConfig config = admission.config();
   if (config.global_rank < 0) config.global_rank = config.rank;
-  return Communicator::join(config, options, [&] { admission.watch(); });
+  return set_up_after(
+      admission, [&] { return Communicator::join(config, options, [&] { admission.watch(); }); });
 }
 
 }  // namespace tutti

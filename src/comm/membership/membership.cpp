@@ -15,15 +15,14 @@ Proposal proposal_of(const Ballot& ballot) { return {ballot.out, ballot.attempt}
 }  // namespace
 
 Membership::Membership(int rank, const Hosts& hosts, const RankSet& excluded, double timeout,
-                       bool needs_majority)
+                       std::vector<RankSet> electorates)
     : rank_(rank),
       size_(static_cast<int>(hosts.by_rank().size())),
       hosts_(hosts),
       timeout_(timeout),
-      needs_majority_(needs_majority),
       excluded_(excluded),
       mine_{.stage = Stage::proposed, .out = excluded},
-      electorates_{~RankSet()},
+      electorates_(std::move(electorates)),
       silences_(size_) {}
 
 std::vector<int> Membership::listed(const RankSet& ranks) const {
@@ -159,7 +158,6 @@ std::optional<Error> Membership::lack_of_majority(const Ballot& next, const Rank
 }
 
 bool Membership::has_majority(const Ballot& next, Time time) {
-  if (!needs_majority_) return true;
   for (const RankSet& electorate : electorates_) {
     const std::optional<Error> lack = lack_of_majority(next, electorate);
     if (!lack) continue;
@@ -184,7 +182,8 @@ bool Membership::all_members_reached(Stage stage, const Ballots& ballots) const 
 
 void Membership::note_built(const Proposal& built) {
   held_ = built;
-  if (electorates_.back() != ~built.out) electorates_.push_back(~built.out);
+  if (!electorates_.empty() && electorates_.back() != ~built.out)
+    electorates_.push_back(~built.out);
   if (built == proposal()) change(Stage::built);
 }
 

@@ -36,9 +36,10 @@ class Membership {
  public:
   using Stage = Ballot::Stage;
 
-  /// A rank is put out after `timeout` seconds without a new ballot.
+  /// A rank is put out after `timeout` seconds without a new ballot. Going on takes a majority of
+  /// each of the `electorates`; with none, any rank may.
   Membership(int rank, const Hosts& hosts, const RankSet& excluded, double timeout,
-             bool needs_majority = true);
+             std::vector<RankSet> electorates);
 
   /// This rank's ballot, if it has changed since it was last taken, or is due to be repeated.
   std::optional<Ballot> take_ballot(Time time);
@@ -78,10 +79,9 @@ class Membership {
   int size_;
   const Hosts& hosts_;
   double timeout_;
-  bool needs_majority_;
   RankSet excluded_;
   Ballot mine_;
-  /// The communicators that a rank may go on with: the parent, and those that this rank has built.
+  /// The communicators that a rank may go on with: those given, and those that this rank has built.
   std::vector<RankSet> electorates_;
   StallClock minority_;
   std::optional<Proposal> held_;

@@ -19,6 +19,12 @@ constexpr std::chrono::microseconds kLongestBallotPause{5000};
 // A look costs more in a large job, and news takes longer anyway.
 constexpr std::chrono::microseconds kBallotPauseForEachRank{100};
 
+std::vector<RankSet> electorates_of(Communicator& parent) {
+  std::vector<RankSet> all = parent.grow_doubts().rival_parents(parent.collectives_succeeded());
+  all.insert(all.begin(), ~RankSet());
+  return all;
+}
+
 class Shrink {
  public:
   using Stage = Ballot::Stage;
@@ -28,7 +34,9 @@ class Shrink {
       : parent_(parent),
         fabric_(parent->fabric()),
         timeout_(timeout),
-        membership_(parent->rank(), parent->hosts(), excluded, timeout, needs_majority) {}
+        doubts_goodbyes_(parent->grow_doubts().may_have_grown(parent->collectives_succeeded())),
+        membership_(parent->rank(), parent->hosts(), excluded, timeout,
+                    needs_majority ? electorates_of(*parent) : std::vector<RankSet>()) {}
 
   std::shared_ptr<Communicator> run() {
     const std::optional<Error> earlier_fault = take_network_fault();  // it may be long over
@@ -84,13 +92,23 @@ class Shrink {
                 error.culprit());
   }
 
+  Ballots ballots() const {
+    Ballots all = fabric_.ballots();
+    for (int rank = 0; doubts_goodbyes_ && rank < fabric_.size(); ++rank) {
+      if (fabric_.host().has(rank) || !all.ended[rank]) continue;
+      all.ended[rank] = false;
+      all.cut_off[rank] = true;
+    }
+    return all;
+  }
+
   void look() {
     // A rank that cannot make connections would wait out the timeout, and then blame the network.
     if (const std::optional<Error> fault = take_network_fault()) throw Error(*fault);
-    membership_.count(fabric_.ballots(), now());
+    membership_.count(ballots(), now());
     show_wait();
     if (!cast()) return;
-    membership_.count(fabric_.ballots(), now());
+    membership_.count(ballots(), now());
     cast();
   }
 
@@ -162,12 +180,12 @@ class Shrink {
   void conclude() {
     const RankSet left_out = membership_.proposal().out;
     fabric_.host().revoke(left_out);
-    const Ballots ballots = fabric_.ballots();
-    if (const std::vector<int> silent = membership_.silent(ballots); !silent.empty()) {
+    const Ballots last = ballots();
+    if (const std::vector<int> silent = membership_.silent(last); !silent.empty()) {
       parent_->abort(TUTTI_ERROR_ABORTED,
                      fmt::format("has gone on without {}.", name_ranks(silent)));
     }
-    const RankSet may_wake = left_out & ~ballots.ended;
+    const RankSet may_wake = left_out & ~last.ended;
     if (std::ranges::any_of(fabric_.host().ranks(), [&](int rank) { return may_wake[rank]; })) {
       Arena::mine().detach_quarantined();
     }
@@ -176,6 +194,7 @@ class Shrink {
   const std::shared_ptr<Communicator>& parent_;
   const Fabric& fabric_;
   double timeout_;
+  bool doubts_goodbyes_;
   Time began_ = now();
   Membership membership_;
   std::shared_ptr<Communicator> child_;

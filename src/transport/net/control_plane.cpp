@@ -122,10 +122,16 @@ void ControlPlane::tell(Topic topic, std::string_view text) {
   relay_.publish({topic, rank_, relay_.edition(topic, rank_) + 1, now(), text});
 }
 
+// A rank that is said to have died may only have lost one link, and must hear that it is out.
+bool ControlPlane::wants_news(const Contact& contact) const {
+  return contact.neighbour_since && contact.link.attached() && !contact.link.closed() &&
+         !said_goodbye(peers_[contact.peer].state.liveness);
+}
+
 void ControlPlane::relay(Occasion occasion) {
   const Time time = now();
   for (Contact& contact : contacts_) {
-    if (!contact.neighbour_since || !contact.link.attached() || has_ended(contact.peer)) continue;
+    if (!wants_news(contact)) continue;
     while (std::optional<std::string> batch = relay_.take_batch(contact.told, time, occasion)) {
       contact.link.post_copy({kNews}, std::move(*batch));
       if (occasion != Occasion::at_once) break;
@@ -163,7 +169,7 @@ bool ControlPlane::is_ready() {
 Time ControlPlane::next_due() const {
   Time due = mends_ring_until_ != Time::min() ? now() + round_time(size()) / 4 : Time::max();
   for (const Contact& contact : contacts_) {
-    if (!contact.neighbour_since || !contact.link.attached() || has_ended(contact.peer)) continue;
+    if (!wants_news(contact)) continue;
     due = std::min(due, relay_.next_due(contact.told));
   }
   return due;
@@ -232,6 +238,7 @@ bool ControlPlane::take_item(const NewsRelay::Item& item) {
       answer_roll_call();
       return true;
     case Topic::report:
+      peers_[item.rank].state.relayed = item.time;
       return take_report(item.rank, item.text, item.time);
     case Topic::ballot:
       return take_ballot(item);
@@ -415,6 +422,9 @@ bool ControlPlane::take_ballot(const NewsRelay::Item& item) {
   }
   if (ballot->out[rank_] && left_out_.none()) {
     left_out_ = ballot->out;
+    // This host first. Otherwise a cut could leave the rank counted for one side, and not against
+    // the other, so that both had a majority.
+    host_.has_conceded(rank_) = true;
     tell(Topic::exclusion, {});
   }
   return true;

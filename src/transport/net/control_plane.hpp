@@ -96,6 +96,7 @@ class ControlPlane {
   Contact& connect(int peer);
   bool has_ended(int peer) const;
   void tell(Topic topic, std::string_view text);
+  bool wants_news(const Contact& contact) const;
   void relay(NewsRelay::Occasion occasion);
   void tell_of_departure(Contact& contact);
   void mend_ring();

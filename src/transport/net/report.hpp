@@ -39,6 +39,7 @@ struct PeerState {
   Time since;                            ///< when it was first missed
   std::shared_ptr<const Report> report;  ///< null if there has been none
   Time reported;
+  Time relayed;   ///< the last report that came as news, for a roll call
   Time attended;  ///< when it last reported to be attending
 };
 

@@ -45,6 +45,8 @@ class Host {
   std::byte* window_bytes(int rank) const { return windows_ + index_of_[rank] * layout_.bytes(); }
   Window& window(int rank) const { return *reinterpret_cast<Window*>(window_bytes(rank)); }
   BallotBox& ballot_box(int rank) const { return notices(rank).ballot; }
+  /// Set once the rank knows of another host's ballot that puts it out.
+  std::atomic<bool>& has_conceded(int rank) const { return notices(rank).has_conceded; }
   SubgroupNotice& subgroup_notice(int rank) const { return notices(rank).subgroup; }
 
   /// Tells the peers that this rank sleeps until end_sleep(), and that the signals of `awaited`
@@ -107,6 +109,7 @@ class Host {
   struct Notices {
     BallotBox ballot;
     SubgroupNotice subgroup;
+    std::atomic<bool> has_conceded;
   };
 
   Notices& notices(int rank) const {
