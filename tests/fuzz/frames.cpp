@@ -74,7 +74,7 @@ void count_ballots(const ControlPlane& control_plane) {
   control_plane.read_ballots(ballots);
   for (const Ballot& ballot : ballots.latest)
     require(ballot.stage <= Ballot::Stage::withdrawn, "a stage is a known one");
-  Membership membership(0, per_process<LoneRank>().peer_table().hosts, {}, 60);
+  Membership membership(0, per_process<LoneRank>().peer_table().hosts, {}, 60, {~RankSet()});
   try {
     for (int round = 0; round < 2; ++round) {
       membership.take_ballot(now());
