@@ -9,6 +9,7 @@ UCX ?= current
 
 .PHONY: build demo test asan tsan soak fuzz clang aarch64 lint bench install packages
 .PHONY: test-python test-pytorch-suite bench-torch bench-perplexity python-env
+.PHONY: wheel test-wheel test-frameworks bench-frameworks
 .PHONY: gpu-programs gpu-check gpu-bundle systems test-ucx
 .NOTPARALLEL:
 
@@ -32,7 +33,8 @@ test: packages
 	$(call check,release)
 	$(MAKE) test-python
 
-test-python test-pytorch-suite bench-torch bench-perplexity: export TUTTI_CACHE_DIR = $(CURDIR)/build/shim
+test-python test-pytorch-suite test-frameworks bench-torch bench-frameworks bench-perplexity: \
+  export TUTTI_CACHE_DIR = $(CURDIR)/build/shim
 
 # The packages are installed without bytecode, so the first import must be free to write it.
 unexport PYTHONDONTWRITEBYTECODE
@@ -46,6 +48,23 @@ test-pytorch-suite: python-env
 	build/python/bin/python tests/python/pytorch_suite.py
 	WORLD_SIZE=4 build/python/bin/python tests/python/pytorch_suite.py \
 	  -k test_gather_object -k test_new_subgroups_with_group_param
+
+# The PyTorch releases that the wheel is ready-built for, and that test-wheel tries.
+TORCH ?= 2.10.0 2.11.0 2.12.0 2.12.1 2.13.0 2.14.0 2.14.1 2.15.0 2.16.0
+
+wheel:
+	scripts/wheel $(TORCH)
+
+test-wheel:
+	scripts/test-wheel $(TORCH)
+
+test-frameworks: python-env
+	scripts/frameworks-env
+	build/python/bin/pytest -q tests/frameworks
+
+bench-frameworks: python-env
+	scripts/frameworks-env
+	build/python/bin/python bench/frameworks_race.py $(BENCH)
 
 # By default every process that ends under ThreadSanitizer first sleeps for a second.
 tsan: export TSAN_OPTIONS = atexit_sleep_ms=0
@@ -132,7 +151,7 @@ gpu-check: gpu-programs python-env
 # For a GPU machine that cannot build or install anything.
 gpu-bundle: gpu-programs python-env
 	python3 bench/run.py --only-build mpich
-	scripts/gpu-bundle --mpich build/mpi/mpich build/release dist/tutti-gpu-check.tar.gz build/python/bin/python dist/*.whl
+	scripts/gpu-bundle --mpich build/mpi/mpich build/release dist/tutti-gpu-check.tar.gz build/python/bin/python build/wheel/*.whl
 
 install: build
 	cmake --install build/release --prefix "$(PREFIX)"

@@ -19,6 +19,8 @@ function(tutti_autotools_dependency name module url)
     return()
   endif()
 
+  set(TUTTI_${name}_URL ${url} CACHE STRING "The archive of ${name}'s source")
+  set(url ${TUTTI_${name}_URL})
   message(STATUS "${name} is not installed: the build will download ${url}")
   set(prefix ${PROJECT_BINARY_DIR}/_deps/${name})
   foreach(folder ${arg_FOLDERS})

@@ -20,7 +20,7 @@ endif()
 
 # Each release of a compiler brings new warnings, which must not stop a user's build.
 set(werror ${TUTTI_WERROR})
-if(werror STREQUAL "AUTO" AND NOT "${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}" MATCHES "^GNU 12")
+if(werror STREQUAL "AUTO" AND NOT "${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}" MATCHES "^GNU 12\\.2")
   set(werror OFF)
 endif()
 

@@ -20,7 +20,7 @@ function(tutti_download package repository tag)
   # They come first, since the folder of another dependency may hold the version that is too old.
   get_directory_property(targets DIRECTORY ${source} BUILDSYSTEM_TARGETS)
   foreach(target ${targets})
-    include_directories(SYSTEM BEFORE $<TARGET_PROPERTY:${target},INTERFACE_INCLUDE_DIRECTORIES>)
+    include_directories(BEFORE SYSTEM $<TARGET_PROPERTY:${target},INTERFACE_INCLUDE_DIRECTORIES>)
   endforeach()
 endfunction()
 

@@ -19,6 +19,7 @@ install(TARGETS tutti LIBRARY DESTINATION lib NAMELINK_SKIP)
 install(TARGETS tutti_cli DESTINATION bin)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/tutti DESTINATION include)
 install(DIRECTORY native DESTINATION . PATTERN arrays EXCLUDE)
+install(FILES tutti.pth DESTINATION ${SKBUILD_PLATLIB_DIR})
 install(CODE "
   set(library [[$<TARGET_FILE:tutti>]])
   set(command [[$<TARGET_FILE:tutti_cli>]])

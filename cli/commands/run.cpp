@@ -16,6 +16,8 @@ void add_run(CLI::App& app, Invocation& invocation) {
   add_no_bind(*run, *job, "Let every rank run on any core");
   run->add_flag("--keep-going", job->keep_going,
                 "Let the other ranks go on after a failure, and succeed if any rank does");
+  run->add_flag("--replace-gloo", job->replace_gloo,
+                "Give Tutti to the PyTorch groups that ask for Gloo");
   run->add_option("--grace", job->grace_seconds,
                   "Seconds from a failure to SIGTERM for the other ranks, and again to SIGKILL")
       ->capture_default_str()

@@ -78,7 +78,7 @@ class CommunicatorSurvey {
     const bool heard = gossip_entry.edition != 0;
     if (heard) {
       rank.status = gossip_entry.status;
-      if (gossip_entry.status.calls != 0) rank.last_calls = {gossip_entry.status.last};
+      if (gossip_entry.status.calls != 0) rank.last_calls.assign(1, gossip_entry.status.last);
     }
     if (heard || view_.created != 0) {
       rank.news_age =

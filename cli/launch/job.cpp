@@ -52,6 +52,11 @@ std::map<std::string, std::string> job_environment(const JobOptions& options) {
        fmt::format("{:08x}{:08x}{:08x}{:08x}", random(), random(), random(), random())}};
   // Python would hold its output back, seeing a pipe.
   if (options.label && environment("PYTHONUNBUFFERED").empty()) variables["PYTHONUNBUFFERED"] = "1";
+  if (options.replace_gloo) {
+    variables["TUTTI_REPLACE_GLOO"] = "1";
+    // A Python that lacks the package would run Gloo in silence. With this, Gloo fails instead.
+    variables["GLOO_DEVICE_TRANSPORT"] = "REPLACED_BY_TUTTI";
+  }
   return variables;
 }
 

@@ -11,6 +11,7 @@ struct JobOptions {
   bool label = false;
   bool bind = true;
   bool keep_going = false;
+  bool replace_gloo = false;
   double grace_seconds = 2;
 };
 

@@ -101,11 +101,31 @@ class CallOrder {
   /// Whether earlier results may still be on their way out of packed copies. Later collectives must
   /// then be queued, or come after await().
   bool is_unpacking() {
+    if (is_deferring()) return true;
     if (!has_copies_.load(std::memory_order_relaxed)) return false;
     const std::lock_guard lock(mutex_);
     int idle = 0;
     tutti_stream_query(stream_.get(), &idle);
     return has_copies_ = idle == 0;
+  }
+
+  /// Whether calls that have been started have yet to reach the library, which orders collectives
+  /// as they come. Later ones must then be deferred too, or come after await().
+  bool is_deferring() const { return *deferred_ != 0; }
+
+  /// Runs `calls` on the stream's thread once all earlier collectives have ended. It may make any
+  /// number of blocking ones, and must not throw. Returns that stream.
+  SharedStream defer(std::function<void()> calls) {
+    SharedStream on = stream();
+    // It counts itself out before it ends, or else when the stream drops it.
+    ++*deferred_;
+    std::shared_ptr<void> pending(nullptr, [count = deferred_](void*) { --*count; });
+    auto run = [calls = std::move(calls), pending = std::move(pending)]() mutable {
+      calls();
+      pending.reset();
+    };
+    raise_on_failure(Step::queue(on.get(), std::make_shared<Step>(std::move(run), last_request())));
+    return on;
   }
 
   /// For calls that have no copies, while none are being unpacked.
@@ -158,7 +178,7 @@ class CallOrder {
   }
 
  private:
-  /// A copy, as a task of the stream.
+  /// A function, as a task of the stream.
   class Step {
    public:
     /// It comes after `earlier`, which may be null.
@@ -218,6 +238,7 @@ class CallOrder {
   SharedStream stream_;
   SharedRequest last_request_;  // collectives end in order, so it stands for all before it
   std::atomic<bool> has_copies_{false};
+  std::shared_ptr<std::atomic<size_t>> deferred_ = std::make_shared<std::atomic<size_t>>(0);
 };
 
 }  // namespace tutti::python

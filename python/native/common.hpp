@@ -2,6 +2,7 @@
 #pragma once
 
 #include <Python.h>
+#include <sys/syscall.h>
 #include <tutti/tutti.h>
 #include <unistd.h>
 
@@ -28,11 +29,14 @@ inline tutti_status fail_with(const std::exception& error) {
   return tutti_fail(TUTTI_ERROR_ABORTED, std::string(text.substr(0, text.find('\n'))).c_str());
 }
 
+/// glibc 2.28 has no gettid().
+inline bool is_main_thread() { return syscall(SYS_gettid) == getpid(); }
+
 /// Once Python shuts down, it ends any other thread that asks for the GIL by unwinding its stack.
 /// Through a destructor or a C interface, that aborts the process. Such a thread waits here for the
 /// process to end instead, as it does from Python 3.14 on.
 inline void park_if_python_has_ended() {
-  while (Py_IsInitialized() == 0 && gettid() != getpid()) pause();
+  while (Py_IsInitialized() == 0 && !is_main_thread()) pause();
 }
 
 /// Set when a signal handler has raised. Its exception waits in the thread's Python state.
@@ -41,7 +45,7 @@ inline thread_local bool handler_raised = false;
 /// A communicator's `interrupted` hook: runs Python's signal handlers.
 inline int run_signal_handlers(void* /*context*/) {
   // Python runs them on the main thread alone.
-  if (gettid() != getpid() || Py_IsInitialized() == 0) return 0;
+  if (!is_main_thread() || Py_IsInitialized() == 0) return 0;
   // Rarely, because the call stands still while it queues for the GIL.
   static std::chrono::steady_clock::time_point next;
   const auto now = std::chrono::steady_clock::now();

@@ -14,6 +14,7 @@ from tutti._errors import (
     PeerLostError,
     TimedOutError,
 )
+from tutti._groups import process_group
 from tutti._memory import empty, empty_array
 from tutti._recovery import SHRINK_WITHOUT_MAJORITY, culprit, recover
 
@@ -37,6 +38,7 @@ __all__ = [
     "empty_array",
     "init",
     "join",
+    "process_group",
     "recover",
     "unique_id",
 ]

@@ -6,7 +6,7 @@ import json
 import os
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
@@ -18,6 +18,9 @@ from tutti import _core
 # A longer one between two polls means that the job was suspended, which is nobody's fault.
 _LONGEST_GAP = 0.5
 _SAME_GROUPS = "Check that every rank creates the same groups in the same order."
+
+# A global rank, or a handle in a reconfiguration.
+Member = int | str
 
 
 def _host() -> str:
@@ -51,22 +54,24 @@ class Introduction:
     """
 
     def __init__(
-        self, store: Store, members: list[int], rank: int, timeout: float, world_word: str
+        self, store: Store, members: Sequence[Member], rank: int, timeout: float, world_word: str
     ) -> None:
         self.store = PrefixStore("tutti", store)
-        self.members, self.me = members, members[rank]
+        self.members, self.me = list(members), members[rank]
         self.timeout = self.time_left = timeout
         self.public_key, self.private_key = _core.key_pair()
-        self.post = {"word": secrets.token_hex(16), "members": members, "world": world_word}
+        self.post = {"word": secrets.token_hex(16), "members": self.members, "world": world_word}
         self._put(f"post/{self.me}", self.post)
 
-    def lead(self) -> Outcome:
-        """The first member's part."""
+    def meet(self) -> Outcome:
+        return self._lead() if self.me == self.members[0] else self._follow()
+
+    def _lead(self) -> Outcome:
         word, hosts = str(self.post["word"]), {self.me: _host()}
         answered: set[str] = set()
         meeting = _core.unique_id(None)
 
-        def missing() -> list[int]:
+        def missing() -> list[Member]:
             # Only the leader of another list answers a leader.
             if answer := self._peek(f"{word}/answer"):
                 self._reply_to(answer)
@@ -88,11 +93,10 @@ class Introduction:
         self._put(f"{word}/outcome", {"hosts": roster})
         return Outcome(word, meeting, roster)
 
-    def follow(self) -> Outcome:
-        """The part of the others."""
+    def _follow(self) -> Outcome:
         first, asked = self.members[0], f"{self.post['word']}/answer"
 
-        def unanswered() -> list[int]:
+        def unanswered() -> list[Member]:
             self._post_of(first)
             return [] if self._has(asked) else [first]
 
@@ -101,7 +105,7 @@ class Introduction:
         word = answer["word"]
         self._reply_to(answer)
 
-        def missing() -> list[int]:
+        def missing() -> list[Member]:
             if self._has(f"{word}/outcome"):
                 return []
             if self.time_left > 0:
@@ -121,7 +125,7 @@ class Introduction:
         self._put(f"{answer['word']}/reply/{self.me}", reply)
         self._compare(answer["rank"], answer)
 
-    def _post_of(self, member: int) -> Any:
+    def _post_of(self, member: Member) -> Any:
         """The member's post, if any. Fails if that is of this attempt and cannot be agreed with."""
         post = self._peek(f"post/{member}")
         if post and self.post["world"] and post["world"] == self.post["world"]:
@@ -130,7 +134,7 @@ class Introduction:
                 self._fail(post["failure"])
         return post
 
-    def _compare(self, member: int, said: dict[str, Any]) -> None:
+    def _compare(self, member: Member, said: dict[str, Any]) -> None:
         if said["members"] != self.members:
             self._fail(
                 f"the ranks disagree on the group's members: rank {self.me} lists {self.members}, "
@@ -156,7 +160,7 @@ class Introduction:
     def _peek(self, key: str) -> Any:
         return json.loads(self.store.get(key)) if self._has(key) else None
 
-    def _await(self, missing: Callable[[], list[int]]) -> None:
+    def _await(self, missing: Callable[[], list[Member]]) -> None:
         """Polls, since Ctrl-C does not interrupt the store's own wait."""
         began = last = time.monotonic()
         while True:

@@ -1,4 +1,4 @@
-"""Compiles and loads the shim, the part of the backend that depends on PyTorch's C++ ABI."""
+"""Finds or compiles the shim, the part of the backend that depends on PyTorch's C++ ABI."""
 
 from __future__ import annotations
 
@@ -25,7 +25,8 @@ if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
 
 PACKAGE = Path(_core.__file__).parent
-OLDEST_TORCH = "2.13"
+OLDEST_TORCH = "2.10"
+TORCH_LIBRARIES = ("torch_python", "torch_cpu", "c10")
 
 _loading = threading.Lock()
 
@@ -54,11 +55,20 @@ def _cache() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "tutti"
 
 
+def ready_built(version: str, commit: str) -> Path:
+    """Where a wheel holds the shim for all of PyTorch's own builds of one release."""
+    return PACKAGE / "shims" / f"torch-{version.partition('+')[0]}-{commit[:12]}.so"
+
+
 def path() -> Path:
     """Where the shim for this PyTorch, this Python and these sources is kept."""
     libraries = _torch_folder() / "lib"
     import torch
 
+    shipped = ready_built(torch.__version__, str(torch.version.git_version))
+    # Others, such as conda, build the same commit with their own pybind11.
+    if shipped.exists() and (libraries.parent / "include/pybind11").is_dir():
+        return shipped
     digest = hashlib.sha256(str(torch.version.git_version).encode())
     # One version has several builds, by different compilers.
     for library in sorted(libraries.glob("libtorch_[cp]*.so")):
@@ -89,23 +99,27 @@ def compile_flags() -> list[str]:
     ]
 
 
-def _compile(target: Path) -> None:
-    compiler = shlex.split(os.environ.get("CXX", "")) or ["c++"]
-    if not shutil.which(compiler[0]):
-        raise BuildError(
-            f"the PyTorch backend has to be compiled once, but there is no {compiler[0]}. "
-            "Install a C++20 compiler (on Debian: g++), or name one in CXX."
-        )
+def compile_command(flags: list[str], torch_libraries: Path, target: Path) -> list[str]:
+    command = shlex.split(os.environ.get("CXX", "")) or ["c++"]
+    command += [*flags, "-O2", "-DNDEBUG", "-fPIC", "-fvisibility=hidden", "-shared"]
     # No run-time path is recorded: the process has loaded these libraries before the shim.
-    libraries = [f"-L{_torch_folder() / 'lib'}", "-ltorch_python", "-ltorch_cpu", "-lc10"]
+    libraries = [f"-L{torch_libraries}", *(f"-l{name}" for name in TORCH_LIBRARIES)]
     libraries += [f"-L{PACKAGE / 'lib'}", "-l:libtutti.so.0"]
-    partial = target.with_suffix(f".{os.getpid()}.partial")
-    command = [*compiler, *compile_flags(), "-O2", "-DNDEBUG", "-fPIC", "-fvisibility=hidden"]
-    command += ["-shared", str(PACKAGE / "native/torch/module.cpp"), *libraries, "-o", str(partial)]
+    return [*command, str(PACKAGE / "native/torch/module.cpp"), *libraries, "-o", str(target)]
 
+
+def _compile(target: Path) -> None:
+    partial = target.with_suffix(f".{os.getpid()}.partial")
+    command = compile_command(compile_flags(), _torch_folder() / "lib", partial)
+    if not shutil.which(command[0]):
+        raise BuildError(
+            f"this package has no backend ready-built for this PyTorch, and there is no "
+            f"{command[0]} to compile one. Install a C++20 compiler (on Debian: g++), or name one "
+            "in CXX. Or run `tutti build-torch` where there is one, and copy its TUTTI_CACHE_DIR."
+        )
     print(
         f"tutti: compiling the PyTorch backend into {target}. This happens once, and takes up to "
-        "a minute.",
+        "a minute. `tutti build-torch` does it ahead of time.",
         file=sys.stderr,
         flush=True,
     )
@@ -119,7 +133,7 @@ def _compile(target: Path) -> None:
     log = target.with_suffix(".log")
     log.write_text(f"{shlex.join(command)}\n{result.stdout}{result.stderr}")
     errors = [line for line in result.stderr.splitlines() if "error" in line]
-    cause = errors[0] if errors else f"{compiler[0]} exited with {result.returncode}"
+    cause = errors[0] if errors else f"{command[0]} exited with {result.returncode}"
     raise BuildError(f"the PyTorch backend did not compile: {cause}\nThe whole output is in {log}.")
 
 

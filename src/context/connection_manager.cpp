@@ -132,7 +132,7 @@ void ConnectionManager::fail_clients(const Error& error) {
 Time ConnectionManager::watch() {
   Time until = has_news_ ? now() : acceptor_.has_callers() ? now() + kTick : next_beat_;
   until = std::min(until, clients_due_);
-  fds_.assign({{alarm_.get(), POLLIN}});
+  fds_.assign(1, {alarm_.get(), POLLIN});
   acceptor_.watch(fds_);
   for (Outgoing& outgoing : outgoing_) {
     if (outgoing.connection) continue;

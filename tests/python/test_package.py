@@ -55,11 +55,11 @@ assert tutti.init().all_reduce(numpy.ones(1)) == 2
     assert "build-torch" in run(BIN / "tutti", "--help")
 
 
-def test_the_wheel_needs_only_the_c_and_cxx_runtimes(run):
+def test_the_wheel_needs_only_openssl_and_the_c_and_cxx_runtimes(run):
     for binary in (PACKAGE / "bin/tutti", tutti._core.__file__):
         links = re.findall(r"(\S+) => (\S+)", run("ldd", binary))
         outside = {name.partition(".")[0] for name, path in links if str(PACKAGE) not in path}
-        assert outside <= {"libc", "libm", "libgcc_s", "libstdc++"}
+        assert outside <= {"libc", "libm", "libgcc_s", "libstdc++", "libssl", "libcrypto"}
         assert len(links) > len(outside)
 
 
@@ -183,7 +183,7 @@ def test_ranks_compile_once_between_them(compilations):
 def test_failures_to_compile_are_plain(monkeypatch, tmp_path):
     (tmp_path / "file").touch()
     for compiler, cache, message in [
-        ("no-such-compiler", "cache", "there is no no-such-compiler"),
+        ("no-such-compiler", "cache", "there is no no-such-compiler .*tutti build-torch"),
         ("c++ --no-such-flag", "cache", "did not compile: .*no-such-flag"),
         ("c++", "file/cache", "Set TUTTI_CACHE_DIR"),
     ]:

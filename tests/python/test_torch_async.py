@@ -11,6 +11,8 @@ import torch.distributed as dist
 from ranks import on_ranks, rank_0_first
 from tensors import Inputs, me, same, size
 
+import tutti
+
 
 def start_all_reduce(tensor):
     return dist.all_reduce(tensor, async_op=True)
@@ -159,16 +161,11 @@ def test_calls_show_in_the_profiler():
 
 
 def test_ranks_may_be_threads_and_the_store_may_be_stale():
-    from tutti._backend import create
-
     store = dist.HashStore()
 
     def rank(number, count, timeout=60):
-        options = torch._C._distributed_c10d._DistributedBackendOptions()
-        options.store, options.timeout = store, timedelta(seconds=timeout)
-        options.group_rank, options.group_size = number, count
-        backend = create(options)
-        backend.allreduce([tensor := torch.full((50_000,), number + 1)]).get_future().wait()
+        group = tutti.process_group(store, number, count, timedelta(seconds=timeout))
+        group.allreduce([tensor := torch.full((50_000,), number + 1)]).get_future().wait()
         return tensor.unique().tolist()
 
     for lone, absent in ((0, "ranks 1, 2"), (2, "rank 0")):
@@ -178,3 +175,21 @@ def test_ranks_may_be_threads_and_the_store_may_be_stale():
         with ThreadPoolExecutor(count) as threads:
             sums = list(threads.map(rank, range(count), [count] * count))
         assert sums == [[count * (count + 1) // 2]] * count
+
+
+@on_ranks
+def test_a_sparse_all_reduce_waits_for_nobody_and_keeps_its_place():
+    def start():
+        sparse, dense = torch.eye(size())[me()].to_sparse(), torch.ones(8)
+        works = [start_all_reduce(tensor) for tensor in (dense, sparse, sparse, dense[::2])]
+        with pytest.raises(ValueError, match="sparse tensors take"):
+            dist.all_reduce(sparse, dist.ReduceOp.MAX)
+        works.append(start_all_reduce(dense))
+        assert me() != 0 or not any(work.is_completed() for work in works)
+        return sparse, dense, works
+
+    sparse, dense, works = rank_0_first(start)
+    dist.all_reduce(dense)
+    assert all(work.wait() for work in works)
+    assert sparse.to_dense().tolist() == [size()] * size()
+    assert dense.tolist() == [size() ** 4, size() ** 3] * 4

@@ -371,3 +371,31 @@ def test_a_longer_timeout_replaces_the_groups(given_to):
         group.allreduce([x], options).wait(long)
     same(x.cpu(), torch.full((4,), 9.0))
     dist.destroy_process_group(group)
+
+
+def join_as_gloo(rank, count, folder, timeout):
+    os.environ["TUTTI_REPLACE_GLOO"] = "1"
+    backend = "cpu:gloo,simulated:gloo" if SIMULATED else "gloo"
+    store, patience = f"file://{folder}/store", timedelta(seconds=timeout)
+    dist.init_process_group(backend, store, patience, count, rank)
+    return ()
+
+
+def meet_the_hosts_tensors():
+    """Rank 0 passes tensors on the host, which only a call that goes through it can meet."""
+
+    def mine():
+        return values(0) if me() == 0 else late(strided=me() == 2)
+
+    for async_op in False, True:
+        work = dist.all_reduce(tensor := mine(), async_op=async_op)
+        finish(work, async_op)
+        same(tensor.cpu(), total())
+    works = [dist.isend(mine(), (me() + 1) % 3), dist.irecv(got := blank(), (me() - 1) % 3)]
+    assert all(work.wait() for work in works)
+    same(got.cpu(), values((me() - 1) % 3))
+
+
+def test_in_place_of_gloo_tensors_travel_through_the_host():
+    with Job(3, join_as_gloo) as ranks:
+        ranks.run(meet_the_hosts_tensors)

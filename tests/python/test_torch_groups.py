@@ -107,7 +107,7 @@ def test_the_store_never_holds_the_id(tmp_path):
     def introduce(rank):
         store = dist.FileStore(str(tmp_path / "store"), -1)
         introduction = Introduction(store, [0, 1, 2], rank, 60, "")
-        return (introduction.lead() if rank == 0 else introduction.follow()).id
+        return introduction.meet().id
 
     with ThreadPoolExecutor(3) as threads:
         (meeting,) = set(threads.map(introduce, range(3)))

@@ -1,6 +1,7 @@
 """DDP, FSDP and tensor parallelism must train a model as one process does."""
 
 import copy
+from pathlib import Path
 
 import pytest
 import torch
@@ -9,11 +10,15 @@ import torch.distributed as dist
 from ranks import Job, on_ranks
 from tensors import me, size
 from torch import nn
+from torch.distributed._shard import sharded_tensor
+from torch.distributed._shard.sharding_spec import ChunkShardingSpec
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import fp16_compress_hook
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.nn.parallel import DistributedDataParallel
+
+from tutti import _shim
 
 VOCABULARY = 101  # so that shards are uneven
 
@@ -86,3 +91,46 @@ def test_training_matches_one_process(wrap):
     tolerance = 2e-3 if wrap is ddp_compressed else 1e-5
     torch.testing.assert_close(got, train(single, 0, 1), rtol=0, atol=tolerance)
     dist.barrier()
+
+
+def is_shared(tensor):
+    for line in Path("/proc/self/maps").read_text().splitlines():
+        start, end = (int(address, 16) for address in line.split()[0].split("-"))
+        if start <= tensor.data_ptr() < end:
+            return "tutti-arena" in line
+    return False
+
+
+def ddp_with_views(model):
+    return ddp(model, gradient_as_bucket_view=True)
+
+
+@pytest.mark.parametrize("wrap", [ddp_with_views, fsdp])
+@on_ranks
+def test_gradients_are_reduced_in_shared_memory_that_is_used_again(wrap):
+    layers = nn.Embedding(VOCABULARY, 24), nn.Linear(24, 96), nn.GELU(), nn.Linear(96, VOCABULARY)
+    model = wrap(nn.Sequential(*layers))
+    for _ in range(3):
+        model.zero_grad()
+        model(torch.arange(8)).sum().backward()
+    gradients = [parameter.grad for parameter in model.parameters()]
+    assert all(is_shared(getattr(each, "_local_tensor", each)) for each in gradients)
+    assert not is_shared(torch.ones(1))
+
+    # A buffer that had gone back to the system would come again as zeros.
+    _shim.load().pooled_tensor(12_345, torch.int32).fill_(7)
+    held = _shim.load().pooled_tensor(12_345, torch.int32)
+    assert held.eq(7).all() and _shim.load().pooled_tensor(12_345, torch.int32).eq(0).all()
+    held.zero_()
+    dist.barrier()
+
+
+@on_ranks
+def test_a_sharded_tensor_takes_the_group_for_the_cpus():
+    # The last rank has no shard, and must ask the group for the device.
+    spec = ChunkShardingSpec(0, [f"rank:{rank}/cpu" for rank in range(size() - 1)])
+    sharded = sharded_tensor.ones(spec, 6, 2).to(torch.float64)
+    assert sharded.device.type == "cpu"
+    whole = torch.zeros(6, 2, dtype=torch.float64) if me() == 0 else None
+    sharded.gather(0, whole, dtype=torch.float64)
+    assert me() != 0 or whole.eq(1).all()

@@ -6,7 +6,9 @@
 
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
+#include "buffer_pool.hpp"
 #include "issuer.hpp"
+#include "reconfiguration.hpp"
 #include "sparse.hpp"
 
 namespace tutti::python {
@@ -23,23 +25,24 @@ class Backend final : public c10d::Backend {
  public:
   static constexpr const char* kName = "tutti";
 
-  Backend(tutti_comm* comm, double timeout)
-      : c10d::Backend(tutti_comm_rank(comm), tutti_comm_size(comm)),
-        group_(Group::adopt(comm, timeout)),
-        issue_(group_, rank_, size_) {}
+  /// With a null `comm`, it refuses calls until it has been reconfigured.
+  Backend(SharedComm comm, int rank, int size, double timeout, Habits habits)
+      : c10d::Backend(rank, size), habits_(habits) {
+    connect(std::move(comm), timeout);
+  }
 
   ~Backend() override {
-    if (group_->inherited()) {
-      keep_for_ever(group_);
+    if (issuer_->group()->inherited()) {
+      keep_for_ever(issuer_);
       return;
     }
     // Callbacks, and ranks that are threads, need the GIL to finish.
     const bool holds_gil = Py_IsInitialized() != 0 && PyGILState_Check() != 0;
     PyThreadState* const state = holds_gil ? PyEval_SaveThread() : nullptr;
     try {
-      group_->close();
+      group()->close();
     } catch (const std::exception&) {
-      group_->abort("it was interrupted while closing the group");
+      group()->abort("it was interrupted while closing the group");
     }
     if (holds_gil) PyEval_RestoreThread(state);
   }
@@ -48,52 +51,46 @@ class Backend final : public c10d::Backend {
 
   Handle allreduce(Tensors& tensors, const c10d::AllreduceOptions& opts) override {
     if (tensors.size() == 1 && tensors[0].is_sparse()) return allreduce_sparse(tensors, opts);
-    return issue_(kAllReduce.advancing(averages(opts.reduceOp)), tensors, opts,
-                  [&](Planner plan) { plan.all_reduce(only(tensors), opts.reduceOp); });
+    return issue(kAllReduce.advancing(averages(opts.reduceOp)), tensors, opts,
+                 [&](Planner plan) { plan.all_reduce(tensors, opts.reduceOp); });
   }
 
   Handle allreduce_coalesced(Tensors& tensors,
                              const c10d::AllreduceCoalescedOptions& opts) override {
-    return issue_(kAllReduce.advancing(), tensors, opts, [&](Planner plan) {
+    return issue(kAllReduce.advancing(), tensors, opts, [&](Planner plan) {
       for (const at::Tensor& tensor : tensors) plan.all_reduce(tensor, opts.reduceOp);
     });
   }
 
   Handle allreduce_sparse(Tensors& tensors, const c10d::AllreduceOptions& opts) override {
-    at::Tensor entries;
-    return issue_(
-        kAllReduce.advancing(), tensors, opts,
-        [&](Planner plan) {
-          entries = checked_entries(only(tensors), opts.reduceOp);
-          plan.batch.add_result(tensors[0]);
-        },
-        [&] { all_reduce_sparse(*group_, rank_, size_, entries, tensors[0], opts.reduceOp); });
+    return issue(kAllReduce.advancing(), tensors, opts,
+                 [&](Planner plan) { plan_sparse(plan.batch, only(tensors), opts.reduceOp); });
   }
 
   Handle reduce(Tensors& tensors, const c10d::ReduceOptions& opts) override {
-    return issue_(kReduce.advancing(averages(opts.reduceOp)), tensors, opts,
-                  [&](Planner plan) { plan.reduce(only(tensors), opts.reduceOp, opts.rootRank); });
+    return issue(kReduce.advancing(averages(opts.reduceOp)), tensors, opts,
+                 [&](Planner plan) { plan.reduce(only(tensors), opts.reduceOp, opts.rootRank); });
   }
 
   Handle broadcast(Tensors& tensors, const c10d::BroadcastOptions& opts) override {
-    return issue_(kBroadcast, tensors, opts,
-                  [&](Planner plan) { plan.broadcast(only(tensors), opts.rootRank); });
+    return issue(kBroadcast, tensors, opts,
+                 [&](Planner plan) { plan.broadcast(tensors, opts.rootRank, opts.rootTensor); });
   }
 
   Handle allgather(Lists& outputs, Tensors& inputs, const c10d::AllgatherOptions& opts) override {
-    return issue_(kAllGather, inputs, opts,
-                  [&](Planner plan) { plan.all_gather(only(outputs), only(inputs)); });
+    return issue(kAllGather, inputs, opts,
+                 [&](Planner plan) { plan.all_gather(only(outputs), only(inputs)); });
   }
 
   Handle _allgather_base(at::Tensor& output, at::Tensor& input,
                          const c10d::AllgatherOptions& opts) override {
-    return issue_(kAllGather, input, opts, [&](Planner plan) { plan.all_gather(output, input); });
+    return issue(kAllGather, input, opts, [&](Planner plan) { plan.all_gather(output, input); });
   }
 
   /// outputs[r][i] gets rank r's inputs[i].
   Handle allgather_coalesced(Lists& outputs, Tensors& inputs,
                              const c10d::AllgatherOptions& opts) override {
-    return issue_(kAllGather, inputs, opts, [&](Planner plan) {
+    return issue(kAllGather, inputs, opts, [&](Planner plan) {
       for (const Tensors& row : outputs) check_paired(row, inputs);
       for (size_t i = 0; i < inputs.size(); ++i) {
         Tensors column;
@@ -105,7 +102,7 @@ class Backend final : public c10d::Backend {
 
   Handle allgather_into_tensor_coalesced(Tensors& outputs, Tensors& inputs,
                                          const c10d::AllgatherOptions& opts) override {
-    return issue_(kAllGather, inputs, opts, [&](Planner plan) {
+    return issue(kAllGather, inputs, opts, [&](Planner plan) {
       check_paired(outputs, inputs);
       for (size_t i = 0; i < inputs.size(); ++i) plan.all_gather(outputs[i], inputs[i]);
     });
@@ -113,20 +110,20 @@ class Backend final : public c10d::Backend {
 
   Handle reduce_scatter(Tensors& outputs, Lists& inputs,
                         const c10d::ReduceScatterOptions& opts) override {
-    return issue_(kReduceScatter, first_of(inputs), opts, [&](Planner plan) {
+    return issue(kReduceScatter, first_of(inputs), opts, [&](Planner plan) {
       plan.reduce_scatter(only(outputs), only(inputs), opts.reduceOp);
     });
   }
 
   Handle _reduce_scatter_base(at::Tensor& output, at::Tensor& input,
                               const c10d::ReduceScatterOptions& opts) override {
-    return issue_(kReduceScatter, input, opts,
-                  [&](Planner plan) { plan.reduce_scatter(output, input, opts.reduceOp); });
+    return issue(kReduceScatter, input, opts,
+                 [&](Planner plan) { plan.reduce_scatter(output, input, opts.reduceOp); });
   }
 
   Handle reduce_scatter_tensor_coalesced(Tensors& outputs, Tensors& inputs,
                                          const c10d::ReduceScatterOptions& opts) override {
-    return issue_(kReduceScatter, inputs, opts, [&](Planner plan) {
+    return issue(kReduceScatter, inputs, opts, [&](Planner plan) {
       check_paired(outputs, inputs);
       for (size_t i = 0; i < inputs.size(); ++i) {
         plan.reduce_scatter(outputs[i], inputs[i], opts.reduceOp);
@@ -135,40 +132,40 @@ class Backend final : public c10d::Backend {
   }
 
   Handle alltoall(Tensors& outputs, Tensors& inputs, const c10d::AllToAllOptions& opts) override {
-    return issue_(kAllToAll.advancing(), inputs, opts,
-                  [&](Planner plan) { plan.all_to_all(outputs, inputs); });
+    return issue(kAllToAll.advancing(), inputs, opts,
+                 [&](Planner plan) { plan.all_to_all(outputs, inputs); });
   }
 
   Handle alltoall_base(at::Tensor& output, at::Tensor& input, std::vector<int64_t>& output_rows,
                        std::vector<int64_t>& input_rows,
                        const c10d::AllToAllOptions& opts) override {
-    return issue_(kAllToAll, input, opts,
-                  [&](Planner plan) { plan.all_to_all(output, input, output_rows, input_rows); });
+    return issue(kAllToAll, input, opts,
+                 [&](Planner plan) { plan.all_to_all(output, input, output_rows, input_rows); });
   }
 
   Handle gather(Lists& outputs, Tensors& inputs, const c10d::GatherOptions& opts) override {
-    return issue_(kGather, inputs, opts,
-                  [&](Planner plan) { plan.gather(outputs, only(inputs), opts.rootRank); });
+    return issue(kGather, inputs, opts,
+                 [&](Planner plan) { plan.gather(outputs, only(inputs), opts.rootRank); });
   }
 
   // NOLINTNEXTLINE(modernize-use-override): older versions of PyTorch lack it
   Handle gather_into_tensor(at::Tensor& output, at::Tensor& input,
                             const c10d::GatherOptions& opts) {
-    return issue_(kGather, input, opts,
-                  [&](Planner plan) { plan.gather(output, input, opts.rootRank); });
+    return issue(kGather, input, opts,
+                 [&](Planner plan) { plan.gather(output, input, opts.rootRank); });
   }
 
   Handle scatter(Tensors& outputs, Lists& inputs, const c10d::ScatterOptions& opts) override {
-    return issue_(kScatter, first_of(inputs), opts,
-                  [&](Planner plan) { plan.scatter(only(outputs), inputs, opts.rootRank); });
+    return issue(kScatter, first_of(inputs), opts,
+                 [&](Planner plan) { plan.scatter(only(outputs), inputs, opts.rootRank); });
   }
 
   /// As with NCCL, the host first waits for the group's collectives on the device.
   Handle barrier(const c10d::BarrierOptions& opts) override {
-    if (const DeviceQueue* const queue = group_->device_queue()) {
+    if (const DeviceQueue* const queue = group()->device_queue()) {
       queue->finish_within(INFINITY, {DeviceQueue::kSynchronous, DeviceQueue::kCollectives});
     }
-    return issue_(kBarrier, {}, opts, [](Planner plan) { plan.batch.add_barrier(); });
+    return issue(kBarrier, {}, opts, [](Planner plan) { plan.batch.add_barrier(); });
   }
 
   /// Any barrier that times out names all the ranks that are missing.
@@ -193,40 +190,42 @@ class Backend final : public c10d::Backend {
   /// Only device messages need it. Without it, batch_isend_irecv() gives one handle a message, as
   /// with Gloo. PyTorch does not say for which device it asks.
   bool supportsCoalescing() const override {
-    if (group_->device_queue() != nullptr) return true;
+    if (!uses_streams()) return false;
+    if (group()->device_queue() != nullptr) return true;
     const pybind11::gil_scoped_acquire gil;
     return pybind11::module_::import("torch.cuda").attr("is_initialized")().cast<bool>();
   }
-  void startCoalescing() override { issue_.start_coalescing(); }
-  Handle endCoalescing() override { return issue_.end_coalescing(); }
+  void startCoalescing() override { issuer()->start_coalescing(); }
+  Handle endCoalescing() override { return issuer()->end_coalescing(); }
 
   // The group
 
   const std::string getBackendName() const override { return kName; }
-  uint64_t getSequenceNumberForGroup() override { return group_->collectives_issued(); }
+  uint64_t getSequenceNumberForGroup() override { return group()->collectives_issued(); }
   void setSequenceNumberForGroup() override {}
 
   void setTimeout(std::chrono::milliseconds timeout) override {
-    group_->set_timeout(seconds_of(timeout).value_or(INFINITY));
+    group()->set_timeout(seconds_of(timeout).value_or(INFINITY));
   }
 
   c10::intrusive_ptr<Options> getBackendOptions() override {
-    const double seconds = std::isinf(group_->timeout()) ? 0 : group_->timeout();
+    const double seconds = std::isinf(group()->timeout()) ? 0 : group()->timeout();
     return c10::make_intrusive<Options>(getBackendName(),
                                         std::chrono::milliseconds(std::llround(seconds * 1e3)));
   }
 
   c10d::ErrorType getError() override {
-    const SharedComm comm = group_->comm_if_open();
+    const SharedComm comm = group()->comm_if_open();
     const tutti_status status = comm ? tutti_comm_status(comm.get()) : TUTTI_OK;
     if (status == TUTTI_OK) return c10d::ErrorType::SUCCESS;
     return status == TUTTI_ERROR_TIMEOUT ? c10d::ErrorType::TIMEOUT : c10d::ErrorType::COMM_ERROR;
   }
 
-  void abort() override { group_->abort("the process group was aborted"); }
+  void abort() override { group()->abort("the process group was aborted"); }
 
   void shutdown() override {
-    if (!group_->inherited()) group_->close();
+    if (!group()->inherited()) group()->close();
+    pool_.reset();
   }
 
   bool supportsSplitting() const override { return true; }
@@ -238,15 +237,16 @@ class Backend final : public c10d::Backend {
     tutti_comm* comm = nullptr;
     // The members wait for each other as long as the new group's timeout says.
     const Group::OwnTimeout own_timeout(
-        *group_, opts ? std::optional(seconds_of(opts->timeout).value_or(INFINITY)) : std::nullopt);
-    raise_on_failure(tutti_comm_subgroup(group_->comm().get(), ranks.data(),
+        *group(),
+        opts ? std::optional(seconds_of(opts->timeout).value_or(INFINITY)) : std::nullopt);
+    raise_on_failure(tutti_comm_subgroup(group()->comm().get(), ranks.data(),
                                          static_cast<int>(ranks.size()), &comm));
     return adopt_child(comm, opts);
   }
 
   void eagerConnectSingleDevice(at::Device device) override {
-    if (device.is_cpu()) return;
-    group_->attach(device);
+    if (device.is_cpu() || !uses_streams()) return;
+    group()->attach(device);
     eager_device_ = device;
   }
 
@@ -275,7 +275,7 @@ class Backend final : public c10d::Backend {
         (abort ? TUTTI_SHRINK_ABORT : 0) | (without_majority ? TUTTI_SHRINK_WITHOUT_MAJORITY : 0),
         timeout};
     tutti_comm* comm = nullptr;
-    raise_on_failure(tutti_comm_shrink(group_->comm().get(), &options, &comm));
+    raise_on_failure(tutti_comm_shrink(group()->comm().get(), &options, &comm));
     TORCH_CHECK_VALUE(comm != nullptr, "rank ", rank_, " has excluded itself.");
     auto child = adopt_child(comm, nullptr);
     for (int rank = 0; rank < child->size_; ++rank) {
@@ -288,22 +288,52 @@ class Backend final : public c10d::Backend {
   const std::vector<int>& former_ranks() const { return former_ranks_; }
 
   std::optional<int> culprit() const {
-    const bool failed = tutti_comm_status(group_->comm().get()) != TUTTI_OK;
+    const bool failed = tutti_comm_status(group()->comm().get()) != TUTTI_OK;
     if (!failed || tutti_last_error_rank() < 0) return std::nullopt;
     return tutti_last_error_rank();
   }
 
-  // DDP and FSDP can ask for their buffers here, which are then reduced without copies.
+  // Reconfiguration
+
+  void allow(Reconfiguration reconfiguration) { reconfiguration_ = std::move(reconfiguration); }
+
+#ifdef C10D_BACKEND_HAS_RECONFIGURE
+  bool supportsReconfigure() const override { return reconfiguration_.is_allowed(); }
+  std::string get_reconfigure_handle() const override { return reconfiguration_.handle(); }
+
+  Handle reconfigure(const c10d::ReconfigureOptions& opts) override {
+    const std::vector<std::string> members = reconfiguration_.accept(opts.uuid, opts.handles);
+    const double timeout = group()->timeout();
+    group()->cancel_and_close();
+    connect(nullptr, timeout);
+    former_ranks_.clear();
+    const SharedComm comm = reconfiguration_.meet(
+        opts.uuid, members, opts.timeout ? seconds_of(*opts.timeout).value_or(INFINITY) : timeout);
+    rank_ = tutti_comm_rank(comm.get());
+    size_ = tutti_comm_size(comm.get());
+    connect(comm, timeout);
+    group()->set_timeout(timeout);
+    return c10::make_intrusive<Work>(rank_, Type::UNKNOWN, group(), Transfers());
+  }
+#endif
+
+  // Observers. Older versions of PyTorch lack some of these.
+
+  void enableCollectivesTiming() override { observers_->enable_timing(); }
+  // NOLINTBEGIN(modernize-use-override)
+  bool collectivesTimingEnabled() const { return observers_->is_timing(); }
+  bool supportsAbortHooks() const { return true; }
+  void registerAbortHook(int64_t id, Observers::Hook hook) {
+    observers_->add_abort_hook(id, std::move(hook));
+  }
+  void unregisterAbortHook(int64_t id) { observers_->remove_abort_hook(id); }
+  // NOLINTEND(modernize-use-override)
+
+  // DDP asks for its buckets here, which are then reduced without copies.
 
   bool supportsTensorAlloc(c10::DeviceIndex index) override { return index < 0; }
-
   at::Tensor allocateTensor(long size, at::TensorOptions options) override {
-    TORCH_CHECK_VALUE(options.device().is_cpu(), "Tutti allocates CPU tensors only.");
-    const size_t bytes =
-        at::detail::computeStorageNbytesContiguous({size}, options.dtype().itemsize());
-    void* data = nullptr;
-    raise_on_failure(tutti_alloc(std::max<size_t>(bytes, 1), &data));
-    return at::from_blob(data, {size}, tutti_free, options);
+    return shared_tensor(size, options);
   }
 
  private:
@@ -323,10 +353,30 @@ class Backend final : public c10d::Backend {
   static constexpr Operation kRecvAny{"tutti:recvAnySource", Type::RECVANYSOURCE, TUTTI_RECV};
 
   /// In a forked child, a group's mutexes may be held by threads that the child does not have.
-  static void keep_for_ever(const std::shared_ptr<Group>& group) {
-    static auto& kept = *new std::vector<std::shared_ptr<Group>>;
-    kept.push_back(group);
+  static void keep_for_ever(const std::shared_ptr<Issuer>& issuer) {
+    static auto& kept = *new std::vector<std::shared_ptr<Issuer>>;
+    kept.push_back(issuer);
   }
+
+  std::shared_ptr<Issuer> issuer() const {
+    const std::lock_guard lock(mutex_);
+    return issuer_;
+  }
+  std::shared_ptr<Group> group() const { return issuer()->group(); }
+
+  Handle issue(const Operation& operation, at::TensorList inputs, Manner manner,
+               c10::function_ref<void(Planner)> plan) {
+    return issuer()->issue(operation, inputs, manner, plan);
+  }
+
+  void connect(SharedComm comm, double timeout) {
+    auto next = std::make_shared<Issuer>(Group::adopt(std::move(comm), timeout, observers_), rank_,
+                                         size_, habits_);
+    const std::lock_guard lock(mutex_);
+    issuer_.swap(next);
+  }
+
+  bool uses_streams() const { return kCanUseStreams && !habits_.like_gloo; }
 
   static bool averages(const c10d::ReduceOp& op) { return op.op_ == c10d::ReduceOp::AVG; }
 
@@ -340,21 +390,27 @@ class Backend final : public c10d::Backend {
   }
 
   Handle message(const Operation& operation, Tensors& tensors, std::optional<int> peer, int tag) {
-    return issue_(operation, tensors, Manner(),
-                  [&](Planner plan) { plan.message(operation.kind, only(tensors), peer, tag); });
+    return issue(operation, tensors, Manner(),
+                 [&](Planner plan) { plan.message(operation.kind, only(tensors), peer, tag); });
   }
 
   c10::intrusive_ptr<Backend> adopt_child(tutti_comm* comm,
                                           const c10::intrusive_ptr<Options>& opts) const {
-    auto child = c10::make_intrusive<Backend>(comm, group_->timeout());
-    child->group_->set_timeout(group_->timeout());
+    auto child = c10::make_intrusive<Backend>(share(comm), tutti_comm_rank(comm),
+                                              tutti_comm_size(comm), group()->timeout(), habits_);
+    child->group()->set_timeout(group()->timeout());
     if (opts) child->setTimeout(opts->timeout);
     if (eager_device_) child->eagerConnectSingleDevice(*eager_device_);
     return child;
   }
 
-  std::shared_ptr<Group> group_;
-  Issuer issue_;
+  const Habits habits_;
+  const std::shared_ptr<Observers> observers_ = std::make_shared<Observers>();
+  std::shared_ptr<BufferPool> pool_ = BufferPool::of_this_process();
+  Reconfiguration reconfiguration_;
+  // A reconfiguration replaces the issuer, while another thread may abort.
+  mutable std::mutex mutex_;
+  std::shared_ptr<Issuer> issuer_;
   std::vector<int> former_ranks_;
   // Not bound_device_id_, which PyTorch also sets where another backend serves that device.
   std::optional<at::Device> eager_device_;

@@ -3,6 +3,7 @@
 
 #include <ATen/ATen.h>
 #include <ATen/MemoryOverlap.h>
+#include <c10/core/StreamGuard.h>
 #include <c10/util/SmallVector.h>
 
 #include <algorithm>
@@ -13,6 +14,7 @@
 
 #include "errors.hpp"
 #include "memory.hpp"
+#include "streams.hpp"
 
 namespace tutti::python {
 
@@ -62,18 +64,43 @@ inline tutti_op op_of(const c10d::ReduceOp& op) {
   // clang-format on
 }
 
+/// Combines two of one rank's tensors, as a reduction would.
+inline void fold(const at::Tensor& into, const at::Tensor& other, tutti_op op) {
+  // clang-format off
+  switch (op) {
+    case TUTTI_PRODUCT: into.mul_(other); break;
+    case TUTTI_MIN: into.copy_(at::minimum(into, other)); break;
+    case TUTTI_MAX: into.copy_(at::maximum(into, other)); break;
+    case TUTTI_AND: into.bitwise_and_(other); break;
+    case TUTTI_OR: into.bitwise_or_(other); break;
+    case TUTTI_XOR: into.bitwise_xor_(other); break;
+    default: into.add_(other);
+  }
+  // clang-format on
+}
+
 /// The calls that serve one PyTorch operation, and the tensors that they use. A tensor that the
 /// library cannot use as it lies is replaced by a dense copy. Every call reads the values from
 /// before the operation, and where outputs overlap, the last one listed stays.
 class Batch {
  public:
+  /// Like Gloo, it sends and broadcasts bytes of no type, and takes a device's tensors through the
+  /// host.
+  explicit Batch(bool like_gloo = false) : like_gloo_(like_gloo) {}
+
   /// Begins a call on tensors of the type of `like`. The methods below fill in the latest call.
   tutti_call& add(tutti_call_kind kind, const at::Tensor& like) {
     for (const Block& output : outputs_) earlier_outputs_.insert(output);
     outputs_.clear();
     type_ = like.scalar_type();
     if (!device_) device_ = like.device();
-    const tutti_dtype dtype = dtype_of(type_).value_or(opaque_dtype(like.element_size()));
+    if (!device_->is_cpu() && !device_->is_meta() && (like_gloo_ || !kCanUseStreams)) {
+      through_host_from_ = current_stream(*device_);
+    }
+    const bool is_untyped =
+        like_gloo_ && (kind == TUTTI_SEND || kind == TUTTI_RECV || kind == TUTTI_BROADCAST);
+    const tutti_dtype dtype =
+        is_untyped ? TUTTI_UINT8 : dtype_of(type_).value_or(opaque_dtype(like.element_size()));
     return calls_.emplace_back(
         tutti_call{.struct_size = sizeof(tutti_call), .kind = kind, .dtype = dtype});
   }
@@ -90,7 +117,8 @@ class Batch {
                           call.op == TUTTI_AVERAGE || call.op == TUTTI_SCALED_SUM,
                       "complex tensors take only SUM, AVG and PREMUL_SUM.");
     if (call.op != TUTTI_SCALED_SUM) return;
-    const auto* factor = static_cast<const c10d::PreMulSumSupplement*>(op.supplement_.get());
+    // Every version has this name of it.
+    const auto* factor = static_cast<const c10d::NCCLPreMulSumSupplement*>(op.supplement_.get());
     TORCH_CHECK_VALUE(factor != nullptr, "PREMUL_SUM needs a factor.");
     call.scale = factor->tensor_factor.defined() ? factor->tensor_factor.item<double>()
                                                  : factor->double_factor;
@@ -110,6 +138,22 @@ class Batch {
   /// For a tensor that is read and written, or perhaps written only in part.
   Block update(const at::Tensor& tensor) {
     return add_output(tensor, {}) ? outputs_.back() : stand_in(tensor, copy_of(tensor));
+  }
+
+  /// One block for several tensors, which all get the result. It starts as tensors[first], and if
+  /// the call `reduces`, the others are combined with that.
+  Block update_as_one(at::TensorList tensors, size_t first, bool reduces) {
+    for (const at::Tensor& tensor : tensors) {
+      add_output(tensor, {});
+      TORCH_CHECK_VALUE(tensor.sizes() == tensors[first].sizes(), "the tensors have the shapes ",
+                        tensors[first].sizes(), " and ", tensor.sizes(), ". Pass one shape.");
+    }
+    const at::Tensor dense = copy_of(tensors[first]);
+    for (size_t i = 0; i < tensors.size(); ++i) {
+      if (reduces && i != first) folds_.emplace_back(tensors[i], dense);
+      stand_in(tensors[i], dense);
+    }
+    return block_of(dense);
   }
 
   /// It gets a stand-in if it overlaps any of `inputs`.
@@ -145,7 +189,7 @@ class Batch {
   c10::SmallVectorImpl<tutti_call>& calls() { return calls_; }
   /// Where all of its tensors are, if it has any.
   std::optional<c10::Device> device() const { return device_; }
-  bool on_device() const { return device_ && !device_->is_cpu(); }
+  bool on_device() const { return device_ && !device_->is_cpu() && !through_host_from_; }
 
   /// All that the calls and the copies touch.
   std::vector<at::Tensor> tensors() const {
@@ -164,6 +208,23 @@ class Batch {
                   : tutti_submit(comm, calls_.data(), calls_.size(), stream);
   }
 
+  /// If set, this takes the place of the calls. It makes blocking collectives, of which each may
+  /// depend on the one before.
+  std::function<void(tutti_comm*)> steps;
+
+  /// Does it all on this thread, once earlier collectives have been unpacked.
+  void run(tutti_comm* comm) {
+    if (steps) return steps(comm);
+    try {
+      pack();
+    } catch (const std::exception&) {
+      refuse(comm, calls_[0].kind);
+      throw;
+    }
+    raise_on_failure(submit(comm, nullptr));
+    unpack();
+  }
+
   bool has_copies() const { return !copies_.empty() || !stand_ins_.empty(); }
 
   /// Fills the copies that the calls read. Call it once earlier collectives have been unpacked, or
@@ -171,7 +232,9 @@ class Batch {
   void pack() const {
     if (copies_.empty()) return;
     const PlainTensors plain;
+    const c10::OptionalStreamGuard behind_caller(through_host_from_);
     for (const auto& [tensor, dense] : copies_) dense.copy_(tensor);
+    for (const auto& [tensor, dense] : folds_) fold(dense, tensor.to(dense.device()), calls_[0].op);
   }
 
   /// Fills the tensors that had stand-ins. Call it once the calls have succeeded, or behind
@@ -179,6 +242,7 @@ class Batch {
   void unpack() const {
     if (stand_ins_.empty()) return;
     const PlainTensors plain;
+    const c10::OptionalStreamGuard behind_caller(through_host_from_);
     for (const auto& [tensor, dense] : stand_ins_) tensor.copy_(dense);
   }
 
@@ -196,7 +260,7 @@ class Batch {
                      tensor.scalar_type(), ". Pass one type.");
     check_storage(tensor);
     const auto address = reinterpret_cast<uintptr_t>(tensor.const_data_ptr());
-    return tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg() &&
+    return !through_host_from_ && tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg() &&
            address % tutti_dtype_size(calls_.back().dtype) == 0;
   }
 
@@ -219,9 +283,10 @@ class Batch {
     return std::ranges::any_of(others, [&](const Block& other) { return block.overlaps(other); });
   }
 
-  static at::Tensor dense_like(const at::Tensor& tensor) {
+  at::Tensor dense_like(const at::Tensor& tensor) const {
     const PlainTensors plain;
-    return at::empty(tensor.sizes(), tensor.options());
+    return at::empty(tensor.sizes(),
+                     through_host_from_ ? tensor.options().device(at::kCPU) : tensor.options());
   }
 
   const at::Tensor& copy_of(const at::Tensor& tensor) {
@@ -251,8 +316,10 @@ class Batch {
     return lowest;
   }
 
+  bool like_gloo_;
   at::ScalarType type_ = at::kByte;
   std::optional<c10::Device> device_;
+  std::optional<c10::Stream> through_host_from_;  // the caller's
   c10::SmallVector<tutti_call, 1> calls_;
   c10::SmallVector<at::Tensor, 1> results_;
   c10::SmallVector<at::Tensor, 1> held_;
@@ -260,6 +327,7 @@ class Batch {
   BlockSet earlier_outputs_;
   // Each pairs a caller's tensor with a dense one.
   std::vector<std::pair<at::Tensor, at::Tensor>> copies_;
+  std::vector<std::pair<at::Tensor, at::Tensor>> folds_;
   std::vector<std::pair<at::Tensor, at::Tensor>> stand_ins_;
   std::vector<std::vector<size_t>> tables_;
 };

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <pthread.h>
-#include <unistd.h>
 
 #include <atomic>
 #include <chrono>
@@ -14,6 +13,8 @@
 #include <set>
 #include <system_error>
 #include <thread>
+
+#include "../common.hpp"
 
 namespace tutti::python {
 
@@ -34,7 +35,7 @@ class Completer : public std::enable_shared_from_this<Completer> {
     std::unique_lock lock(mutex_);
     // Nobody will wait for a daemon thread's later jobs. Their callbacks must not run on a thread
     // that Python does not know, which would enter an interpreter that has been freed.
-    if (exiting_ && gettid() != getpid() && serving_ == nullptr) {
+    if (exiting_ && !is_main_thread() && serving_ == nullptr) {
       lock.unlock();
       job.await();
       return job.complete();

@@ -19,10 +19,6 @@ namespace tutti::python {
 
 using SharedEvent = std::shared_ptr<c10::Event>;
 
-inline c10::Stream current_stream(c10::Device device) {
-  return c10::impl::VirtualGuardImpl(device.type()).getStream(device);
-}
-
 /// Polls, since CUDA's own wait has no time limit and does not hear Ctrl-C.
 inline bool reached_within(const c10::Event& event, double seconds) {
   using Seconds = std::chrono::duration<double>;
@@ -53,7 +49,7 @@ class DeviceQueue {
                      tutti_cuda_check() == TUTTI_OK || tutti_comm_attach_cuda(comm) == TUTTI_OK,
                      last_error(), " Or leave CUDA tensors to NCCL, with \"cpu:tutti,cuda:nccl\".");
     const c10::DeviceGuard guard(device);
-    TORCH_CHECK(!current_stream(device).is_capturing(),
+    TORCH_CHECK(!is_capturing(current_stream(device)),
                 "a group's first call on a device cannot be captured. Make one beforehand, or pass "
                 "device_id to init_process_group.");
     raise_on_failure(tutti_comm_attach_cuda(comm));
@@ -98,7 +94,7 @@ class DeviceQueue {
 
     // An event that is recorded in a capture cannot be asked about, so it is not kept.
     SharedEvent unkept;
-    SharedEvent& end = on.is_capturing() ? unkept : latest_.at(lane);
+    SharedEvent& end = is_capturing(on) ? unkept : latest_.at(lane);
     if (end.use_count() != 1) end = std::make_shared<c10::Event>(device_.type());
     end->record(on);
     return end;
@@ -124,7 +120,7 @@ class DeviceQueue {
   /// The library keeps collectives in order across streams, but not the copies around them.
   void follow_collectives(c10::Stream caller) const {
     const c10::Stream lane = stream(kCollectives);
-    if (lane.is_capturing() != caller.is_capturing()) return;  // no edge leads out of a capture
+    if (is_capturing(lane) != is_capturing(caller)) return;  // no edge leads out of a capture
     c10::Event passed(device_.type());
     passed.record(lane);
     passed.block(caller);
@@ -138,7 +134,7 @@ class DeviceQueue {
 
   static SharedStream wrap(c10::Stream stream) {
     tutti_stream* handle = nullptr;
-    raise_on_failure(tutti_stream_from_cuda(stream.native_handle(), &handle));
+    raise_on_failure(tutti_stream_from_cuda(native_handle(stream), &handle));
     return {handle, tutti_stream_destroy};
   }
 

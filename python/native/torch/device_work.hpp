@@ -28,11 +28,13 @@ class DeviceWork final : public c10d::Work {
       : c10d::Work(rank, type),
         group_(std::move(group)),
         stream_(queue.stream(lane)),
-        captured_(stream_.is_capturing()),
+        captured_(is_capturing(stream_)),
         sequence_(lane == DeviceQueue::kMessages ? 0 : group_->count_collective()),
         held_(std::move(held)) {
     try {
+      if (group_->observers().is_timing() && !captured_) mark(timed_from_);
       end_ = queue.submit(group_->comm().get(), lane, held_.batches);
+      if (timed_from_) mark(timed_to_);
     } catch (const std::exception&) {
       tell_allocator();  // the calls may have been queued, and a copy after them refused
       throw;
@@ -77,6 +79,7 @@ class DeviceWork final : public c10d::Work {
       check_in_time(reached_within(*end_, *seconds), rank_, *seconds);
     }
     synchronize();
+    group_->run_abort_hooks_if_failed();
     if (const std::exception_ptr error = exception()) std::rethrow_exception(error);
     return true;
   }
@@ -85,6 +88,15 @@ class DeviceWork final : public c10d::Work {
   std::vector<at::Tensor> result() override { return results_; }
   uint64_t getSequencenumber() const override { return sequence_; }
   c10::intrusive_ptr<c10::ivalue::Future> getFuture() override { return future_; }
+
+  float getDuration() const override {
+    check_timed(timed_to_ != nullptr, captured_ || end_->query());
+    timed_to_->synchronize();
+    return static_cast<float>(timed_from_->elapsedTime(*timed_to_));
+  }
+
+  // NOLINTNEXTLINE(modernize-use-override): older versions of PyTorch lack it
+  bool hasFutureResult() const { return !captured_; }
 
   /// Unlike the other future, this completes when the device has passed the operation.
   c10::intrusive_ptr<c10::ivalue::Future> getFutureResult() override {
@@ -99,6 +111,7 @@ class DeviceWork final : public c10d::Work {
       }
     };
     const auto complete = [outcome, reached, group = group_] {
+      group->run_abort_hooks_if_failed();
       outcome->markCompleted(work_result(*reached && !group->failure()));
     };
     group_->completer().add(0, {await, complete});
@@ -106,6 +119,11 @@ class DeviceWork final : public c10d::Work {
   }
 
  private:
+  void mark(SharedEvent& event) const {
+    event = std::make_shared<c10::Event>(stream_.device_type(), c10::EventFlag::BACKEND_DEFAULT);
+    event->record(stream_);
+  }
+
   void tell_allocator() const {
     const c10::impl::VirtualGuardImpl device(stream_.device_type());
     for (const Batch& batch : held_.batches) {
@@ -121,6 +139,8 @@ class DeviceWork final : public c10d::Work {
   uint64_t sequence_;
   DeviceBatches held_;
   SharedEvent end_;
+  SharedEvent timed_from_;
+  SharedEvent timed_to_;
   std::vector<at::Tensor> results_;
   c10::intrusive_ptr<c10::ivalue::Future> future_;
 };

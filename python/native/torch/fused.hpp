@@ -19,8 +19,8 @@ class FusedCall {
   using Optional = std::optional<at::Tensor>;
 
   FusedCall(Backend& backend, tutti_call_kind kind)
-      : comm_(backend.group_->comm()), kind_(kind), ranks_(backend.getSize()) {
-    backend.group_->await_collectives();  // their results may be this call's inputs
+      : comm_(backend.group()->comm()), kind_(kind), ranks_(backend.getSize()) {
+    backend.group()->await_collectives();  // their results may be this call's inputs
   }
 
   /// Returns the result, and the gathered input if that is asked for.

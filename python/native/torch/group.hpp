@@ -14,8 +14,10 @@ namespace tutti::python {
 /// Dropping a tensor may take the GIL, so no transfer is ever released under the mutex.
 class Group {
  public:
-  static std::shared_ptr<Group> adopt(tutti_comm* comm, double timeout) {
-    auto group = std::make_shared<Group>(share(comm), timeout);
+  /// With a null `comm`, it refuses all calls.
+  static std::shared_ptr<Group> adopt(SharedComm comm, double timeout,
+                                      std::shared_ptr<Observers> observers) {
+    auto group = std::make_shared<Group>(std::move(comm), timeout, std::move(observers));
     Registry& all = registry();
     const std::lock_guard lock(all.mutex);
     std::erase_if(all.groups, [](const auto& known) { return known.expired(); });
@@ -38,9 +40,14 @@ class Group {
     }
   }
 
-  Group(SharedComm comm, double timeout) : comm_(std::move(comm)), timeout_(timeout) {}
+  Group(SharedComm comm, double timeout, std::shared_ptr<Observers> observers)
+      : observers_(std::move(observers)),
+        is_unconnected_(comm == nullptr),
+        comm_(std::move(comm)),
+        timeout_(timeout) {}
 
   bool inherited() const { return process_ != getpid(); }
+  Observers& observers() const { return *observers_; }
   Completer& completer() { return *completer_; }
   uint64_t collectives_issued() const { return issued_; }
   uint64_t count_collective() { return ++issued_; }
@@ -53,7 +60,9 @@ class Group {
 
   SharedComm comm() const {
     SharedComm comm = comm_if_open();
-    TORCH_CHECK_WITH(DistBackendError, comm, "the process group has been destroyed.");
+    TORCH_CHECK_WITH(DistBackendError, comm,
+                     is_unconnected_ ? "the process group has no members yet. Reconfigure it first."
+                                     : "the process group has been destroyed.");
     return comm;
   }
 
@@ -67,6 +76,11 @@ class Group {
     return failure_at_close_;
   }
 
+  /// Call it before an error is passed on.
+  void run_abort_hooks_if_failed() const {
+    if (failure()) observers_->run_abort_hooks();
+  }
+
   /// Null until the first call on a device. It lives as long as the group.
   DeviceQueue* device_queue() const {
     const std::lock_guard lock(mutex_);
@@ -75,6 +89,7 @@ class Group {
 
   DeviceQueue& attach(c10::Device device) {
     if (DeviceQueue* const queue = device_queue()) return *queue;
+    await_deferred();
     const auto made = DeviceQueue::attach(comm().get(), device);
     const std::lock_guard lock(mutex_);
     if (!device_queue_) device_queue_ = made;
@@ -89,13 +104,19 @@ class Group {
   }
 
   /// Before the first call on a device, peers wait on the host, where they attach.
-  void refuse(tutti_call_kind kind, bool on_device) const {
-    const DeviceQueue* const queue = on_device ? device_queue() : nullptr;
-    queue != nullptr ? queue->refuse(comm().get(), kind) : python::refuse(comm().get(), kind);
+  void refuse(tutti_call_kind kind, bool on_device) {
+    const SharedComm held = comm();
+    if (const DeviceQueue* const queue = on_device ? device_queue() : nullptr) {
+      return queue->refuse(held.get(), kind);
+    }
+    if (!order_.is_deferring()) return python::refuse(held.get(), kind);
+    order_.defer([weak = std::weak_ptr(held), kind] {
+      if (const SharedComm later = weak.lock()) python::refuse(later.get(), kind);
+    });
   }
 
   void set_timeout(double seconds) {
-    const SharedComm held = comm();
+    const SharedComm held = is_unconnected_ ? nullptr : comm();
     timeout_ = seconds;
     raise_on_failure(apply_timeout());
   }
@@ -128,21 +149,22 @@ class Group {
   void run(Batch& batch, std::optional<double> timeout = {}) {
     const SharedComm held = comm();
     ++issued_;
-    if (timeout || batch.has_copies() || order_.is_unpacking()) await_collectives(timeout);
-    try {
-      batch.pack();
-    } catch (const std::exception&) {
-      python::refuse(held.get(), batch.calls()[0].kind);
-      throw;
+    if (timeout || batch.steps || batch.has_copies() || order_.is_unpacking()) {
+      await_collectives(timeout);
     }
-    raise_on_failure(batch.submit(held.get(), nullptr));
+    batch.run(held.get());
     retire();
-    batch.unpack();
   }
 
-  std::shared_ptr<Transfer> start(Batch batch, Span span, bool message) {
-    auto transfer = std::make_shared<Transfer>(comm(), order_, std::move(batch), std::move(span),
-                                               message ? 0 : ++issued_);
+  /// `longer` is the call's own timeout, if that is above the group's.
+  std::shared_ptr<Transfer> start(Batch batch, Span span, bool message,
+                                  std::optional<double> longer) {
+    const auto run_later = [this, longer](Batch& deferred) {
+      const OwnTimeout own_timeout(*this, longer);
+      deferred.run(comm().get());
+    };
+    auto transfer = std::make_shared<Transfer>(comm(), order_, *observers_, std::move(batch),
+                                               std::move(span), message ? 0 : ++issued_, run_later);
     if (!transfer->finish_within(0)) {
       const std::lock_guard lock(mutex_);
       (message ? messages_ : collectives_).push_back(transfer);
@@ -169,6 +191,13 @@ class Group {
 
   void abort(const char* reason) const {
     if (const SharedComm held = comm_if_open()) tutti_comm_abort(held.get(), reason);
+  }
+
+  /// Like close(), but it fails what has not finished. Otherwise peers may still end their calls.
+  void cancel_and_close() {
+    const auto has_ended = [](const auto& transfer) { return transfer->finish_within(0); };
+    if (!std::ranges::all_of(in_flight(), has_ended)) abort("it is being reconfigured");
+    close();
   }
 
   /// Lets collectives and sends finish, fails the receives, and leaves the communicator.
@@ -215,6 +244,10 @@ class Group {
     return comm_ ? tutti_comm_set_timeout(comm_.get(), seconds) : TUTTI_OK;
   }
 
+  void await_deferred() {
+    if (order_.is_deferring()) await_collectives();
+  }
+
   void drain() {
     constexpr const char* kReason =
         "it was closing the group, and a call had still not finished after 5 s";
@@ -253,6 +286,8 @@ class Group {
 
   const pid_t process_ = getpid();
   const std::shared_ptr<Completer> completer_ = std::make_shared<Completer>();
+  const std::shared_ptr<Observers> observers_;
+  const bool is_unconnected_;
   mutable std::mutex mutex_;
   SharedComm comm_;
   std::exception_ptr failure_at_close_;

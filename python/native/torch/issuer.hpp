@@ -31,19 +31,26 @@ struct Manner {
   std::optional<double> timeout;
 };
 
+/// How a group differs from the usual. Its subgroups differ likewise.
+struct Habits {
+  bool like_gloo = false;
+  /// PyTorch's flight recorder learns of a call's end only through its Work.
+  bool is_recorded = false;
+};
+
 class Issuer {
  public:
   using Handle = c10::intrusive_ptr<c10d::Work>;
 
-  Issuer(std::shared_ptr<Group> group, int rank, int size)
-      : group_(std::move(group)), rank_(rank), size_(size) {}
+  Issuer(std::shared_ptr<Group> group, int rank, int size, Habits habits)
+      : group_(std::move(group)), rank_(rank), size_(size), habits_(habits) {}
 
-  /// `first` runs once the plan has been accepted, and before its calls.
-  Handle operator()(const Operation& operation, at::TensorList inputs, Manner manner,
-                    c10::function_ref<void(Planner)> plan,
-                    c10::function_ref<void()> first = nullptr) {
+  const std::shared_ptr<Group>& group() const { return group_; }
+
+  Handle issue(const Operation& operation, at::TensorList inputs, Manner manner,
+               c10::function_ref<void(Planner)> plan) {
     Span span(operation.title, inputs);
-    Batch batch;
+    Batch batch(habits_.like_gloo);
     try {
       plan(Planner{batch, static_cast<size_t>(rank_), static_cast<size_t>(size_)});
       if (batch.device()) group_->check_device(*batch.device());
@@ -53,20 +60,14 @@ class Issuer {
     }
     if (operation.advances_versions) std::ranges::for_each(batch.results(), advance_version);
     const Group::OwnTimeout own_timeout(*group_, manner.timeout);
-    if (first) first();
-    if (batch.on_device()) return on_device(operation, std::move(batch), manner.blocking);
-    if (manner.blocking) {
-      group_->run(batch, manner.timeout);
-      return finished(operation);
+    try {
+      if (batch.on_device()) return on_device(operation, std::move(batch), manner.blocking);
+      return manner.blocking ? run(operation, batch, manner.timeout)
+                             : start(operation, std::move(batch), std::move(span), manner.timeout);
+    } catch (const c10::DistBackendError&) {
+      group_->run_abort_hooks_if_failed();
+      throw;
     }
-    const auto transfer = group_->start(std::move(batch), std::move(span), operation.is_message());
-    const std::lock_guard lock(mutex_);
-    if (coalesced_) coalesced_->transfers.push_back(transfer);
-    // The library gives a pending call at least the group's timeout, so a shorter one is the
-    // wait's.
-    if (manner.timeout >= group_->timeout()) manner.timeout.reset();
-    return c10::make_intrusive<Work>(rank_, operation.type, group_, Transfers{transfer},
-                                     manner.timeout);
   }
 
   void start_coalescing() { swap_coalesced(Coalesced()); }
@@ -100,6 +101,32 @@ class Issuer {
     DeviceBatches device_messages;
     Handle device_collective;  ///< the last, which follows the others on their stream
   };
+
+  Handle run(const Operation& operation, Batch& batch, std::optional<double> timeout) {
+    Observers& observers = group_->observers();
+    const bool is_timed = observers.is_timing();
+    const auto issued = is_timed ? Observers::Clock::now() : Observers::Clock::time_point();
+    group_->run(batch, timeout);
+    if (!is_timed && !habits_.like_gloo && !habits_.is_recorded) return finished(operation);
+    auto work = c10::make_intrusive<Work>(rank_, operation.type, group_, Transfers());
+    work->note_end(batch.results(), group_->collectives_issued(),
+                   is_timed ? observers.milliseconds_since(issued, true) : 0);
+    return work;
+  }
+
+  Handle start(const Operation& operation, Batch batch, Span span, std::optional<double> timeout) {
+    // The library gives a pending call at least the group's timeout, so a shorter one is the
+    // wait's.
+    const bool is_longer = timeout >= group_->timeout();
+    const auto transfer = group_->start(std::move(batch), std::move(span), operation.is_message(),
+                                        is_longer ? timeout : std::nullopt);
+    if (const std::lock_guard lock(mutex_); coalesced_) coalesced_->transfers.push_back(transfer);
+    auto work = c10::make_intrusive<Work>(rank_, operation.type, group_, Transfers{transfer},
+                                          is_longer ? std::nullopt : timeout);
+    // A future has a thread that sees the end at once, however late the caller looks.
+    if (group_->observers().is_timing()) work->getFuture();
+    return work;
+  }
 
   Handle on_device(const Operation& operation, Batch batch, bool blocking) {
     DeviceQueue& queue = group_->attach(*batch.device());
@@ -137,6 +164,7 @@ class Issuer {
   const std::shared_ptr<Group> group_;
   const int rank_;
   const int size_;
+  const Habits habits_;
   std::mutex mutex_;
   std::optional<Coalesced> coalesced_;
 };

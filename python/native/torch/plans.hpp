@@ -30,6 +30,14 @@ struct Planner {
     in_place(call, batch.update(tensor));
   }
 
+  /// Several tensors of one rank are reduced with each other too.
+  void all_reduce(const std::vector<at::Tensor>& tensors, const c10d::ReduceOp& op) {
+    if (tensors.size() <= 1) return all_reduce(only(tensors), op);
+    tutti_call& call = batch.add(TUTTI_ALL_REDUCE, tensors[0]);
+    batch.reduce_with(op);
+    in_place(call, batch.update_as_one(tensors, 0, true));
+  }
+
   void reduce(const at::Tensor& tensor, const c10d::ReduceOp& op, int64_t root) {
     tutti_call& call = batch.add(TUTTI_REDUCE, tensor);
     batch.reduce_with(op);
@@ -41,6 +49,16 @@ struct Planner {
     tutti_call& call = batch.add(TUTTI_BROADCAST, tensor);
     call.root = checked(root);
     in_place(call, is_me(root) ? read_as_result(tensor) : batch.write(tensor));
+  }
+
+  /// All tensors of all ranks get the root's tensors[source].
+  void broadcast(const std::vector<at::Tensor>& tensors, int64_t root, int64_t source) {
+    if (tensors.size() <= 1) return broadcast(only(tensors), root);
+    TORCH_CHECK_VALUE(source >= 0 && source < std::ssize(tensors), "there is no tensor ", source,
+                      " in a list of ", tensors.size(), ".");
+    tutti_call& call = batch.add(TUTTI_BROADCAST, tensors[0]);
+    call.root = checked(root);
+    in_place(call, batch.update_as_one(tensors, source, false));
   }
 
   void all_gather(const at::Tensor& whole, const at::Tensor& part) {

@@ -63,7 +63,7 @@ class Quantised {
   static Handle issue(Backend& backend, const Operation& operation, const Tensor& input,
                       const Quantiser& quantiser, bool async,
                       c10::function_ref<void(Planner)> plan) {
-    return backend.issue_(operation, input, manner(async), [&](Planner planner) {
+    return backend.issue(operation, input, manner(async), [&](Planner planner) {
       check_float(input, "the tensor");
       plan(planner);
       planner.batch.launch = quantiser;
@@ -90,7 +90,7 @@ class Quantised {
 
   static Handle from_int8(Backend& backend, const Tensor& output, const Tensor& input,
                           const Tensor& scale, const std::optional<Tensor>& offset, bool async) {
-    return backend.issue_(Backend::kAllReduce.advancing(), input, manner(async), [&](Planner plan) {
+    return backend.issue(Backend::kAllReduce.advancing(), input, manner(async), [&](Planner plan) {
       check_float(output, "the output");
       check_float(scale, "the scale");
       TORCH_CHECK_TYPE(input.scalar_type() == at::kChar, "the input is ", input.scalar_type(),

@@ -2,14 +2,12 @@
 // reduce a dense tensor of those places. So the arithmetic is the dense one's, bit for bit.
 #pragma once
 
-#include "group.hpp"
 #include "plans.hpp"
 
 namespace tutti::python {
 
-/// The tensor, with one entry for each place.
-inline at::Tensor checked_entries(const at::Tensor& tensor, const c10d::ReduceOp& op) {
-  TORCH_CHECK_TYPE(tensor.is_cpu() && tensor.is_sparse(), "pass a sparse COO tensor on the CPU.");
+inline void check_sparse(const at::Tensor& tensor, const c10d::ReduceOp& op) {
+  TORCH_CHECK_TYPE(tensor.is_sparse(), "pass a sparse COO tensor.");
   const bool averages = op.op_ == c10d::ReduceOp::AVG;
   TORCH_CHECK_VALUE(op.op_ == c10d::ReduceOp::SUM || averages,
                     "sparse tensors take only SUM and AVG.");
@@ -17,21 +15,31 @@ inline at::Tensor checked_entries(const at::Tensor& tensor, const c10d::ReduceOp
                     "AVG needs a sparse tensor of floats.");
   check_storage(tensor._indices());
   check_storage(tensor._values());
-  const PlainTensors plain;
-  return tensor.coalesce();
 }
 
-/// It blocks, since each exchange needs the result of the one before, and no other collective
-/// may come between them.
-inline void all_reduce_sparse(Group& group, int rank, int size, const at::Tensor& mine,
-                              const at::Tensor& result, const c10d::ReduceOp& op) {
+/// On the host, with one entry for each place.
+inline at::Tensor entries_or_refuse(tutti_comm* comm, const at::Tensor& tensor) {
+  try {
+    return tensor.cpu().coalesce();
+  } catch (const std::exception&) {
+    refuse(comm, TUTTI_ALL_GATHER);
+    throw;
+  }
+}
+
+/// Each exchange needs the result of the one before, and no other collective may come between them.
+inline void all_reduce_sparse(tutti_comm* comm, const at::Tensor& result,
+                              const c10d::ReduceOp& op) {
   const PlainTensors plain;
+  const int rank = tutti_comm_rank(comm);
+  const int size = tutti_comm_size(comm);
   const auto exchange = [&](const auto& plan) {
     Batch batch;
     plan(Planner{batch, static_cast<size_t>(rank), static_cast<size_t>(size)});
-    group.run(batch);
+    batch.run(comm);
   };
 
+  const at::Tensor mine = entries_or_refuse(comm, result);
   std::vector<int64_t> terms = {mine._nnz(), op.op_, mine.sparse_dim()};
   terms.insert(terms.end(), mine.sizes().begin(), mine.sizes().end());
   const at::Tensor all_terms = at::empty({size, std::ssize(terms)}, at::kLong);
@@ -66,7 +74,19 @@ inline void all_reduce_sparse(Group& group, int rank, int size, const at::Tensor
     places.div_(mine.size(dim), "trunc");
   }
   result.copy_(at::_sparse_coo_tensor_unsafe(indices, values, mine.sizes(), mine.options(),
-                                             /*is_coalesced=*/true));
+                                             /*is_coalesced=*/true)
+                   .to(result.device()));
+}
+
+inline void plan_sparse(Batch& batch, const at::Tensor& tensor, const c10d::ReduceOp& op) {
+  check_sparse(tensor, op);
+  batch.add_result(tensor);
+  const std::optional<c10::Stream> stream =
+      tensor.is_cpu() ? std::nullopt : std::optional(current_stream(tensor.device()));
+  batch.steps = [tensor, op, stream](tutti_comm* comm) {
+    const c10::OptionalStreamGuard behind_caller(stream);
+    all_reduce_sparse(comm, tensor, op);
+  };
 }
 
 }  // namespace tutti::python

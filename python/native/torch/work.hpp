@@ -25,7 +25,13 @@ inline c10::IValue work_result(bool succeeded) {
   return static_cast<int64_t>(succeeded ? SUCCESS : COMM_ERROR);
 }
 
-/// Stands for any number of transfers: one as a rule, and several after coalescing.
+inline void check_timed(bool is_timed, bool has_finished) {
+  TORCH_CHECK(is_timed, "the operation was not timed. Enable the group's timing before it.");
+  TORCH_CHECK(has_finished, "the operation has not finished. Call wait() first.");
+}
+
+/// Stands for any number of transfers: one as a rule, several after coalescing, and none for an
+/// operation that has ended already.
 class Work final : public c10d::Work {
  public:
   /// `timeout` is what wait() uses when it is given none.
@@ -35,6 +41,13 @@ class Work final : public c10d::Work {
         group_(std::move(group)),
         transfers_(std::move(transfers)),
         timeout_(timeout) {}
+
+  /// For an operation that has ended. Its duration is 0 unless it was timed.
+  void note_end(c10::ArrayRef<at::Tensor> results, uint64_t sequence, float milliseconds) {
+    results_ = results.vec();
+    sequence_ = sequence;
+    milliseconds_ = milliseconds;
+  }
 
   bool isCompleted() override { return finish_within(0); }
   bool isSuccess() const override { return exception() == nullptr; }
@@ -51,9 +64,13 @@ class Work final : public c10d::Work {
     // A wait that is longer than the group's timeout replaces it. The call then fails when the wait
     // runs out, and its error, which names the awaited ranks, is worth a moment more.
     const double moment = seconds > group_->timeout() ? std::min(seconds, 0.5) : 0;
+    // The library does not know that this wait is for a deferred call.
+    const bool must_extend = moment > 0 && std::isfinite(seconds) &&
+                             std::ranges::any_of(transfers_, &Transfer::is_deferred);
+    const Group::OwnTimeout longer(*group_, must_extend ? std::optional(seconds) : std::nullopt);
     const bool finished = finish_within(seconds) || finish_within(moment);
     check_in_time(finished, rank_, seconds);
-    if (const std::exception_ptr error = exception()) std::rethrow_exception(error);
+    if (const std::exception_ptr error = reported_failure()) std::rethrow_exception(error);
     synchronize();
     return true;
   }
@@ -69,7 +86,7 @@ class Work final : public c10d::Work {
   std::vector<at::Tensor> result() override {
     TORCH_CHECK(isCompleted(), "the operation has not finished. Call wait() before result().");
     if (const std::exception_ptr error = exception()) std::rethrow_exception(error);
-    std::vector<at::Tensor> all;
+    std::vector<at::Tensor> all = results_;
     for (const auto& transfer : transfers_) {
       all.insert(all.end(), transfer->results().begin(), transfer->results().end());
     }
@@ -78,7 +95,14 @@ class Work final : public c10d::Work {
 
   uint64_t getSequencenumber() const override {
     const bool ordered = std::ranges::all_of(transfers_, &Transfer::sequence);
-    return ordered && !transfers_.empty() ? transfers_.back()->sequence() : 0;
+    return ordered && !transfers_.empty() ? transfers_.back()->sequence() : sequence_;
+  }
+
+  float getDuration() const override {
+    check_timed(is_timed_, std::ranges::all_of(transfers_, &Transfer::finished));
+    float longest = milliseconds_;
+    for (const auto& transfer : transfers_) longest = std::max(longest, transfer->milliseconds());
+    return longest;
   }
 
   c10::intrusive_ptr<c10::ivalue::Future> getFuture() override {
@@ -106,7 +130,16 @@ class Work final : public c10d::Work {
     return getFuture()->then(outcome, c10::IntType::get());
   }
 
+  // NOLINTNEXTLINE(modernize-use-override): older versions of PyTorch lack it
+  bool hasFutureResult() const { return true; }
+
  private:
+  std::exception_ptr reported_failure() const {
+    const std::exception_ptr error = exception();
+    if (error) group_->run_abort_hooks_if_failed();
+    return error;
+  }
+
   bool finish_within(double seconds) {
     for (const auto& transfer : transfers_) {
       if (!transfer->finish_within(seconds)) return false;
@@ -128,13 +161,18 @@ class Work final : public c10d::Work {
   }
 
   void complete_future() {
-    if (const std::exception_ptr error = exception()) return future_->setError(error);
+    if (const std::exception_ptr error = reported_failure()) return future_->setError(error);
     future_->markCompleted(result());
   }
 
   std::shared_ptr<Group> group_;
   Transfers transfers_;
   std::optional<double> timeout_;
+  bool is_timed_ = group_->observers().is_timing();
+  // Of an operation that had ended when this was made.
+  std::vector<at::Tensor> results_;
+  uint64_t sequence_ = 0;
+  float milliseconds_ = 0;
   c10::intrusive_ptr<c10::ivalue::Future> future_;
 };
 
