@@ -111,7 +111,7 @@ inline void Engine::copy(const Instruction& i, const Operand* operands, const ui
   }
   if (bytes >= Mover::kLeastBytes) {
     copy_long(operands, registers, to, from, bytes);
-  } else {
+  } else if (to != from) {  // peers may be reading a block that is in place
     std::memmove(to, from, bytes);
   }
   ++progress_;
