@@ -104,6 +104,16 @@ TEST_P(EveryAlgorithm, RunsInPlaceOverManySlots) {
   });
 }
 
+// No earlier call has left a factor behind, and a lone rank waits for nobody before it reduces.
+TEST_P(EveryAlgorithm, ScalesTheSumOfItsFirstCall) {
+  for (const int size : {1, 3}) {
+    for_each_collective({.size = size}, [](tutti_comm* comm, tutti_call_kind kind) {
+      ASSERT_TRUE(gives_right_result(
+          comm, {.kind = kind, .count = 16, .dtype = TUTTI_FLOAT32, .op = TUTTI_SCALED_SUM}));
+    });
+  }
+}
+
 TEST_P(EveryAlgorithm, TakesAnyPlacementOfTheBuffers) {
   const Job job{.size = 4, .mode = kSanitized ? Mode::threads : Mode::processes};
   for_each_collective(job, [](tutti_comm* comm, tutti_call_kind kind) {

@@ -127,7 +127,11 @@ Locations& CollectiveRunner::locations_of(int rank, const Call& call) const {
 }
 
 void CollectiveRunner::write_extended_header(const Call& call) {
-  if (call.op == TUTTI_SCALED_SUM) engine_.extended_header(host_.rank()).scale = call.scale;
+  if (call.op == TUTTI_SCALED_SUM) {
+    engine_.extended_header(host_.rank()).scale = call.scale;
+    // A rank that has no peers to wait for may reduce before it has read any header.
+    engine_.set_scale(host_.rank(), call.scale);
+  }
   if (!offered_) return;
   const auto& [input, output] = std::tie(call.launch.input, call.launch.output);
   Locations mine{0, input.size(), 0, 0};

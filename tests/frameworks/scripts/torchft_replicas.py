@@ -38,7 +38,6 @@ def replica(group_class, number, dies):
         replica_id=f"replica-{number}",
         hostname="127.0.0.1",
     )
-    wrapped = torchft.DistributedDataParallel(manager, model)
     optimiser = torchft.Optimizer(manager, torch.optim.SGD(model.parameters(), 0.1))
     data = list(batches(number))
     while manager.current_step() < STEPS:
@@ -46,7 +45,10 @@ def replica(group_class, number, dies):
         if dies and manager.current_step() == KILLED_AT:
             os.kill(os.getpid(), signal.SIGKILL)
         inputs, targets = data[manager.current_step() % len(data)]
-        torch.nn.functional.mse_loss(wrapped(inputs), targets).backward()
+        torch.nn.functional.mse_loss(model(inputs), targets).backward()
+        # torchft's own DDP wrapper does not survive a failed call, on Gloo either.
+        for work in [manager.allreduce(parameter.grad) for parameter in model.parameters()]:
+            work.wait()
         optimiser.step()
     Path(f"ended-{number}").write_text(repr(sums(model.parameters())))
     while not Path(f"ended-{1 - number}").exists():

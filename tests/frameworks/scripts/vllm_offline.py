@@ -5,7 +5,8 @@ from vllm import LLM, SamplingParams
 
 if __name__ == "__main__":
     model = LLM("distilbert/distilgpt2", dtype="float32", tensor_parallel_size=2, enforce_eager=True)
-    greedy, seconds = SamplingParams(temperature=0, max_tokens=64, ignore_eos=True), []
+    greedy = SamplingParams(temperature=0, repetition_penalty=1.5, max_tokens=64, ignore_eos=True)
+    seconds = []
     for _ in range(6):
         began = time.perf_counter()
         (output,) = model.generate("The ranks of a job", greedy, use_tqdm=False)

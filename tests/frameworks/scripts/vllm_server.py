@@ -11,12 +11,13 @@ MODEL = "distilbert/distilgpt2"
 
 with socket.create_server(("127.0.0.1", 0)) as probe:
     port = probe.getsockname()[1]
-command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", MODEL, "--dtype=float32"]
+command = [sys.executable, "-m", "vllm.entrypoints.openai.api_server", f"--model={MODEL}"]
+command += ["--dtype=float32"]
 command += ["--tensor-parallel-size=2", "--enforce-eager", "--host=127.0.0.1", f"--port={port}"]
 query = {"prompt": "The ranks of a job", "temperature": 0, "max_tokens": 64, "ignore_eos": True}
 request = urllib.request.Request(
     f"http://127.0.0.1:{port}/v1/completions",
-    json.dumps({"model": MODEL, **query}).encode(),
+    json.dumps({"model": MODEL, "repetition_penalty": 1.5, **query}).encode(),
     {"Content-Type": "application/json"},
 )
 with subprocess.Popen(command) as server:
