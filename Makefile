@@ -41,7 +41,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 test-python: python-env
 	@scripts/install-packages network
-	build/python/bin/pytest -q
+	build/python/bin/pytest -q tests/python 'tests/frameworks/test_frameworks.py::test_script[fsdp2_checkpoints]'
 
 # PyTorch's own tests of a backend. They take several minutes.
 test-pytorch-suite: python-env

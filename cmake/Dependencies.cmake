@@ -40,7 +40,7 @@ if(NOT TARGET hwy::hwy)
   add_library(hwy::hwy ALIAS hwy)
 endif()
 tutti_dependency(nlohmann_json 3.10 nlohmann/json v3.11.2)
-# Always the system's, which gets its security updates.
+# Never downloaded: the system's gets its security updates.
 find_package(OpenSSL 3 QUIET)
 if(NOT OpenSSL_FOUND)
   message(FATAL_ERROR "Tutti needs OpenSSL 3 or later, with its headers (Debian: libssl-dev).")

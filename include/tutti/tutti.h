@@ -90,6 +90,8 @@ TUTTI_API size_t tutti_dtype_size(tutti_dtype dtype);
 /* Zeroed, page-aligned memory that this host's ranks can reach, so that collectives on it copy
  * nothing. Local: no other rank takes part. Pages are committed when touched. */
 TUTTI_API tutti_status tutti_alloc(size_t bytes, void** ptr);
+/* Likewise, but a forked child finds zeros in it, which saves the fork a copy. */
+TUTTI_API tutti_status tutti_alloc_scratch(size_t bytes, void** ptr);
 /* Null is allowed. */
 TUTTI_API tutti_status tutti_free(void* ptr);
 

@@ -114,8 +114,24 @@ def _replace_gloo_if_asked() -> None:
         importlib.import_module("_tutti_plugin.gloo").replace()
 
 
+def _refuse_gloo_if_replaced(gloo: Any) -> None:
+    construct = gloo.__init__
+
+    def construct_unless_replaced(*arguments: object, **keywords: object) -> None:
+        if replaces_gloo():
+            raise RuntimeError(
+                "TUTTI_REPLACE_GLOO was set too late to replace this use of Gloo's class. Set it "
+                "before PyTorch is imported."
+            )
+        construct(*arguments, **keywords)
+
+    gloo.__init__ = construct_unless_replaced
+
+
 @functools.cache
 def _watch_new_groups() -> None:
+    if c10d().is_gloo_available():
+        _refuse_gloo_if_replaced(c10d().ProcessGroupGloo)
     make = c10d()._new_process_group_helper
     signature = inspect.signature(make)
 
@@ -154,11 +170,3 @@ def vllm_platform() -> str | None:
     if replaces_gloo() and importlib.import_module("vllm.platforms").cpu_platform_plugin():
         return "tutti.vllm_platform.TuttiPlatform"
     return None
-
-
-def vllm_general() -> None:
-    """With VLLM_TARGET_DEVICE=cpu, vLLM asks for no outside platform. It still calls this."""
-    platform = importlib.import_module("vllm.platforms").current_platform
-    if replaces_gloo() and platform.is_cpu():
-        ours = importlib.import_module("tutti.vllm_platform").TuttiPlatform
-        platform.get_device_communicator_cls = ours.get_device_communicator_cls

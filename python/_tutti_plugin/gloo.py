@@ -13,7 +13,9 @@ from datetime import timedelta
 from typing import Any
 
 from _tutti_plugin import c10d, choose_flight_recorder, load_backend, making
+from _tutti_plugin.imports import after_import
 
+VLLM_COMMUNICATOR = "tutti.vllm_communicator.TuttiCommunicator"
 _HOMES = ("torch._C._distributed_c10d", "torch.distributed.distributed_c10d", "torch.distributed")
 # `tutti run --replace-gloo` gives Gloo this transport, so that it fails in a Python without Tutti.
 _NO_TRANSPORT = "REPLACED_BY_TUTTI"
@@ -41,6 +43,8 @@ class _StandIn(type):
     ) -> object:
         if cls is not ProcessGroupGloo:
             raise TypeError(f"TUTTI_REPLACE_GLOO cannot replace {cls}, which is derived from Gloo.")
+        if isinstance(timeout, int | float):
+            timeout = timedelta(seconds=timeout)
         if timeout is not None and not isinstance(timeout, timedelta):
             options = timeout
         if options is not None:
@@ -50,6 +54,8 @@ class _StandIn(type):
         if interfaces := os.environ.get("GLOO_SOCKET_IFNAME"):
             os.environ.setdefault("TUTTI_INTERFACE", interfaces.split(",")[0])
         group = making.get() or {}
+        if (group.get("group_rank"), group.get("group_size")) != (rank, size):
+            group = {}  # another backend is making a helper of its own
         backend = load_backend().create(
             store,
             rank,
@@ -64,7 +70,10 @@ class _StandIn(type):
         return backend
 
     def __instancecheck__(cls, instance: object) -> bool:
-        return type(instance).__name__ == "ProcessGroupTutti" or type(instance) is _real
+        return issubclass(type(instance), cls)
+
+    def __subclasscheck__(cls, other: type) -> bool:
+        return other in (cls, _real) or other.__name__ == "ProcessGroupTutti"
 
     def __getattr__(cls, name: str) -> Any:
         """Gloo's options and devices can still be made."""
@@ -73,6 +82,11 @@ class _StandIn(type):
 
 class ProcessGroupGloo(metaclass=_StandIn):
     pass
+
+
+def _give_vllm_our_communicator(cpu: Any) -> None:
+    """With VLLM_TARGET_DEVICE=cpu, or a VLLM_PLUGINS without us, it asks for no outside platform."""
+    cpu.CpuPlatform.get_device_communicator_cls = classmethod(lambda _: VLLM_COMMUNICATOR)
 
 
 @functools.cache
@@ -85,5 +99,6 @@ def replace() -> None:
     for home in _HOMES:
         vars(importlib.import_module(home))["ProcessGroupGloo"] = ProcessGroupGloo
     choose_flight_recorder("gloo")
+    after_import("vllm.platforms.cpu", _give_vllm_our_communicator)
     if os.environ.get("GLOO_DEVICE_TRANSPORT") == _NO_TRANSPORT:
         del os.environ["GLOO_DEVICE_TRANSPORT"]

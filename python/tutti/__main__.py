@@ -9,8 +9,7 @@ from tutti import _shim
 
 def build_torch() -> None:
     try:
-        _shim.load()
-        print(_shim.path())
+        print(_shim.load().__file__)
     except _shim.BuildError as error:
         sys.exit(f"tutti: {error}")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import fcntl
 import functools
 import hashlib
@@ -60,15 +61,20 @@ def ready_built(version: str, commit: str) -> Path:
     return PACKAGE / "shims" / f"torch-{version.partition('+')[0]}-{commit[:12]}.so"
 
 
-def path() -> Path:
-    """Where the shim for this PyTorch, this Python and these sources is kept."""
-    libraries = _torch_folder() / "lib"
+def _ready_built_for_this_torch() -> Path | None:
+    folder = _torch_folder()
     import torch
 
     shipped = ready_built(torch.__version__, str(torch.version.git_version))
     # Others, such as conda, build the same commit with their own pybind11.
-    if shipped.exists() and (libraries.parent / "include/pybind11").is_dir():
-        return shipped
+    return shipped if shipped.exists() and (folder / "include/pybind11").is_dir() else None
+
+
+def path() -> Path:
+    """Where the shim that is compiled for this PyTorch, this Python and these sources is kept."""
+    libraries = _torch_folder() / "lib"
+    import torch
+
     digest = hashlib.sha256(str(torch.version.git_version).encode())
     # One version has several builds, by different compilers.
     for library in sorted(libraries.glob("libtorch_[cp]*.so")):
@@ -155,20 +161,27 @@ def _build() -> Path:
     return target
 
 
-@functools.cache
-def _import() -> ModuleType:
-    target = _build()
+def _import_from(target: Path) -> ModuleType:
     spec = importlib.util.spec_from_file_location("_tutti_shim", target)
     assert spec is not None and spec.loader is not None
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    atexit.register(module.prepare_for_exit)
+    return module
+
+
+@functools.cache
+def _import() -> ModuleType:
+    if shipped := _ready_built_for_this_torch():
+        with contextlib.suppress(ImportError):  # a release may have been built with another ABI
+            return _import_from(shipped)
+    target = _build()
     try:
-        module = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
+        return _import_from(target)
     except ImportError as error:
         raise BuildError(
             f"the PyTorch backend does not load: {error}. Delete {target} to have it rebuilt."
         ) from error
-    atexit.register(module.prepare_for_exit)
-    return module
 
 
 def load() -> ModuleType:

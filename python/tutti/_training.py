@@ -15,17 +15,28 @@ from _tutti_plugin.imports import after_import
 from tutti import _shim
 
 
-def _share_ddp_buckets() -> None:
-    prepare = DistributedDataParallel._ddp_init_helper
+def _share_ddp_buckets(method: str) -> None:
+    """`method` is one in which DDP may allocate its buckets."""
+    plain = getattr(DistributedDataParallel, method)
 
-    # The variable speaks for NCCL's groups too, so only a model that needs it sets it.
-    @functools.wraps(prepare)
-    def prepare_shared(model: Any, *arguments: Any, **keywords: Any) -> Any:
-        if model.device_type == "cpu" and _shim.backend_of(model.process_group):
-            os.environ.setdefault("DDP_DISABLE_COMM_MEM", "0")
-        return prepare(model, *arguments, **keywords)
+    @functools.wraps(plain)
+    def sharing(model: Any, *arguments: Any, **keywords: Any) -> Any:
+        if (
+            model.device_type != "cpu"
+            or torch.compiler.is_compiling()
+            or not _shim.backend_of(model.process_group)
+        ):
+            return plain(model, *arguments, **keywords)
+        # The variable speaks for NCCL's groups too, so only a model that needs it sets it.
+        os.environ.setdefault("DDP_DISABLE_COMM_MEM", "0")
+        # Each forked DataLoader worker would otherwise copy all buckets.
+        _shim.load().allocate_scratch(not model.gradient_as_bucket_view)
+        try:
+            return plain(model, *arguments, **keywords)
+        finally:
+            _shim.load().allocate_scratch(False)
 
-    DistributedDataParallel._ddp_init_helper = prepare_shared  # type: ignore[assignment]
+    setattr(DistributedDataParallel, method, sharing)
 
 
 def _share_fsdp_buffers(collectives: Any) -> None:
@@ -42,9 +53,11 @@ def _share_fsdp_buffers(collectives: Any) -> None:
         return _shim.load().pooled_tensor(math.prod(size), dtype)
 
     collectives.DefaultAllocMixin.allocate = allocate_shared
+    os.register_at_fork(before=_shim.load().free_kept_buffers)
 
 
 @functools.cache
 def share_buffers() -> None:
-    _share_ddp_buckets()
+    _share_ddp_buckets("_ddp_init_helper")
+    _share_ddp_buckets("_pre_forward")
     after_import("torch.distributed.fsdp._fully_shard._fsdp_collectives", _share_fsdp_buffers)

@@ -6,6 +6,8 @@ from pkgutil import resolve_name
 
 from vllm.platforms import cpu_platform_plugin  # type: ignore[import-not-found]
 
+from _tutti_plugin.gloo import VLLM_COMMUNICATOR
+
 # vLLM has more than one for CPUs.
 _CpuPlatform = resolve_name(cpu_platform_plugin())
 
@@ -15,4 +17,4 @@ class TuttiPlatform(_CpuPlatform):  # type: ignore[misc,valid-type]
 
     @classmethod
     def get_device_communicator_cls(cls) -> str:
-        return "tutti.vllm_communicator.TuttiCommunicator"
+        return VLLM_COMMUNICATOR

@@ -13,6 +13,13 @@ tutti_status tutti_alloc(size_t bytes, void** ptr) {
   });
 }
 
+tutti_status tutti_alloc_scratch(size_t bytes, void** ptr) {
+  return guarded([&] {
+    required(ptr, "ptr") = nullptr;
+    *ptr = Arena::mine().allocate(bytes, Arena::Use::scratch);
+  });
+}
+
 tutti_status tutti_free(void* ptr) {
   return guarded([&] {
     if (ptr != nullptr) Arena::mine().release(ptr);

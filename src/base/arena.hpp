@@ -24,9 +24,9 @@ class Arena {
   /// For mine() alone.
   Arena();
 
-  /// What the library keeps for itself is of no use to a forked child, which gets no copy of it.
-  enum class Use : uint8_t { by_user, by_library };
-  void* allocate(size_t bytes, Use use = Use::by_user);
+  /// A forked child gets no copy of scratch memory.
+  enum class Use : uint8_t { lasting, scratch };
+  void* allocate(size_t bytes, Use use = Use::lasting);
   void release(void* pointer);
   /// A stopped peer may still write to `buffer`, so its allocation is never reused.
   void quarantine(std::span<const std::byte> buffer);
@@ -70,7 +70,7 @@ class Arena {
     enum State : uint8_t { vacant, allocated, lost };  // lost: freed, but in quarantine
     size_t bytes;
     State state = vacant;
-    Use use = Use::by_user;
+    Use use = Use::lasting;
     bool quarantined = false;
     bool detached = false;
     bool pinned = false;

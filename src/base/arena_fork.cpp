@@ -50,7 +50,7 @@ void ArenaFork::prepare() {
   arena->mutex_.lock();
   handover.arena = arena;
   handover.has_buffers = std::ranges::any_of(arena->blocks_, [](const auto& entry) {
-    return entry.second.state == Arena::Block::allocated && entry.second.use == Arena::Use::by_user;
+    return entry.second.state == Arena::Block::allocated && entry.second.use == Arena::Use::lasting;
   });
   if (handover.has_buffers && pipe2(handover.done.data(), O_CLOEXEC) == 0) {
     handover.file = fcntl(arena->file_.get(), F_DUPFD_CLOEXEC, 0);
@@ -113,7 +113,7 @@ bool ArenaFork::copy(const Arena& arena, int file) {
   };
   return std::ranges::all_of(arena.blocks_, [&](const auto& entry) {
     const auto& [offset, block] = entry;
-    if (block.state != Arena::Block::allocated || block.use != Arena::Use::by_user) return true;
+    if (block.state != Arena::Block::allocated || block.use != Arena::Use::lasting) return true;
     const size_t end = offset + block.bytes;
     return block.detached ? fill(offset, block.exposed_start) && fill(block.exposed_end, end)
                           : fill(offset, end);

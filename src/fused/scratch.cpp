@@ -28,7 +28,7 @@ Scratch::Lease::Lease(Scratch& owner, size_t bytes) : owner_(owner) {
   block_.bytes = bytes <= kMostKept ? std::bit_ceil(bytes) : bytes;
   block_.memory.reset();
   block_.memory.reset(
-      static_cast<std::byte*>(Arena::mine().allocate(block_.bytes, Arena::Use::by_library)));
+      static_cast<std::byte*>(Arena::mine().allocate(block_.bytes, Arena::Use::scratch)));
 }
 
 Scratch::Lease::~Lease() {

@@ -276,7 +276,7 @@ TEST(ArenaFork, CopiesOnlyThePagesThatTheUserHasTouched) {
   with_arena([](Arena& arena) {
     std::byte* sparse = allocate(arena, 256 * kMiB);
     for (const size_t at : {3 * kMiB, 200 * kMiB}) sparse[at] = std::byte{1};
-    auto* scratch = static_cast<std::byte*>(arena.allocate(1, Arena::Use::by_library));
+    auto* scratch = static_cast<std::byte*>(arena.allocate(1, Arena::Use::scratch));
     *scratch = std::byte{1};
     const size_t committed = committed_bytes(arena);
     const size_t resident = bytes_in_use().second;

@@ -63,6 +63,9 @@ def test_the_switch_takes_effect_and_rank_zero_says_so_once(how):
 
 def test_a_switch_that_cannot_take_effect_is_an_error(tmp_path):
     assert "Set it to 1 or 0" in run(code=1, TUTTI_REPLACE_GLOO="yes")
+    late = "import os; from torch.distributed import ProcessGroupGloo as Gloo; "
+    late += "os.environ['TUTTI_REPLACE_GLOO'] = '1'; Gloo(dist.HashStore(), 0, 1)"
+    assert "set too late" in run(first=late, code=1)
     # This is as if the ranks' Python lacked the package.
     (tmp_path / "_tutti_plugin.py").write_text("autoload = autoload_anyway = int")
     output = run(["--replace-gloo"], code=1, PYTHONPATH=str(tmp_path))
@@ -98,6 +101,16 @@ def test_every_way_to_ask_for_gloo_gets_tutti():
     backend.allreduce([tensor := torch.ones(2)]).wait()
     assert tensor.tolist() == [3, 3] and backend.options._timeout.seconds == 77
     assert backend.name() == "tutti" and isinstance(backend, dist.ProcessGroupGloo)
+
+
+@on_ranks
+def test_groups_merge_through_a_store():
+    store = dist.PrefixStore("merged", dist.distributed_c10d._get_default_store())
+    merged = [dist.new_group([rank]) for rank in range(3)][dist.get_rank()].merge_remote_group(
+        store, 3, timedelta(seconds=LIMIT)
+    )
+    merged.allreduce([tensor := torch.ones(1)]).wait()
+    assert tensor == 3 and is_tutti(merged)
 
 
 @on_ranks
@@ -163,7 +176,7 @@ def test_another_backend_keeps_its_device(other):
 
 @pytest.mark.skipif(not (_shim.PACKAGE / "shims").exists(), reason="needs the wheel of make wheel")
 def test_first_use_of_a_ready_built_backend_compiles_nothing():
-    assert _shim.path().is_relative_to(Path(tutti.__file__).parent)
+    assert Path(_shim.load().__file__).is_relative_to(Path(tutti.__file__).parent)
     first = "import os, time; os.environ['CXX'] = 'none'; began = time.monotonic(); "
     first += "import atexit; atexit.register(lambda: print(f'took {time.monotonic() - began:.2f} s'))"
     output = run(["--replace-gloo"], first)

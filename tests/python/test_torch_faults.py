@@ -125,18 +125,23 @@ def test_a_call_that_one_rank_gets_wrong_fails_on_the_others():
         fails(lambda: dist.all_gather_into_tensor(ones(6), ones(2)), message)
 
 
-def ask_for_cuda():
+def ask_for_cuda(group):
     cuda = torch.device("cuda", 0)
     with pytest.raises(dist.DistBackendError, match="CUDA.* Or leave CUDA tensors to NCCL"):
-        dist.group.WORLD._get_backend(cuda).eager_connect_single_device(cuda)
+        group._get_backend(cuda).eager_connect_single_device(cuda)
 
 
 @pytest.mark.skipif(present(), reason="needs a machine without a CUDA device")
 @on_ranks
 def test_asking_for_cuda_without_it_says_what_is_missing_also_to_the_peers():
-    ask_for_cuda()
-    all_reduce()
-    ask_for_cuda() if offends() else fails(all_reduce, "rank 2 .*cannot use its GPU")
+    group = dist.new_group(backend="cpu:tutti,cuda:tutti")
+    ask_for_cuda(group)
+    dist.barrier(group)
+    dist.barrier()
+    if offends():
+        ask_for_cuda(group)
+    else:
+        fails(lambda: dist.all_reduce(ones(4), group=group), "rank 2 .*cannot use its GPU")
 
 
 @on_ranks

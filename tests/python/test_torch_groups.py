@@ -48,7 +48,7 @@ def test_members_that_list_different_ranks_all_fail(world):
 
 def test_the_first_members_of_two_lists_hear_of_each_other_without_a_world_of_ours():
     with Job(3, join=join_with_gloo) as job:
-        errors = job.run(sum_of_own_list, [[0, 1], [1, 2], [2]], ranks=[0, 1])
+        errors = job.run(sum_of_own_list, [[0, 1], [1, 2], [0]], ranks=[0, 1])
     assert all("disagree on the group's members" in error for error in errors)
 
 

@@ -47,6 +47,20 @@ def test_a_duration_ends_with_the_call_and_not_with_the_wait():
     assert group.allreduce([torch.ones(1)], options)._get_duration() > 0
 
 
+@on_ranks
+def test_looking_on_does_not_start_the_timeout_of_an_early_receive():
+    group = dist.new_group()
+    group._enable_collectives_timing()
+    if dist.get_rank() == 0:
+        group._get_backend(CPU)._set_default_timeout(timedelta(seconds=0.2))
+        outcome = dist.irecv(got := torch.zeros(1), 1, group).get_future_result()
+        assert outcome.wait() == 0 and got == 1
+    else:
+        time.sleep(0.7)
+        dist.send(torch.ones(1), 0, group)
+    dist.barrier()
+
+
 @needs_hooks
 @pytest.mark.parametrize("blocking", [False, True])
 @on_ranks

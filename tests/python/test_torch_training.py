@@ -1,6 +1,7 @@
 """DDP, FSDP and tensor parallelism must train a model as one process does."""
 
 import copy
+import os
 from pathlib import Path
 
 import pytest
@@ -116,12 +117,34 @@ def test_gradients_are_reduced_in_shared_memory_that_is_used_again(wrap):
     gradients = [parameter.grad for parameter in model.parameters()]
     assert all(is_shared(getattr(each, "_local_tensor", each)) for each in gradients)
     assert not is_shared(torch.ones(1))
+    getattr(gradients[0], "_local_tensor", gradients[0]).untyped_storage().resize_(0)
 
     # A buffer that had gone back to the system would come again as zeros.
     _shim.load().pooled_tensor(12_345, torch.int32).fill_(7)
     held = _shim.load().pooled_tensor(12_345, torch.int32)
     assert held.eq(7).all() and _shim.load().pooled_tensor(12_345, torch.int32).eq(0).all()
     held.zero_()
+    dist.barrier()
+
+
+@pytest.mark.parametrize("are_gradients", [False, True])
+@on_ranks
+def test_a_fork_copies_buckets_only_if_they_are_the_gradients(are_gradients):
+    model = DistributedDataParallel(nn.Linear(99, 9), gradient_as_bucket_view=are_gradients)
+    buckets = []
+
+    def keep(_, bucket):
+        buckets.append(bucket.buffer())
+        return dist.all_reduce(buckets[-1], async_op=True).get_future().then(lambda f: f.value()[0])
+
+    model.register_comm_hook(None, keep)
+    for _ in range(2):  # DDP makes its buckets anew in the second step
+        model(torch.ones(99)).sum().backward()
+    assert all(is_shared(bucket) and bucket.all() for bucket in buckets)
+    if (child := os.fork()) == 0:
+        copied = [bool(bucket.any()) for bucket in buckets]
+        os._exit(copied != [are_gradients] * 2 or not model.module.weight.grad.all())
+    assert os.waitpid(child, 0)[1] == 0
     dist.barrier()
 
 

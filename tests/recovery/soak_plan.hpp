@@ -34,9 +34,12 @@ inline constexpr std::array kMomentNames{"set-up", "call", "split", "shrink", "g
 struct Plan {
   static constexpr int kMostRanks = 32;  ///< with the newcomers
   static constexpr int kUsualRanks = 8;
-  /// The timeouts of a job in which some must expire. All others have kTimeout.
+  /// The timeouts of a job in which some must expire. All others have kLongTimeout.
   static constexpr Seconds kShortTimeout{0.3};
   static constexpr Seconds kShortShrinkTimeout{1.5};
+  /// Beside busy processes, each yield of a waiting rank costs a time slice, and a job takes
+  /// minutes.
+  static constexpr Seconds kLongTimeout{300};
 
   /// Odd seeds give jobs that wait for timeouts, and so use little processor time.
   Plan(uint64_t job_seed, bool has_ucx) : seed(job_seed), times_out(seed % 2 == 1) {

@@ -56,7 +56,7 @@ class SoakRank {
             std::function<bool()> job_is_over) {
     tutti_comm_options options = options_for(id, rank_, plan_.size());
     options.host = plan_.hosts[rank_].c_str();
-    if (plan_.times_out) options.timeout = Plan::kShortTimeout.count();
+    options.timeout = (plan_.times_out ? Plan::kShortTimeout : Plan::kLongTimeout).count();
     Ints members(plan_.size());
     std::iota(members.begin(), members.end(), 0);
     testimony_.pid = getpid();
@@ -98,7 +98,7 @@ class SoakRank {
 
   bool shrink(tutti_comm*& comm, Ints& members) {
     arm_at(Fault::shrink);
-    const Seconds timeout = plan_.times_out ? Plan::kShortShrinkTimeout : kTimeout;
+    const Seconds timeout = plan_.times_out ? Plan::kShortShrinkTimeout : Plan::kLongTimeout;
     // Where ranks only die, those that are left need no majority.
     const unsigned flags =
         TUTTI_SHRINK_ABORT | (plan_.times_out ? 0 : TUTTI_SHRINK_WITHOUT_MAJORITY);

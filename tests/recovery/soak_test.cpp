@@ -74,7 +74,7 @@ class SoakJob {
     const auto body = [&](int rank) {
       rank < ranks ? be_rank(id, growth_id, rank, folder) : wake_ranks();
     };
-    const std::vector<Exit> exits = run_forked(ranks + 1, body, kTimeout * 0.8);
+    const std::vector<Exit> exits = run_forked(ranks + 1, body, Plan::kLongTimeout * 0.8);
 
     EXPECT_EQ(waitpid(-1, nullptr, WNOHANG), -1) << "a process was left behind";
     EXPECT_EQ(rmdir(folder.c_str()), 0) << "a file was left in " << folder;

@@ -1,6 +1,7 @@
 // PyTorch's interface to a collective library.
 #pragma once
 
+#include <pybind11/chrono.h>
 #include <pybind11/stl.h>
 #include <tutti/recovery.h>
 
@@ -242,6 +243,17 @@ class Backend final : public c10d::Backend {
     raise_on_failure(tutti_comm_subgroup(group()->comm().get(), ranks.data(),
                                          static_cast<int>(ranks.size()), &comm));
     return adopt_child(comm, opts);
+  }
+
+  /// It owes this group nothing but its habits.
+  c10::intrusive_ptr<c10d::Backend> merge(const c10::intrusive_ptr<c10d::Store>& store,
+                                          const c10::intrusive_ptr<Options>& opts, const int& rank,
+                                          const int& size) override {
+    const pybind11::gil_scoped_acquire gil;
+    return pybind11::module_::import("tutti._backend")
+        .attr("create")(store, rank, size, opts->timeout,
+                        pybind11::arg("like_gloo") = habits_.like_gloo)
+        .cast<c10::intrusive_ptr<Backend>>();
   }
 
   void eagerConnectSingleDevice(at::Device device) override {

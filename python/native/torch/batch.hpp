@@ -84,7 +84,7 @@ inline void fold(const at::Tensor& into, const at::Tensor& other, tutti_op op) {
 /// before the operation, and where outputs overlap, the last one listed stays.
 class Batch {
  public:
-  /// Like Gloo, it sends and broadcasts bytes of no type, and takes a device's tensors through the
+  /// Like Gloo, it moves bytes of no type, and takes a device's tensors through the
   /// host.
   explicit Batch(bool like_gloo = false) : like_gloo_(like_gloo) {}
 
@@ -97,8 +97,9 @@ class Batch {
     if (!device_->is_cpu() && !device_->is_meta() && (like_gloo_ || !kCanUseStreams)) {
       through_host_from_ = current_stream(*device_);
     }
-    const bool is_untyped =
-        like_gloo_ && (kind == TUTTI_SEND || kind == TUTTI_RECV || kind == TUTTI_BROADCAST);
+    constexpr std::array kMoves{TUTTI_SEND, TUTTI_RECV, TUTTI_BROADCAST, TUTTI_ALL_GATHER_V,
+                                TUTTI_ALL_TO_ALL_V};
+    const bool is_untyped = like_gloo_ && std::ranges::count(kMoves, kind) != 0;
     const tutti_dtype dtype =
         is_untyped ? TUTTI_UINT8 : dtype_of(type_).value_or(opaque_dtype(like.element_size()));
     return calls_.emplace_back(

@@ -3,6 +3,7 @@
 
 #include <ATen/ATen.h>
 #include <ATen/EmptyTensor.h>
+#include <c10/core/CPUAllocator.h>
 #include <unistd.h>
 
 #include <list>
@@ -18,10 +19,26 @@ inline size_t bytes_of(int64_t count, const at::TensorOptions& options) {
       at::detail::computeStorageNbytesContiguous({count}, options.dtype().itemsize()), 1);
 }
 
+/// Resizing its storage, as offloading code does to free it, moves it to ordinary memory.
+inline at::Tensor tensor_over(void* data, int64_t count, const at::TensorOptions& options,
+                              std::function<void(void*)> release) {
+  const std::array sizes{count};
+  return at::for_blob(data, sizes)
+      .options(options)
+      .deleter(std::move(release))
+      .resizeable_storage()
+      .allocator(c10::GetCPUAllocator())
+      .make_tensor();
+}
+
+/// Set while this thread allocates buffers that a forked child has no use for.
+inline thread_local bool allocates_scratch = false;
+
 inline at::Tensor shared_tensor(int64_t count, const at::TensorOptions& options) {
   void* data = nullptr;
-  raise_on_failure(tutti_alloc(bytes_of(count, options), &data));
-  return at::from_blob(data, {count}, tutti_free, options);
+  raise_on_failure(
+      (allocates_scratch ? tutti_alloc_scratch : tutti_alloc)(bytes_of(count, options), &data));
+  return tensor_over(data, count, options, tutti_free);
 }
 
 /// For buffers that are made anew in every step. A new one would cost a fault for each page, here
@@ -47,7 +64,13 @@ class BufferPool : public std::enable_shared_from_this<BufferPool> {
       if (const std::shared_ptr<BufferPool> pool = weak.lock()) pool->give_back(*buffer);
       buffer->clear();
     };
-    return at::from_blob(buffer->front().data.get(), {count}, release, options);
+    return tensor_over(buffer->front().data.get(), count, options, release);
+  }
+
+  void free_kept() {
+    const std::lock_guard lock(mutex_);
+    kept_.clear();
+    kept_bytes_ = 0;
   }
 
  private:

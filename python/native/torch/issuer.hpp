@@ -124,7 +124,7 @@ class Issuer {
     auto work = c10::make_intrusive<Work>(rank_, operation.type, group_, Transfers{transfer},
                                           is_longer ? std::nullopt : timeout);
     // A future has a thread that sees the end at once, however late the caller looks.
-    if (group_->observers().is_timing()) work->getFuture();
+    if (group_->observers().is_timing()) work->watch();
     return work;
   }
 

@@ -1,8 +1,6 @@
 // The extension module that is compiled for each PyTorch. It is the only translation unit, because
 // every one that includes PyTorch's headers keeps the user waiting for as long again.
 
-#include <pybind11/chrono.h>
-
 #include "backend.hpp"
 #include "fused.hpp"
 #include "lazy_tensors.hpp"
@@ -72,6 +70,8 @@ PYBIND11_MODULE(_tutti_shim, module) {
   py::class_<Joined>(module, "Joined");  // NOLINT(bugprone-unused-raii)
   module.def("join", &join, without_gil);
   module.def("make_backend", &make_backend);
+  module.def("allocate_scratch", [](bool is_on) { allocates_scratch = is_on; });
+  module.def("free_kept_buffers", [] { BufferPool::of_this_process()->free_kept(); });
   module.def("pooled_tensor", [](int64_t count, at::ScalarType type) {
     return BufferPool::of_this_process()->tensor(count, at::TensorOptions(type));
   });

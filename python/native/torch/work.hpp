@@ -106,6 +106,12 @@ class Work final : public c10d::Work {
   }
 
   c10::intrusive_ptr<c10::ivalue::Future> getFuture() override {
+    is_awaited_ = true;
+    return watch();
+  }
+
+  /// Likewise, for those who only look on: it does not start a message's timeout.
+  c10::intrusive_ptr<c10::ivalue::Future> watch() {
     std::unique_lock lock(mutex_);
     if (future_) return future_;
     future_ = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors());
@@ -127,7 +133,7 @@ class Work final : public c10d::Work {
 
   c10::intrusive_ptr<c10::ivalue::Future> getFutureResult() override {
     const auto outcome = [](c10::ivalue::Future& done) { return work_result(!done.hasError()); };
-    return getFuture()->then(outcome, c10::IntType::get());
+    return watch()->then(outcome, c10::IntType::get());
   }
 
   // NOLINTNEXTLINE(modernize-use-override): older versions of PyTorch lack it
@@ -157,6 +163,12 @@ class Work final : public c10d::Work {
       }
       if (!finish_within(kSlice)) group_->abort("it was interrupted");
     }
+    // The library times a message only while somebody waits for it.
+    constexpr std::chrono::microseconds kLongestPause{5000};
+    for (std::chrono::microseconds pause{20}; !is_awaited_ && !finish_within(0);
+         pause = std::min(pause + pause / 8, kLongestPause)) {
+      std::this_thread::sleep_for(pause);
+    }
     finish_within(INFINITY);
   }
 
@@ -168,6 +180,7 @@ class Work final : public c10d::Work {
   std::shared_ptr<Group> group_;
   Transfers transfers_;
   std::optional<double> timeout_;
+  std::atomic<bool> is_awaited_{false};
   bool is_timed_ = group_->observers().is_timing();
   // Of an operation that had ended when this was made.
   std::vector<at::Tensor> results_;

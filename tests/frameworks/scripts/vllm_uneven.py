@@ -4,9 +4,7 @@ import torch
 from common import RANK, report
 from vllm.config import VllmConfig, set_current_vllm_config
 from vllm.distributed import get_tp_group, init_distributed_environment, initialize_model_parallel
-from vllm.plugins import load_general_plugins
 
-load_general_plugins()  # as each of its workers does
 with set_current_vllm_config(VllmConfig()):
     init_distributed_environment(2, RANK, "env://", RANK, "gloo")
     initialize_model_parallel(2)
