@@ -9,6 +9,8 @@ namespace tutti::bench {
 namespace {
 
 constexpr size_t kProbeBytes = 256 << 10;
+// Far apart, the factor is above 2. A busy neighbour can tip the balance between near cores too.
+constexpr double kFarFactor = 1.5;
 
 }  // namespace
 
@@ -42,7 +44,8 @@ Distance DistanceProbe::measure() {
   std::array times{time_exchange(false), time_exchange(true)};
   check(tutti_all_reduce(world_, times.data(), times.data(), times.size(), TUTTI_FLOAT64, TUTTI_MAX,
                          nullptr));
-  return times[1] < times[0] ? Distance::far : Distance::near;
+  if (times[0] < times[1]) return Distance::near;
+  return times[0] > kFarFactor * times[1] ? Distance::far : Distance::any;
 }
 
 }  // namespace tutti::bench

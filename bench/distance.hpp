@@ -19,7 +19,8 @@ class DistanceProbe {
  public:
   explicit DistanceProbe(tutti_comm* world);
 
-  /// Far if the ranks exchange 256 KiB sooner by streaming stores than by ordinary ones.
+  /// Near if the ranks exchange 256 KiB sooner by ordinary stores than by streaming ones, and far
+  /// if those are much faster. Otherwise it is `any`.
   Distance measure();
 
  private:

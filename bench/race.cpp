@@ -88,7 +88,7 @@ void race_by_distance(std::vector<Cell>& cells, size_t rounds, double patience, 
     bool counted = false;
     Distance distance = probe.measure();
     for (Cell& cell : cells) {
-      while (cell.rounds(distance).size() < rounds) {
+      while (distance != Distance::any && cell.rounds(distance).size() < rounds) {
         const Cell::Round round = cell.run_round();
         const Distance before = std::exchange(distance, probe.measure());
         if (distance != before) break;
