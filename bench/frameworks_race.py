@@ -29,7 +29,9 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=TRAINING + SERVING, default=TRAINING + SERVING)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    print("Tokens or steps a second; for buckets, rounds of them. Each lead is Tutti's over Gloo's.")
+    print(
+        "Tokens or steps a second; for buckets, rounds of them. Each lead is Tutti's over Gloo's."
+    )
     for name in options.only:
         rates: dict[bool, list[float]] = {False: [], True: []}
         outputs = []
@@ -43,7 +45,9 @@ def main() -> None:
         leads = [ours / gloo for gloo, ours in zip(rates[False], rates[True], strict=True)]
         gloo, ours, lead = map(statistics.median, (rates[False], rates[True], leads))
         spread = f"{min(leads):.2f} to {max(leads):.2f}"
-        print(f"{name:14} Gloo {gloo:7.2f}  Tutti {ours:7.2f}  lead {lead:.2f} ({spread})", flush=True)
+        print(
+            f"{name:14} Gloo {gloo:7.2f}  Tutti {ours:7.2f}  lead {lead:.2f} ({spread})", flush=True
+        )
 
 
 if __name__ == "__main__":

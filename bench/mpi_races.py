@@ -101,7 +101,7 @@ class Races:
     def at_both_distances(self, collectives: Sequence[str], who: Sequence[str]) -> list[Times]:
         flag = f"--by-distance={self.patience}"
         runs: list[Times] = [{} for _ in self.prefixes]
-        # The cores may keep one distance for minutes, so a race that has missed one gets more tries.
+        # The cores may keep one distance for minutes, so a race that missed one gets more tries.
         for _ in range(TRIES):
             for mpi, run in zip(self.prefixes, runs, strict=True):
                 if lacks_a_distance(run, collectives):
@@ -112,7 +112,9 @@ class Races:
 
 
 def lacks_a_distance(run: Times, collectives: Sequence[str]) -> bool:
-    sizes = ([run.get((name, distance), {}).keys() for distance in DISTANCES] for name in collectives)
+    sizes = (
+        [run.get((name, distance), {}).keys() for distance in DISTANCES] for name in collectives
+    )
     return any(not near or near != far for near, far in sizes)
 
 

@@ -23,7 +23,8 @@ def fetch_headers(release: str, folder: Path) -> None:
         kept = Path(temporary, "kept")
         with zipfile.ZipFile(next(Path(temporary).glob("*.whl"))) as wheel:
             names = wheel.namelist()
-            wheel.extractall(kept, filter(re.compile(r"torch/(include/|version\.py)").match, names))
+            wanted = ("torch/include/", "torch/version.py")
+            wheel.extractall(kept, [name for name in names if name.startswith(wanted)])
             licence = next(filter(re.compile(r"[^/]+-info/(licenses/)?LICENSE$").match, names))
             (kept / "LICENSE").write_bytes(wheel.read(licence))
         kept.rename(folder)

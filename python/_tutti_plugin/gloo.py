@@ -85,7 +85,7 @@ class ProcessGroupGloo(metaclass=_StandIn):
 
 
 def _give_vllm_our_communicator(cpu: Any) -> None:
-    """With VLLM_TARGET_DEVICE=cpu, or a VLLM_PLUGINS without us, it asks for no outside platform."""
+    """With VLLM_TARGET_DEVICE=cpu, or a VLLM_PLUGINS without us, it skips our platform."""
     cpu.CpuPlatform.get_device_communicator_cls = classmethod(lambda _: VLLM_COMMUNICATOR)
 
 

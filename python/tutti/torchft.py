@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from torch.distributed import ProcessGroup, Store
-from torchft.process_group import ProcessGroupWrapper  # type: ignore[import-not-found]
+from torch._C._distributed_c10d import ProcessGroup, Store
+from torchft.process_group import ProcessGroupWrapper
 
 from tutti._groups import process_group
 

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import torch
 import torch.distributed as dist
-from vllm.distributed.device_communicators.cpu_communicator import (  # type: ignore[import-not-found]
-    CpuCommunicator,
-)
+from vllm.distributed.device_communicators.cpu_communicator import CpuCommunicator
 
 
 class TuttiCommunicator(CpuCommunicator):  # type: ignore[misc]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pkgutil import resolve_name
 
-from vllm.platforms import cpu_platform_plugin  # type: ignore[import-not-found]
+from vllm.platforms import cpu_platform_plugin
 
 from _tutti_plugin.gloo import VLLM_COMMUNICATOR
 

@@ -52,7 +52,7 @@ class Run:
             variables["GLOO_DEVICE_TRANSPORT"] = "none"  # so a group that is really Gloo's fails
         if traced:
             variables["TUTTI_TRACE_DIR"] = str(folder / "traces")
-        with (folder / "output.txt").open("w+") as output:
+        with (folder / "output.txt").open("a") as output:
             process = subprocess.Popen(
                 command,
                 cwd=folder,
@@ -66,8 +66,7 @@ class Run:
             finally:
                 with contextlib.suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)
-            output.seek(0)
-            self.output = output.read()
+        self.output = (folder / "output.txt").read_text()
         assert status == 0, self.output[-8000:]
         self.result = json.loads(re.search("RESULT (.*)", self.output)[1])
 

@@ -43,7 +43,9 @@ def test_vllm(tmp_path, script):
     assert ours["output"] == gloo["output"]
 
 
-@pytest.mark.parametrize("variables", [{}, {"VLLM_TARGET_DEVICE": "cpu", "VLLM_PLUGINS": ""}], ids=str)
+@pytest.mark.parametrize(
+    "variables", [{}, {"VLLM_TARGET_DEVICE": "cpu", "VLLM_PLUGINS": ""}], ids=str
+)
 def test_vllm_has_uneven_calls(tmp_path, variables):
     command = on_two_ranks("vllm_uneven", python=vllm_python())
     run = Run(tmp_path / "tutti", command, replaced=True, traced=True, **variables)

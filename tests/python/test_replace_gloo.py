@@ -74,7 +74,9 @@ def test_a_switch_that_cannot_take_effect_is_an_error(tmp_path):
 
 def join_as_gloo(rank, size, folder, timeout):
     os.environ["TUTTI_REPLACE_GLOO"] = "1"
-    dist.init_process_group("gloo", f"file://{folder}/store", timedelta(seconds=timeout), size, rank)
+    dist.init_process_group(
+        "gloo", f"file://{folder}/store", timedelta(seconds=timeout), size, rank
+    )
     return ()
 
 
@@ -93,7 +95,9 @@ def test_every_way_to_ask_for_gloo_gets_tutti():
     options = dist.ProcessGroupGloo._Options()
     options._devices = [dist.ProcessGroupGloo.create_device(hostname="127.0.0.1")]
     options._timeout = timedelta(seconds=77)
-    groups = [dist.new_group(backend=name, pg_options=options) for name in ("gloo", "cpu:gloo", None)]
+    groups = [
+        dist.new_group(backend=name, pg_options=options) for name in ("gloo", "cpu:gloo", None)
+    ]
     assert all(map(is_tutti, groups)) and dist.get_backend() == "gloo"
 
     store = dist.PrefixStore("own", dist.distributed_c10d._get_default_store())
@@ -178,7 +182,9 @@ def test_another_backend_keeps_its_device(other):
 def test_first_use_of_a_ready_built_backend_compiles_nothing():
     assert Path(_shim.load().__file__).is_relative_to(Path(tutti.__file__).parent)
     first = "import os, time; os.environ['CXX'] = 'none'; began = time.monotonic(); "
-    first += "import atexit; atexit.register(lambda: print(f'took {time.monotonic() - began:.2f} s'))"
+    first += (
+        "import atexit; atexit.register(lambda: print(f'took {time.monotonic() - began:.2f} s'))"
+    )
     output = run(["--replace-gloo"], first)
     print(output)
     assert "compiling" not in output and output.count("served by tutti") == 2

@@ -23,7 +23,9 @@ def join_unconnected(rank, size, folder, timeout):
     if rank % 2 == 1:
         os.environ["TUTTI_REPLACE_GLOO"], name = "1", "gloo"
     seat = {"store": store, "rank": rank, "world_size": size}
-    dist.init_process_group(name, timeout=timedelta(seconds=timeout), enable_reconfigure=True, **seat)
+    dist.init_process_group(
+        name, timeout=timedelta(seconds=timeout), enable_reconfigure=True, **seat
+    )
     store.set(f"handle {rank}", dist._get_reconfigure_handle())
     return rank, [store.get(f"handle {other}").decode() for other in range(size)]
 

@@ -197,7 +197,9 @@ LONGER_TIMEOUTS = {
     "strided": lambda: start_with_timeout(ones(4)[::2]).wait(),
     "sparse": lambda: start_with_timeout(ones(4).to_sparse()).wait(),
     "wait": wait_for_the_second,
-    "wait for a sparse call": lambda: dist.all_reduce(ones(4).to_sparse(), async_op=True).wait(LONG),
+    "wait for a sparse call": lambda: dist.all_reduce(ones(4).to_sparse(), async_op=True).wait(
+        LONG
+    ),
     "wait for a message": exchange,
     "wait for a quantised call": lambda: quantised.all_reduce(ones(4), async_op=True).wait(LONG),
 }

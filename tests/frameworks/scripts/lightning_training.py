@@ -17,6 +17,8 @@ class Module(lightning.LightningModule):
         return torch.optim.SGD(self.parameters(), 0.1)
 
 
-trainer = lightning.Trainer(accelerator="cpu", devices=2, strategy="ddp", max_epochs=1, logger=False)
+trainer = lightning.Trainer(
+    accelerator="cpu", devices=2, strategy="ddp", max_epochs=1, logger=False
+)
 trainer.fit(module := Module(), torch.utils.data.DataLoader(samples(), 8))
 report(sums(module.parameters()))

@@ -4,7 +4,9 @@ from common import report
 from vllm import LLM, SamplingParams
 
 if __name__ == "__main__":
-    model = LLM("distilbert/distilgpt2", dtype="float32", tensor_parallel_size=2, enforce_eager=True)
+    model = LLM(
+        "distilbert/distilgpt2", dtype="float32", tensor_parallel_size=2, enforce_eager=True
+    )
     greedy = SamplingParams(temperature=0, repetition_penalty=1.5, max_tokens=64, ignore_eos=True)
     seconds = []
     for _ in range(6):
