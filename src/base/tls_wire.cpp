@@ -15,6 +15,7 @@ struct TlsWire::Callbacks {
     TlsWire& wire = *static_cast<TlsWire*>(BIO_get_data(bio));
     if (bytes > kOutputBytes - wire.output_end_) return 0;
     std::memcpy(&wire.output_[wire.output_end_], data, bytes);
+    wire.plaintext_at_ = reinterpret_cast<uintptr_t>(data) + SSL3_RT_HEADER_LENGTH;
     wire.output_end_ += * written = bytes;
     return 1;
   }
@@ -170,11 +171,20 @@ size_t TlsWire::encrypt(std::span<const iovec> parts, size_t skip) {
     const size_t skipped = std::min(skip, rest.size());
     skip -= skipped;
     for (rest = rest.subspan(skipped); !rest.empty();) {
-      const size_t piece = std::min(rest.size(), kRecordBytes - filled);
-      if (piece != kRecordBytes) std::memcpy(&gathered[filled], rest.data(), piece);
+      size_t piece = std::min(rest.size(), kRecordBytes - filled);
+      const bool is_whole = piece == kRecordBytes;
+      const bool is_full = filled + piece == kRecordBytes;
+      // OpenSSL copies each record. On Zen 3, the C library's copy is several times as slow unless
+      // both ends lie alike in their cache lines, so a long part's next record begins where they
+      // do.
+      if (is_full && rest.size() > 2 * kRecordBytes) {
+        piece -= std::min(piece,
+                          (reinterpret_cast<uintptr_t>(&rest[piece]) - plaintext_at_) % kCacheLine);
+      }
+      if (!is_whole) std::memcpy(&gathered[filled], rest.data(), piece);
       filled += piece;
-      if (filled == kRecordBytes) {
-        if (!write_record(piece == kRecordBytes ? rest.data() : gathered.data(), filled)) return 0;
+      if (is_full) {
+        if (!write_record(is_whole ? rest.data() : gathered.data(), filled)) return 0;
         done += std::exchange(filled, 0);
         if (done > kBatchBytes) return done;
       }

@@ -69,6 +69,7 @@ class TlsWire final : public Wire {
   size_t output_end_ = 0;
   const uint64_t records_under_one_key_;
   uint64_t records_ = 0;
+  uintptr_t plaintext_at_ = 0;  // where OpenSSL last put a record that it was to encrypt
 
   bool may_read_socket_ = true;
   bool is_starved_ = false;  // OpenSSL has asked for bytes that were not there
