@@ -6,6 +6,8 @@ FUZZ_SECONDS ?= 120
 FUZZ ?=
 # Which of conda-forge's versions test-ucx takes, such as 1.14.
 UCX ?= current
+# Test programs that test, asan and tsan leave out, as a regular expression.
+SKIP ?=
 
 .PHONY: build demo test asan tsan soak fuzz clang aarch64 lint bench install packages
 .PHONY: test-python test-pytorch-suite bench-torch bench-perplexity python-env
@@ -18,7 +20,8 @@ UCX ?= current
 tests_at_once := $(shell echo $$((2 * $$(nproc))))
 configure = cmake --preset $(1) --log-level=WARNING
 check = $(call configure,$(1)) && cmake --build build/$(1) && \
-        ctest --test-dir build/$(1) --output-on-failure --no-tests=error -j $(tests_at_once)
+        ctest --test-dir build/$(1) --output-on-failure --no-tests=error -j $(tests_at_once) \
+          $(if $(SKIP),-E '$(SKIP)')
 
 build: packages
 	$(call configure,release)
