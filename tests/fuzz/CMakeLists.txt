@@ -17,7 +17,8 @@ endif()
 get_target_property(parsers tutti_objects SOURCES)
 list(FILTER parsers INCLUDE REGEX
      "/src/(base|bootstrap|context|topology|program|algorithms|transport|comm/(membership/membership|recorder/trace_format|messages/)|tasks/launch/(args_format|description))")
-list(FILTER parsers EXCLUDE REGEX "/src/transport/ucx/")
+list(FILTER parsers EXCLUDE REGEX "/src/transport/ucx/|pmix")
+list(APPEND parsers ${PROJECT_SOURCE_DIR}/src/bootstrap/pmi_store_no_pmix.cpp)
 # A program's reader asks only which kernels there are.
 set(kernels reduce.cpp reduce_scalar.cpp widen.cpp)
 list(TRANSFORM kernels PREPEND ${PROJECT_SOURCE_DIR}/src/kernels/)

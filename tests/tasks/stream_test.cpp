@@ -182,7 +182,8 @@ TEST(Streams, UseNoCpuWhenIdleOrWaiting) {
     };
     const auto before = usage();
     std::this_thread::sleep_for(Seconds(0.3));
-    EXPECT_LT(usage().first - before.first, 20) << "wake-ups";
+    // A wait with a time limit looks at the clock now and then, to notice a suspension.
+    EXPECT_LT(usage().first - before.first, 60) << "wake-ups";
     EXPECT_LT(usage().second - before.second, 0.03) << "seconds";
     idle.record(event);
   });
