@@ -19,8 +19,8 @@ list(FILTER parsers INCLUDE REGEX
      "/src/(base|bootstrap|context|topology|program|algorithms|transport|comm/(membership/membership|recorder/trace_format|messages/)|tasks/launch/(args_format|description))")
 list(FILTER parsers EXCLUDE REGEX "/src/transport/ucx/|pmix")
 list(APPEND parsers ${PROJECT_SOURCE_DIR}/src/bootstrap/pmi_store_no_pmix.cpp)
-# A program's reader asks only which kernels there are.
-set(kernels reduce.cpp reduce_scalar.cpp widen.cpp)
+# A program's reader asks only which kernels there are, and messages only copy.
+set(kernels copy.cpp reduce.cpp reduce_scalar.cpp widen.cpp)
 list(TRANSFORM kernels PREPEND ${PROJECT_SOURCE_DIR}/src/kernels/)
 set_source_files_properties(${kernels} PROPERTIES
   COMPILE_OPTIONS "-O0;-g0;-fno-sanitize=all;-DHWY_COMPILE_ONLY_STATIC")
