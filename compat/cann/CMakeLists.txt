@@ -1,12 +1,9 @@
 # The CANN interfaces. They see Tutti only through its public header and its shared library.
-add_library(tutti_cann SHARED
-  src/acl.cpp src/boundary.cpp src/call.cpp src/comm_options.cpp src/communicator.cpp src/device.cpp
-  src/hccl_calls.cpp src/hccl_comm.cpp src/lcal.cpp src/lcal_rank.cpp src/lcoc.cpp src/product.cpp
-  src/quantisation.cpp src/table.cpp
-  src/atb/comm_operations.cpp src/atb/control_operations.cpp src/atb/graph_operation.cpp
-  src/atb/linear_parallel.cpp src/atb/membership.cpp src/atb/operation.cpp src/atb/tensors.cpp
-  src/ccu/host.cpp src/ccu/instance.cpp src/ccu/language.cpp src/ccu/recorder.cpp src/ccu/replay.cpp
-  src/ge/arg_desc_info.cpp src/ge/kernel_launch_info.cpp src/ge/tasks.cpp)
+add_library(tutti_cann SHARED src/boundary.cpp)
+foreach(interface acl atb ccu ge hccl lcal)
+  add_subdirectory(src/${interface})
+endforeach()
+target_include_directories(tutti_cann PRIVATE src)
 add_library(tutti::cann ALIAS tutti_cann)
 
 # Names such as <hccl.h> and <comm_args.h> get a folder of their own, so that they shadow nothing.

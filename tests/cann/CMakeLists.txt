@@ -1,5 +1,5 @@
-tutti_user_test(cann_test atb_test.cpp constants.cpp ge_test.cpp hccl_test.cpp hosts_test.cpp
-                          lcal_test.cpp products_test.cpp quantisation_test.cpp)
+tutti_user_test(cann_test constants.cpp ge_test.cpp hccl_test.cpp hosts_test.cpp lcal_test.cpp
+                          quantisation_test.cpp)
 target_link_libraries(cann_test PRIVATE tutti::cann tutti_test_support)
 # The reference for float16 reads the table of types.
 target_include_directories(cann_test PRIVATE ${PROJECT_SOURCE_DIR}/src)
@@ -10,5 +10,4 @@ if(NOT TUTTI_SANITIZE)
                    ${PROJECT_SOURCE_DIR}/compat/cann/include ${CMAKE_C_COMPILER} ${CMAKE_CXX_COMPILER})
 endif()
 add_test(NAME hccl_threads_example COMMAND hccl_threads 4)
-add_test(NAME atb_graph_example COMMAND tutti_cli run -n 3 -- $<TARGET_FILE:atb_graph>)
-set_tests_properties(hccl_threads_example atb_graph_example PROPERTIES TIMEOUT 900)
+set_tests_properties(hccl_threads_example PROPERTIES TIMEOUT 900)

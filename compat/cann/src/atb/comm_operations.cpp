@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <numeric>
 
-#include "../call.hpp"
-#include "../quantisation.hpp"
-#include "membership.hpp"
-#include "operation.hpp"
+#include "atb/membership.hpp"
+#include "atb/operation.hpp"
+#include "hccl/call.hpp"
+#include "hccl/quantisation.hpp"
 
 using namespace atb;
 using namespace atb::infer;

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "operation.hpp"
+#include "atb/operation.hpp"
 
 using namespace atb;
 

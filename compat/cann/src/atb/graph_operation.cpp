@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "operation.hpp"
+#include "atb/operation.hpp"
 
 using namespace atb;
 

@@ -1,8 +1,8 @@
 // ATB's matrix product fused with a collective.
 
-#include "../product.hpp"
-#include "membership.hpp"
-#include "operation.hpp"
+#include "atb/membership.hpp"
+#include "atb/operation.hpp"
+#include "lcal/product.hpp"
 
 using namespace atb;
 using atb::infer::LinearParallelParam;

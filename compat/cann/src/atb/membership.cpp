@@ -1,9 +1,9 @@
-#include "membership.hpp"
+#include "atb/membership.hpp"
 
 #include <algorithm>
 #include <charconv>
 
-#include "../table.hpp"
+#include "hccl/table.hpp"
 
 using namespace atb::infer;
 

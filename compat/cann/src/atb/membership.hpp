@@ -2,7 +2,7 @@
 
 #include <atb/atb_infer.h>
 
-#include "../communicator.hpp"
+#include "hccl/communicator.hpp"
 
 namespace tutti::cann {
 

@@ -1,4 +1,4 @@
-#include "operation.hpp"
+#include "atb/operation.hpp"
 
 #include <algorithm>
 #include <atomic>

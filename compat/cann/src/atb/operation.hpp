@@ -3,8 +3,8 @@
 
 #include <atb/atb_infer.h>
 
-#include "../device.hpp"
-#include "tensors.hpp"
+#include "acl/device.hpp"
+#include "atb/tensors.hpp"
 
 namespace tutti::cann {
 

@@ -1,9 +1,9 @@
-#include "tensors.hpp"
+#include "atb/tensors.hpp"
 
 #include <algorithm>
 #include <span>
 
-#include "../boundary.hpp"
+#include "boundary.hpp"
 
 using namespace atb;
 

@@ -8,8 +8,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "recorder.hpp"
-#include "token.hpp"
+#include "ccu/recorder.hpp"
+#include "ccu/token.hpp"
 
 using namespace tutti::cann;
 using namespace tutti::cann::ccu;

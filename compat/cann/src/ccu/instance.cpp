@@ -1,4 +1,4 @@
-#include "instance.hpp"
+#include "ccu/instance.hpp"
 
 #include <utility>
 

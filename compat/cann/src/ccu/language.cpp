@@ -1,6 +1,6 @@
 // The entry points of the CCU language: objects, operators, control flow and primitives.
 
-#include "recorder.hpp"
+#include "ccu/recorder.hpp"
 
 namespace AscendC::ccu {
 namespace {

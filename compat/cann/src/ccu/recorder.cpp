@@ -1,4 +1,4 @@
-#include "recorder.hpp"
+#include "ccu/recorder.hpp"
 
 #include <set>
 #include <utility>

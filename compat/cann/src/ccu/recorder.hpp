@@ -2,8 +2,8 @@
 
 #include <ccu/ccu_primitives.hpp>
 
-#include "instance.hpp"
-#include "kernel.hpp"
+#include "ccu/instance.hpp"
+#include "ccu/kernel.hpp"
 
 namespace tutti::cann::ccu {
 

@@ -3,9 +3,9 @@
 
 #include <array>
 
-#include "instance.hpp"
-#include "kernel.hpp"
-#include "token.hpp"
+#include "ccu/instance.hpp"
+#include "ccu/kernel.hpp"
+#include "ccu/token.hpp"
 
 namespace tutti::cann::ccu {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "common.hpp"
+#include "ge/common.hpp"
 
 using namespace tutti::cann;
 

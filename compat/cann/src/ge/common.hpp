@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "../boundary.hpp"
+#include "boundary.hpp"
 
 namespace tutti::cann {
 

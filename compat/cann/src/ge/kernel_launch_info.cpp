@@ -1,6 +1,6 @@
 #include <graph/kernel_launch_info.h>
 
-#include "common.hpp"
+#include "ge/common.hpp"
 
 using namespace tutti::cann;
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "../communicator.hpp"
-#include "../device.hpp"
-#include "common.hpp"
+#include "acl/device.hpp"
+#include "ge/common.hpp"
+#include "hccl/communicator.hpp"
 
 using namespace tutti::cann;
 

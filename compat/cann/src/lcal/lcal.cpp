@@ -5,9 +5,9 @@
 #include <cstdio>
 #include <cstring>
 
-#include "call.hpp"
-#include "lcal_rank.hpp"
-#include "quantisation.hpp"
+#include "hccl/call.hpp"
+#include "hccl/quantisation.hpp"
+#include "lcal/lcal_rank.hpp"
 
 using namespace tutti::cann;
 

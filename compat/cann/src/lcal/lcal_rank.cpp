@@ -1,4 +1,4 @@
-#include "lcal_rank.hpp"
+#include "lcal/lcal_rank.hpp"
 
 #include <algorithm>
 #include <cstring>

@@ -3,7 +3,7 @@
 
 #include <atb/atb_infer.h>
 
-#include "call.hpp"
+#include "hccl/call.hpp"
 
 namespace tutti::cann {
 

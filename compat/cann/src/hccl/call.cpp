@@ -1,4 +1,4 @@
-#include "call.hpp"
+#include "hccl/call.hpp"
 
 #include <cstring>
 

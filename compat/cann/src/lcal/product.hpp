@@ -4,7 +4,7 @@
 #include <lcal_types.h>
 #include <tutti/fused.h>
 
-#include "call.hpp"
+#include "hccl/call.hpp"
 
 namespace tutti::cann {
 

@@ -7,7 +7,7 @@
 
 #include <optional>
 
-#include "communicator.hpp"
+#include "hccl/communicator.hpp"
 
 namespace tutti::cann {
 

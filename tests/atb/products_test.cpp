@@ -5,7 +5,7 @@
 
 #include <bit>
 
-#include "fixtures.hpp"
+#include "cann/fixtures.hpp"
 
 namespace tutti::test {
 namespace {

@@ -1,4 +1,4 @@
-#include "comm_options.hpp"
+#include "hccl/comm_options.hpp"
 
 #include <arpa/inet.h>
 #include <hccl/hccl_comm.h>

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "fixtures.hpp"
+#include "cann/fixtures.hpp"
 
 namespace tutti::test {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <tutti/table.h>
 
-#include "communicator.hpp"
+#include "hccl/communicator.hpp"
 
 namespace tutti::cann {
 

@@ -1,4 +1,4 @@
-#include "product.hpp"
+#include "lcal/product.hpp"
 
 using Lcal::LcalType;
 

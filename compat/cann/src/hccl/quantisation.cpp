@@ -1,4 +1,4 @@
-#include "quantisation.hpp"
+#include "hccl/quantisation.hpp"
 
 #include <comm_args.h>
 

@@ -1,4 +1,4 @@
-#include "device.hpp"
+#include "acl/device.hpp"
 
 #include <algorithm>
 #include <cmath>

@@ -1,4 +1,4 @@
-#include "table.hpp"
+#include "hccl/table.hpp"
 
 #include <fmt/format.h>
 

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "device.hpp"
+#include "acl/device.hpp"
 
 using namespace tutti::cann;
 

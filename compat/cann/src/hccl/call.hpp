@@ -6,8 +6,8 @@
 #include <array>
 #include <optional>
 
-#include "communicator.hpp"
-#include "device.hpp"
+#include "acl/device.hpp"
+#include "hccl/communicator.hpp"
 
 namespace tutti::cann {
 

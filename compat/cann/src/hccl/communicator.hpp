@@ -5,7 +5,7 @@
 #include <map>
 #include <span>
 
-#include "comm_options.hpp"
+#include "hccl/comm_options.hpp"
 
 namespace tutti::cann {
 

@@ -1,4 +1,4 @@
-#include "communicator.hpp"
+#include "hccl/communicator.hpp"
 
 #include <hccl/hccl_comm.h>
 

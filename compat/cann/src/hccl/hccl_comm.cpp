@@ -6,9 +6,9 @@
 #include <array>
 #include <cstring>
 
-#include "communicator.hpp"
-#include "device.hpp"
-#include "table.hpp"
+#include "acl/device.hpp"
+#include "hccl/communicator.hpp"
+#include "hccl/table.hpp"
 
 using namespace tutti::cann;
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "lcal_rank.hpp"
-#include "product.hpp"
+#include "lcal/lcal_rank.hpp"
+#include "lcal/product.hpp"
 
 using namespace tutti::cann;
 

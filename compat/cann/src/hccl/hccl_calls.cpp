@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "call.hpp"
+#include "hccl/call.hpp"
 
 using namespace tutti::cann;
 

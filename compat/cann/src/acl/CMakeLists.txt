@@ -1,0 +1,2 @@
+target_sources(tutti_cann PRIVATE
+  acl.cpp device.cpp)

@@ -1,0 +1,2 @@
+target_sources(tutti_cann PRIVATE
+  lcal.cpp lcal_rank.cpp lcoc.cpp product.cpp)
