@@ -105,12 +105,15 @@ constexpr Variable kCudaModule{"TUTTI_CUDA_MODULE", "",
 constexpr Variable kDeviceCount{"TUTTI_DEVICE_COUNT", "8",
                                 "how many devices the CANN interfaces report",
                                 Range{1, kMaxHostRanks, true, "a whole number from 1 to 128"}};
+constexpr Variable kStrict{
+    "TUTTI_STRICT", "0", "1 makes the CANN interfaces refuse all that they cannot show to be right",
+    kFlag};
 
 constexpr std::array kVariables = {
-    kTimeout,   kAlgorithm,     kPrograms,    kTuning,     kThreads,      kStaging,   kSingleCopy,
-    kTransport, kNetwork,       kRendezvous,  kSecret,     kKeyFile,      kEncrypt,   kInterface,
-    kHost,      kDeterministic, kJobId,       kTrace,      kTraceDir,     kTraceSize, kCheck,
-    kLog,       kMessageBuffer, kDeviceCount, kCudaModule, kMatmulLibrary};
+    kTimeout,   kAlgorithm,     kPrograms,    kTuning, kThreads,    kStaging,      kSingleCopy,
+    kTransport, kNetwork,       kRendezvous,  kSecret, kKeyFile,    kEncrypt,      kInterface,
+    kHost,      kDeterministic, kJobId,       kTrace,  kTraceDir,   kTraceSize,    kCheck,
+    kLog,       kMessageBuffer, kDeviceCount, kStrict, kCudaModule, kMatmulLibrary};
 
 Transport transport_in(const Variable& variable, std::string_view choices) {
   constexpr std::array<std::string_view, 4> kNames = {"auto", "shm", "tcp", "ucx"};

@@ -74,6 +74,8 @@ auto guarded(Body body) {
 /// Empty if it is not set.
 std::string environment(const char* name);
 double setting(const char* name);
+/// Whether to refuse all that cannot be shown to be right.
+inline bool strict() { return setting("TUTTI_STRICT") != 0; }
 
 /// How many forks lie between the first process and this one.
 unsigned fork_generation();
