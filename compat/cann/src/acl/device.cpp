@@ -46,6 +46,13 @@ void Stream::run(std::function<void()> function) const {
   check(status);
 }
 
+void Stream::use(std::string_view operation, std::span<const Access> accesses) const {
+  for (const Access& access : accesses) {
+    if (access.bytes == 0 || access.data != nullptr) continue;
+    fail_null(fmt::format("{}: {}", operation, access.name).c_str());
+  }
+}
+
 // Destroying a stream waits for its tasks, and a stuck one must not keep a thread from ending.
 Device::~Device() {
   int idle = 0;

@@ -6,11 +6,20 @@
 #include <functional>
 #include <optional>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "boundary.hpp"
 
 namespace tutti::cann {
+
+/// Memory that an operation touches. `name` is the user's word for it, such as "the send buffer".
+struct Access {
+  const char* name;
+  const void* data;
+  size_t bytes;
+  bool writes;
+};
 
 class Stream {
  public:
@@ -23,6 +32,9 @@ class Stream {
   tutti_stream* native() const { return native_.get(); }
   /// Queues a host function. An exception from it fails the stream.
   void run(std::function<void()> function) const;
+  /// Declares the device memory of an operation that is about to be queued, and throws to refuse
+  /// it. The names are copied. Declaring the same memory twice on one stream does no harm.
+  void use(std::string_view operation, std::span<const Access> accesses) const;
 
  private:
   Owned<tutti_stream, tutti_stream_destroy> native_;
