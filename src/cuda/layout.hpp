@@ -189,6 +189,7 @@ struct alignas(4096) Note {
   /// Timeouts go by this, since the device's own clock runs on while its process is suspended.
   uint64_t running_ns;
   uint64_t detached;  ///< this rank no longer maps its peers' windows
+  /// Why this rank last refused a call. Watchers may read it while the next refusal writes it.
   char refusal[kKiB];
 
   // Between the rounds of a program that is cut at its waits, the stream waits for each peer to

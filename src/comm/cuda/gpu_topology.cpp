@@ -123,4 +123,24 @@ GpuTopology GpuTopology::survey(Communicator& communicator, Resources& resources
 
 void meet(Communicator& communicator) { gather_from_all(communicator, char{}); }
 
+// The kernel that announces a refusal is what orders its text before the watchers' reads.
+void GpuTopology::post_refusal(std::string_view reason) const {
+  const std::span text(note(team.rank).refusal);
+  reason = reason.substr(0, text.size() - 1);
+  for (size_t at = 0; at <= reason.size(); ++at) {
+    std::atomic_ref(text[at]).store(at < reason.size() ? reason[at] : '\0',
+                                    std::memory_order_relaxed);
+  }
+}
+
+std::string GpuTopology::refusal_of(int rank) const {
+  std::string reason;
+  for (char& place : note(rank).refusal) {
+    const char letter = std::atomic_ref(place).load(std::memory_order_relaxed);
+    if (letter == '\0') break;
+    reason += letter;
+  }
+  return reason;
+}
+
 }  // namespace tutti::cuda

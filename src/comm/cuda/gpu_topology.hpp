@@ -25,6 +25,8 @@ struct GpuTopology {
   bool has_atomics = false;
 
   Note& note(int rank) const { return reinterpret_cast<Note*>(notes.on_host)[rank]; }
+  void post_refusal(std::string_view reason) const;
+  std::string refusal_of(int rank) const;
 };
 
 /// Returns when all ranks have come as far. One that fails on the way declines this instead.

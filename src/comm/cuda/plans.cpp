@@ -200,8 +200,7 @@ KernelRoute::DevicePlan KernelRoute::plan_agreement(const Call& call) {
 }
 
 KernelRoute::DevicePlan KernelRoute::plan_refusal(std::string_view reason) {
-  char* text = gpu_topology_.note(team_.rank).refusal;
-  text[reason.copy(text, sizeof(Note::refusal) - 1)] = '\0';
+  gpu_topology_.post_refusal(reason);
   DevicePlan plan = plan_builtin(Call(TUTTI_BARRIER), Algorithm::packets);
   plan.launch.call_signature = {Signature{.refused = true}.word()};
   return plan;

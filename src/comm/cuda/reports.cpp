@@ -1,7 +1,5 @@
 // Puts a kernel's report into words.
 
-#include <cstring>
-
 #include "comm/calls/agreement.hpp"
 #include "comm/calls/signature.hpp"
 #include "comm/cuda/watcher.hpp"
@@ -30,15 +28,13 @@ Error explain_mismatch(const GpuTopology& gpu_topology, int reporter, const Repo
               "call on every rank, with the same count, type, operation and options.",
               other};
     }
-    const char* refusal = gpu_topology.note(rank).refusal;
     // An uneven call has no count, so that word holds the digest of its counts.
     const bool uneven = is_known(fields.kind) && kCollectives[fields.kind].uneven;
-    call_signatures.push_back(
-        {rank,
-         signature,
-         uneven ? 0 : count,
-         {digest, uneven ? count : 0},
-         fields.refused ? std::string(refusal, strnlen(refusal, sizeof(Note::refusal))) : ""});
+    call_signatures.push_back({rank,
+                               signature,
+                               uneven ? 0 : count,
+                               {digest, uneven ? count : 0},
+                               fields.refused ? gpu_topology.refusal_of(rank) : ""});
   }
   return find_mismatch(call_signatures)
       .value_or(Error(TUTTI_ERROR_MISMATCH, "the ranks made different calls."));
