@@ -1,5 +1,5 @@
 tutti_user_test(cann_test constants.cpp ge_test.cpp hccl_test.cpp hosts_test.cpp lcal_test.cpp
-                          quantisation_test.cpp)
+                          hccl_config_test.cpp quantisation_test.cpp)
 target_link_libraries(cann_test PRIVATE tutti::cann tutti_test_support)
 # The reference for float16 reads the table of types.
 target_include_directories(cann_test PRIVATE ${PROJECT_SOURCE_DIR}/src)

@@ -3,8 +3,27 @@
 
 #include <acl/acl.h>
 #include <hccl/hccl_types.h>
+#include <stdbool.h>
+#include <string.h>
 
-TUTTI_CANN_C_API void HcclCommConfigInit(HcclCommConfig* config);
+/* It is inline so that it states the size with which its caller was compiled. */
+static inline void HcclCommConfigInit(HcclCommConfig* config) {
+  const size_t size = sizeof(HcclCommConfig);
+  const uint32_t kind[2] = {HCCL_COMM_CONFIG_MAGIC_WORD, HCCL_COMM_CONFIG_VERSION};
+  if (!config) return;
+  memset(config, 0, size);
+  memcpy(config->reserved, &size, sizeof size);
+  memcpy(config->reserved + sizeof size, kind, sizeof kind);
+  config->hcclBufferSize = HCCL_COMM_BUFFSIZE_CONFIG_NOT_SET;
+  config->hcclDeterministic = HCCL_COMM_DETERMINISTIC_CONFIG_NOT_SET;
+  config->hcclRdmaTrafficClass = HCCL_COMM_TRAFFIC_CLASS_CONFIG_NOT_SET;
+  config->hcclRdmaServiceLevel = HCCL_COMM_SERVICE_LEVEL_CONFIG_NOT_SET;
+  config->hcclExecTimeOut = -1;
+  config->hcclQos = HCCL_COMM_QOS_CONFIG_NOT_SET;
+}
+
+/* Each HcclCommConfigCapability below the result may be used. */
+TUTTI_CANN_C_API uint32_t HcclGetCommConfigCapability(void);
 
 /* Call it on the host of rank 0. The result holds the job's secret. */
 TUTTI_CANN_C_API HcclResult HcclGetRootInfo(HcclRootInfo* rootInfo);
@@ -47,3 +66,24 @@ TUTTI_CANN_C_API HcclResult HcclBarrier(HcclComm comm, aclrtStream stream);
  * communicator and stream. The sends and receives of a batch do not block each other. */
 TUTTI_CANN_C_API HcclResult HcclGroupStart(void);
 TUTTI_CANN_C_API HcclResult HcclGroupEnd(void);
+
+/* Opens a buffer to the peers' kernels, until it is deregistered or the communicator destroyed. */
+TUTTI_CANN_C_API HcclResult HcclCommRegister(HcclComm comm, void* addr, uint64_t size,
+                                             void** handle, uint32_t flag);
+TUTTI_CANN_C_API HcclResult HcclCommDeregister(HcclComm comm, void* handle);
+/* Peers reach a registered buffer by its owner's address, so this only checks its arguments. */
+TUTTI_CANN_C_API HcclResult HcclCommExchangeMem(HcclComm comm, void* handle, uint32_t* peerRanks,
+                                                uint32_t peerRankNum);
+
+/* Hints about virtual memory. They change nothing. */
+TUTTI_CANN_C_API HcclResult HcclCommSetMemoryRange(HcclComm comm, void* baseVirPtr, size_t size,
+                                                   size_t alignment, uint64_t flags);
+TUTTI_CANN_C_API HcclResult HcclCommUnsetMemoryRange(HcclComm comm, void* baseVirPtr);
+TUTTI_CANN_C_API HcclResult HcclCommActivateCommMemory(HcclComm comm, void* virPtr, size_t size,
+                                                       size_t offset, void* handle, uint64_t flags);
+TUTTI_CANN_C_API HcclResult HcclCommDeactivateCommMemory(HcclComm comm, void* virPtr);
+
+/* These give HCCL_E_NOT_SUPPORT. */
+TUTTI_CANN_C_API HcclResult HcclCommResume(HcclComm comm);
+TUTTI_CANN_C_API HcclResult HcclCommWorkingDevNicSet(HcclComm comm, uint32_t* ranks,
+                                                     bool* useBackup, uint32_t nRanks);

@@ -5,6 +5,26 @@
 
 #define HCCL_ROOT_INFO_BYTES 4108U
 #define COMM_NAME_MAX_LENGTH 128U
+#define UDI_MAX_LENGTH 128U
+#define BUFFER_NAME_MAX_LENGTH 128U
+#define HCCL_COMM_ALGO_MAX_LENGTH 1600U
+#define HCCL_COMM_RETRY_ENABLE_MAX_LENGTH 50U
+#define HCCL_COMM_RETRY_PARAMS_MAX_LENGTH 128U
+
+#define HCCL_COMM_CONFIG_INFO_BYTES 24U
+#define HCCL_COMM_CONFIG_MAGIC_WORD 0xf0f0f0f0U
+#define HCCL_COMM_CONFIG_VERSION 10U
+
+#define HCCL_COMM_DEFAULT_BUFFSIZE 200U
+#define HCCL_COMM_DEFAULT_DETERMINISTIC 0U
+#define HCCL_COMM_DEFAULT_OP_EXPANSION_MODE 0U
+
+#define HCCL_COMM_BUFFSIZE_CONFIG_NOT_SET 0xffffffffU
+#define HCCL_COMM_DETERMINISTIC_CONFIG_NOT_SET 0xffffffffU
+#define HCCL_COMM_TRAFFIC_CLASS_CONFIG_NOT_SET 0xffffffffU
+#define HCCL_COMM_SERVICE_LEVEL_CONFIG_NOT_SET 0xffffffffU
+#define HCCL_COMM_EXECTIMEOUT_CONFIG_NOT_SET 0xffffffffU
+#define HCCL_COMM_QOS_CONFIG_NOT_SET 0xffffffffU
 
 typedef void* HcclComm;
 
@@ -70,8 +90,25 @@ typedef TUTTI_CANN_ENUM(HcclReduceOp) {
 
 typedef TUTTI_CANN_ENUM(HcclSendRecvType) {
   HCCL_SEND = 0,
-  HCCL_RECV
+  HCCL_RECV,
+  HCCL_SEND_RECV_RESERVED
 } HcclSendRecvType;
+
+typedef TUTTI_CANN_ENUM(HcclCommConfigCapability) {
+  HCCL_COMM_CONFIG_BUFFER_SIZE = 0,
+  HCCL_COMM_CONFIG_DETERMINISTIC,
+  HCCL_COMM_CONFIG_COMM_NAME,
+  HCCL_COMM_CONFIG_OP_EXPANSION_MODE,
+  HCCL_COMM_CONFIG_SUPPORT_INIT_BY_ENV,
+  HCCL_COMM_CONFIG_WORLD_RANKID,
+  HCCL_COMM_CONFIG_JOBID,
+  HCCL_COMM_CONFIG_ACLGRAPH_ZEROCOPY_ENABLE,
+  HCCL_COMM_CONFIG_EXEC_TIMEOUT,
+  HCCL_COMM_CONFIG_ALGO,
+  HCCL_COMM_CONFIG_RETRY,
+  HCCL_COMM_CONFIG_BUFFER_NAME,
+  HCCL_COMM_CONFIG_RESERVED
+} HcclCommConfigCapability;
 /* clang-format on */
 
 /* One rank gets it, and passes its bytes to the others by any means. */
@@ -81,17 +118,24 @@ typedef struct HcclRootInfo {
 
 /* Pass it to HcclCommConfigInit first. A field that is then set overrides the environment. */
 typedef struct HcclCommConfig {
-  char reserved[24];
+  /* A size_t size, beyond which nothing is read; the magic word; the version; and zeros. */
+  char reserved[HCCL_COMM_CONFIG_INFO_BYTES];
   uint32_t hcclBufferSize;    /* MB; 0xffffffff: unset */
   uint32_t hcclDeterministic; /* 0, 1, or 2 for strict; 0xffffffff: unset */
   char hcclCommName[COMM_NAME_MAX_LENGTH];
-  char hcclUdi[128];
+  char hcclUdi[UDI_MAX_LENGTH];
   uint32_t hcclOpExpansionMode;
   uint32_t hcclRdmaTrafficClass;
   uint32_t hcclRdmaServiceLevel;
   uint32_t hcclWorldRankID;
   uint64_t hcclJobID;
-  int32_t hcclExecTimeOut; /* seconds; 0: never; 0xffffffff: unset */
+  uint8_t aclGraphZeroCopyEnable;
+  int32_t hcclExecTimeOut; /* seconds; 0: never; -1: unset */
+  char hcclAlgo[HCCL_COMM_ALGO_MAX_LENGTH];
+  char hcclRetryEnable[HCCL_COMM_RETRY_ENABLE_MAX_LENGTH];
+  char hcclRetryParams[HCCL_COMM_RETRY_PARAMS_MAX_LENGTH];
+  char hcclBufferName[BUFFER_NAME_MAX_LENGTH];
+  uint32_t hcclQos;
 } HcclCommConfig;
 
 typedef struct HcclSendRecvItem {

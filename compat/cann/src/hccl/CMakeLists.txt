@@ -1,3 +1,4 @@
 target_sources(tutti_cann PRIVATE
   call.cpp comm_options.cpp communicator.cpp hccl_calls.cpp hccl_comm.cpp quantisation.cpp
-  table.cpp)
+  table.cpp
+  registrations.cpp)

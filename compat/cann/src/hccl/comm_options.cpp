@@ -19,8 +19,30 @@
 namespace tutti::cann {
 namespace {
 
-constexpr uint32_t kUnset = 0xffffffff;
-constexpr char kConfigMark[] = "tutti HcclCommConfig 1";
+// Clients with an older, shorter configuration keep other data behind it. So this takes only the
+// fields that lie wholly within the stated size, and leaves the rest unset.
+HcclCommConfig read_config(const HcclCommConfig* given) {
+  struct {
+    size_t size;
+    uint32_t magic;
+  } header{};
+  std::memcpy(&header, given, sizeof header);
+  if (header.magic != HCCL_COMM_CONFIG_MAGIC_WORD || header.size < HCCL_COMM_CONFIG_INFO_BYTES) {
+    fail_argument("the configuration is not initialised. Pass it to HcclCommConfigInit first.");
+  }
+  HcclCommConfig config;
+  HcclCommConfigInit(&config);
+  const auto take = [&](auto& field) {
+    const size_t offset = reinterpret_cast<char*>(&field) - config.reserved;
+    if (offset + sizeof field > header.size) return;
+    std::memcpy(&field, reinterpret_cast<const char*>(given) + offset, sizeof field);
+  };
+  take(config.hcclBufferSize);
+  take(config.hcclDeterministic);
+  take(config.hcclCommName);
+  take(config.hcclExecTimeOut);
+  return config;
+}
 
 std::optional<int64_t> number_in(const char* variable, int64_t least, int64_t most) {
   const std::string text = environment(variable);
@@ -94,32 +116,32 @@ CommOptions CommOptions::from_hccl_environment() {
   // Every reduction has one fixed order, which satisfies all three.
   check_choice("HCCL_DETERMINISTIC", {"false", "true", "strict"});
   check_network_variables();
-  const int64_t megabytes = number_in("HCCL_BUFFSIZE", 1, INT_MAX).value_or(200);
+  const int64_t megabytes =
+      number_in("HCCL_BUFFSIZE", 1, INT_MAX).value_or(HCCL_COMM_DEFAULT_BUFFSIZE);
   return {.staging_bytes = staging_bytes_of(megabytes, "HCCL_BUFFSIZE"),
           .timeout = timeout_in("HCCL_EXEC_TIMEOUT", 0, INT_MAX, 1836),
           .setup_timeout = timeout_in("HCCL_CONNECT_TIMEOUT", 120, 7200, 120)};
 }
 
-CommOptions CommOptions::overridden_by(const HcclCommConfig* config) const {
+CommOptions CommOptions::overridden_by(const HcclCommConfig* given) const {
   CommOptions options = *this;
-  if (config == nullptr) return options;
-  if (std::memcmp(config->reserved, kConfigMark, sizeof kConfigMark) != 0) {
-    fail_argument("the configuration is not initialised. Pass it to HcclCommConfigInit first.");
+  if (given == nullptr) return options;
+  const HcclCommConfig config = read_config(given);
+  if (config.hcclBufferSize != HCCL_COMM_BUFFSIZE_CONFIG_NOT_SET) {
+    options.staging_bytes = staging_bytes_of(config.hcclBufferSize, "hcclBufferSize");
   }
-  if (config->hcclBufferSize != kUnset) {
-    options.staging_bytes = staging_bytes_of(config->hcclBufferSize, "hcclBufferSize");
+  if (config.hcclDeterministic != HCCL_COMM_DETERMINISTIC_CONFIG_NOT_SET &&
+      config.hcclDeterministic > 2) {
+    fail_argument("hcclDeterministic is {}, but must be 0, 1 or 2.", config.hcclDeterministic);
   }
-  if (config->hcclDeterministic != kUnset && config->hcclDeterministic > 2) {
-    fail_argument("hcclDeterministic is {}, but must be 0, 1 or 2.", config->hcclDeterministic);
+  if (config.hcclExecTimeOut < -1) {
+    fail_argument("hcclExecTimeOut is {}, but must not be negative.", config.hcclExecTimeOut);
   }
-  if (config->hcclExecTimeOut < -1) {
-    fail_argument("hcclExecTimeOut is {}, but must not be negative.", config->hcclExecTimeOut);
-  }
-  if (config->hcclExecTimeOut >= 0) options.timeout = timeout_of(config->hcclExecTimeOut);
-  if (strnlen(config->hcclCommName, COMM_NAME_MAX_LENGTH) == COMM_NAME_MAX_LENGTH) {
+  if (config.hcclExecTimeOut >= 0) options.timeout = timeout_of(config.hcclExecTimeOut);
+  if (strnlen(config.hcclCommName, COMM_NAME_MAX_LENGTH) == COMM_NAME_MAX_LENGTH) {
     fail_argument("hcclCommName does not end within {} bytes.", COMM_NAME_MAX_LENGTH);
   }
-  if (config->hcclCommName[0] != '\0') options.name = config->hcclCommName;
+  if (config.hcclCommName[0] != '\0') options.name = config.hcclCommName;
   return options;
 }
 
@@ -168,10 +190,3 @@ std::string chosen_address() {
 }
 
 }  // namespace tutti::cann
-
-void HcclCommConfigInit(HcclCommConfig* config) {
-  using namespace tutti::cann;
-  if (config == nullptr) return;
-  *config = {.hcclBufferSize = kUnset, .hcclDeterministic = kUnset, .hcclExecTimeOut = -1};
-  std::memcpy(config->reserved, kConfigMark, sizeof kConfigMark);
-}

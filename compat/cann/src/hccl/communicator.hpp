@@ -6,6 +6,7 @@
 #include <span>
 
 #include "hccl/comm_options.hpp"
+#include "hccl/registrations.hpp"
 
 namespace tutti::cann {
 
@@ -44,6 +45,8 @@ class Communicator {
   tutti_unique_id agree_on_id(int root) const;
   void rename(std::string name) { options_.name = std::move(name); }
 
+  Registrations& registrations() { return registrations_; }
+
   void mark_as_subgroup() { is_subgroup_ = true; }
 
   /// Only the members call. `config` may be null.
@@ -53,6 +56,7 @@ class Communicator {
  private:
   Owned<tutti_comm, tutti_comm_destroy> native_;
   CommOptions options_;
+  Registrations registrations_;
   bool is_subgroup_ = false;
   std::mutex mutex_;
   std::map<uint64_t, std::weak_ptr<Communicator>> subgroups_;

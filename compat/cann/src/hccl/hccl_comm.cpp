@@ -64,6 +64,8 @@ HcclComm create_named(char* name, auto make) {
 
 }  // namespace
 
+uint32_t HcclGetCommConfigCapability() { return HCCL_COMM_CONFIG_RESERVED; }
+
 HcclResult HcclGetRootInfo(HcclRootInfo* rootInfo) {
   return hccl([&] {
     Root root{fresh_id()};
@@ -154,6 +156,19 @@ HcclResult HcclGetCommAsyncError(HcclComm comm, HcclResult* asyncError) {
   return hccl([&] {
     const tutti_status status = tutti_comm_status(Communicator::of(comm)->native());
     required(asyncError, "asyncError") = hccl_code({status, ""});
+  });
+}
+
+HcclResult HcclCommResume(HcclComm /*comm*/) {
+  return hccl(
+      [] { fail_unsupported("HcclCommResume", "Destroy the communicator, and make another."); });
+}
+
+HcclResult HcclCommWorkingDevNicSet(HcclComm /*comm*/, uint32_t* /*ranks*/, bool* /*useBackup*/,
+                                    uint32_t /*nRanks*/) {
+  return hccl([] {
+    fail_unsupported("HcclCommWorkingDevNicSet",
+                     "Choose the network with HCCL_IF_IP before the job starts.");
   });
 }
 
