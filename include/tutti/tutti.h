@@ -94,6 +94,9 @@ TUTTI_API tutti_status tutti_alloc(size_t bytes, void** ptr);
 TUTTI_API tutti_status tutti_alloc_scratch(size_t bytes, void** ptr);
 /* Null is allowed. */
 TUTTI_API tutti_status tutti_free(void* ptr);
+/* The memory file that holds a range of one tutti_alloc buffer, and the range's offset in it, so
+ * that a process which is no rank can map it. The descriptor stays the library's. */
+TUTTI_API tutti_status tutti_alloc_file(const void* ptr, size_t bytes, int* fd, size_t* offset);
 
 /* Lets peers' programs reach a range of ordinary memory by its address, as they can all memory from
  * tutti_alloc. A thread of this process serves them. Unregister the range before freeing it. */
@@ -346,6 +349,10 @@ TUTTI_API tutti_status tutti_stream_destroy(tutti_stream* stream);
 /* Waits for all tasks queued so far. Returns the first failure since the last synchronise. */
 TUTTI_API tutti_status tutti_stream_synchronize(tutti_stream* stream);
 TUTTI_API tutti_status tutti_stream_query(tutti_stream* stream, int* idle);
+/* With a non-zero `enable`, a failure makes the stream skip nothing. It is still reported. */
+TUTTI_API tutti_status tutti_stream_continue_on_failure(tutti_stream* stream, int enable);
+/* Returns at once. Queued tasks that have not begun are skipped, with TUTTI_ERROR_ABORTED. */
+TUTTI_API tutti_status tutti_stream_cancel(tutti_stream* stream);
 
 /* Anything but TUTTI_OK fails the stream, with this thread's last error if the function set one. */
 typedef tutti_status (*tutti_host_function)(void* context);
@@ -432,7 +439,8 @@ TUTTI_API tutti_status tutti_graph_add_conditional(tutti_graph* graph,
 TUTTI_API tutti_status tutti_graph_add_edge(tutti_graph* graph, tutti_node before,
                                             tutti_node after);
 
-/* Until the capture ends, what is queued on `streams` is added to the graph and does not run. */
+/* Until the capture ends, what is queued on `streams` is added to the graph and does not run.
+ * A further call adds streams to the capture. */
 TUTTI_API tutti_status tutti_graph_begin_capture(tutti_graph* graph, tutti_stream* const* streams,
                                                  size_t count);
 TUTTI_API tutti_status tutti_graph_end_capture(tutti_graph* graph);

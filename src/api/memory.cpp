@@ -26,6 +26,17 @@ tutti_status tutti_free(void* ptr) {
   });
 }
 
+tutti_status tutti_alloc_file(const void* ptr, size_t bytes, int* fd, size_t* offset) {
+  return guarded([&] {
+    required(fd, "fd");
+    required(offset, "offset");
+    const std::optional<size_t> found = Arena::mine().pin(ptr, bytes);
+    if (!found) fail_argument("the {} bytes at {} lie in no buffer from tutti_alloc.", bytes, ptr);
+    *fd = Arena::mine().file().get();
+    *offset = *found;
+  });
+}
+
 tutti_status tutti_register(void* address, size_t bytes) {
   return guarded([&] { register_memory(address, bytes); });
 }

@@ -96,6 +96,14 @@ tutti_status tutti_stream_query(tutti_stream* stream, int* idle) {
   });
 }
 
+tutti_status tutti_stream_continue_on_failure(tutti_stream* stream, int enable) {
+  return guarded([&] { open(stream).continue_on_failure(enable != 0); });
+}
+
+tutti_status tutti_stream_cancel(tutti_stream* stream) {
+  return guarded([&] { open(stream).cancel(); });
+}
+
 tutti_status tutti_stream_copy(tutti_stream* stream, void* to, const void* from, size_t bytes) {
   return guarded([&] {
     const Copy copy = checked_copy(to, from, bytes);

@@ -23,7 +23,7 @@ void Graph::add_edge(tutti_node before, tutti_node after) {
 }
 
 void Graph::begin_capture(const std::vector<std::shared_ptr<Stream>>& streams) {
-  if (!captured_.empty()) fail_argument("graph \"{}\" is capturing already.", definition_.name);
+  const size_t before = captured_.size();
   try {
     for (const auto& stream : streams) {
       stream->begin_capture([this, last = std::optional<tutti_node>()](Work work) mutable {
@@ -34,7 +34,7 @@ void Graph::begin_capture(const std::vector<std::shared_ptr<Stream>>& streams) {
       captured_.push_back(stream);
     }
   } catch (...) {
-    release_streams();
+    release_streams(before);
     throw;
   }
 }
@@ -44,11 +44,10 @@ void Graph::end_capture() {
   release_streams();
 }
 
-void Graph::release_streams() {
-  for (const auto& captured : captured_) {
-    if (const auto stream = captured.lock()) stream->end_capture();
+void Graph::release_streams(size_t first) {
+  for (; captured_.size() > first; captured_.pop_back()) {
+    if (const auto stream = captured_.back().lock()) stream->end_capture();
   }
-  captured_.clear();
 }
 
 std::shared_ptr<const GraphSchedule> Graph::schedule() {

@@ -16,7 +16,7 @@ class Graph {
   tutti_node add(Work work);
   void add_edge(tutti_node before, tutti_node after);
 
-  /// Each stream's work becomes a chain of nodes.
+  /// Each stream's work becomes a chain of nodes. A further call adds streams.
   void begin_capture(const std::vector<std::shared_ptr<Stream>>& streams);
   void end_capture();
 
@@ -25,7 +25,7 @@ class Graph {
   GraphDefinition definition() const;
 
  private:
-  void release_streams();
+  void release_streams(size_t first = 0);
 
   ForkGuard fork_guard_;
   mutable std::mutex mutex_;  // captured streams may belong to several threads

@@ -83,6 +83,11 @@ bool Stream::idle() const {
   return finished_.load(std::memory_order_acquire) == submitted_;
 }
 
+void Stream::cancel() {
+  const std::lock_guard lock(mutex_);
+  cancelled_ = submitted_.load();
+}
+
 void Stream::check_outside() const {
   if (StreamScope::serves(this)) {
     fail_argument("a task of {} cannot wait for that same stream.", label_);
@@ -143,7 +148,11 @@ void Stream::run_tasks(std::unique_lock<std::mutex>& lock, uint64_t until, bool 
 
 void Stream::run_task(std::unique_ptr<Task>& task) {
   try {
-    if (failure_) {
+    const bool cancelled = finished_.load(std::memory_order_relaxed) < cancelled_;
+    if (cancelled && !failure_) {
+      failure_ = Error(TUTTI_ERROR_ABORTED, fmt::format("{} was cancelled.", label_));
+    }
+    if (failure_ && (cancelled || !continues_)) {
       task->skip(*failure_);
     } else {
       task->run(label_);

@@ -26,6 +26,9 @@ class Stream final : public StreamScope::Source {
   /// Throws the first failure since the last time, after which tasks run again.
   void synchronize();
   bool idle() const;
+  void continue_on_failure(bool enable) { continues_ = enable; }
+  /// Skips the queued tasks that have not begun.
+  void cancel();
   /// Throws if called from one of the stream's own tasks, which could never see it finish.
   void check_outside() const;
   double least_timeout() const override;
@@ -46,6 +49,8 @@ class Stream final : public StreamScope::Source {
   ForkGuard fork_guard_;
   std::string label_;
   std::atomic<int> callers_{0};  // read after every task, so kept apart from what queuing writes
+  std::atomic<bool> continues_{false};
+  std::atomic<uint64_t> cancelled_{0};  // the tasks numbered below this are skipped
 
   alignas(kCacheLine) mutable std::mutex mutex_;
   std::condition_variable callers_woken_;
