@@ -1,6 +1,6 @@
 # The CANN interfaces. They see Tutti only through its public header and its shared library.
 add_library(tutti_cann SHARED src/boundary.cpp)
-foreach(interface acl atb ccu ge hccl lcal)
+foreach(interface acl atb ccu ge hccl lcal abi)
   add_subdirectory(src/${interface})
 endforeach()
 target_include_directories(tutti_cann PRIVATE src)

@@ -1,11 +1,10 @@
-// Lcoc and LinearParallel.
+// Lcoc, Linear and LinearParallel.
 
-#include <atb/atb_infer.h>
 #include <lcoc.h>
 
 #include <bit>
 
-#include "cann/fixtures.hpp"
+#include "atb/fixtures.hpp"
 
 namespace tutti::test {
 namespace {
@@ -133,11 +132,60 @@ TEST(Lcoc, RefusesMistakesAndTellsThePeers) {
   });
 }
 
-atb::Tensor tensor(const OnDevice<uint16_t>& memory, const std::vector<int64_t>& shape) {
-  atb::Tensor result{{ACL_FLOAT16, ACL_FORMAT_ND}, memory, nullptr, memory.bytes()};
-  std::ranges::copy(shape, result.desc.shape.dims);
-  result.desc.shape.dimNum = shape.size();
-  return result;
+Tensor fp16(const OnDevice<uint16_t>& memory, const Shape& shape) {
+  return tensor(memory, shape, ACL_FLOAT16);
+}
+
+TEST(Linear, ComputesEachTypeAndTransposition) {
+  alone([] {
+    const Runner runner;
+    const auto compute = [&](aclDataType type, bool trans_a, bool trans_b, auto encode) {
+      // A batch of two matrices, which share the weight.
+      const auto item = [&](int rank) { return trans_a ? transposed(a_of(rank), kM) : a_of(rank); };
+      const auto wanted = encode(expected(LcalType::ALL_GATHER_MATMUL, 0));
+      const OnDevice x(encode(joined(item(0), item(1)))), c(encode(bias()));
+      const OnDevice weight(encode(trans_b ? transposed(b_of(0), kK) : b_of(0)));
+      const OnDevice out(encode(Ints(wanted.size())));
+      const std::unique_ptr<Operation> linear(create(LinearParam{trans_a, trans_b}));
+      EXPECT_OK(
+          runner.run(linear.get(), {{tensor(x, trans_a ? Shape{2, kK, kM} : Shape{2, kM, kK}, type),
+                                     tensor(weight, trans_b ? Shape{kN, kK} : Shape{kK, kN}, type),
+                                     tensor(c, {1, kN}, type)},
+                                    {tensor(out, {2, kM, kN}, type)}}));
+      EXPECT_EQ(out.read(), wanted) << type << ' ' << trans_a << ' ' << trans_b;
+    };
+    for (const bool a : {false, true}) {
+      for (const bool b : {false, true}) {
+        compute(ACL_FLOAT16, a, b, [](const Ints& values) { return halves(values, false); });
+        compute(ACL_BF16, a, b, [](const Ints& values) { return halves(values, true); });
+        compute(ACL_FLOAT, a, b, [](const Ints& all) { return Floats(all.begin(), all.end()); });
+      }
+    }
+  });
+}
+
+TEST(Linear, RefusesWhatItCannotDo) {
+  alone([] {
+    constexpr auto kBad = ERROR_INVALID_PARAM;
+    EXPECT_REFUSED(refusal(LinearParam{.outDataType = ACL_FLOAT16}), kBad, "outDataType");
+    EXPECT_REFUSED(refusal(LinearParam{.enAccum = true}), kBad, "enAccum");
+    EXPECT_REFUSED(refusal(LinearParam{.matmulType = LinearParam::MATMUL_EIN_SUM}), kBad,
+                   "matmulType");
+    EXPECT_REFUSED(refusal(LinearParam{.quantMode = LinearParam::QuantMode{1}}), kBad, "quantMode");
+
+    const Runner runner;
+    const OnDevice x{Floats(6)}, weight{Floats(6)}, out{Floats(9, -1)};
+    const std::unique_ptr<Operation> linear(create(LinearParam{true, false, false}));
+    const auto with = [&](const Shape& weights, aclDataType type = ACL_FLOAT) {
+      return VariantPack{{tensor(x, {2, 3}, type), tensor(weight, weights, type)},
+                         {tensor(out, {3, 3}, type)}};
+    };
+    EXPECT_REFUSED(runner.run(linear.get(), with({3, 2})), ERROR_INVALID_TENSOR_DIM, "transposeA");
+    EXPECT_EQ(runner.run(linear.get(), with({2, 3}, ACL_INT32)), ERROR_INVALID_TENSOR_DTYPE);
+    EXPECT_EQ(linear->Execute(with({2, 3}), nullptr, 0, runner.context),
+              ERROR_INVALID_WORKSPACE_SIZE);
+    EXPECT_EQ(out.read(runner.streams[0]), Floats(9, -1));
+  });
 }
 
 TEST(LinearParallel, ComputesEveryType) {
@@ -166,10 +214,10 @@ TEST(LinearParallel, ComputesEveryType) {
       const OnDevice weight(halves(rank == 0 ? transposed(b_of(rank), kK) : b_of(rank), false));
       const OnDevice out{Halves(wanted.size())}, mid{Halves(kRanks * kM * kK)};
       atb::VariantPack pack{
-          {tensor(x, {2, kM / 2, kK}),
-           rank == 0 ? tensor(weight, {kN, kK}) : tensor(weight, {kK, kN}), tensor(residual, {kN})},
-          {tensor(out, {std::ssize(wanted) / kN / 2, kM / 2, kN})}};
-      if (param.keepIntermediate) pack.outTensors.push_back(tensor(mid, {2 * kRanks, kM / 2, kK}));
+          {fp16(x, {2, kM / 2, kK}), rank == 0 ? fp16(weight, {kN, kK}) : fp16(weight, {kK, kN}),
+           fp16(residual, {kN})},
+          {fp16(out, {std::ssize(wanted) / kN / 2, kM / 2, kN})}};
+      if (param.keepIntermediate) pack.outTensors.push_back(fp16(mid, {2 * kRanks, kM / 2, kK}));
       uint64_t bytes = 0;
       ASSERT_OK(operation->Setup(pack, bytes, context));
       const OnDevice workspace{std::vector<uint8_t>(bytes)};
