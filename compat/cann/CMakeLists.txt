@@ -21,3 +21,4 @@ file(RELATIVE_PATH include_from_lib ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL
 configure_file(tutti-cann.pc.in tutti-cann.pc @ONLY)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/tutti-cann.pc
         DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+add_subdirectory(ascend)

@@ -58,3 +58,6 @@ read -ra flags <<<"$(PKG_CONFIG_PATH="$work/prefix/$libdir/pkgconfig" pkg-config
 prefix/bin/tutti run -n 3 -- ./ring ring.tutti | sort |
   diff <(printf 'rank %d: 100000 of 100000 sums by user are right\n' 0 1 2) -
 prefix/bin/tutti show ring.tutti | cmp - ring.tutti
+
+mv prefix 'moved again'
+bash "$source/tests/install/toolkit_test.sh" "$source" "$(pwd -P)/moved again"
