@@ -25,6 +25,8 @@ endforeach()
 
 add_executable(ccu_collectives ccu/main.cpp)
 target_link_libraries(ccu_collectives PRIVATE tutti::cann Threads::Threads)
+add_executable(ccu_first_kernel ccu/first_kernel.cpp)
+target_link_libraries(ccu_first_kernel PRIVATE tutti::cann Threads::Threads)
 
 foreach(example conditional pipeline ring_all_reduce)
   add_executable(${example} ${example}.cpp)

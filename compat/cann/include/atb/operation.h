@@ -5,17 +5,15 @@
 
 namespace tutti {
 namespace cann {
-struct StreamId;
+class Placement;
 }
 }  // namespace tutti
 
 namespace atb {
 
-class TUTTI_CANN_API TUTTI_CANN_STRING_ABI OperationInfra;
-
 /// Call Setup, allocate the workspace that it asks for, call Execute, and then synchronise.
 /// In a graph, a derived class finds its own stream in context->GetExecuteStream().
-class TUTTI_CANN_API TUTTI_CANN_STRING_ABI Operation {
+class TUTTI_CANN_API Operation {
  public:
   virtual ~Operation() = default;
 
@@ -30,8 +28,7 @@ class TUTTI_CANN_API TUTTI_CANN_STRING_ABI Operation {
                          Context* context) = 0;
 
  private:
-  friend class OperationInfra;
-  friend struct tutti::cann::StreamId;
+  friend class tutti::cann::Placement;
   int64_t tutti_stream_id_ = -1;  // until it is set, the operation runs where its graph does
 };
 

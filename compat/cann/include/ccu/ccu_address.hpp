@@ -14,6 +14,7 @@ class Address {
 
  public:
   Address() : handle(detail::allocate(detail::Pool::registers, 1)) {}
+  explicit Address(detail::NoAllocTag /*unused*/) : handle(0) {}
   Address(const Address&) = default;
   Address(Address&&) = default;
 
@@ -50,6 +51,7 @@ template <class Side>
 class AddressPair {
  public:
   AddressPair() : handle(allocate_pair(addr.handle, token.handle)) {}
+  explicit AddressPair(NoAllocTag tag) : addr(tag), token(tag), handle(0) {}
   AddressPair(const AddressPair&) = default;
   AddressPair(AddressPair&&) noexcept = default;
 
@@ -68,6 +70,11 @@ class AddressPair {
   Variable token;
   uint64_t handle;
 };
+
+template <class Side>
+uint64_t handle_of(const AddressPair<Side>& pair) {
+  return pair_with(pair.handle, pair.addr.handle, pair.token.handle);
+}
 
 }  // namespace detail
 }  // namespace ccu

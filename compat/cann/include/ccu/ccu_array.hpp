@@ -30,7 +30,10 @@ class Array {
  private:
   void fill(uint64_t first, uint32_t count) {
     items_.reserve(count);
-    for (uint32_t i = 0; i < count; ++i) items_.emplace_back(detail::Existing{first + i});
+    for (uint32_t i = 0; i < count; ++i) {
+      items_.emplace_back(detail::NoAllocTag{});
+      items_.back().handle = first + i;
+    }
   }
 
   std::vector<T> items_;

@@ -11,14 +11,14 @@ class CcuBuffer {
   static constexpr detail::Pool kPool = detail::Pool::buffers;
 
   CcuBuffer() : handle(detail::allocate(kPool, 1)) {}
-  explicit CcuBuffer(detail::Existing existing) : handle(existing.handle) {}
+  explicit CcuBuffer(detail::NoAllocTag /*unused*/) : handle(0) {}
   CcuBuffer(const CcuBuffer&) = default;
   CcuBuffer(CcuBuffer&&) = default;
 
   void operator=(CcuBuffer&& other) noexcept { handle = other.handle; }
   void operator=(const CcuBuffer&) = delete;
 
-  uint64_t handle;
+  CcuBufferHandle handle;
 };
 
 }  // namespace ccu

@@ -6,21 +6,21 @@ namespace AscendC {
 namespace ccu {
 
 /// 16 flag bits. Constructing one from another makes an alias.
-class Event {
+class Event : public detail::Copied {
  public:
   static constexpr detail::Pool kPool = detail::Pool::events;
 
   Event() : handle(detail::allocate(kPool, 1)) {}
   explicit Event(CcuEventHandle reserved, uint32_t index = 0)
       : handle(detail::bind(kPool, reserved, index, 1)) {}
-  explicit Event(detail::Existing existing) : handle(existing.handle) {}
-  Event(const Event&) = default;
-  Event(Event&&) = default;
+  explicit Event(detail::NoAllocTag /*unused*/) : handle(0) {}
+  Event(const Event& other, detail::Site site = {}) noexcept : Copied{site}, handle(other.handle) {}
+  Event(Event&& other, detail::Site site = {}) noexcept : Copied{site}, handle(other.handle) {}
 
   void operator=(Event&& other) noexcept { handle = other.handle; }
   void operator=(const Event&) = delete;
 
-  uint64_t handle;
+  CcuEventHandle handle;
 };
 
 }  // namespace ccu

@@ -30,7 +30,7 @@ Function function_of(Lambda lambda, std::index_sequence<kIndex...> /*unused*/, S
           sizeof...(kIndex), site};
 }
 
-TUTTI_CANN_API CcuResult call(const Function& function, const std::vector<Variable>& arguments);
+TUTTI_CANN_API CcuResult call(const Function& function, const Variable* arguments, size_t count);
 
 }  // namespace detail
 
@@ -52,7 +52,8 @@ class Func {
 /// The body is recorded at a kernel's first call. Arguments are copied in, and not back.
 template <Func& Obj, typename... Args>
 CcuResult CallFunc(Args... args) {
-  return detail::call(Obj.function(), std::vector<Variable>{args...});
+  const std::vector<Variable> arguments{args...};
+  return detail::call(Obj.function(), arguments.data(), arguments.size());
 }
 
 }  // namespace ccu

@@ -27,6 +27,9 @@ typedef uint64_t CcuInsHandle;
 typedef uint64_t CcuKernelHandle;
 typedef uint64_t CcuVariableHandle;
 typedef uint64_t CcuEventHandle;
+typedef uint64_t CcuBufferHandle;
+typedef uint64_t CcuLocalAddrHandle;
+typedef uint64_t CcuRemoteAddrHandle;
 
 typedef struct CcuLoopConfig {
   uint64_t addrOffset; /* bytes from one iteration's addresses to the next's */

@@ -14,7 +14,7 @@ struct CondExpr {
 
 /// A 64-bit register. Constructing one from another makes an alias, assigning one records a copy,
 /// and assigning a temporary rebinds it. Constants beside + - * have 16 bits.
-class Variable {
+class Variable : public detail::Copied {
   using Other = detail::Object<Variable>;
   using Constant = detail::Constant;
   using Result = detail::Expression<Variable>;
@@ -27,9 +27,11 @@ class Variable {
   Variable() : handle(detail::allocate(kPool, 1)) {}
   explicit Variable(CcuVariableHandle reserved, uint32_t index = 0)
       : handle(detail::bind(kPool, reserved, index, 1)) {}
-  explicit Variable(detail::Existing existing) : handle(existing.handle) {}
-  Variable(const Variable&) = default;
-  Variable(Variable&&) = default;
+  explicit Variable(detail::NoAllocTag /*unused*/) : handle(0) {}
+  Variable(const Variable& other, detail::Site site = {}) noexcept
+      : Copied{site}, handle(other.handle) {}
+  Variable(Variable&& other, detail::Site site = {}) noexcept
+      : Copied{site}, handle(other.handle) {}
 
   void operator=(Variable&& other) noexcept { handle = other.handle; }
   void operator=(Other other) const { detail::assign(handle, other); }
@@ -82,7 +84,7 @@ class Variable {
     return {Op::bit_xor, a.value, Constant(~uint64_t{0}, a.site)};
   }
 
-  uint64_t handle;
+  CcuVariableHandle handle;
 };
 
 }  // namespace ccu

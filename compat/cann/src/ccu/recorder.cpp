@@ -144,7 +144,16 @@ uint64_t Recorder::bind_register(uint64_t board_offset) {
 }
 
 uint64_t Recorder::add_pair(uint64_t address, uint64_t token) {
-  pairs_.push_back({0, register_of(address), register_of(token)});
+  pairs_.push_back({address, token});
+  return handle_of(pairs_.size() - 1);
+}
+
+uint64_t Recorder::pair_with(uint64_t pair, uint64_t address, uint64_t token) {
+  const uint64_t index = pair - handle_of(0);
+  if (index >= pairs_.size()) return pair;  // the C layer will refuse it
+  const Pair made = pairs_[index];
+  if (made.address == address && made.token == token) return pair;
+  pairs_.push_back({address, token, made.token != token ? "token" : "addr"});
   return handle_of(pairs_.size() - 1);
 }
 
@@ -156,12 +165,12 @@ Number Recorder::number_of(const lang::detail::Term& term) const {
   return {term.is_constant ? term.value : register_of(term.value), term.is_constant};
 }
 
-Slot Recorder::buffer_of(const lang::CcuBuffer& buffer) const {
-  return buffers_[index_of(buffer.handle, buffers_.size(), "a CcuBuffer")];
+Slot Recorder::buffer_of(CcuBufferHandle buffer) const {
+  return buffers_[index_of(buffer, buffers_.size(), "a CcuBuffer")];
 }
 
-Flag Recorder::flag_of(const lang::Event& event, uint16_t mask, bool waits) {
-  Flag flag = events_[index_of(event.handle, events_.size(), "an Event")];
+Flag Recorder::flag_of(CcuEventHandle event, uint16_t mask, bool waits) {
+  Flag flag = events_[index_of(event, events_.size(), "an Event")];
   flag.mask = mask;
   if (flag.kind == Flag::reserved_event) {
     Kernel::BitsUsed& used = kernel_.reserved_events[flag.slot.offset];
@@ -170,16 +179,16 @@ Flag Recorder::flag_of(const lang::Event& event, uint16_t mask, bool waits) {
   return flag;
 }
 
-Memory Recorder::memory_of(uint64_t pair, const Memory& members, const Site& site) {
-  const Memory& made = pairs_[index_of(pair, pairs_.size(), "a LocalAddr or a RemoteAddr")];
-  if (made.address != members.address || made.token != members.token) {
+Memory Recorder::memory_of(uint64_t pair, int rank, const Site& site) {
+  const Pair& members = pairs_[index_of(pair, pairs_.size(), "a LocalAddr or a RemoteAddr")];
+  if (members.rebound != nullptr) {
     slip(
         fmt::format("the .{} of an address here was rebound by assigning a temporary, which copies "
                     "nothing. Name the temporary, and assign that.",
-                    made.token != members.token ? "token" : "addr"),
+                    members.rebound),
         site);
   }
-  return members;
+  return {rank, register_of(members.address), register_of(members.token)};
 }
 
 Channel Recorder::channel_of(ChannelHandle handle, CcuResult if_unknown) {
@@ -192,6 +201,7 @@ Channel Recorder::channel_of(ChannelHandle handle, CcuResult if_unknown) {
 }
 
 void Recorder::add(Statement statement) {
+  call_sites_.pass(statement.site);
   kernel_.blocks[open_.back().index].push_back(std::move(statement));
 }
 
@@ -208,6 +218,7 @@ void Recorder::load_argument(Register to, uint32_t id, const Site& site) {
              earlier.id, id),
          site);
   }
+  call_sites_.pass(site);
   kernel_.arguments.push_back({to, id, site});
 }
 
@@ -308,7 +319,7 @@ BlockIndex Recorder::record_body(const lang::detail::Function& function, lang::V
 }
 
 void Recorder::call(const lang::detail::Function& function,
-                    const std::vector<lang::Variable>& arguments) {
+                    std::span<const lang::Variable> arguments) {
   if (in_body_) {
     throw lang::detail::CcuException(CCU_E_INTERNAL,
                                      "CallFunc cannot be used in the body of a Func or a Loop.");

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <ccu/ccu_primitives.hpp>
+#include <span>
 
+#include "ccu/call_sites.hpp"
 #include "ccu/instance.hpp"
 #include "ccu/kernel.hpp"
 
@@ -40,6 +42,7 @@ class Recorder {
   const std::string& last_error() const { return last_error_; }
 
   Instance& instance() const { return instance_; }
+  CallSites& call_sites() { return call_sites_; }
 
   // Objects
 
@@ -47,16 +50,13 @@ class Recorder {
   uint64_t bind(Pool pool, uint64_t reservation, uint32_t first, uint32_t count);
   uint64_t bind_register(uint64_t board_offset);
   uint64_t add_pair(uint64_t address, uint64_t token);
+  uint64_t pair_with(uint64_t pair, uint64_t address, uint64_t token);
 
   Register register_of(uint64_t handle) const;
   Number number_of(const lang::detail::Term& term) const;
-  Slot buffer_of(const lang::CcuBuffer& buffer) const;
-  Flag flag_of(const lang::Event& event, uint16_t mask, bool waits);
-  template <class Pair>
-  Memory memory_of(const Pair& pair, int rank, const Site& site) {
-    return memory_of(pair.handle,
-                     {rank, register_of(pair.addr.handle), register_of(pair.token.handle)}, site);
-  }
+  Slot buffer_of(CcuBufferHandle buffer) const;
+  Flag flag_of(CcuEventHandle event, uint16_t mask, bool waits);
+  Memory memory_of(uint64_t pair, int rank, const Site& site);
   Channel channel_of(ChannelHandle handle, CcuResult if_unknown = CCU_E_NOT_FOUND);
 
   // Statements
@@ -71,7 +71,7 @@ class Recorder {
   BlockIndex open_do(const Site& site);
   void close(BlockIndex block);
 
-  void call(const lang::detail::Function& function, const std::vector<lang::Variable>& arguments);
+  void call(const lang::detail::Function& function, std::span<const lang::Variable> arguments);
   uint64_t add_loop(decltype(Loop::config) config, const lang::Func& body, const Site& site);
   uint64_t add_group(decltype(Group::config) config, uint32_t most_instances,
                      const std::vector<lang::Loop>& loops, const Site& site);
@@ -82,6 +82,11 @@ class Recorder {
     Site site;
     bool stays_empty = false;  ///< it is the semicolon after a CCU_DO's CCU_WHILE
   };
+  struct Pair {
+    uint64_t address;
+    uint64_t token;
+    const char* rebound = nullptr;  ///< the member that is not the one it was made with
+  };
   struct RecordedFunction {
     BlockIndex body;
     std::vector<lang::Variable> parameters;
@@ -90,7 +95,6 @@ class Recorder {
   uint64_t handle_of(size_t index) const { return serial_ << 32 | index; }
   size_t index_of(uint64_t handle, size_t count, const char* what) const;
   void check_room(size_t used, uint32_t more, uint32_t most, const char* what);
-  Memory memory_of(uint64_t pair, const Memory& members, const Site& site);
   Comparison comparison_of(const lang::CondExpr& condition);
 
   BlockIndex new_block();
@@ -107,10 +111,11 @@ class Recorder {
   Kernel kernel_;
   std::optional<Failure> refusal_;
   std::string last_error_;
+  CallSites call_sites_;
 
   std::vector<Flag> events_;
   std::vector<Slot> buffers_;
-  std::vector<Memory> pairs_;
+  std::vector<Pair> pairs_;
   std::map<uint64_t, Register> on_board_;
   std::map<const lang::detail::Function*, RecordedFunction> functions_;
   size_t groups_ = 0;
@@ -130,9 +135,12 @@ auto throwing(auto body) {
 }
 
 /// Runs a primitive's work, whose failures are results.
-CcuResult primitive(const Site& site, auto body) {
+CcuResult primitive(auto body, const EntryPoint& entry = {}) {
+  Site site;
   try {
-    body(Recorder::current());
+    Recorder& recorder = Recorder::current();
+    site = recorder.call_sites().site_of(entry);
+    body(recorder, site);
     return CCU_SUCCESS;
   } catch (const Failure& failure) {
     if (Recorder* recorder = Recorder::active()) recorder->note(failure, site);

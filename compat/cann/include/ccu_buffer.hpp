@@ -1,0 +1,4 @@
+/* Kernels include it by this name too. */
+#pragma once
+
+#include <ccu/ccu_buffer.hpp>
