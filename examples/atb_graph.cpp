@@ -1,5 +1,5 @@
-// An ATB graph on two streams. Stream 0 reduces and scatters; stream 1 waits for that on an event,
-// and gathers the parts. Together they sum a vector across the ranks.
+// An ATB graph that overlaps compute with communication. It sums the squares of two vectors across
+// the ranks: while stream 1 sums those of the first, stream 0 squares the second.
 //
 //   c++ atb_graph.cpp $(pkg-config --cflags --libs tutti-cann) -o atb_graph
 //   tutti run -n 4 -- ./atb_graph
@@ -13,7 +13,7 @@
 
 namespace {
 
-constexpr int kPart = 1000;
+constexpr int kCount = 1000;
 
 void check(int code) {
   if (code == 0) return;
@@ -27,34 +27,41 @@ int variable(const char* name, int fallback) {
 }
 
 template <class Param>
-atb::Node node(const Param& param, uint32_t stream_id, const atb::SVector<uint32_t>& in = {},
-               const atb::SVector<uint32_t>& out = {}) {
-  atb::Node result;
-  check(atb::CreateOperation(param, &result.operation));
-  check(atb::SetExecuteStreamId(result.operation, stream_id));
-  result.inTensorIds = in;
-  result.outTensorIds = out;
-  return result;
+atb::Operation* on_stream(uint32_t stream_id, const Param& param) {
+  atb::Operation* operation = nullptr;
+  check(atb::CreateOperation(param, &operation));
+  check(atb::SetExecuteStreamId(operation, stream_id));
+  return operation;
 }
 
-atb::Operation* create_graph(int rank, int size, atb::HcclComm comm, aclrtEvent scattered) {
-  atb::infer::ReduceScatterParam scatter;
-  atb::infer::AllGatherParam gather;
-  scatter.rank = gather.rank = rank;
-  scatter.rankSize = gather.rankSize = size;
-  scatter.backend = gather.backend = "hccl";
-  scatter.hcclComm = gather.hcclComm = comm;
+atb::Operation* create_graph(int rank, int size, atb::HcclComm comm,
+                             const std::vector<aclrtEvent>& squared) {
+  atb::infer::ElewiseParam multiply;
+  multiply.elewiseType = atb::infer::ElewiseParam::ELEWISE_MUL;
+  atb::infer::AllReduceParam sum;
+  sum.rank = rank;
+  sum.rankSize = size;
+  sum.hcclComm = comm;
   using Event = atb::common::EventParam;
 
-  enum : uint32_t { kIn, kOut, kOwnPart };
-  atb::GraphParam param;
-  param.name = "sum_in_two_steps";
-  param.inTensorNum = param.outTensorNum = param.internalTensorNum = 1;
-  param.nodes = {node(scatter, 0, {kIn}, {kOwnPart}), node(Event{scattered, Event::RECORD}, 0),
-                 node(Event{scattered, Event::WAIT}, 1), node(gather, 1, {kOwnPart}, {kOut})};
-  atb::Operation* graph = nullptr;
-  check(atb::CreateOperation(param, &graph));
+  atb::GraphOpBuilder* builder = nullptr;
+  check(atb::CreateGraphOpBuilder(&builder));
+  check(builder->Init("sums_of_squares", nullptr, {"x0", "x1"}, {"sum0", "sum1"}));
+  for (const int i : {0, 1}) {
+    const std::string n = std::to_string(i);
+    check(builder->AddOperation(on_stream(0, multiply), {"x" + n, "x" + n}, {"square" + n}));
+    check(builder->AddOperation(on_stream(0, Event{squared[i], Event::RECORD}), {}, {}));
+    check(builder->AddOperation(on_stream(1, Event{squared[i], Event::WAIT}), {}, {}));
+    check(builder->AddOperation(on_stream(1, sum), {"square" + n}, {"sum" + n}));
+  }
+  atb::Operation* graph = builder->Build();
+  check(graph != nullptr ? atb::NO_ERROR : atb::ERROR_INVALID_GRAPH);
+  check(atb::DestroyGraphOpBuilder(builder));
   return graph;
+}
+
+float input(int vector, int index, int rank) {
+  return static_cast<float>((index + rank) % 50 + vector);
 }
 
 atb::Tensor allocate(const atb::TensorDesc& desc) {
@@ -70,7 +77,6 @@ atb::Tensor allocate(const atb::TensorDesc& desc) {
 int main() try {
   const int rank = variable("RANK", 0);
   const int size = variable("WORLD_SIZE", 1);
-  const int count = size * kPart;
   check(aclInit(nullptr));
   check(aclrtSetDevice(rank));
   char name[128];
@@ -82,20 +88,22 @@ int main() try {
   atb::Context* context = nullptr;
   check(atb::CreateContext(&context));
   check(context->SetExecuteStreams(streams));
-  aclrtEvent scattered = nullptr;
-  check(aclrtCreateEventWithFlag(&scattered, ACL_EVENT_SYNC));
-  atb::Operation* graph = create_graph(rank, size, comm, scattered);
+  std::vector<aclrtEvent> squared(2);
+  for (aclrtEvent& event : squared) check(aclrtCreateEventWithFlag(&event, ACL_EVENT_SYNC));
+  atb::Operation* graph = create_graph(rank, size, comm, squared);
 
-  const atb::Tensor in = allocate({ACL_FLOAT, ACL_FORMAT_ND, {{count}, 1}});
+  const atb::TensorDesc desc{ACL_FLOAT, ACL_FORMAT_ND, {{kCount}, 1}};
   atb::SVector<atb::TensorDesc> inferred;
-  check(graph->InferShape({in.desc}, inferred));
-  const atb::Tensor out = allocate(inferred[0]);
-  std::vector<float> host(count);
-  for (int i = 0; i < count; ++i) host[i] = static_cast<float>(i + rank);
-  check(
-      aclrtMemcpy(in.deviceData, in.dataSize, host.data(), in.dataSize, ACL_MEMCPY_HOST_TO_DEVICE));
+  check(graph->InferShape({desc, desc}, inferred));
+  const atb::VariantPack pack{{allocate(desc), allocate(desc)},
+                              {allocate(inferred[0]), allocate(inferred[1])}};
+  float host[kCount];
+  for (const int vector : {0, 1}) {
+    for (int i = 0; i < kCount; ++i) host[i] = input(vector, i, rank);
+    check(aclrtMemcpy(pack.inTensors[vector].deviceData, sizeof host, host, sizeof host,
+                      ACL_MEMCPY_HOST_TO_DEVICE));
+  }
 
-  const atb::VariantPack pack{{in}, {out}};
   uint64_t workspace_bytes = 0;
   check(graph->Setup(pack, workspace_bytes, context));
   void* workspace = nullptr;
@@ -103,22 +111,30 @@ int main() try {
   check(graph->Execute(pack, static_cast<uint8_t*>(workspace), workspace_bytes, context));
   for (aclrtStream stream : streams) check(aclrtSynchronizeStream(stream));
 
-  check(aclrtMemcpy(host.data(), out.dataSize, out.deviceData, out.dataSize,
-                    ACL_MEMCPY_DEVICE_TO_HOST));
-  const int sum_of_ranks = size * (size - 1) / 2;
   int right = 0;
-  for (int i = 0; i < count; ++i) right += host[i] == static_cast<float>(i * size + sum_of_ranks);
-  std::printf("rank %d of %d: %d of %d sums are right\n", rank, size, right, count);
+  for (const int vector : {0, 1}) {
+    check(aclrtMemcpy(host, sizeof host, pack.outTensors[vector].deviceData, sizeof host,
+                      ACL_MEMCPY_DEVICE_TO_HOST));
+    for (int i = 0; i < kCount; ++i) {
+      float sum = 0;
+      for (int peer = 0; peer < size; ++peer)
+        sum += input(vector, i, peer) * input(vector, i, peer);
+      right += host[i] == sum;
+    }
+  }
+  std::printf("rank %d of %d: %d of %d sums are right\n", rank, size, right, 2 * kCount);
 
-  for (void* memory : {in.deviceData, out.deviceData, workspace}) check(aclrtFree(memory));
+  for (const atb::Tensor& tensor : pack.inTensors) check(aclrtFree(tensor.deviceData));
+  for (const atb::Tensor& tensor : pack.outTensors) check(aclrtFree(tensor.deviceData));
+  check(aclrtFree(workspace));
   check(atb::DestroyOperation(graph));
   check(atb::DestroyContext(context));
-  check(aclrtDestroyEvent(scattered));
+  for (aclrtEvent event : squared) check(aclrtDestroyEvent(event));
   for (aclrtStream stream : streams) check(aclrtDestroyStream(stream));
   check(atb::Comm::DestoryHcclComm(comm));
   check(aclrtResetDevice(rank));
   check(aclFinalize());
-  return right == count ? EXIT_SUCCESS : EXIT_FAILURE;
+  return right == 2 * kCount ? EXIT_SUCCESS : EXIT_FAILURE;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return EXIT_FAILURE;

@@ -1,6 +1,6 @@
 # The CANN interfaces. They see Tutti only through its public header and its shared library.
 add_library(tutti_cann SHARED src/boundary.cpp)
-foreach(interface acl atb ccu ge hccl lcal)
+foreach(interface acl atb ccu ge hccl lcal abi)
   add_subdirectory(src/${interface})
 endforeach()
 target_include_directories(tutti_cann PRIVATE src)
@@ -21,3 +21,4 @@ file(RELATIVE_PATH include_from_lib ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL
 configure_file(tutti-cann.pc.in tutti-cann.pc @ONLY)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/tutti-cann.pc
         DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+add_subdirectory(ascend)

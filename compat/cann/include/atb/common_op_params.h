@@ -22,7 +22,7 @@ inline bool operator==(const EventParam& left, const EventParam& right) {
 
 /// Every Setup picks `handle(userData) ? opA : opB`, and Execute runs that choice. The branches
 /// have equal numbers of tensors, and remain the caller's.
-struct TUTTI_CANN_API IfCondParam {
+struct TUTTI_CANN_API TUTTI_CANN_STRING_ABI IfCondParam {
   void* userData = nullptr;
   bool (*handle)(void* userData) = nullptr;
   Operation* opA = nullptr;

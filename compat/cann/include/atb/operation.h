@@ -5,15 +5,17 @@
 
 namespace tutti {
 namespace cann {
-class Placement;
+struct StreamId;
 }
 }  // namespace tutti
 
 namespace atb {
 
+class TUTTI_CANN_API TUTTI_CANN_STRING_ABI OperationInfra;
+
 /// Call Setup, allocate the workspace that it asks for, call Execute, and then synchronise.
 /// In a graph, a derived class finds its own stream in context->GetExecuteStream().
-class TUTTI_CANN_API Operation {
+class TUTTI_CANN_API TUTTI_CANN_STRING_ABI Operation {
  public:
   virtual ~Operation() = default;
 
@@ -28,7 +30,8 @@ class TUTTI_CANN_API Operation {
                          Context* context) = 0;
 
  private:
-  friend class tutti::cann::Placement;
+  friend class OperationInfra;
+  friend struct tutti::cann::StreamId;
   int64_t tutti_stream_id_ = -1;  // until it is set, the operation runs where its graph does
 };
 

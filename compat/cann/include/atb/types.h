@@ -2,6 +2,7 @@
 
 #include <acl/acl.h>
 #include <atb/svector.h>
+#include <tutti_cann_abi.h>
 
 #include <cstdint>
 #include <functional>
@@ -82,10 +83,10 @@ using ReshapeFunc = std::function<void(const Dims& oldShape, Dims& newShape)>;
 using InferShapeFunc = std::function<Status(const SVector<TensorDesc>& inTensorDescs,
                                             SVector<TensorDesc>& outTensorDescs)>;
 
-class Operation;
+class TUTTI_CANN_API TUTTI_CANN_STRING_ABI Operation;
 
 /// An input is reshaped first, and then chunked. Both lists may be shorter than the inputs.
-struct Node {
+struct TUTTI_CANN_STRING_ABI Node {
   Operation* operation = nullptr;
   SVector<uint32_t> inTensorIds;
   SVector<uint32_t> outTensorIds;
@@ -95,7 +96,7 @@ struct Node {
 
 /// Ids number the inputs, then the outputs, then the internal tensors. Nodes are in dependency
 /// order. Once the graph has been created, it owns their operations.
-struct TUTTI_CANN_API GraphParam {
+struct TUTTI_CANN_API TUTTI_CANN_STRING_ABI GraphParam {
   std::string name;
   uint32_t inTensorNum = 0;
   uint32_t outTensorNum = 0;

@@ -1,16 +1,26 @@
 #pragma once
 
-#include <string>
+#include <tutti_cann_abi.h>
+
+#ifdef __GLIBCXX__
+#include <ext/vstring.h>
+#endif
 
 namespace ge {
 
-class AscendString {
+class TUTTI_CANN_VECTOR_ABI AscendString {
+#ifdef __GLIBCXX__
+  using Text = __gnu_cxx::__sso_string;  // unlike std::string, it has one layout under both ABIs
+#else
+  using Text = std::string;
+#endif
+
  public:
   AscendString() = default;
   /// Null gives the empty string.
   AscendString(const char* text) : text_(text != nullptr ? text : "") {}
   AscendString(const char* text, size_t length)
-      : text_(text != nullptr ? std::string(text, length) : std::string()) {}
+      : text_(text != nullptr ? Text(text, length) : Text()) {}
 
   /// Never null.
   const char* GetString() const { return text_.c_str(); }
@@ -25,7 +35,7 @@ class AscendString {
   friend bool operator<(const AscendString& a, const AscendString& b) { return a.text_ < b.text_; }
 
  private:
-  std::string text_;
+  Text text_;
 };
 
 }  // namespace ge

@@ -247,13 +247,8 @@ class OperationOf final : public BuiltIn {
     return Descs(Rules<P>::kOutputs, desc);
   }
 
-  void check_tensors(const VariantPack& pack) const {
-    for (const TensorDesc& expected : infer(descs_of(pack.inTensors)))
-      check_output(pack.outTensors[0].desc, expected);
-  }
-
   uint64_t set_up(const VariantPack& pack, Context&) override {
-    check_tensors(pack);
+    check_outputs(pack);
     members_.communicator();
     return 0;
   }
@@ -262,7 +257,7 @@ class OperationOf final : public BuiltIn {
     const std::shared_ptr<Communicator> comm = members_.communicator();
     const std::shared_ptr<Stream> stream = Stream::of(context.GetExecuteStream());
     queue(*comm, *stream, Rules<P>::kKind, [&] {
-      check_tensors(pack);
+      check_outputs(pack);
       const Tensor& x = pack.inTensors[0];
       const Tensor& y = pack.outTensors.empty() ? x : pack.outTensors[0];
       Launch launch{

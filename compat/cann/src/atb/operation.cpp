@@ -3,47 +3,21 @@
 #include <algorithm>
 #include <atomic>
 
+#include "abi/adapter.hpp"
+#include "atb/context.hpp"
+
 using namespace atb;
 
 namespace tutti::cann {
 namespace {
-
-class StreamList final : public Context {
- public:
-  Status SetExecuteStream(aclrtStream stream) override {
-    std::vector<aclrtStream> streams = streams_;
-    streams[0] = stream;
-    return replace(streams, {&stream, 1});
-  }
-  aclrtStream GetExecuteStream() const override { return streams_[0]; }
-  Status SetExecuteStreams(const std::vector<aclrtStream>& streams) override {
-    return replace(streams, streams);
-  }
-  std::vector<aclrtStream> GetExecuteStreams() override { return streams_; }
-
- private:
-  Status replace(const std::vector<aclrtStream>& streams, std::span<const aclrtStream> fresh) {
-    const Status unknown = atb_call([&] {
-      for (aclrtStream stream : fresh) {
-        if (stream != nullptr) Handles<Stream>::find(stream);
-      }
-    });
-    if (unknown != NO_ERROR) return ERROR_INVALID_STREAM;
-    return atb_call([&] {
-      if (streams.empty()) fail_argument("the list of streams is empty.");
-      streams_ = streams;
-    });
-  }
-
-  std::vector<aclrtStream> streams_{nullptr};
-};
 
 thread_local uint64_t current_setup = 0;  // 0 outside any
 
 // An inner operation's message is the last error if it is one of ours.
 void check_inner(Status status, const Operation& operation) {
   if (status == NO_ERROR) return;
-  if (dynamic_cast<const BuiltIn*>(&operation) == nullptr) {
+  if (dynamic_cast<const BuiltIn*>(&operation) == nullptr &&
+      dynamic_cast<const Adapter<Operation>*>(&operation) == nullptr) {
     fail_with(status, "{} returned {}.", operation.GetName(), status);
   }
   fail_with(status, "{}: {}", operation.GetName(), tutti_last_error());
@@ -66,24 +40,17 @@ Status atb_code(const Failure& failure) {
   }
 }
 
-Placement::Placement(const Operation& operation, Context* outer)
-    : outer_(outer), placed_(operation.tutti_stream_id_ >= 0) {
-  if (outer == nullptr) fail_with(ERROR_INVALID_CONTEXT_ADDR, "the context is null.");
-  if (!placed_) return;
-  const std::vector<aclrtStream> streams = outer->GetExecuteStreams();
-  const auto id = static_cast<size_t>(operation.tutti_stream_id_);
-  if (id >= streams.size()) {
-    fail_with(ERROR_INVALID_STREAM,
-              "{} has stream id {}, but the context has {} streams. Call SetExecuteStreams.",
-              operation.GetName(), id, streams.size());
-  }
-  stream_ = streams[id];
-}
+Status guard(const std::function<void()>& body) { return atb_call(body); }
 
-Status Placement::SetExecuteStream(aclrtStream stream) { return outer_->SetExecuteStream(stream); }
+void refuse(Status status, std::string_view reason) { fail_with(status, "{}", reason); }
 
-Status Placement::SetExecuteStreams(const std::vector<aclrtStream>& streams) {
-  return outer_->SetExecuteStreams(streams);
+void refuse_null(const char* what) { fail_null(what); }
+
+void pass_on(Status status) {
+  if (status == NO_ERROR) return;
+  Failure failure(TUTTI_ERROR_INVALID_ARGUMENT, tutti_last_error());
+  failure.code = status;
+  fail_again(failure);
 }
 
 void BuiltIn::check_inputs(const Descs& in) const {
@@ -142,8 +109,31 @@ Status BuiltIn::Execute(const VariantPack& pack, uint8_t* workspace, uint64_t wo
     if (workspace == nullptr && workspace_bytes != 0) {
       fail_with(ERROR_INVALID_WORKSPACE_ADDR, "the workspace is null.");
     }
+    if (context->GetExecuteType() == EXECUTE_PRELAUNCH) return;
     execute(pack, {workspace, workspace_bytes}, *placement.context());
   });
+}
+
+void BuiltIn::check_outputs(const VariantPack& pack) const {
+  const Descs expected = infer(descs_of(pack.inTensors));
+  for (size_t at = 0; at < expected.size(); ++at)
+    check_output(pack.outTensors[at].desc, expected[at]);
+}
+
+void BuiltIn::declare(const Stream& stream, const VariantPack& pack,
+                      std::span<const char* const> input_names,
+                      std::span<uint8_t> workspace) const {
+  std::vector<Access> accesses;
+  for (const Tensor& in : pack.inTensors) {
+    accesses.push_back(
+        {input_names[accesses.size()], in.deviceData, Utils::GetTensorSize(in), false});
+  }
+  for (const Tensor& out : pack.outTensors) {
+    accesses.push_back({&out == pack.outTensors.data() ? "the output" : "the second output",
+                        out.deviceData, Utils::GetTensorSize(out), true});
+  }
+  accesses.push_back({"the workspace", workspace.data(), workspace.size(), true});
+  stream.use(GetName(), accesses);
 }
 
 uint64_t set_up_inner(Operation& operation, const VariantPack& pack, Context& context) {
@@ -175,32 +165,3 @@ void fail_not_set_up(const Operation& operation) {
 }
 
 }  // namespace tutti::cann
-
-namespace atb {
-
-using namespace tutti::cann;
-
-Status CreateContext(Context** context) {
-  return atb_call([&] {
-    required(context, "the place for the context") = nullptr;
-    *context = new StreamList;
-  });
-}
-
-Status DestroyContext(Context* context) {
-  return atb_call([&] { delete &required(context, "the context"); });
-}
-
-Status DestroyOperation(Operation* operation) {
-  return atb_call([&] { delete &required(operation, "the operation"); });
-}
-
-Status SetExecuteStreamId(Operation* operation, uint32_t streamId) {
-  return atb_call([&] { Placement::stream_id(required(operation, "the operation")) = streamId; });
-}
-
-uint32_t GetExecuteStreamId(Operation* operation) {
-  return operation == nullptr ? 0 : std::max<int64_t>(Placement::stream_id(*operation), 0);
-}
-
-}  // namespace atb

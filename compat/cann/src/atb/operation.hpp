@@ -3,6 +3,7 @@
 
 #include <atb/atb_infer.h>
 
+#include "abi/neutral.hpp"
 #include "acl/device.hpp"
 #include "atb/tensors.hpp"
 
@@ -10,26 +11,6 @@ namespace tutti::cann {
 
 atb::Status atb_code(const Failure& failure);
 atb::Status atb_call(auto body) { return guarded<atb_code>(body); }
-
-/// A context as one operation sees it: GetExecuteStream() gives the operation's own stream.
-class Placement final : public atb::Context {
- public:
-  Placement(const atb::Operation& operation, atb::Context* outer);
-  static int64_t& stream_id(atb::Operation& operation) { return operation.tutti_stream_id_; }
-
-  /// The outer context itself if the operation has no stream id.
-  atb::Context* context() { return placed_ ? this : outer_; }
-
-  atb::Status SetExecuteStream(aclrtStream stream) override;
-  aclrtStream GetExecuteStream() const override { return stream_; }
-  atb::Status SetExecuteStreams(const std::vector<aclrtStream>& streams) override;
-  std::vector<aclrtStream> GetExecuteStreams() override { return outer_->GetExecuteStreams(); }
-
- private:
-  atb::Context* outer_;
-  bool placed_;
-  aclrtStream stream_ = nullptr;
-};
 
 /// Checks what every operation must, and turns exceptions into statuses.
 class BuiltIn : public atb::Operation {
@@ -43,6 +24,12 @@ class BuiltIn : public atb::Operation {
  protected:
   /// Tells apart the caller's calls of Setup. All the operations inside one see the same number.
   static uint64_t outermost_setup();
+
+  /// Refuses outputs that are unlike those that `infer` gives.
+  void check_outputs(const atb::VariantPack& pack) const;
+  /// Tells the stream of all the memory that the operation is about to touch.
+  void declare(const Stream& stream, const atb::VariantPack& pack,
+               std::span<const char* const> input_names, std::span<uint8_t> workspace = {}) const;
 
   virtual bool takes_host_tensors() const { return false; }
   virtual Descs infer(const Descs& in) const = 0;
@@ -101,10 +88,3 @@ Status CloneOperationParam(const Operation* operation, P& opParam) {
 }
 
 }  // namespace atb
-
-/// Exports the three templates for one type of parameters.
-#define TUTTI_ATB_OPERATION(P)                                               \
-  template atb::Status atb::CreateOperation(const P&, atb::Operation**);     \
-  template atb::Status atb::UpdateOperationParam(atb::Operation*, const P&); \
-  template atb::Status atb::CloneOperationParam(const atb::Operation*,       \
-                                                std::add_lvalue_reference_t<P>)

@@ -104,6 +104,14 @@ void check_format(const TensorDesc& desc) {
             static_cast<int>(desc.format));
 }
 
+void check_alike(const Descs& in) {
+  for (const TensorDesc& desc : in) {
+    check_format(desc);
+    if (desc.dtype == in[0].dtype) continue;
+    fail_with(ERROR_INVALID_TENSOR_DTYPE, "the inputs differ in type. Cast one with ELEWISE_CAST.");
+  }
+}
+
 int64_t share_of(int64_t extent, int ranks, const char* what) {
   if (extent % ranks == 0) return extent / ranks;
   fail_with(ERROR_INVALID_TENSOR_DIM, "{} is {}, which does not make {} equal parts.", what, extent,

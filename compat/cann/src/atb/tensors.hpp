@@ -15,6 +15,8 @@ void check_desc(const atb::TensorDesc& desc);
 void check_output(const atb::TensorDesc& given, const atb::TensorDesc& expected);
 void check_room(const atb::Tensor& tensor);
 void check_format(const atb::TensorDesc& desc);
+/// Refuses inputs that are not all ND and of one type.
+void check_alike(const Descs& in);
 /// One rank's equal part of `extent`, which `what` names.
 int64_t share_of(int64_t extent, int ranks, const char* what);
 

@@ -20,6 +20,8 @@ struct StreamInfo {
   int64_t stream_id{-1};
 };
 
+class TUTTI_CANN_VECTOR_ABI ExeResGenerationContext;
+
 class ComputeNodeInfo {
  public:
   size_t GetIrInputsNum() const { return inputs_; }
@@ -31,7 +33,7 @@ class ComputeNodeInfo {
   size_t outputs_ = 0;
 };
 
-class ExeResGenerationContext {
+class TUTTI_CANN_VECTOR_ABI ExeResGenerationContext {
  public:
   using StrAttrs = std::vector<std::pair<ge::AscendString, ge::AscendString>>;
 
