@@ -1,2 +1,3 @@
-tutti_user_test(acl_test basics_test.cpp)
+tutti_user_test(acl_test basics_test.cpp capture_test.cpp memory_test.cpp mistakes_test.cpp
+                         streams_test.cpp strict_test.cpp)
 target_link_libraries(acl_test PRIVATE tutti::cann tutti_test_support)

@@ -1,16 +1,14 @@
 // Devices, arguments and events.
 
+#include <acl/acl_prof.h>
+
 #include <array>
 #include <cstring>
 
-#include "cann/fixtures.hpp"
+#include "gate.hpp"
 
 namespace tutti::test {
 namespace {
-
-void copy_on(aclrtStream stream, void* to, const void* from) {
-  EXPECT_OK(aclrtMemcpyAsync(to, 4, from, 4, ACL_MEMCPY_DEVICE_TO_DEVICE, stream));
-}
 
 TEST(Acl, DevicesAreASetting) {
   alone([] {
@@ -25,6 +23,99 @@ TEST(Acl, DevicesAreASetting) {
     std::jthread([&] { EXPECT_EQ(aclrtGetDevice(&device), ACL_ERROR_RT_INVALID_DEVICEID); }).join();
     EXPECT_OK(aclrtGetDevice(&device));
     EXPECT_EQ(device, 8);
+  });
+}
+
+TEST(Acl, OnlyVisibleDevicesCount) {
+  alone([] {
+    uint32_t count = 0;
+    setenv("ASCEND_RT_VISIBLE_DEVICES", "4,6", 1);
+    EXPECT_OK(aclrtGetDeviceCount(&count));
+    EXPECT_EQ(count, 2);
+    EXPECT_OK(aclrtSetDevice(1));
+    EXPECT_REFUSED(aclrtSetDevice(4), ACL_ERROR_RT_INVALID_DEVICEID, "VISIBLE_DEVICES");
+    for (const char* bad : {"0,0", "8", "one", "0,,1", "-1"}) {
+      setenv("ASCEND_RT_VISIBLE_DEVICES", bad, 1);
+      EXPECT_REFUSED(aclrtGetDeviceCount(&count), kRefused, "List distinct devices");
+    }
+    unsetenv("ASCEND_RT_VISIBLE_DEVICES");
+  });
+}
+
+TEST(Acl, ADeviceIsReleasedOnceItIsResetAsOftenAsItWasSet) {
+  alone([] {
+    int32_t device = -1;
+    aclrtContext context = nullptr;
+    EXPECT_OK(aclrtSetDevice(3));
+    EXPECT_OK(aclrtSetDevice(3));
+    EXPECT_OK(aclrtResetDevice(3));
+    EXPECT_OK(aclrtGetDevice(&device));
+    EXPECT_EQ(device, 3);
+    EXPECT_OK(aclrtGetCurrentContext(&context));
+    EXPECT_OK(aclrtResetDevice(3));
+    EXPECT_EQ(aclrtGetDevice(&device), ACL_ERROR_RT_INVALID_DEVICEID);
+    EXPECT_REFUSED(aclrtSetCurrentContext(context), kRefused, "has been reset");
+  });
+}
+
+TEST(Acl, AContextGivesAWorkerItsDeviceAndDefaultStream) {
+  alone([] {
+    aclrtContext first = nullptr, made = nullptr, current = nullptr;
+    EXPECT_OK(aclrtGetCurrentContext(&first));
+    EXPECT_OK(aclrtCreateContext(&made, 2));
+    EXPECT_OK(aclrtGetCurrentContext(&current));
+    EXPECT_EQ(current, made);
+    const Gate gate(nullptr);
+    std::jthread([&] {
+      int32_t device = -1;
+      aclrtStreamStatus status{};
+      EXPECT_OK(aclrtSetCurrentContext(made));
+      EXPECT_OK(aclrtGetDevice(&device));
+      EXPECT_EQ(device, 2);
+      EXPECT_OK(aclrtStreamQuery(nullptr, &status));
+      EXPECT_EQ(status, ACL_STREAM_STATUS_NOT_READY);
+      EXPECT_OK(aclrtSetDevice(2));
+      EXPECT_OK(aclrtStreamQuery(nullptr, &status));
+      EXPECT_EQ(status, ACL_STREAM_STATUS_COMPLETE);
+    }).join();
+    gate.open();
+    EXPECT_OK(aclrtDestroyContext(made));
+    EXPECT_NE(aclrtGetCurrentContext(&current), ACL_SUCCESS);
+    EXPECT_REFUSED(aclrtSetCurrentContext(made), kRefused, "destroyed");
+    EXPECT_REFUSED(aclrtDestroyContext(first), kRefused, "aclrtResetDevice");
+  });
+}
+
+TEST(Acl, TheChipDescribesItself) {
+  alone([] {
+    EXPECT_STREQ(aclrtGetSocName(), "Ascend910B1");
+    setenv("TUTTI_SOC_NAME", "Ascend310P3", 1);
+    EXPECT_STREQ(aclrtGetSocName(), "Ascend310P3");
+    int32_t can = 0, major = -1, minor = -1, patch = -1;
+    EXPECT_OK(aclrtDeviceCanAccessPeer(&can, 0, 1));
+    EXPECT_EQ(can, 1);
+    EXPECT_OK(aclrtDeviceEnablePeerAccess(1, 0));
+    EXPECT_EQ(aclrtDeviceEnablePeerAccess(8, 0), ACL_ERROR_RT_INVALID_DEVICEID);
+    EXPECT_OK(aclrtSetDeviceSatMode(ACL_RT_OVERFLOW_MODE_INFNAN));
+    EXPECT_EQ(aclrtSetDeviceSatMode(ACL_RT_OVERFLOW_MODE_SATURATION),
+              ACL_ERROR_RT_FEATURE_NOT_SUPPORT);
+    EXPECT_OK(aclrtGetVersion(&major, &minor, &patch));
+    EXPECT_EQ((Ints{major, minor, patch}),
+              (Ints{TUTTI_VERSION_MAJOR, TUTTI_VERSION_MINOR, TUTTI_VERSION_PATCH}));
+  });
+}
+
+TEST(Acl, AProfilingSessionSucceeds) {
+  alone([] {
+    uint32_t device = 0;
+    EXPECT_OK(aclprofInit("out", 3));
+    const aclprofConfig* config =
+        aclprofCreateConfig(&device, 1, ACL_AICORE_NONE, nullptr, ACL_PROF_ACL_API);
+    EXPECT_OK(aclprofStart(config));
+    EXPECT_OK(aclprofStop(config));
+    EXPECT_OK(aclprofDestroyConfig(config));
+    EXPECT_EQ(aclprofStart(config), kRefused);
+    EXPECT_OK(aclprofFinalize());
   });
 }
 
@@ -57,13 +148,13 @@ TEST(Acl, AWaitOnASyncEventMayPrecedeItsRecord) {
       if (round < 3) {
         EXPECT_OK(aclrtStreamWaitEvent(consumer, ready));
         EXPECT_OK(aclrtResetEvent(ready, consumer));
-        copy_on(consumer, result, middle);
+        EXPECT_OK(copy_on(consumer, result, middle));
       }
-      copy_on(producer, middle, &round);
+      EXPECT_OK(copy_on(producer, middle, &round));
       EXPECT_OK(aclrtRecordEvent(ready, producer));
       if (round >= 3) {  // the usual order, with no reset
         EXPECT_OK(aclrtStreamWaitEvent(consumer, ready));
-        copy_on(consumer, result, middle);
+        EXPECT_OK(copy_on(consumer, result, middle));
       }
       EXPECT_EQ(result.read(consumer), Ints{round});
     }

@@ -245,5 +245,17 @@ TEST(LcalErrors, BadArgumentsAndGapsAreRefusedWithAReason) {
   });
 }
 
+TEST(LcalSubgroups, AreNamedByTheirMembers) {
+  on_ranks(4, Mode::processes, [](int rank) {
+    std::vector<int> members{rank % 2, rank % 2 + 2};
+    EXPECT_REFUSED(LcalComm(0, 3, members).Init(), kBadArgument, "globalRanks");
+    LcalComm comm(rank / 2, 2, members);
+    ASSERT_OK(comm.Init());
+    const OnDevice mine(Ints{rank}), all(blank(2));
+    EXPECT_OK(Lccl(comm).AllGather(mine, all, 1, kLcalInt, nullptr));
+    EXPECT_EQ(all.read(), members);
+  });
+}
+
 }  // namespace
 }  // namespace tutti::test

@@ -5,6 +5,7 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 namespace tutti {
 namespace cann {
@@ -21,6 +22,9 @@ class TUTTI_CANN_API LcalComm {
   LcalComm(int rank, int rankSize);
   LcalComm(int rank, int rankSize, int bufferSize);
   LcalComm(int rank, int rankSize, LcalUniqueId commId);
+  /// A subgroup, which its members' numbers in the job name. `rank` is the caller's place among
+  /// them.
+  LcalComm(int rank, int rankSize, std::vector<int>& globalRanks);
   LcalComm(int rank, int rankSize, int commDomain, int bufferSize, int isEnableMagic);
   LcalComm(const LcalComm&) = delete;
   LcalComm& operator=(const LcalComm&) = delete;

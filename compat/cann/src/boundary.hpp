@@ -6,11 +6,15 @@
 #include <tutti/tutti.h>
 
 #include <atomic>
+#include <cstdlib>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <unordered_map>
+
+#include "acl/launches.hpp"
 
 namespace tutti::cann {
 
@@ -64,18 +68,36 @@ template <auto kCodeOf, class Body>
 auto guarded(Body body) {
   using Code = decltype(kCodeOf(current_failure()));
   try {
+    Launches launches;
     body();
+    launches.finish();
     return Code{};
   } catch (const std::exception&) {
     return kCodeOf(current_failure());
   }
 }
 
+/// Calls `step` with every item, even after a failure, and throws the first failure.
+void for_all(const auto& items, auto step) {
+  std::optional<Failure> first;
+  for (const auto& item : items) {
+    try {
+      step(item);
+    } catch (const Failure& failure) {
+      if (!first) first = failure;
+    }
+  }
+  if (first) fail_again(*first);
+}
+
 /// Empty if it is not set.
 std::string environment(const char* name);
 double setting(const char* name);
-/// Whether to refuse all that cannot be shown to be right.
-inline bool strict() { return setting("TUTTI_STRICT") != 0; }
+/// Whether to refuse all that cannot be shown to be right. Every call asks, so it is quick to say
+/// no.
+inline bool strict() {
+  return std::getenv("TUTTI_STRICT") != nullptr && setting("TUTTI_STRICT") != 0;
+}
 
 /// How many forks lie between the first process and this one.
 unsigned fork_generation();
@@ -115,6 +137,14 @@ class Handles {
     Handles& all = per_process<Handles>();
     const std::lock_guard lock(all.mutex_);
     return all.entry(handle)->second;
+  }
+
+  /// Null if there is none.
+  static std::shared_ptr<T> find_if_live(void* handle) {
+    Handles& all = per_process<Handles>();
+    const std::lock_guard lock(all.mutex_);
+    const auto found = all.live_.find(handle);
+    return found != all.live_.end() ? found->second : nullptr;
   }
 
   static std::shared_ptr<T> remove(void* handle) {

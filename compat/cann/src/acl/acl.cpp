@@ -1,19 +1,20 @@
-// The entry points of acl/acl.h.
+// The entry points of the library, devices, contexts, streams and events.
 
-#include <cmath>
-#include <cstring>
+#include <cstdlib>
 
+#include "acl/callbacks.hpp"
+#include "acl/codes.hpp"
 #include "acl/device.hpp"
 
 using namespace tutti::cann;
 
-namespace {
-
-aclError acl_code(const Failure& failure) {
+aclError tutti::cann::acl_code(const Failure& failure) {
   if (failure.code != 0) return failure.code;
   switch (failure.status) {
     case TUTTI_ERROR_INVALID_ARGUMENT:
       return ACL_ERROR_INVALID_PARAM;
+    case TUTTI_ERROR_UNSUPPORTED:
+      return ACL_ERROR_RT_FEATURE_NOT_SUPPORT;
     case TUTTI_ERROR_TIMEOUT:
       return ACL_ERROR_RT_WAIT_TIMEOUT;
     case TUTTI_ERROR_RESOURCES:
@@ -23,23 +24,15 @@ aclError acl_code(const Failure& failure) {
   }
 }
 
-aclError acl(auto body) { return guarded<acl_code>(body); }
+namespace {
 
 struct Library {
   std::atomic<bool> initialised{false};
 };
 
-void check_target(const void* target, size_t room, size_t count) {
-  if (count > room) fail_argument("{} bytes do not fit into a destination of {}.", count, room);
-  if (count != 0 && target == nullptr) fail_null("the destination");
-}
-
-void check_copy(void* to, size_t room, const void* from, size_t count, aclrtMemcpyKind kind) {
-  check_target(to, room, count);
-  if (count != 0 && from == nullptr) fail_null("the source");
-  if (kind < ACL_MEMCPY_HOST_TO_HOST || kind > ACL_MEMCPY_DEFAULT) {
-    fail_argument("{} is not an aclrtMemcpyKind.", static_cast<int>(kind));
-  }
+[[noreturn]] void fail_unfinished(aclError code, std::string_view what, int32_t ms) {
+  fail_with(code, "{} has not finished after {} ms. The work stays queued, so wait again.", what,
+            ms);
 }
 
 }  // namespace
@@ -56,6 +49,19 @@ aclError aclFinalize() {
 }
 
 const char* aclGetRecentErrMsg() { return tutti_last_error(); }
+
+aclError aclrtGetVersion(int32_t* majorVersion, int32_t* minorVersion, int32_t* patchVersion) {
+  return acl([&] {
+    required(majorVersion, "majorVersion") = TUTTI_VERSION_MAJOR;
+    required(minorVersion, "minorVersion") = TUTTI_VERSION_MINOR;
+    required(patchVersion, "patchVersion") = TUTTI_VERSION_PATCH;
+  });
+}
+
+const char* aclrtGetSocName() {
+  const char* name = std::getenv("TUTTI_SOC_NAME");
+  return name != nullptr && *name != '\0' ? name : "Ascend910B1";
+}
 
 aclError aclrtSetDevice(int32_t deviceId) {
   return acl([&] { Device::select(deviceId); });
@@ -76,53 +82,66 @@ aclError aclrtGetDeviceCount(uint32_t* count) {
   return acl([&] { required(count, "count") = Device::count(); });
 }
 
-aclError aclrtSynchronizeDevice() {
-  return acl([] { Device::current().synchronize(); });
+aclError aclrtSynchronizeDevice() { return aclrtSynchronizeDeviceWithTimeout(-1); }
+
+aclError aclrtSynchronizeDeviceWithTimeout(int32_t timeout) {
+  return acl([&] {
+    const Device& device = Device::current();
+    if (device.synchronize_within(seconds_of(timeout))) return;
+    fail_unfinished(ACL_ERROR_RT_STREAM_SYNC_TIMEOUT, "a stream of " + device.name(), timeout);
+  });
 }
 
-aclError aclrtMalloc(void** devPtr, size_t size, aclrtMemMallocPolicy policy) {
+aclError aclrtDeviceCanAccessPeer(int32_t* canAccessPeer, int32_t deviceId, int32_t peerDeviceId) {
   return acl([&] {
-    if (policy < ACL_MEM_MALLOC_HUGE_FIRST || policy > ACL_MEM_MALLOC_NORMAL_ONLY) {
-      fail_argument("{} is not an aclrtMemMallocPolicy.", static_cast<int>(policy));
+    Device::check_id(deviceId);
+    Device::check_id(peerDeviceId);
+    required(canAccessPeer, "canAccessPeer") = 1;
+  });
+}
+
+aclError aclrtDeviceEnablePeerAccess(int32_t peerDeviceId, uint32_t /*flags*/) {
+  return acl([&] { Device::check_id(peerDeviceId); });
+}
+
+aclError aclrtSetDeviceSatMode(aclrtFloatOverflowMode mode) {
+  return acl([&] {
+    if (mode == ACL_RT_OVERFLOW_MODE_INFNAN) return;
+    if (mode == ACL_RT_OVERFLOW_MODE_SATURATION) {
+      fail_unsupported("saturating arithmetic", "Pass ACL_RT_OVERFLOW_MODE_INFNAN.");
     }
-    check(tutti_alloc(size, devPtr));
+    fail_argument("{} is not an aclrtFloatOverflowMode.", static_cast<int>(mode));
   });
 }
 
-aclError aclrtMallocHost(void** hostPtr, size_t size) {
-  return acl([&] { check(tutti_alloc(size, hostPtr)); });
-}
-
-aclError aclrtFree(void* devPtr) {
-  return acl([&] { check(tutti_free(devPtr)); });
-}
-
-aclError aclrtFreeHost(void* hostPtr) { return aclrtFree(hostPtr); }
-
-aclError aclrtMemcpy(void* dst, size_t destMax, const void* src, size_t count,
-                     aclrtMemcpyKind kind) {
+aclError aclrtCreateContext(aclrtContext* context, int32_t deviceId) {
   return acl([&] {
-    check_copy(dst, destMax, src, count, kind);
-    check(tutti_stream_copy(nullptr, dst, src, count));
+    required(context, "the place for the context") = nullptr;
+    *context = DeviceContext::create(deviceId);
   });
 }
 
-aclError aclrtMemcpyAsync(void* dst, size_t destMax, const void* src, size_t count,
-                          aclrtMemcpyKind kind, aclrtStream stream) {
-  return acl([&] {
-    check_copy(dst, destMax, src, count, kind);
-    check(tutti_stream_copy(Stream::of(stream)->native(), dst, src, count));
-  });
+aclError aclrtDestroyContext(aclrtContext context) {
+  return acl([&] { DeviceContext::destroy(context); });
 }
 
-aclError aclrtMemset(void* devPtr, size_t maxCount, int32_t value, size_t count) {
+aclError aclrtSetCurrentContext(aclrtContext context) {
+  return acl([&] { DeviceContext::select(context); });
+}
+
+aclError aclrtGetCurrentContext(aclrtContext* context) {
   return acl([&] {
-    check_target(devPtr, maxCount, count);
-    if (count != 0) std::memset(devPtr, value, count);
+    required(context, "the place for the context") = nullptr;
+    *context = DeviceContext::selected();
   });
 }
 
 aclError aclrtCreateStream(aclrtStream* stream) {
+  return aclrtCreateStreamWithConfig(stream, 0, 0);
+}
+
+aclError aclrtCreateStreamWithConfig(aclrtStream* stream, uint32_t /*priority*/,
+                                     uint32_t /*flag*/) {
   return acl([&] {
     required(stream, "the place for the stream") = nullptr;
     *stream = Handles<Stream>::add(Device::current().create_stream());
@@ -130,11 +149,50 @@ aclError aclrtCreateStream(aclrtStream* stream) {
 }
 
 aclError aclrtDestroyStream(aclrtStream stream) {
-  return acl([&] { check(tutti_stream_synchronize(Handles<Stream>::remove(stream)->native())); });
+  return acl([&] {
+    Handles<Stream>::find(stream)->check_not_captured();
+    const std::shared_ptr<Stream> doomed = Handles<Stream>::remove(stream);
+    end_subscription(*doomed);
+    doomed->synchronize();
+  });
+}
+
+aclError aclrtDestroyStreamForce(aclrtStream stream) {
+  return acl([&] {
+    Handles<Stream>::find(stream)->check_not_captured();
+    const std::shared_ptr<Stream> doomed = Handles<Stream>::remove(stream);
+    doomed->cancel();
+    end_subscription(*doomed);
+  });
 }
 
 aclError aclrtSynchronizeStream(aclrtStream stream) {
-  return acl([&] { check(tutti_stream_synchronize(Stream::of(stream)->native())); });
+  return acl([&] { Stream::of(stream)->synchronize(); });
+}
+
+aclError aclrtSynchronizeStreamWithTimeout(aclrtStream stream, int32_t timeout) {
+  return acl([&] {
+    const std::shared_ptr<Stream> on = Stream::of(stream);
+    if (on->synchronize_within(seconds_of(timeout))) return;
+    fail_unfinished(ACL_ERROR_RT_STREAM_SYNC_TIMEOUT,
+                    fmt::format("stream \"{}\"", on->queue().name), timeout);
+  });
+}
+
+aclError aclrtStreamQuery(aclrtStream stream, aclrtStreamStatus* status) {
+  return acl([&] {
+    required(status, "status") =
+        Stream::of(stream)->idle() ? ACL_STREAM_STATUS_COMPLETE : ACL_STREAM_STATUS_NOT_READY;
+  });
+}
+
+aclError aclrtSetStreamFailureMode(aclrtStream stream, uint64_t mode) {
+  return acl([&] {
+    if (mode != ACL_CONTINUE_ON_FAILURE && mode != ACL_STOP_ON_FAILURE) {
+      fail_argument("the mode is {}. Pass ACL_CONTINUE_ON_FAILURE or ACL_STOP_ON_FAILURE.", mode);
+    }
+    Stream::of(stream)->continue_on_failure(mode == ACL_CONTINUE_ON_FAILURE);
+  });
 }
 
 aclError aclrtCreateEvent(aclrtEvent* event) {
@@ -153,20 +211,39 @@ aclError aclrtDestroyEvent(aclrtEvent event) {
 }
 
 aclError aclrtSynchronizeEvent(aclrtEvent event) {
-  return acl(
-      [&] { check(tutti_event_synchronize(Handles<Event>::find(event)->native(), INFINITY)); });
+  return aclrtSynchronizeEventWithTimeout(event, -1);
+}
+
+aclError aclrtSynchronizeEventWithTimeout(aclrtEvent event, int32_t timeout) {
+  return acl([&] {
+    if (Handles<Event>::find(event)->synchronize_within(seconds_of(timeout))) return;
+    fail_unfinished(ACL_ERROR_RT_EVENT_SYNC_TIMEOUT,
+                    fmt::format("the work before the record of event {}", event), timeout);
+  });
+}
+
+aclError aclrtQueryEventStatus(aclrtEvent event, aclrtEventRecordedStatus* status) {
+  return acl([&] {
+    required(status, "status") = Handles<Event>::find(event)->is_reached()
+                                     ? ACL_EVENT_RECORDED_STATUS_COMPLETE
+                                     : ACL_EVENT_RECORDED_STATUS_NOT_READY;
+  });
+}
+
+aclError aclrtQueryEventWaitStatus(aclrtEvent event, aclrtEventWaitStatus* status) {
+  return acl([&] {
+    required(status, "status") = Handles<Event>::find(event)->waits_have_passed()
+                                     ? ACL_EVENT_WAIT_STATUS_COMPLETE
+                                     : ACL_EVENT_WAIT_STATUS_NOT_READY;
+  });
 }
 
 aclError aclrtRecordEvent(aclrtEvent event, aclrtStream stream) {
   return acl([&] { Handles<Event>::find(event)->record(*Stream::of(stream)); });
 }
 
-// Waits are matched with records as they are queued, so a reset needs no place on the stream.
 aclError aclrtResetEvent(aclrtEvent event, aclrtStream stream) {
-  return acl([&] {
-    if (stream != nullptr) Handles<Stream>::find(stream);
-    Handles<Event>::find(event)->reset();
-  });
+  return acl([&] { Handles<Event>::find(event)->reset(Stream::of(stream).get()); });
 }
 
 aclError aclrtStreamWaitEvent(aclrtStream stream, aclrtEvent event) {
@@ -175,11 +252,14 @@ aclError aclrtStreamWaitEvent(aclrtStream stream, aclrtEvent event) {
 
 aclError aclrtEventElapsedTime(float* ms, aclrtEvent start, aclrtEvent end) {
   return acl([&] {
-    double seconds = 0;
-    check(tutti_event_elapsed(Handles<Event>::find(start)->native(),
-                              Handles<Event>::find(end)->native(), &seconds));
+    const double seconds = Handles<Event>::find(end)->seconds_since(*Handles<Event>::find(start));
     required(ms, "ms") = static_cast<float>(seconds * 1000);
   });
+}
+
+aclError aclrtEventGetTimestamp(aclrtEvent event, uint64_t* timestamp) {
+  return acl(
+      [&] { required(timestamp, "timestamp") = Handles<Event>::find(event)->microseconds(); });
 }
 
 aclError aclrtSetOpWaitTimeout(uint32_t seconds) {

@@ -1,9 +1,9 @@
 #include "acl/device.hpp"
 
 #include <algorithm>
-#include <cmath>
-#include <list>
-#include <map>
+#include <charconv>
+#include <chrono>
+#include <sstream>
 
 namespace tutti::cann {
 namespace {
@@ -11,65 +11,55 @@ namespace {
 struct Devices {
   std::mutex mutex;
   std::map<int, Device> by_id;
-  std::list<std::shared_ptr<Stream>> abandoned;
 };
 
-thread_local std::optional<int> selected;
-std::atomic<uint32_t> wait_timeout{0};
+struct Selection {
+  aclrtContext context = nullptr;
+  int device = -1;
+  unsigned generation = 0;
+};
+thread_local Selection selection;
+
+std::atomic<uint64_t> devices_made{0};
+std::atomic<int> contexts_made{0};
 
 }  // namespace
 
-Stream::Stream(const std::string& name) {
-  tutti_stream* made = nullptr;
-  check(tutti_stream_create(name.c_str(), &made));
-  native_.reset(made);
+Device::Device(int id)
+    : id_(id),
+      serial_(++devices_made),
+      name_(id < 0 ? "this thread" : fmt::format("device {}", id)),
+      default_context_(std::make_shared<DeviceContext>(*this, "default of " + name_)) {
+  if (id >= 0) Handles<DeviceContext>::add(default_context_);
 }
 
-std::shared_ptr<Stream> Stream::of(aclrtStream handle) {
-  return handle == nullptr ? Device::current().default_stream() : Handles<Stream>::find(handle);
-}
-
-void Stream::run(std::function<void()> function) const {
-  using Function = std::function<void()>;
-  const auto call = [](void* context) {
-    try {
-      (*static_cast<Function*>(context))();
-      return TUTTI_OK;
-    } catch (const std::exception&) {
-      return current_failure().status;
+// The visible devices are numbered from 0, and all devices are alike. So only their number counts.
+int Device::count() {
+  const int all = static_cast<int>(setting("TUTTI_DEVICE_COUNT"));
+  const std::string list = environment("ASCEND_RT_VISIBLE_DEVICES");
+  if (list.empty()) return all;
+  std::set<int> visible;
+  std::istringstream items(list);
+  for (std::string item; std::getline(items >> std::ws, item, ',');) {
+    int id = -1;
+    const char* end = item.data() + item.find_last_not_of(' ') + 1;
+    if (std::from_chars(item.data(), end, id).ptr != end || id < 0 || id >= all ||
+        !visible.insert(id).second) {
+      fail_argument(
+          "ASCEND_RT_VISIBLE_DEVICES is \"{}\". List distinct devices from 0 to {}, with commas "
+          "between them; TUTTI_DEVICE_COUNT makes more.",
+          list, all - 1);
     }
-  };
-  const auto release = [](void* context) { delete static_cast<Function*>(context); };
-  auto* context = new Function(std::move(function));
-  const tutti_status status = tutti_stream_run(native(), call, context, release);
-  if (status != TUTTI_OK) release(context);
-  check(status);
-}
-
-void Stream::use(std::string_view operation, std::span<const Access> accesses) const {
-  for (const Access& access : accesses) {
-    if (access.bytes == 0 || access.data != nullptr) continue;
-    fail_null(fmt::format("{}: {}", operation, access.name).c_str());
   }
+  return static_cast<int>(visible.size());
 }
-
-// Destroying a stream waits for its tasks, and a stuck one must not keep a thread from ending.
-Device::~Device() {
-  int idle = 0;
-  if (!default_stream_) return;
-  if (tutti_stream_query(default_stream_->native(), &idle) == TUTTI_OK && idle != 0) return;
-  Devices& all = per_process<Devices>();
-  const std::lock_guard lock(all.mutex);
-  all.abandoned.push_back(std::move(default_stream_));
-}
-
-int Device::count() { return static_cast<int>(setting("TUTTI_DEVICE_COUNT")); }
 
 void Device::check_id(int id) {
   if (id >= 0 && id < count()) return;
   fail_with(ACL_ERROR_RT_INVALID_DEVICEID,
-            "there is no device {} of {}. They count from 0, and TUTTI_DEVICE_COUNT makes more.",
-            id, count());
+            "there is no device {} of {}. They count from 0, and {} makes more.", id, count(),
+            environment("ASCEND_RT_VISIBLE_DEVICES").empty() ? "TUTTI_DEVICE_COUNT"
+                                                             : "ASCEND_RT_VISIBLE_DEVICES");
 }
 
 void Device::check_distinct(const int32_t* ids, uint32_t count) {
@@ -84,109 +74,118 @@ void Device::check_distinct(const int32_t* ids, uint32_t count) {
 }
 
 Device& Device::numbered(int id) {
+  check_id(id);
   Devices& all = per_process<Devices>();
   const std::lock_guard lock(all.mutex);
-  const auto found = all.by_id.find(id);
-  if (found != all.by_id.end()) return found->second;
-  return all.by_id.try_emplace(id, fmt::format("device {}", id)).first->second;
+  return all.by_id.try_emplace(id, id).first->second;
 }
 
-Device& Device::current() {
-  if (selected) return numbered(*selected);
-  thread_local std::map<unsigned, Device> own;  // by fork: a child cannot use its parent's streams
-  return own.try_emplace(fork_generation(), "this thread").first->second;
-}
+Device& Device::current() { return DeviceContext::current()->device(); }
 
 int Device::current_id() {
-  if (selected) return *selected;
-  fail_with(ACL_ERROR_RT_INVALID_DEVICEID, "this thread has no device. Call aclrtSetDevice.");
+  return Handles<DeviceContext>::find(DeviceContext::selected())->device().id();
 }
 
 void Device::select(int id) {
-  check_id(id);
-  selected = id;
+  Device& device = numbered(id);
+  const std::lock_guard lock(device.mutex_);
+  ++device.selections_;
+  selection = {device.default_context_.get(), id, fork_generation()};
 }
 
 void Device::reset(int id) {
-  check_id(id);
-  if (selected == id) selected.reset();
   Device& device = numbered(id);
+  DeviceContext::find_selected();  // A forked child's inherited selection counts.
   std::unique_lock lock(device.mutex_);
-  const std::shared_ptr<Stream> stream = std::move(device.default_stream_);
+  if (device.selections_ > 0 && --device.selections_ > 0) return;
   lock.unlock();
-  if (stream) check(tutti_stream_synchronize(stream->native()));
-}
-
-std::shared_ptr<Stream> Device::add_stream(const std::string& name) {
-  std::erase_if(streams_, [](const auto& stream) { return stream.expired(); });
-  auto stream = std::make_shared<Stream>(fmt::format("{} of {}", name, name_));
-  streams_.push_back(stream);
-  return stream;
-}
-
-std::shared_ptr<Stream> Device::default_stream() {
-  const std::lock_guard lock(mutex_);
-  if (!default_stream_) default_stream_ = add_stream("default");
-  return default_stream_;
+  if (selection.context == device.default_context_.get()) selection = {};
+  device.default_context_->release();
 }
 
 std::shared_ptr<Stream> Device::create_stream() {
-  const std::lock_guard lock(mutex_);
-  return add_stream(fmt::format("#{}", created_++));
+  return Stream::create(fmt::format("#{} of {}", streams_made_++, name_), *this);
 }
 
-void Device::synchronize() {
+bool Device::synchronize_within(double seconds) const {
+  using Time = std::chrono::steady_clock;
+  const Time::time_point start = Time::now();
+  bool in_time = true;
+  for_all(Stream::all(this), [&](const std::shared_ptr<Stream>& stream) {
+    const std::chrono::duration<double> spent = Time::now() - start;
+    in_time &= stream->synchronize_within(seconds - spent.count());
+  });
+  return in_time;
+}
+
+// Destroying a stream waits for its tasks, and a stuck one must not keep a thread from ending.
+DeviceContext::~DeviceContext() {
+  if (default_stream_) default_stream_->abandon();
+}
+
+bool DeviceContext::is_released() const {
+  return this == device_.default_context_.get() && device_.selections_ == 0;
+}
+
+std::shared_ptr<DeviceContext> DeviceContext::find_selected() {
+  if (selection.context == nullptr) return nullptr;
+  // A forked child keeps the device, but cannot use its parent's streams.
+  if (selection.generation != fork_generation()) Device::select(selection.device);
+  std::shared_ptr<DeviceContext> context = Handles<DeviceContext>::find_if_live(selection.context);
+  return context && !context->is_released() ? context : nullptr;
+}
+
+std::shared_ptr<DeviceContext> DeviceContext::current() {
+  if (std::shared_ptr<DeviceContext> context = find_selected()) return context;
+  thread_local std::map<unsigned, Device> own;  // by fork, for the same reason
+  return own.try_emplace(fork_generation(), -1).first->second.default_context_;
+}
+
+aclrtContext DeviceContext::selected() {
+  if (find_selected()) return selection.context;
+  fail_with(ACL_ERROR_RT_INVALID_DEVICEID,
+            "this thread has no device. Call aclrtSetDevice or aclrtSetCurrentContext.");
+}
+
+void DeviceContext::select(aclrtContext handle) {
+  const std::shared_ptr<DeviceContext> context = Handles<DeviceContext>::find(handle);
+  if (context->is_released()) {
+    fail_argument("the context is that of {}, which has been reset. Call aclrtSetDevice.",
+                  context->device_.name());
+  }
+  selection = {handle, context->device_.id(), fork_generation()};
+}
+
+aclrtContext DeviceContext::create(int device) {
+  aclrtContext handle = Handles<DeviceContext>::add(std::make_shared<DeviceContext>(
+      Device::numbered(device),
+      fmt::format("default of context {} of device {}", ++contexts_made, device)));
+  select(handle);
+  return handle;
+}
+
+void DeviceContext::destroy(aclrtContext handle) {
+  const std::shared_ptr<DeviceContext> context = Handles<DeviceContext>::find(handle);
+  if (context == context->device_.default_context_) {
+    fail_argument("the context is the default one of {}. Call aclrtResetDevice to release it.",
+                  context->device_.name());
+  }
+  Handles<DeviceContext>::remove(handle);
+  if (selection.context == handle) selection = {};
+  context->release();
+}
+
+std::shared_ptr<Stream> DeviceContext::default_stream() {
+  const std::lock_guard lock(mutex_);
+  if (!default_stream_) default_stream_ = Stream::create(stream_name_, device_);
+  return default_stream_;
+}
+
+void DeviceContext::release() {
   std::unique_lock lock(mutex_);
-  const std::vector<std::weak_ptr<Stream>> streams = streams_;
+  const std::shared_ptr<Stream> stream = std::move(default_stream_);
   lock.unlock();
-  std::optional<Failure> first;
-  for (const auto& known : streams) {
-    const std::shared_ptr<Stream> stream = known.lock();
-    const tutti_status status = stream ? tutti_stream_synchronize(stream->native()) : TUTTI_OK;
-    if (status != TUTTI_OK && !first) first.emplace(status, tutti_last_error());
-  }
-  if (first) fail_again(*first);
-}
-
-Event::Event(uint32_t flags) : paired_((flags & ACL_EVENT_SYNC) != 0) {
-  if ((flags & ~(ACL_EVENT_SYNC | ACL_EVENT_TIME_LINE)) != 0) {
-    fail_argument("the flags are {:#x}. Pass ACL_EVENT_SYNC, ACL_EVENT_TIME_LINE or both.", flags);
-  }
-  // A user knows an event only by its handle.
-  const std::string name = fmt::format("{}", static_cast<void*>(this));
-  tutti_event* made = nullptr;
-  check(tutti_event_create(name.c_str(), paired_ ? TUTTI_EVENT_PAIRED : 0, &made));
-  native_.reset(made);
-}
-
-void Event::set_wait_timeout(uint32_t seconds) { wait_timeout = seconds; }
-
-void Event::record(const Stream& stream) {
-  const std::lock_guard lock(mutex_);
-  check(tutti_stream_record(stream.native(), native()));
-  ++records_;
-}
-
-void Event::wait(const Stream& stream, bool then_reset) {
-  const std::lock_guard lock(mutex_);
-  if (!paired_ && records_ == 0) return;
-  // A program that records again without a reset means the new record, not the one it has had.
-  if (paired_ && waited_ && records_ > 1) retire();
-  const uint32_t seconds = wait_timeout;
-  check(tutti_stream_wait(stream.native(), native(), seconds == 0 ? HUGE_VAL : seconds));
-  waited_ = true;
-  if (then_reset) retire();
-}
-
-void Event::reset() {
-  const std::lock_guard lock(mutex_);
-  retire();
-}
-
-void Event::retire() {
-  check(tutti_event_reset(native()));
-  records_ = paired_ && waited_ ? records_ - 1 : std::min<int64_t>(records_, 0);
-  waited_ = false;
+  if (stream) stream->synchronize();
 }
 
 }  // namespace tutti::cann

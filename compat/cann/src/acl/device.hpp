@@ -1,50 +1,17 @@
-// What lies behind ACL's handles: devices, streams and events.
+// What lies behind ACL's devices and contexts.
 #pragma once
 
-#include <acl/acl.h>
-
-#include <functional>
-#include <optional>
-#include <span>
-#include <string_view>
-#include <vector>
-
-#include "boundary.hpp"
+#include "acl/event.hpp"
 
 namespace tutti::cann {
 
-/// Memory that an operation touches. `name` is the user's word for it, such as "the send buffer".
-struct Access {
-  const char* name;
-  const void* data;
-  size_t bytes;
-  bool writes;
-};
+class DeviceContext;
 
-class Stream {
- public:
-  static constexpr const char* kNoun = "the stream";
-
-  explicit Stream(const std::string& name);
-  /// Null is the default stream of this thread's device.
-  static std::shared_ptr<Stream> of(aclrtStream handle);
-
-  tutti_stream* native() const { return native_.get(); }
-  /// Queues a host function. An exception from it fails the stream.
-  void run(std::function<void()> function) const;
-  /// Declares the device memory of an operation that is about to be queued, and throws to refuse
-  /// it. The names are copied. Declaring the same memory twice on one stream does no harm.
-  void use(std::string_view operation, std::span<const Access> accesses) const;
-
- private:
-  Owned<tutti_stream, tutti_stream_destroy> native_;
-};
-
-/// A rank's place on this host. All that it holds is streams.
+/// A rank's place on this host.
 class Device {
  public:
-  explicit Device(std::string name) : name_(std::move(name)) {}
-  ~Device();
+  /// -1 is the device of one thread.
+  explicit Device(int id);
 
   static int count();
   static void check_id(int id);
@@ -54,46 +21,60 @@ class Device {
   /// A thread that has selected none gets one of its own, so that such ranks share no stream.
   static Device& current();
   static int current_id();
+  static Device& numbered(int id);
   static void select(int id);
   static void reset(int id);
 
-  std::shared_ptr<Stream> default_stream();
+  int id() const { return id_; }
+  /// Unlike the id, it tells threads' own devices apart.
+  uint64_t serial() const { return serial_; }
+  const std::string& name() const { return name_; }
   std::shared_ptr<Stream> create_stream();
-  /// Waits for all streams, and throws the first failure.
-  void synchronize();
+  /// Waits for all streams, and throws the first failure. False if the time ran out.
+  bool synchronize_within(double seconds) const;
 
  private:
-  static Device& numbered(int id);
-  std::shared_ptr<Stream> add_stream(const std::string& name);
+  friend class DeviceContext;
 
+  int id_;
+  uint64_t serial_;
   std::string name_;
+  std::shared_ptr<DeviceContext> default_context_;
   std::mutex mutex_;
-  std::shared_ptr<Stream> default_stream_;
-  std::vector<std::weak_ptr<Stream>> streams_;
-  int created_ = 0;
+  std::atomic<int> selections_{0};
+  std::atomic<int> streams_made_{0};
 };
 
-class Event {
+/// A device and a default stream.
+class DeviceContext {
  public:
-  static constexpr const char* kNoun = "the event";
+  static constexpr const char* kNoun = "the context";
 
-  explicit Event(uint32_t flags);
-  /// For later waits, on all events. 0 means never.
-  static void set_wait_timeout(uint32_t seconds);
+  DeviceContext(Device& device, std::string stream_name)
+      : device_(device), stream_name_(std::move(stream_name)) {}
+  ~DeviceContext();
 
-  tutti_event* native() const { return native_.get(); }
-  void record(const Stream& stream);
-  void wait(const Stream& stream, bool then_reset);
-  void reset();
+  static std::shared_ptr<DeviceContext> current();
+  /// The handle of the context that this thread has selected. Throws if there is none.
+  static aclrtContext selected();
+  static void select(aclrtContext handle);
+  static aclrtContext create(int device);
+  static void destroy(aclrtContext handle);
+
+  Device& device() const { return device_; }
+  std::shared_ptr<Stream> default_stream();
 
  private:
-  void retire();
+  friend class Device;
+  static std::shared_ptr<DeviceContext> find_selected();
+  bool is_released() const;
+  /// Waits for the default stream, and destroys it.
+  void release();
 
-  Owned<tutti_event, tutti_event_destroy> native_;
-  bool paired_;
+  Device& device_;
+  std::string stream_name_;
   std::mutex mutex_;
-  int64_t records_ = 0;  // not yet retired; negative while waits are ahead of their records
-  bool waited_ = false;  // since the last reset
+  std::shared_ptr<Stream> default_stream_;
 };
 
 }  // namespace tutti::cann

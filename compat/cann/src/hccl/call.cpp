@@ -1,5 +1,7 @@
 #include "hccl/call.hpp"
 
+#include <algorithm>
+#include <climits>
 #include <cstring>
 
 namespace tutti::cann {
@@ -62,14 +64,29 @@ std::vector<size_t> scaled(const void* array, size_t length, size_t words, const
 
 bool is_one_of(tutti_call_kind kind, auto... kinds) { return ((kind == kinds) || ...); }
 
+bool reads_input(tutti_call_kind kind, bool is_root) {
+  return kind != TUTTI_RECV && (is_root || !is_one_of(kind, TUTTI_BROADCAST, TUTTI_SCATTER));
+}
+
+bool writes_output(tutti_call_kind kind, bool is_root) {
+  return kind != TUTTI_SEND && (is_root || kind != TUTTI_REDUCE);
+}
+
+const char* operation_of(tutti_call_kind kind) {
+  constexpr std::array kNames = {
+      "AllReduce",     "Reduce",         "Broadcast", "AllGather", "AllGatherV",
+      "ReduceScatter", "ReduceScatterV", "AlltoAll",  "AlltoAllV", "AlltoAllVC",
+      "Gather",        "Scatter",        "Barrier",   "Send",      "Recv"};
+  return kNames.at(kind);
+}
+
+size_t sum_of(size_t one, size_t other) { return times(one + other, 1); }
+
 // Tutti would refuse these too, but HCCL has a code of its own for a null pointer.
 void check_buffers(const Call& call, bool is_root) {
   if (call.count == 0) return;
-  const bool reads =
-      call.kind != TUTTI_RECV && (is_root || !is_one_of(call.kind, TUTTI_BROADCAST, TUTTI_SCATTER));
-  const bool writes = call.kind != TUTTI_SEND && (is_root || call.kind != TUTTI_REDUCE);
-  if (reads && call.in == nullptr) fail_null("the send buffer");
-  if (writes && call.out == nullptr) fail_null("the receive buffer");
+  if (reads_input(call.kind, is_root) && call.in == nullptr) fail_null("the send buffer");
+  if (writes_output(call.kind, is_root) && call.out == nullptr) fail_null("the receive buffer");
 }
 
 void check_own_count(const Communicator& comm, size_t own, const std::vector<size_t>& counts) {
@@ -83,7 +100,8 @@ void check_own_count(const Communicator& comm, size_t own, const std::vector<siz
 NativeCall::NativeCall(tutti_call_kind kind)
     : call_{.struct_size = sizeof call_, .kind = kind, .dtype = static_cast<tutti_dtype>(-1)} {}
 
-NativeCall::NativeCall(const Communicator& comm, const Call& call) : NativeCall(call.kind) {
+NativeCall::NativeCall(const Communicator& comm, const Stream& stream, const Call& call)
+    : NativeCall(call.kind) {
   const Element element = element_of(call.type);
   const size_t ranks = comm.size();
   if (element.opaque != nullptr && is_one_of(call.kind, TUTTI_ALL_REDUCE, TUTTI_REDUCE,
@@ -117,6 +135,81 @@ NativeCall::NativeCall(const Communicator& comm, const Call& call) : NativeCall(
   }
   if (call.kind == TUTTI_ALL_GATHER_V) check_own_count(comm, call_.count, recv_counts);
   if (call.kind == TUTTI_REDUCE_SCATTER_V) check_own_count(comm, call_.count, send_counts);
+  declare(comm, stream, call);
+}
+
+void NativeCall::declare(const Communicator& comm, const Stream& stream, const Call& call) const {
+  const tutti_call_kind kind = call.kind;
+  const char* const operation = operation_of(kind);
+  const size_t ranks = comm.size();
+  const size_t rank = comm.rank();
+  const bool is_root = call.peer == comm.rank();
+  const size_t width = tutti_dtype_size(call_.dtype);
+  const auto& [send_counts, send_offsets, recv_counts, recv_offsets] = arrays_;
+
+  size_t in_count =
+      times(call_.count,
+            is_one_of(kind, TUTTI_REDUCE_SCATTER, TUTTI_ALL_TO_ALL, TUTTI_SCATTER) ? ranks : 1);
+  size_t out_count =
+      times(call_.count, is_one_of(kind, TUTTI_ALL_GATHER, TUTTI_ALL_TO_ALL) ? ranks : 1);
+  if (kind == TUTTI_ALL_TO_ALL_MATRIX) {
+    in_count = out_count = 0;
+    for (size_t peer = 0; peer < ranks; ++peer) {
+      in_count = sum_of(in_count, send_counts[rank * ranks + peer]);
+      out_count = sum_of(out_count, send_counts[peer * ranks + rank]);
+    }
+  }
+
+  std::vector<Access> accesses;
+  accesses.reserve(2);
+  const auto add = [&](Access whole, const std::vector<size_t>& counts,
+                       const std::vector<size_t>& offsets) {
+    if (offsets.empty()) return accesses.push_back(whole);
+    // An offset must not carry a block over into the next allocation, but the gaps are not touched.
+    whole.bytes = 0;
+    for (size_t peer = 0; peer < ranks; ++peer) {
+      if (counts[peer] != 0)
+        whole.bytes = std::max(whole.bytes, times(sum_of(offsets[peer], counts[peer]), width));
+    }
+    check_access(operation, whole);
+    for (size_t peer = 0; peer < ranks; ++peer) {
+      if (counts[peer] == 0) continue;
+      accesses.push_back({whole.name, static_cast<const char*>(whole.data) + offsets[peer] * width,
+                          counts[peer] * width, whole.writes});
+    }
+  };
+  if (reads_input(kind, is_root)) {
+    add({"the send buffer", call.in, times(in_count, scales_ ? 1 : width), false}, send_counts,
+        send_offsets);
+  }
+  if (writes_output(kind, is_root) &&
+      !(kind == TUTTI_BROADCAST && is_root && call.in == call.out)) {
+    add({"the receive buffer", call.out, times(out_count, width), true}, recv_counts, recv_offsets);
+  }
+  if (scales_) {
+    const size_t each = tutti_dtype_size(scales_->dtype);
+    if (!call.scale_is_ours)
+      accesses.push_back({"the scale", scales_->scale, times(scales_->channels, each), false});
+    accesses.push_back({"the offset", scales_->offset, scales_->offset_count * each, false});
+  }
+  stream.use(operation, accesses);
+}
+
+bool NativeCall::shakes_hands() const {
+  return is_one_of(call_.kind, TUTTI_SEND, TUTTI_RECV) && strict();
+}
+
+// Tutti's send may end before its receive has begun, which hides deadlocks that HCCL has. So in
+// strict mode a receive announces itself with an empty message, and the send's batch waits for
+// that.
+void NativeCall::append_to(std::vector<tutti_call>& batch) const {
+  batch.push_back(get());
+  if (!shakes_hands()) return;
+  batch.push_back({.struct_size = sizeof(tutti_call),
+                   .kind = call_.kind == TUTTI_SEND ? TUTTI_RECV : TUTTI_SEND,
+                   .dtype = TUTTI_UINT8,
+                   .peer = call_.peer,
+                   .tag = INT_MAX});
 }
 
 tutti_call NativeCall::get() const {
@@ -129,6 +222,11 @@ tutti_call NativeCall::get() const {
 }
 
 tutti_status NativeCall::submit(tutti_comm* comm, tutti_stream* stream) const {
+  if (shakes_hands()) {
+    std::vector<tutti_call> batch;
+    append_to(batch);
+    return tutti_submit(comm, batch.data(), batch.size(), stream);
+  }
   const tutti_call c = get();
   if (scales_) {
     return tutti_dequantised_all_reduce(comm, static_cast<const int8_t*>(c.in), c.out, c.count,
@@ -156,8 +254,11 @@ Call pack_rows(const Communicator& comm, const Stream& stream, const void* in, v
   Call exchange{TUTTI_ALL_TO_ALL, in, out, rows.count * rows.burst, type};
   check_buffers(exchange, true);
   check(tutti_comm_status(comm.native()));
+  stream.use(operation_of(exchange.kind),
+             std::array{Access{"the send buffer", in, in_bytes, false},
+                        Access{"the receive buffer", out, ranks * exchange.count * width, true}});
 
-  stream.run([=, run = rows.burst * width, stride = rows.stride * width] {
+  run_on(stream.for_declared(), [=, run = rows.burst * width, stride = rows.stride * width] {
     const auto* from = static_cast<const char*>(in);
     auto* to = static_cast<char*>(out);
     std::vector<char> copy;

@@ -26,21 +26,27 @@ struct Call {
   const void* recv_offsets = nullptr;
   std::optional<tutti_quant_options> blocks;  ///< the data travels quantised
   std::optional<tutti_quant_scales> scales;   ///< the input is int8, and `type` is the output's
+  bool scale_is_ours = false;                 ///< a constant of the library's, not device memory
 };
 
 /// A call in Tutti's terms, with its own copy of the arrays.
 class NativeCall {
  public:
-  NativeCall(const Communicator& comm, const Call& call);
+  /// Also declares the call's memory on the stream.
+  NativeCall(const Communicator& comm, const Stream& stream, const Call& call);
   /// Stands for a call that we have refused. Tutti refuses it too, and tells the peers, which
   /// would otherwise wait until their timeout.
   static NativeCall refused(tutti_call_kind kind) { return NativeCall(kind); }
 
-  tutti_call get() const;
+  /// The result points into this, unless the call is a message.
+  void append_to(std::vector<tutti_call>& batch) const;
   tutti_status submit(tutti_comm* comm, tutti_stream* stream) const;
 
  private:
   explicit NativeCall(tutti_call_kind kind);
+  tutti_call get() const;
+  bool shakes_hands() const;
+  void declare(const Communicator& comm, const Stream& stream, const Call& call) const;
 
   tutti_call call_;
   std::array<std::vector<size_t>, 4> arrays_;
@@ -59,13 +65,13 @@ auto or_refuse(tutti_call_kind kind, auto prepare, auto on_refusal) {
 }
 
 inline tutti_status submit(const Communicator& comm, const NativeCall& call, const Stream& stream) {
-  return call.submit(comm.native(), stream.native());
+  return call.submit(comm.native(), stream.for_call());
 }
 
 /// Queues the Call that `describe` returns. It may throw to refuse the caller's arguments.
 void queue(const Communicator& comm, const Stream& stream, tutti_call_kind kind, auto describe) {
   const NativeCall call = or_refuse(
-      kind, [&] { return NativeCall(comm, describe()); },
+      kind, [&] { return NativeCall(comm, stream, describe()); },
       [&](const NativeCall& refused) { submit(comm, refused, stream); });
   check(submit(comm, call, stream));
 }

@@ -16,8 +16,14 @@ namespace {
 struct Group {
   int depth = 0;
   std::optional<Failure> first_refusal;
+  std::unique_ptr<Launches> launches;
 };
 thread_local Group group;
+
+void tell_of_refusal(const Communicator& comm, const Stream& stream, const NativeCall& refused) {
+  if (group.depth != 0 && !group.first_refusal) group.first_refusal = current_failure();
+  submit(comm, refused, stream);
+}
 
 /// `check_more` may throw to refuse arguments that `call` does not hold.
 HcclResult issue(const Call& call, HcclComm comm, aclrtStream stream, auto check_more) {
@@ -26,12 +32,10 @@ HcclResult issue(const Call& call, HcclComm comm, aclrtStream stream, auto check
     const std::shared_ptr<Stream> queue = Stream::of(stream);
     const auto prepare = [&] {
       check_more();
-      return NativeCall(*communicator, call);
+      return NativeCall(*communicator, *queue, call);
     };
-    const auto on_refusal = [&](const NativeCall& refused) {
-      if (group.depth != 0 && !group.first_refusal) group.first_refusal = current_failure();
-      submit(*communicator, refused, *queue);
-    };
+    const auto on_refusal =
+        std::bind_front(tell_of_refusal, std::cref(*communicator), std::cref(*queue));
     check(submit(*communicator, or_refuse(call.kind, prepare, on_refusal), *queue));
   });
 }
@@ -62,8 +66,10 @@ Call message_of(const HcclSendRecvItem& item) {
 
 HcclResult HcclGroupStart() {
   return hccl([] {
+    if (group.depth == 0) group.launches = std::make_unique<Launches>();
     check(tutti_group_start());
     ++group.depth;
+    Launches::gather_in(group.launches.get());
   });
 }
 
@@ -72,8 +78,11 @@ HcclResult HcclGroupEnd() {
     if (group.depth == 0) fail_argument("this thread has no group to end. Call HcclGroupStart.");
     const tutti_status status = tutti_group_end();
     if (--group.depth > 0) return;
+    Launches::gather_in(nullptr);
+    const std::unique_ptr<Launches> launches = std::move(group.launches);
     if (const auto refusal = std::exchange(group.first_refusal, std::nullopt)) fail_again(*refusal);
     check(status);
+    launches->finish();
   });
 }
 
@@ -195,10 +204,14 @@ HcclResult HcclBatchSendRecv(HcclSendRecvItem* items, uint32_t itemNum, HcclComm
     const std::shared_ptr<Stream> queue = Stream::of(stream);
     if (itemNum == 0) return;
     std::vector<tutti_call> batch;
-    for (const HcclSendRecvItem& item :
-         std::span(&required(items, "the array of items"), itemNum)) {
-      batch.push_back(NativeCall(*communicator, message_of(item)).get());  // it has no arrays
-    }
-    check(tutti_submit(communicator->native(), batch.data(), batch.size(), queue->native()));
+    const auto prepare = [&] {
+      for (const HcclSendRecvItem& item :
+           std::span(&required(items, "the array of items"), itemNum)) {
+        NativeCall(*communicator, *queue, message_of(item)).append_to(batch);
+      }
+    };
+    or_refuse(TUTTI_SEND, prepare,
+              std::bind_front(tell_of_refusal, std::cref(*communicator), std::cref(*queue)));
+    check(tutti_submit(communicator->native(), batch.data(), batch.size(), queue->for_call()));
   });
 }

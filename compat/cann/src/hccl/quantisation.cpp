@@ -48,8 +48,12 @@ Call from_int8(const Call& call, HcclDataType flagged, const LcclScales& given) 
     fail_argument("scaleCount is {}, but must be positive with a scale, and 0 without.",
                   given.scale_count);
   }
-  if (given.scale == nullptr) return dequantised(call, output, &kFloat16One, 1, given.offset);
-  return dequantised(call, output, given.scale, given.scale_count, given.offset);
+  if (given.scale != nullptr) {
+    return dequantised(call, output, given.scale, given.scale_count, given.offset);
+  }
+  Call unscaled = dequantised(call, output, &kFloat16One, 1, given.offset);
+  unscaled.scale_is_ours = true;
+  return unscaled;
 }
 
 }  // namespace

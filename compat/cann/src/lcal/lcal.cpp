@@ -26,7 +26,7 @@ int issue(LcalComm* owner, tutti_call_kind kind, aclrtStream handle, auto descri
     const Communicator& comm = rank.communicator();
     const std::shared_ptr<Stream> stream = Stream::of(handle);
     queue(comm, *stream, kind, [&] { return describe(comm, *stream); });
-    stream->run([kept = rank.shared_from_this()] { kept->refresh(); });
+    run_on(stream->for_declared(), [kept = rank.shared_from_this()] { kept->refresh(); });
   });
 }
 
@@ -60,6 +60,9 @@ LcalComm::LcalComm(int rank, int rankSize, int bufferSize)
 
 LcalComm::LcalComm(int rank, int rankSize, LcalUniqueId commId)
     : state_(rank_for({.rank = rank, .size = rankSize, .id = commId})) {}
+
+LcalComm::LcalComm(int rank, int rankSize, std::vector<int>& globalRanks)
+    : state_(rank_for({.rank = rank, .size = rankSize, .members = globalRanks})) {}
 
 // The magics cost nothing more to keep than dfx does, so they always advance.
 LcalComm::LcalComm(int rank, int rankSize, int commDomain, int bufferSize, int /*isEnableMagic*/)

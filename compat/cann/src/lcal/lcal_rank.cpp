@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <set>
 
 using namespace Lcal;
 
@@ -43,6 +44,18 @@ bool deterministic() {
   if (wish == "1" || wish == "true") return true;
   if (wish == "0" || wish == "false") return false;
   fail_argument("LCCL_DETERMINISTIC is \"{}\". Set it to 0 or 1.", wish);
+}
+
+/// What tells a subgroup from the job's others.
+std::string members_of(const LcalRank::Request& request) {
+  if (!request.members) return {};
+  const std::set<int> distinct(request.members->begin(), request.members->end());
+  if (std::ssize(*request.members) != request.size || std::ssize(distinct) != request.size ||
+      distinct.empty() || *distinct.begin() < 0) {
+    fail_argument("globalRanks is {}, but must list {} distinct ranks, none of them negative.",
+                  *request.members, request.size);
+  }
+  return fmt::format(" of {}", *request.members);
 }
 
 bool network_is_ucx() {
@@ -110,6 +123,7 @@ void LcalRank::join(const std::string* uid) {
     fail_argument("rankSize is {}, but CommArgs has room for {} ranks.", request_.size,
                   LCAL_MAX_RANK_SIZE);
   }
+  const std::string members = members_of(request_);
   const CommOptions options{.name = fmt::format("lcal_{}", request_.domain),
                             .staging_bytes = staging_bytes_of(request_.megabytes, "bufferSize"),
                             .local_size = uid != nullptr ? request_.size : 0};
@@ -121,7 +135,8 @@ void LcalRank::join(const std::string* uid) {
   if (request_.id) {
     std::memcpy(&id, request_.id->internal, sizeof id);
   } else {
-    id = uid != nullptr ? id_in_process(options.name + '\n' + *uid) : id_in_job(options.name);
+    id = uid != nullptr ? id_in_process(options.name + members + '\n' + *uid)
+                        : id_in_job(options.name + members);
   }
   auto joined = std::make_unique<Communicator>(id, request_.rank, request_.size, options);
   if (tutti_comm_is_traced(joined->native()) != 0) dump_ = allocate(LCCL_DUMP_UINT_SIZE);
@@ -147,9 +162,15 @@ void LcalRank::join(const std::string* uid) {
   std::ranges::copy(buffers_, args_.peerMems);
   args_.dumpAddr = static_cast<GM_ADDR>(dump_.get());
   write_dump({});
+  for (GM_ADDR buffer : buffers_) {
+    if (buffer != nullptr) lent_.push_back(lend_block(buffer, kPeerBytes));
+  }
+  if (dump_) lent_.push_back(lend_block(dump_.get(), LCCL_DUMP_UINT_SIZE));
+  lent_.push_back(lend_block(&args_, sizeof args_));
 }
 
 LcalRank::~LcalRank() {
+  lent_.clear();  // first, since the addresses may then go to others
   if (buffers_.empty() || generation_ != fork_generation()) return;
   for (GM_ADDR buffer : buffers_) {
     if (buffer != nullptr) --users_of(buffer);

@@ -7,6 +7,7 @@
 
 #include <optional>
 
+#include "acl/memory.hpp"
 #include "hccl/communicator.hpp"
 
 namespace tutti::cann {
@@ -24,9 +25,10 @@ class LcalRank : public std::enable_shared_from_this<LcalRank> {
     int domain = 0;
     int megabytes = Lcal::LCAL_COMM_BUFFER_SIZE;
     std::optional<LcalUniqueId> id;
+    std::optional<std::vector<int>> members;
   };
 
-  explicit LcalRank(const Request& request) : request_(request) {}
+  explicit LcalRank(Request request) : request_(std::move(request)) {}
   ~LcalRank();
   static LcalRank& of(const Lcal::LcalComm& comm) { return *comm.state_; }
 
@@ -52,6 +54,7 @@ class LcalRank : public std::enable_shared_from_this<LcalRank> {
   std::unique_ptr<Communicator> communicator_;
   Lcal::CommArgs args_;
   std::vector<GM_ADDR> buffers_;  // peerMems, where the caller cannot overwrite them
+  std::vector<BlockPtr> lent_;    // what ACL takes for device memory
   unsigned generation_ = fork_generation();
   Owned<void, tutti_free> dump_;
   Owned<tutti_quant_state, tutti_quant_state_destroy> delayed_scales_;

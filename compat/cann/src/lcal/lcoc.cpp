@@ -95,6 +95,7 @@ int Lcoc::Launch(LcalType type, const CoCInputPkg& in, const CoCOutputPkg& out, 
     const Communicator* comm = type != LcalType::PURE_MATMUL ? &rank.communicator() : nullptr;
     const std::shared_ptr<Stream> stream = Stream::of(handle);
     const MatMulInfo& info = desc_.mmInfo;
+    tutti_product product = product_of(desc_);
     or_refuse_product(comm, *stream, [&] {
       if (type != type_ && !(gathers(type) && gathers(type_))) {
         fail_argument("SetParam has not been called with this product's LcalType, which is {}.",
@@ -105,14 +106,20 @@ int Lcoc::Launch(LcalType type, const CoCInputPkg& in, const CoCOutputPkg& out, 
       if (info.withBias && in.bias == nullptr) fail_null("bias");
       if (out.output == nullptr) fail_null("output");
       if (workspace == nullptr && workspace_bytes(type, desc_, ranks) != 0) fail_null("workspace");
+      product.a = in.matrixA;
+      product.weight = in.matrixB;
+      if (info.withBias) product.bias = in.bias;
+      product.out = out.output;
+      if (gathers(type)) product.gathered = out.midOutput;
+      use_product(type, ranks, *stream, product,
+                  {"the workspace", workspace, workspace_bytes(type, desc_, ranks), true},
+                  info.batchSize);
     });
 
-    tutti_product product = product_of(desc_);
     const size_t m = product.m, k = product.k, n = product.n;
     const size_t out_rows = gathers(type)                             ? m * ranks
                             : type == LcalType::MATMUL_REDUCE_SCATTER ? m / ranks
                                                                       : m;
-    if (info.withBias) product.bias = in.bias;
     for (int64_t item = 0; item < info.batchSize; ++item) {
       const auto at = [&](void* batch, size_t length) {
         return static_cast<Element*>(batch) + item * length;
@@ -123,14 +130,14 @@ int Lcoc::Launch(LcalType type, const CoCInputPkg& in, const CoCOutputPkg& out, 
       if (gathers(type) && out.midOutput != nullptr)
         product.gathered = at(out.midOutput, out_rows * k);
       if (info.transA) {
-        stream->run(std::bind_front(transpose, static_cast<Element*>(workspace),
-                                    at(in.matrixA, m * k), m, k));
+        run_on(stream->for_declared(), std::bind_front(transpose, static_cast<Element*>(workspace),
+                                                       at(in.matrixA, m * k), m, k));
         product.a = workspace;
       }
       queue_product(type, comm, *stream, product,
                     static_cast<char*>(workspace) + transposed_bytes(info));
     }
-    stream->run([kept = rank.shared_from_this()] { kept->refresh(); });
+    run_on(stream->for_declared(), [kept = rank.shared_from_this()] { kept->refresh(); });
   });
 }
 

@@ -9,9 +9,35 @@ size_t product_workspace(LcalType type, const tutti_product& product, int ranks)
   return ranks * product.m * product.k * tutti_dtype_size(product.dtype);
 }
 
+void use_product(LcalType type, int ranks, const Stream& stream, const tutti_product& product,
+                 Access workspace, size_t batch) {
+  const bool gathers =
+      type == LcalType::ALL_GATHER_MATMUL || type == LcalType::ALL_GATHER_MATMUL_V2;
+  const size_t m = product.m, k = product.k, n = product.n;
+  const size_t out_rows = gathers                                   ? m * ranks
+                          : type == LcalType::MATMUL_REDUCE_SCATTER ? m / ranks
+                                                                    : m;
+  const size_t width = tutti_dtype_size(product.dtype);
+  const size_t each = batch * width;
+  stream.use(
+      "the matrix product",
+      std::array{Access{"the input", product.a, m * k * each, false},
+                 Access{"the weight", product.weight, k * n * each, false},
+                 Access{"the bias", product.bias, product.bias != nullptr ? n * width : 0, false},
+                 Access{"the output", product.out, out_rows * n * each, true},
+                 Access{"the gathered input", product.gathered,
+                        gathers && product.gathered != nullptr ? out_rows * k * each : 0, true},
+                 workspace});
+}
+
 void queue_product(LcalType type, const Communicator* comm, const Stream& stream,
                    tutti_product product, void* workspace) {
-  tutti_stream* const on = stream.native();
+  const int ranks = comm != nullptr ? comm->size() : 1;
+  or_refuse_product(comm, stream, [&] {
+    use_product(type, ranks, stream, product,
+                {"the workspace", workspace, product_workspace(type, product, ranks), true});
+  });
+  tutti_stream* const on = comm != nullptr ? stream.for_call() : stream.for_declared();
   switch (type) {
     case LcalType::PURE_MATMUL:
       return check(tutti_matmul(&product, on));

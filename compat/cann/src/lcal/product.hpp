@@ -11,7 +11,11 @@ namespace tutti::cann {
 /// The bytes of workspace that queue_product needs.
 size_t product_workspace(Lcal::LcalType type, const tutti_product& product, int ranks);
 
-/// `comm` may be null for a pure product.
+/// Declares the memory of `batch` products that lie one after the other, or throws to refuse it.
+void use_product(Lcal::LcalType type, int ranks, const Stream& stream, const tutti_product& product,
+                 Access workspace, size_t batch = 1);
+
+/// `comm` may be null for a pure product. If the memory is refused, the peers are told.
 void queue_product(Lcal::LcalType type, const Communicator* comm, const Stream& stream,
                    tutti_product product, void* workspace);
 
