@@ -76,7 +76,7 @@ class RootContext final : public Context {
     });
     if (unknown != NO_ERROR) return ERROR_INVALID_STREAM;
     const std::lock_guard lock(mutex_);
-    return atb_call(change);
+    return atb_call(std::cref(change));
   }
 
   mutable std::mutex mutex_;  // the preparing and the launching thread share a context

@@ -40,7 +40,7 @@ Status atb_code(const Failure& failure) {
   }
 }
 
-Status guard(const std::function<void()>& body) { return atb_call(body); }
+Status guard(const std::function<void()>& body) { return atb_call(std::cref(body)); }
 
 void refuse(Status status, std::string_view reason) { fail_with(status, "{}", reason); }
 
