@@ -1,4 +1,5 @@
-tutti_user_test(atb_test atb_test.cpp builder_test.cpp elewise_test.cpp products_test.cpp)
+tutti_user_test(atb_test atb_test.cpp builder_test.cpp elewise_test.cpp memory_test.cpp
+                         products_test.cpp)
 target_link_libraries(atb_test PRIVATE tutti::cann tutti_test_support)
 # The reference for float16 reads the table of types.
 target_include_directories(atb_test PRIVATE ${PROJECT_SOURCE_DIR}/src)

@@ -6,6 +6,7 @@
 #include <graph/tutti_tasks.h>
 #include <lcal_comm.h>
 
+#include <ccu/ccu_primitives.hpp>
 #include <cstdio>
 #include <cstring>
 #include <thread>
@@ -183,6 +184,16 @@ void check_tasks() {
   tutti_launch_list_destroy(list);
 }
 
+// The library throws this, with a message that it made from a string of its own ABI.
+void check_ccu_exception() {
+  try {
+    const AscendC::ccu::Variable outside_any_kernel;
+    REQUIRE(false);
+  } catch (const AscendC::ccu::detail::CcuException& error) {
+    REQUIRE(error.code() != 0 && std::string(error.what()) == aclGetRecentErrMsg());
+  }
+}
+
 }  // namespace
 
 int main() try {
@@ -191,6 +202,7 @@ int main() try {
   be_rank(0);
   peer.join();
   check_tasks();
+  check_ccu_exception();
   REQUIRE(aclFinalize() == 0);
 } catch (const std::exception& error) {
   require(false, error.what(), __LINE__);

@@ -173,7 +173,8 @@ class OperationOf<ElewiseParam> final : public BuiltIn {
     const std::shared_ptr<Stream> stream = Stream::of(context.GetExecuteStream());
     declare(*stream, pack, std::array{"x", "y"});
     const bool floats = is_float_type(pack.inTensors[0].desc.dtype);
-    stream->run(
+    run_on(
+        stream->for_declared(),
         std::bind_front(floats ? compute_elewise<float> : compute_elewise<int64_t>, param_, pack));
   }
 

@@ -181,6 +181,20 @@ std::vector<Tensor> tensors_of(const Plan& plan, const VariantPack& pack, uint8_
   return tensors;
 }
 
+// Each node declares its own part of the memory, for its own stream. But a part that begins past
+// the end of a block looks like ordinary memory, so the bounds of the whole are checked first.
+void check_bounds(const std::string& graph, std::span<const Tensor> given,
+                  std::span<uint8_t> workspace) {
+  for (size_t id = 0; id < given.size(); ++id) {
+    if (given[id].deviceData == nullptr) continue;
+    const std::string name = fmt::format("tensor {}", id);
+    check_access(graph,
+                 {name.c_str(), given[id].deviceData, Utils::GetTensorSize(given[id]), false},
+                 Side::either);
+  }
+  check_access(graph, {"the workspace", workspace.data(), workspace.size(), true}, Side::either);
+}
+
 std::set<Operation*> operations_of(const GraphParam& graph) {
   std::set<Operation*> operations;
   for (const Node& node : graph.nodes) operations.insert(node.operation);
@@ -271,6 +285,8 @@ class OperationOf<GraphParam> final : public BuiltIn {
                 GetName(), plan_->workspace_bytes, workspace.size());
     }
     const std::vector<Tensor> tensors = tensors_of(*plan_, pack, workspace.data());
+    check_bounds(GetName(), std::span(tensors).first(GetInputNum() + GetOutputNum()),
+                 workspace.first(plan_->workspace_bytes));
     for (size_t index = 0; index < plan_->steps.size(); ++index) {
       const Plan::Step& step = plan_->steps[index];
       execute_inner(*param_.nodes[index].operation, pack_of(step, tensors),

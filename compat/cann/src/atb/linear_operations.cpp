@@ -93,8 +93,8 @@ void load_matrix_library() {
   check(tutti_matmul_library(&library));
 }
 
-std::span<uint8_t> first_bytes(std::span<uint8_t> workspace, size_t needed) {
-  if (workspace.size() >= needed) return workspace.first(needed);
+void check_workspace(std::span<uint8_t> workspace, size_t needed) {
+  if (workspace.size() >= needed) return;
   fail_with(ERROR_INVALID_WORKSPACE_SIZE, "the workspace has {} bytes, but needs {}.",
             workspace.size(), needed);
 }
@@ -167,18 +167,20 @@ class OperationOf<LinearParam> final : public BuiltIn {
 
   void execute(const VariantPack& pack, std::span<uint8_t> workspace, Context& context) override {
     check_outputs(pack);
+    check_workspace(workspace, workspace_for(pack));
     const std::shared_ptr<Stream> stream = Stream::of(context.GetExecuteStream());
     declare(*stream, pack, std::array{"x", "the weight", "the bias"},
-            first_bytes(workspace, workspace_for(pack)));
+            workspace.first(workspace_for(pack)));
     tutti_product product = product_of(descs_of(pack.inTensors));
     point_at(pack, product);
     if (param_.transposeA) {
       const auto transposition =
           product.dtype == TUTTI_FLOAT32 ? transpose_into<4> : transpose_into<2>;
-      stream->run(std::bind_front(transposition, workspace.data(), pack.inTensors[0]));
+      run_on(stream->for_declared(),
+             std::bind_front(transposition, workspace.data(), pack.inTensors[0]));
       product.a = workspace.data();
     }
-    check(tutti_matmul(&product, stream->native()));
+    check(tutti_matmul(&product, stream->for_declared()));
   }
 
   LinearParam param_;
@@ -242,8 +244,7 @@ class OperationOf<LinearParallelParam> final : public BuiltIn {
     const std::shared_ptr<Stream> stream = Stream::of(context.GetExecuteStream());
     tutti_product product = or_refuse_product(comm.get(), *stream, [&] {
       const tutti_product checked = checked_product(pack);
-      declare(*stream, pack, std::array{"x", "the weight", "the residual"},
-              first_bytes(workspace, product_workspace(type_, checked, members_.size)));
+      check_workspace(workspace, product_workspace(type_, checked, members_.size));
       return checked;
     });
     point_at(pack, product);

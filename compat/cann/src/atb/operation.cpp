@@ -128,10 +128,8 @@ void BuiltIn::declare(const Stream& stream, const VariantPack& pack,
     accesses.push_back(
         {input_names[accesses.size()], in.deviceData, Utils::GetTensorSize(in), false});
   }
-  for (const Tensor& out : pack.outTensors) {
-    accesses.push_back({&out == pack.outTensors.data() ? "the output" : "the second output",
-                        out.deviceData, Utils::GetTensorSize(out), true});
-  }
+  const Tensor& out = pack.outTensors[0];
+  accesses.push_back({"the output", out.deviceData, Utils::GetTensorSize(out), true});
   accesses.push_back({"the workspace", workspace.data(), workspace.size(), true});
   stream.use(GetName(), accesses);
 }

@@ -27,7 +27,7 @@ class BuiltIn : public atb::Operation {
 
   /// Refuses outputs that are unlike those that `infer` gives.
   void check_outputs(const atb::VariantPack& pack) const;
-  /// Tells the stream of all the memory that the operation is about to touch.
+  /// Tells the stream of all the memory that an operation with one output is about to touch.
   void declare(const Stream& stream, const atb::VariantPack& pack,
                std::span<const char* const> input_names, std::span<uint8_t> workspace = {}) const;
 
