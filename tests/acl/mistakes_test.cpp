@@ -8,6 +8,7 @@
 
 #include <array>
 
+#include "ccu/rig.hpp"
 #include "gate.hpp"
 
 namespace tutti::test {
@@ -170,6 +171,48 @@ TEST(AclFrees, SpareEveryKindOfQueuedWork) {
       EXPECT_OK(ge::LaunchGraph(graph, nullptr));
       EXPECT_OK(tutti_graph_destroy(graph));
     });
+  });
+}
+
+TEST(AclFrees, SpareACcuKernel) {
+  on_one_rig([](const Rig& rig) {
+    expect_free_is_harmless([&](int32_t* in, int32_t* out) {
+      const auto local_of = [](int32_t* word) {
+        AscendC::ccu::LocalAddr place;
+        place.addr = address_of(word);
+        place.token = token_for(word, 4);
+        return place;
+      };
+      const CcuKernelHandle kernel = rig.kernel([&] {
+        AscendC::ccu::Event done;
+        EXPECT_OK(LocalCopy(local_of(out), local_of(in), constant(4), done));
+        EXPECT_OK(EventWait(done));
+      });
+      EXPECT_OK(HcommCcuKernelLaunch(rig.thread, kernel, nullptr, 0));
+    });
+  });
+}
+
+TEST(AclFrees, SpareAnAtbOperation) {
+  alone([] {
+    atb::Context* context = nullptr;
+    atb::Operation* operation = nullptr;
+    atb::infer::ElewiseParam param;
+    param.elewiseType = atb::infer::ElewiseParam::ELEWISE_ADD;
+    ASSERT_OK(atb::CreateContext(&context));
+    ASSERT_OK(atb::CreateOperation(param, &operation));
+    const OnDevice zero(Ints{0});
+    expect_free_is_harmless([&](int32_t* in, int32_t* out) {
+      const auto tensor = [](void* data) {
+        return atb::Tensor{{ACL_INT32, ACL_FORMAT_ND, {{1}, 1}}, data, nullptr, 4};
+      };
+      const atb::VariantPack pack{{tensor(in), tensor(zero)}, {tensor(out)}};
+      uint64_t workspace = 0;
+      EXPECT_OK(operation->Setup(pack, workspace, context));
+      EXPECT_OK(operation->Execute(pack, nullptr, 0, context));
+    });
+    EXPECT_OK(atb::DestroyOperation(operation));
+    EXPECT_OK(atb::DestroyContext(context));
   });
 }
 

@@ -37,6 +37,23 @@ TEST_F(AclStrict, ASendWaitsForItsReceive) {
   });
 }
 
+TEST_F(AclStrict, TwoRanksThatSendFirstAreToldWhyTheyWait) {
+  const Latch queued(2), ended(2);
+  setenv("HCCL_EXEC_TIMEOUT", "1", 1);
+  on_hccl_ranks(2, Mode::processes, [&](int rank, HcclComm comm) {
+    const OnDevice data(blank(1));
+    const Gate gate(nullptr);
+    EXPECT_OK(HcclSend(data, 1, kElement, 1 - rank, comm, nullptr));
+    EXPECT_OK(HcclRecv(data, 1, kElement, 1 - rank, comm, nullptr));
+    queued.arrive_and_wait();
+    gate.open();
+    EXPECT_REFUSED(aclrtSynchronizeStream(nullptr), ACL_ERROR_RT_WAIT_TIMEOUT,
+                   "a send waits for its receive");
+    ended.arrive_and_wait();
+  });
+  unsetenv("HCCL_EXEC_TIMEOUT");
+}
+
 TEST_F(AclStrict, SendsInABatchOrAGroupBlockNoReceive) {
   on_hccl_ranks(2, Mode::threads, [](int rank, HcclComm comm) {
     const uint32_t peer = 1 - rank;

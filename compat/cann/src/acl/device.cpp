@@ -86,6 +86,8 @@ int Device::current_id() {
   return Handles<DeviceContext>::find(DeviceContext::selected())->device().id();
 }
 
+int Device::id_for_memory() { return DeviceContext::find_selected() ? selection.device : 0; }
+
 void Device::select(int id) {
   Device& device = numbered(id);
   const std::lock_guard lock(device.mutex_);

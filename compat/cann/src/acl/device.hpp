@@ -21,6 +21,8 @@ class Device {
   /// A thread that has selected none gets one of its own, so that such ranks share no stream.
   static Device& current();
   static int current_id();
+  /// A thread that has selected no device takes memory from the first.
+  static int id_for_memory();
   static Device& numbered(int id);
   static void select(int id);
   static void reset(int id);

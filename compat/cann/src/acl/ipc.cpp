@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <cstring>
 #include <filesystem>
@@ -17,10 +18,24 @@
 
 #include "acl/codes.hpp"
 #include "acl/device.hpp"
-#include "acl/file.hpp"
 
 namespace tutti::cann {
 namespace {
+
+class File {
+ public:
+  /// Takes the result of a system call; -1 fails with "cannot <action>".
+  File(int fd, const char* action) : fd_(fd) {
+    if (fd < 0) fail_system(action);
+  }
+  File(const File&) = delete;
+  ~File() { close(fd_); }
+
+  int get() const { return fd_; }
+
+ private:
+  int fd_;
+};
 
 struct Ticket {
   int64_t file;
@@ -29,16 +44,15 @@ struct Ticket {
 };
 
 struct Export {
-  Export(BlockPtr of_block, uint64_t nonce);
+  Export(const BlockPtr& of_block, uint64_t nonce);
 
   /// An importer that comes later finds the ticket empty.
   void close() {
     if (std::exchange(open, false) && ftruncate(ticket.get(), 0) != 0) fail_system("close a key");
-    // A mapping's file is never used again, so importers need nothing more of us.
-    if (block && block->kind == Block::Kind::mapped) block.reset();
   }
 
-  BlockPtr block;
+  std::weak_ptr<Block> block;
+  std::shared_ptr<void> storage;
   File ticket;
   std::string key;
   bool open = true;
@@ -52,15 +66,17 @@ struct Keys {
 
 std::string ticket_name(uint64_t nonce) { return fmt::format("tutti-key-{:016x}", nonce); }
 
-Export::Export(BlockPtr of_block, uint64_t nonce)
-    : block(std::move(of_block)),
+Export::Export(const BlockPtr& of_block, uint64_t nonce)
+    : block(of_block),
+      storage(of_block->storage),
       ticket(memfd_create(ticket_name(nonce).c_str(), MFD_CLOEXEC), "make a key"),
       key(fmt::format("{}-{}-{:016x}", getpid(), ticket.get(), nonce)) {}
 
 Ticket ticket_for(const Block& block, const void* address, size_t bytes) {
-  int file = block.file;
-  size_t offset = block.offset + (reinterpret_cast<uintptr_t>(address) - block.start);
-  if (block.kind == Block::Kind::device) check(tutti_alloc_file(address, bytes, &file, &offset));
+  const size_t skipped = reinterpret_cast<uintptr_t>(address) - block.start;
+  int file = -1;
+  size_t offset = 0;
+  check(tutti_alloc_file(static_cast<char*>(block.storage.get()) + skipped, bytes, &file, &offset));
   return {file, offset, bytes};
 }
 
@@ -133,9 +149,9 @@ void* import_range(const std::string& key) {
                            static_cast<off_t>(ticket.offset - skipped));
   if (pages == MAP_FAILED) fail_system("map the exporter's memory");
   void* const address = static_cast<char*>(pages) + skipped;
-  const auto block = std::make_shared<Block>(Block::Kind::imported, address, ticket.bytes,
-                                             std::max(Device::current().id(), 0),
-                                             [pages, length, held] { munmap(pages, length); });
+  const auto block =
+      std::make_shared<Block>(Block::Kind::imported, address, ticket.bytes, Device::id_for_memory(),
+                              [pages, length, held] { munmap(pages, length); });
   add_block(block);
   Keys& keys = per_process<Keys>();
   const std::lock_guard lock(keys.mutex);
@@ -165,8 +181,8 @@ void collect_exports() {
   Keys& keys = per_process<Keys>();
   const std::lock_guard lock(keys.mutex);
   keys.exports.remove_if([](Export& one) {
-    if (one.block && one.block->freed) one.close();
-    return !one.open && (!one.block || flock(one.ticket.get(), LOCK_EX | LOCK_NB) == 0);
+    if (const BlockPtr block = one.block.lock(); !block || block->freed) one.close();
+    return !one.open && flock(one.ticket.get(), LOCK_EX | LOCK_NB) == 0;
   });
 }
 

@@ -77,11 +77,12 @@ void check_policy(aclrtMemMallocPolicy policy) {
 void allocate(Block::Kind kind, size_t bytes, void** result) {
   required(result, "the place for the pointer") = nullptr;
   collect_exports();
-  const int device = std::max(Device::current().id(), 0);
+  const int device = Device::id_for_memory();
   auto charge = kind == Block::Kind::device ? std::make_unique<Charge>(device, bytes) : nullptr;
-  void* address = nullptr;
-  check(tutti_alloc(bytes, &address));
-  auto block = std::make_shared<Block>(kind, address, bytes, device, [=] { tutti_free(address); });
+  const std::shared_ptr<void> storage = new_storage(bytes);
+  void* const address = storage.get();
+  auto block = std::make_shared<Block>(kind, address, bytes, device);
+  block->storage = storage;
   add_block(block);
   Allocations& all = per_process<Allocations>();
   const std::lock_guard lock(all.mutex);
@@ -150,6 +151,12 @@ bool Block::may_be_used_by(uint64_t newest, int from_device) const {
   return serial <= newest && (kind != Kind::mapped || from_device < 0 || from_device == device);
 }
 
+std::shared_ptr<void> new_storage(size_t bytes, decltype(tutti_alloc)* allocator) {
+  void* address = nullptr;
+  check(allocator(bytes, &address));
+  return {address, tutti_free};
+}
+
 BlockPtr block_at(const void* address) {
   const auto at = reinterpret_cast<uintptr_t>(address);
   Blocks& all = per_process<Blocks>();
@@ -184,8 +191,7 @@ BlockPtr lend_block(void* address, size_t bytes) {
   const std::lock_guard lock(per_process<Lenders>().mutex);
   BlockPtr block = block_at(address);
   if (block && block->start == reinterpret_cast<uintptr_t>(address)) return block;
-  block = std::make_shared<Block>(Block::Kind::lent, address, bytes,
-                                  std::max(Device::current().id(), 0), nullptr);
+  block = std::make_shared<Block>(Block::Kind::lent, address, bytes, Device::id_for_memory());
   add_block(block);
   return block;
 }

@@ -23,7 +23,8 @@ struct Access {
 struct Block {
   enum class Kind : uint8_t { device, host, mapped, imported, lent };
 
-  Block(Kind of_kind, void* address, size_t length, int on_device, std::function<void()> release);
+  Block(Kind of_kind, void* address, size_t length, int on_device,
+        std::function<void()> release = {});
   Block(const Block&) = delete;
   ~Block();
 
@@ -38,8 +39,7 @@ struct Block {
   size_t bytes;
   int device;
   uint64_t serial;
-  int file = -1;  ///< the memory file of a mapping, in which it starts at `offset`
-  size_t offset = 0;
+  std::shared_ptr<void> storage;  ///< its bytes in tutti_alloc memory, if they lie there
   std::atomic<bool> freed{false};
 
  private:
@@ -47,6 +47,9 @@ struct Block {
 };
 
 using BlockPtr = std::shared_ptr<Block>;
+
+/// Memory from tutti_alloc, or from a function like it, that goes back with the last pointer.
+std::shared_ptr<void> new_storage(size_t bytes, decltype(tutti_alloc)* allocator = tutti_alloc);
 
 /// The block that holds an address, be it freed but still kept. Null for ordinary memory.
 BlockPtr block_at(const void* address);

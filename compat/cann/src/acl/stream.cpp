@@ -75,7 +75,7 @@ std::shared_ptr<Stream> Stream::create(const std::string& name, const Device& de
   Streams& streams = per_process<Streams>();
   const std::lock_guard lock(streams.mutex);
   for (std::shared_ptr<Stream>& one : streams.abandoned) {
-    if (is_idle(one->native_.get()) && is_idle(one->side())) ended.push_back(std::move(one));
+    if (is_idle(one->native_.get()) && is_idle(one->side_.get())) ended.push_back(std::move(one));
   }
   std::erase(streams.abandoned, nullptr);
   std::erase_if(streams.live, [](const auto& known) { return known.expired(); });
@@ -153,6 +153,11 @@ tutti_stream* Stream::for_ordering() const {
   return native_.get();
 }
 
+tutti_stream* Stream::side() const {
+  side_is_used_ = true;
+  return side_.get();
+}
+
 void Stream::keep_for_queued_work(const BlockPtr& block) {
   // A stream may hand callbacks on until it lets go of the block, so they are asked only then.
   const std::shared_ptr<void> keeper(nullptr, [block](void*) { keep_for_callbacks(block); });
@@ -206,7 +211,7 @@ void Stream::synchronize() const {
     if (status != TUTTI_OK && !failure) failure.emplace(status, tutti_last_error());
   };
   drain(native_.get());
-  drain(side());
+  if (side_is_used_) drain(side_.get());
 
   // A synchronise that was refused has waited for nothing.
   const bool drained = !failure || is_idle(native_.get());
@@ -222,6 +227,10 @@ void Stream::synchronize() const {
   if (has_keepers) drain(native_.get());
 
   if (here) Races::of_process().reached(here);
+  const char* const hint = timeout_hint_.exchange(nullptr);
+  if (failure && hint != nullptr && failure->status == TUTTI_ERROR_TIMEOUT) {
+    throw logged(failure->status, fmt::format("{} {}", failure->what(), hint));
+  }
   if (failure) fail_again(*failure);
   if (here) Races::of_process().report(queue_);
 }
@@ -241,7 +250,8 @@ bool Stream::synchronize_within(double seconds) const {
     // The synchronise that collects a failure has no limit, so nothing may be left for it.
     for (uint64_t seen = UINT64_MAX; seen != entries();) {
       seen = entries();
-      if (!drains_within(native_.get(), left()) || !drains_within(side(), left())) return false;
+      if (!drains_within(native_.get(), left()) || !drains_within(side_.get(), left()))
+        return false;
     }
   }
   synchronize();
@@ -249,7 +259,7 @@ bool Stream::synchronize_within(double seconds) const {
 }
 
 bool Stream::idle() const {
-  const auto both_idle = [&] { return is_idle(native_.get()) && is_idle(side()); };
+  const auto both_idle = [&] { return is_idle(native_.get()) && is_idle(side_.get()); };
   if (!both_idle()) return false;
   const Races::Mark here = mark();
   if (here && both_idle()) Races::of_process().reached(here);
@@ -262,7 +272,7 @@ void Stream::continue_on_failure(bool enable) const {
 
 void Stream::abandon() {
   abandoned_ = true;
-  if (is_idle(native_.get()) && is_idle(side())) return;
+  if (is_idle(native_.get()) && is_idle(side_.get())) return;
   Streams& streams = per_process<Streams>();
   const std::lock_guard lock(streams.mutex);
   streams.abandoned.push_back(shared_from_this());
@@ -270,7 +280,7 @@ void Stream::abandon() {
 
 void Stream::cancel() {
   check(tutti_stream_cancel(native_.get()));
-  check(tutti_stream_cancel(side()));
+  check(tutti_stream_cancel(side_.get()));
   Races::of_process().forget(queue_);
   abandon();
 }

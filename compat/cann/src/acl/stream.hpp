@@ -44,8 +44,10 @@ class Stream : public std::enable_shared_from_this<Stream> {
   /// For queuing what a blocking launch must not wait for, such as a wait for an event.
   tutti_stream* for_ordering() const;
   /// Where callbacks run that do not hold this stream back. A synchronise waits for it too.
-  tutti_stream* side() const { return side_.get(); }
+  tutti_stream* side() const;
 
+  /// Static text for the end of the next synchronise's message, should that report a timeout.
+  void explain_timeout(const char* hint) const { timeout_hint_ = hint; }
   /// Throws the first failure since the last time.
   void synchronize() const;
   /// The same, but false if the time ran out first.
@@ -77,6 +79,8 @@ class Stream : public std::enable_shared_from_this<Stream> {
   Races::Queue queue_;
   int device_id_;
   std::atomic<bool> abandoned_{false};
+  mutable std::atomic<const char*> timeout_hint_{nullptr};
+  mutable std::atomic<bool> side_is_used_{false};
   Owned<tutti_stream, tutti_stream_destroy> side_;  // before native_, whose tasks queue on it
   Owned<tutti_stream, tutti_stream_destroy> native_;
 

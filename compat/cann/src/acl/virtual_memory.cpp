@@ -1,5 +1,5 @@
-// Addresses and storage that are obtained apart: an inaccessible reservation, a memory file, and a
-// fixed mapping of the one into the other.
+// Addresses and storage that are obtained apart: an inaccessible reservation, a piece of the memory
+// file behind tutti_alloc, and a fixed mapping of the one into the other.
 
 #include <sys/mman.h>
 
@@ -9,7 +9,6 @@
 
 #include "acl/codes.hpp"
 #include "acl/device.hpp"
-#include "acl/file.hpp"
 
 namespace tutti::cann {
 namespace {
@@ -42,22 +41,17 @@ struct Reservation {
 struct Physical {
   static constexpr const char* kNoun = "the physical memory";
 
+  // A forked child would go on sharing the mappings, so a copy of their storage is of no use to it.
   Physical(int on_device, size_t length)
       : device(on_device),
         bytes(length),
         charge(device, bytes),
-        file(memfd_create("tutti-physical", MFD_CLOEXEC), "make a memory file") {
-    if (bytes / page_size() > static_cast<size_t>(sysconf(_SC_PHYS_PAGES))) {
-      throw logged(TUTTI_ERROR_RESOURCES,
-                   fmt::format("cannot allocate {} bytes: this machine has fewer.", bytes));
-    }
-    if (ftruncate(file.get(), static_cast<off_t>(bytes)) != 0) fail_system("size a memory file");
-  }
+        storage(new_storage(bytes, tutti_alloc_scratch)) {}
 
   int device;
   size_t bytes;
   Charge charge;
-  File file;
+  std::shared_ptr<void> storage;
 };
 
 struct AddressSpace {
@@ -146,10 +140,12 @@ void map_physical(char* start, size_t bytes, size_t offset,
                                     space.mappings.erase(start);
                                     space.vacated.notify_all();
                                   });
-  block->file = physical->file.get();
-  block->offset = offset;
-  if (mmap(start, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, block->file,
-           static_cast<off_t>(offset)) == MAP_FAILED) {
+  block->storage = {physical->storage, static_cast<char*>(physical->storage.get()) + offset};
+  int file = -1;
+  size_t place = 0;
+  check(tutti_alloc_file(block->storage.get(), bytes, &file, &place));
+  if (mmap(start, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file,
+           static_cast<off_t>(place)) == MAP_FAILED) {
     fail_system("map physical memory");
   }
   add_block(block);

@@ -193,6 +193,11 @@ void NativeCall::declare(const Communicator& comm, const Stream& stream, const C
     accesses.push_back({"the offset", scales_->offset, scales_->offset_count * each, false});
   }
   stream.use(operation, accesses);
+  if (kind == TUTTI_SEND && shakes_hands()) {
+    stream.explain_timeout(
+        "With TUTTI_STRICT=1 a send waits for its receive, which shows as a recv of 0 uint8. Let "
+        "one rank receive first, or put both calls in a group, and set the variable on all ranks.");
+  }
 }
 
 bool NativeCall::shakes_hands() const {
