@@ -116,6 +116,17 @@ struct Bits {
   bool external = false;
 };
 
+/// What the checker's reports call some bytes of a rank's board, scratch or flags.
+struct Name {
+  Space space;
+  int rank;
+  uint64_t offset;
+  uint64_t bytes;
+  std::string text;
+  /// Unless it is 0, so many such ranges lie in a row, and each one's number follows the text.
+  uint64_t count = 0;
+};
+
 struct Arithmetic {
   tutti_dtype dtype;
   tutti_op op;  ///< not the scaled sum
@@ -211,6 +222,7 @@ class TUTTI_API Builder {
   /// Each call reserves more.
   Place scratch(size_t bytes);
   Place flags(size_t words);
+  void name(const Name& name);
 
   // Data. Each does nothing for a length of zero.
 

@@ -167,6 +167,8 @@ Place Builder::flags(size_t words) {
   return {Space::flags, rank(), std::exchange(used, used + words) * sizeof(uint64_t)};
 }
 
+void Builder::name(const Name& name) { recording_.part().names.push_back(name); }
+
 void Builder::copy(const Place& to, const Place& from, Value bytes, Site site) {
   emit_access(recording_, {Opcode::copy}, {to, from}, bytes, site);
 }

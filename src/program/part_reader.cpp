@@ -33,9 +33,27 @@ void PartReader::read_line(std::string_view first) {
     part_.scratch_bytes = in_.number("scratch_bytes", kMostScratchBytes);
   } else if (first == "flag_words") {
     part_.flag_words = in_.number("flag_words", kMostFlagWords);
+  } else if (first == "name") {
+    read_name();
   } else {
     read_instruction(first);
   }
+}
+
+void PartReader::read_name() {
+  if (part_.names.size() == kMostNames) in_.fail("there are over {} names.", kMostNames);
+  program::Name name{static_cast<Space>(in_.choice("a space", kSpaceNames)), rank_};
+  if (in_.accept("[")) {
+    name.rank = static_cast<int>(in_.number("the rank", spec_.ranks - 1));
+    in_.expect("]");
+  }
+  if (in_.accept("+")) name.offset = in_.number("the offset");
+  in_.expect("length");
+  name.bytes = in_.number("the length");
+  if (in_.accept("count")) name.count = in_.number("the count");
+  in_.expect("as");
+  name.text = in_.text("the name");
+  part_.names.push_back(std::move(name));
 }
 
 void PartReader::read_instruction(std::string_view mnemonic) {

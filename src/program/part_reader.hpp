@@ -29,6 +29,7 @@ class PartReader {
     std::string_view label;
   };
 
+  void read_name();
   void read_instruction(std::string_view mnemonic);
   void read(const syntax::Item& item, Instruction& i);
   Register new_register();

@@ -14,6 +14,7 @@ inline constexpr size_t kMostInstructions = size_t{1} << 20;
 inline constexpr size_t kMostRegisters = size_t{1} << 20;
 inline constexpr size_t kMostScratchBytes = 64 * kMiB;
 inline constexpr size_t kMostFlagWords = size_t{1} << 16;
+inline constexpr size_t kMostNames = size_t{1} << 16;
 inline constexpr size_t kMostTextBytes = 1024;  ///< of a name or a message
 /// More than a host can run, so that larger jobs can be drawn and modelled.
 inline constexpr int kMostRanks = 1024;
@@ -32,6 +33,7 @@ struct Part {
   uint32_t register_count = 0;
   std::vector<std::pair<Register, uint64_t>> constants;
   std::vector<std::string> texts;  ///< file names and messages
+  std::vector<Name> names;
   uint64_t scratch_bytes = 0;
   uint64_t flag_words = 0;
   /// The rank compares headers only with those that it waits for, and learns of the rest through

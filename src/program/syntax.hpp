@@ -11,11 +11,12 @@ namespace tutti::program::syntax {
 
 inline constexpr std::string_view kMagic = "tutti_program";
 /// Raise it when a file may hold something that earlier readers do not know.
-inline constexpr uint64_t kVersion = 3;
+inline constexpr uint64_t kVersion = 4;
 
 /// A file has the oldest version that can hold it, so that older readers load what they can run.
 inline uint64_t version_for(const Spec& spec) { return spec.hosts.empty() ? 1 : 2; }
 inline uint64_t version_for(const Part& part) {
+  if (!part.names.empty()) return 4;
   return std::ranges::any_of(part.code, has_precision) ? 3 : 1;
 }
 

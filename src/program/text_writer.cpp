@@ -48,6 +48,12 @@ class PartWriter {
     text += fmt::format("\nrank {}\n", rank_);
     if (part_.scratch_bytes != 0) text += fmt::format("scratch_bytes {}\n", part_.scratch_bytes);
     if (part_.flag_words != 0) text += fmt::format("flag_words {}\n", part_.flag_words);
+    for (const Name& name : part_.names) {
+      text += fmt::format("name {}[{}]+{} length {} {}as {}\n",
+                          kSpaceNames[static_cast<size_t>(name.space)], name.rank, name.offset,
+                          name.bytes, name.count != 0 ? fmt::format("count {} ", name.count) : "",
+                          quote(name.text));
+    }
     for (uint32_t pc = 0; pc < part_.code.size(); ++pc) {
       const auto label = labels_.find(pc);
       const Source& source = part_.sources[pc];

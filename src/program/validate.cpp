@@ -52,6 +52,13 @@ class Validator {
     for (const std::string& text : part_.texts) {
       demand(text.size() <= kMostTextBytes, "a text is over {} bytes long.", kMostTextBytes);
     }
+    demand(part_.names.size() <= kMostNames, "there are over {} names.", kMostNames);
+    for (const Name& name : part_.names) {
+      demand(name.space >= Space::board && name.space <= Space::flags && name.rank >= 0 &&
+                 name.rank < spec_.ranks && name.bytes != 0,
+             "a name must be for some bytes of a rank's board, scratch or flags.");
+      demand(name.text.size() <= kMostTextBytes, "a text is over {} bytes long.", kMostTextBytes);
+    }
     fixed_.resize(part_.register_count);
     std::fill_n(fixed_.begin(), arguments, true);
     for (const auto& [index, value] : part_.constants) {

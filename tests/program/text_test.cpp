@@ -156,6 +156,14 @@ TEST(ProgramText, ReadsVersionTwoAndWritesItOnlyForPlacedPrograms) {
   EXPECT_THAT(refusal(one_rank("flush lag 0")), HasSubstr("placed on hosts"));
 }
 
+TEST(ProgramText, ReadsVersionFourWithItsNames) {
+  const std::string text = read_file(TUTTI_TESTS_DIR "/program/version4.tutti", kMiB);
+  const auto program = from_text(text);
+  EXPECT_EQ(to_text(*program), text);
+  EXPECT_EQ(program->parts()[0].names.at(1).text, "door bell");
+  EXPECT_THAT(refusal("tutti_program 3" + text.substr(15)), HasSubstr("needs version 4"));
+}
+
 TEST(ProgramText, ReadsVersionThreeAndWritesItOnlyForPartialResults) {
   const std::string text = read_file(TUTTI_TESTS_DIR "/program/version3.tutti", kMiB);
   const auto program = from_text(text);
@@ -285,8 +293,8 @@ TEST(ProgramText, NamesTheLineOfEachMistake) {
        "f:1048582: rank 0 has over 1048576 instructions"},
   };
   for (const auto& [text, message] : cases) EXPECT_THAT(refusal(text), StartsWith(message));
-  EXPECT_THAT(refusal("tutti_program 4 anything", TUTTI_ERROR_UNSUPPORTED),
-              HasSubstr("version 4 of the format, but this Tutti reads up to version 3"));
+  EXPECT_THAT(refusal("tutti_program 5 anything", TUTTI_ERROR_UNSUPPORTED),
+              HasSubstr("version 5 of the format, but this Tutti reads up to version 4"));
 }
 
 TEST(ProgramText, RefusesEveryTruncation) {
