@@ -513,6 +513,36 @@ typedef struct tutti_check_options {
 TUTTI_API tutti_status tutti_program_check(const tutti_program* program,
                                            const tutti_check_options* options, const char** report);
 
+/* Checks a rank's kernels as they are launched, together with those that its host's other ranks
+ * are running. None of its calls is collective: docs/checker.md says how it works. All of a
+ * communicator's kernels must go through it, on every rank. Any thread may use it. */
+typedef struct tutti_kernel_checker tutti_kernel_checker;
+
+typedef TUTTI_ENUM(tutti_check_level){
+    TUTTI_CHECK_NONE = 0,   /* it only tells the peers so */
+    TUTTI_CHECK_NEW = 1,    /* launches with new arguments; a doubt goes to standard error */
+    TUTTI_CHECK_STRICT = 2, /* every launch; a doubt fails it */
+} tutti_check_level;
+
+/* spare[r] is the offset of three aligned words of rank r's board that no program uses. */
+TUTTI_API tutti_status tutti_kernel_checker_create(tutti_comm* comm, tutti_check_level level,
+                                                   const uint64_t* spare,
+                                                   tutti_kernel_checker** checker);
+/* Before or after its communicator. Null is allowed. */
+TUTTI_API tutti_status tutti_kernel_checker_destroy(tutti_kernel_checker* checker);
+/* `model`, unless it is null, is checked in the kernel's place: the same program, with more
+ * expectations. Their masks, and the ranks of their bits, must be constants. */
+TUTTI_API tutti_status tutti_kernel_checker_add(tutti_kernel_checker* checker,
+                                                const tutti_program* kernel,
+                                                const tutti_program* model, size_t* number);
+/* Once for each stream that may launch kernels. A free one may yet end what seems a deadlock. */
+TUTTI_API tutti_status tutti_kernel_checker_add_stream(tutti_kernel_checker* checker);
+/* Runs the kernel now, on this thread. A fault gives TUTTI_ERROR_PROGRAM, and ends the
+ * communicator. Each array holds as many arguments as the kernel takes. */
+TUTTI_API tutti_status tutti_kernel_checker_run(tutti_kernel_checker* checker, size_t number,
+                                                const uint64_t* arguments,
+                                                const uint64_t* model_arguments);
+
 /* The ring of last calls */
 
 #define TUTTI_HISTORY_LENGTH 64

@@ -5,7 +5,6 @@
 
 #include "base/error.hpp"
 #include "check/machine.hpp"
-#include "program/syntax.hpp"
 
 namespace tutti::check {
 namespace {
@@ -26,26 +25,9 @@ bool overlap(uint64_t at, uint64_t bytes, uint64_t start, uint64_t length) {
 
 }  // namespace
 
-std::string Machine::name(const Span& span) const {
-  const Buffers& buffers = ranks_[span.rank].buffers;
-  Space space = span.space;
-  if (space == Space::memory) {
-    if (within(span.address, 1, buffers.input, buffers.input_bytes)) space = Space::input;
-    if (within(span.address, 1, buffers.output, buffers.output_bytes)) space = Space::output;
-  }
-  if (space == Space::memory) {
-    return fmt::format("{} bytes at {:#x} of rank {}'s memory", span.bytes, span.address,
-                       span.rank);
-  }
-  uint64_t at = span.address;
-  if (space <= Space::output) at -= space == Space::input ? buffers.input : buffers.output;
-  return fmt::format("{} bytes at {} of rank {}'s {}", span.bytes, at, span.rank,
-                     program::syntax::kSpaceNames[static_cast<size_t>(space)]);
-}
-
 Machine::Span Machine::locate(const Operand& operand, uint64_t bytes) {
   const uint64_t* r = thread_->lane.registers;
-  Rank& owner = checked_rank(r[operand.rank]);
+  Rank& owner = owner_of(checked_rank(r[operand.rank]).number, operand.space);
   Span span{&owner.memory, operand.space, owner.number, r[operand.offset], bytes};
   uint64_t length = ~uint64_t{0};
   switch (operand.space) {
@@ -88,7 +70,8 @@ Machine::Span Machine::locate(const Operand& operand, uint64_t bytes) {
     if (bytes > ~span.address) park(Finding::out_of_bounds, text);
     object(Finding::out_of_bounds, text);
   };
-  if (&owner != rank_) {
+  if (owner.number != rank_->number) {
+    if (surroundings_ != nullptr) demand_seen(owner.number);
     if (!is_neighbour(owner.number)) refuse("which is on another host");
     if (operand.space == Space::scratch || operand.space == Space::flags)
       refuse("which is private");
@@ -98,7 +81,8 @@ Machine::Span Machine::locate(const Operand& operand, uint64_t bytes) {
     }
   }
   if (!within(r[operand.offset], bytes, 0, length)) refuse(fmt::format("which has {}", length));
-  if (operand.space == Space::memory && trace_ == nullptr) check_registered(span);
+  if (operand.space != Space::memory || trace_ != nullptr) return span;
+  surroundings_ != nullptr ? check_real_bounds(span) : check_registered(span);
   return span;
 }
 
@@ -126,7 +110,7 @@ void Machine::check_registered(const Span& span) {
 Machine::Span Machine::locate_data(const Operand& operand, uint64_t bytes) {
   const Span span = locate(operand, bytes);
   if (span.space == Space::board || span.space == Space::flags) {
-    const Rank& owner = ranks_[span.rank];
+    const Rank& owner = owner_of(span.rank, span.space);
     const BitMap& bits = span.space == Space::board ? owner.board_bits : owner.flag_bits;
     const auto bit = bits.lower_bound(round_down(span.address, kWordBytes) * 8);
     if (bit != bits.end() && bit->first < round_up(span.address + bytes, kWordBytes) * 8) {
@@ -219,6 +203,7 @@ void Machine::read(const Span& span, EventId event) {
   if (const auto conflict = span.shadow->read(span.address, span.bytes, {event, actor_->clock})) {
     report_race(span, event, Touch::read, *conflict);
   }
+  note_access(span, event);
   cursors_.push_back(pieces_.size());
   span.shadow->peek(span.address, span.bytes, pieces_);
   demand_defined(span, cursors_.back());
@@ -228,6 +213,7 @@ void Machine::write(const Span& span, EventId event, std::span<const Piece> piec
   if (const auto conflict = span.shadow->write(span.address, span.bytes, {event, actor_->clock})) {
     report_race(span, event, Touch::write, *conflict);
   }
+  note_access(span, event);
   span.shadow->fill(span.address, pieces);
 }
 
@@ -300,6 +286,7 @@ bool Machine::accumulate(const Instruction& i, const Operand* operands, const ui
           to.shadow->accumulate(to.address, bytes, {event, actor_->clock}, racing)) {
     report_race(to, event, Touch::accumulate, *conflict);
   }
+  note_access(to, event);
   cursors_.push_back(0);
   to.shadow->peek(to.address, bytes, pieces_);
   demand_defined(to, 0);
@@ -325,6 +312,9 @@ uint64_t Machine::load(const Instruction& i, const Operand& operand, const uint6
   read(spans_[0], new_event());
   Value& value = rank_->values[i.c];
   value = Value::concrete;
+  if (surroundings_ != nullptr) {
+    if (const std::optional<uint64_t> real = load_real(spans_[0])) return *real;
+  }
   std::array<uint8_t, kWordBytes> bytes{};
   uint64_t at = 0;
   for (const auto& [end, content, writer] : pieces_) {

@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <bit>
-
 #include "check/machine.hpp"
 
 namespace tutti::check {
@@ -13,6 +11,8 @@ using program::Opcode;
 
 constexpr size_t kMostLines = 8;
 
+}  // namespace
+
 std::string as_lines(std::vector<std::string> lines) {
   if (lines.size() > kMostLines) {
     const size_t hidden = lines.size() - (kMostLines - 1);
@@ -21,8 +21,6 @@ std::string as_lines(std::vector<std::string> lines) {
   }
   return fmt::format("\n  {}", fmt::join(lines, "\n  "));
 }
-
-}  // namespace
 
 struct Machine::Blocked {
   std::string text;
@@ -46,14 +44,7 @@ Machine::Blocked Machine::explain(const Rank& rank, const Thread& thread) const 
             fmt::format("{}, which ends without the {} that would meet it.", transfer, missing)};
   }
   if (i.opcode == Opcode::wait_bits) {
-    const Operand& word = thread.lane.operands[i.a];
-    const BitMap& bits = word.space == Space::board ? rank.board_bits : rank.flag_bits;
-    uint64_t key = 0;
-    for (uint64_t mask = r[i.c]; mask != 0; mask &= mask - 1) {
-      key = r[word.offset] * 8 + std::countr_zero(mask);
-      if (const auto bit = bits.find(key); bit == bits.end() || !bit->second.clock) break;
-    }
-    Blocked blocked{fmt::format("{} {}", who, name_bit(rank.number, word.space, key))};
+    Blocked blocked{say_wait(rank, thread)};
     if (r[i.b] < ranks_.size()) {
       blocked.awaited = static_cast<int>(r[i.b]);
       blocked.text += fmt::format(", from rank {}", r[i.b]);

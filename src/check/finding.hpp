@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <string>
+#include <vector>
 
 namespace tutti::check {
 
@@ -34,6 +35,9 @@ constexpr const char* heading(Finding::Kind kind) {
                                  "misuse",         "wrong result",       "undecided"};
   return kNames[kind];
 }
+
+/// Each on an indented line of its own. The middle of a long list is left out.
+std::string as_lines(std::vector<std::string> lines);
 
 /// How the values of a reduction are combined.
 struct Order {

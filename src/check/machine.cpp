@@ -100,30 +100,17 @@ void Machine::begin_call(const program::Program& program, const Scenario& scenar
   history_.work = 0;
 }
 
-void Machine::begin_rank(Rank& rank) {
-  rank.part = &calls_.back()->parts()[rank.number];
-  const Buffers& buffers = rank.buffers;
+void Machine::begin_part(Rank& rank, std::span<const uint64_t> arguments) {
+  rank.part = &calls_[rank.call]->parts()[rank.number];
   rank.registers = rank.part->fresh_registers();
-  const Collective& collective = kCollectives[spec_->kind];
-  if (collective.in.extent != Extent::none) {
-    rank.registers[program::kBytes] =
-        collective.uneven ? longest_block(buffers, ranks_.size()) : scenario_->bytes;
-  }
-  if (collective.rooted()) rank.registers[program::kRoot] = scenario_->root;
-  if (spec_->kind != TUTTI_KERNEL) rank.registers[program::kSlotBytes] = scenario_->slot_bytes;
-  if (spec_->arguments != 0) {
-    std::ranges::copy(scenario_->arguments[rank.number],
-                      rank.registers.begin() + program::kFirstKernelArgument);
-  }
+  std::ranges::copy(arguments, rank.registers.begin() + program::kFirstKernelArgument);
   rank.values.assign(rank.registers.size(), Value::undefined);
-  std::fill_n(rank.values.begin(), program::kFirstKernelArgument + spec_->arguments,
+  std::fill_n(rank.values.begin(), program::kFirstKernelArgument + arguments.size(),
               Value::concrete);
   for (const auto& [index, value] : rank.part->constants) rank.values[index] = Value::concrete;
   rank.contested.clear();
-  rank.registered.clear();
-  rank.signals = {};
-  rank.posted = false;
-  rank.output.clear();
+  rank.flags.reset({kZeros}, kNoEvent);
+  rank.flag_bits.clear();
 
   Thread& main = rank.main;
   main = {.lane = {rank.part->code.data(), rank.part->operands.data(), rank.registers.data(), 0},
@@ -132,9 +119,28 @@ void Machine::begin_rank(Rank& rank) {
           .clock = std::move(main.clock)};
   main.tick();
   rank.start = main.now();
+}
+
+void Machine::begin_rank(Rank& rank) {
+  rank.call = static_cast<uint32_t>(calls_.size() - 1);
+  begin_part(rank, spec_->arguments != 0 ? scenario_->arguments[rank.number]
+                                         : std::span<const uint64_t>());
+  const Buffers& buffers = rank.buffers;
+  const Collective& collective = kCollectives[spec_->kind];
+  if (collective.in.extent != Extent::none) {
+    rank.registers[program::kBytes] =
+        collective.uneven ? longest_block(buffers, ranks_.size()) : scenario_->bytes;
+  }
+  if (collective.rooted()) rank.registers[program::kRoot] = scenario_->root;
+  if (spec_->kind != TUTTI_KERNEL) rank.registers[program::kSlotBytes] = scenario_->slot_bytes;
+  rank.registered.clear();
+  rank.signals = {};
+  rank.posted = false;
+  rank.output.clear();
+
   rank_ = &rank;
   own_host().longest_block = std::max(own_host().longest_block, rank.registers[program::kBytes]);
-  actor_ = thread_ = &main;
+  actor_ = thread_ = &rank.main;
   pc_ = 0;
 
   const Content source = terms_.source(rank.number, calls_.size() - 1);
@@ -146,8 +152,6 @@ void Machine::begin_rank(Rank& rank) {
   fill(buffers.input, buffers.input_bytes, source.shifted(buffers.input));
   rank.packets[half_].spoil();
   rank.stages[half_].spoil();
-  rank.flags.reset({kZeros}, kNoEvent);
-  rank.flag_bits.clear();
 }
 
 void Machine::advance(Rank& rank, Thread& thread) {
@@ -160,7 +164,7 @@ void Machine::advance(Rank& rank, Thread& thread) {
     if (stop != program::Stop::blocked || thread.lane.pc != start) ++progress_;
     if (stop != program::Stop::finished) return;
     thread.state = Thread::ended;
-    if (&thread == &rank.main) halt();
+    if (&thread == &rank.main) launches_.empty() ? halt() : end_launch();
   } catch (const Parked&) {
     thread.state = Thread::parked;
     ++progress_;
@@ -301,8 +305,8 @@ void Machine::fault(const Instruction& i) {
 EventId Machine::new_event(Event::Kind kind, uint8_t arithmetic) {
   if (actor_ != thread_) kind = Event::asynchronous;
   history_.work += kWorkPerEvent;
-  history_.events.push_back({actor_->now(), pc_, static_cast<uint32_t>(calls_.size() - 1),
-                             static_cast<uint16_t>(rank_->number), kind, arithmetic});
+  history_.events.push_back(
+      {actor_->now(), pc_, rank_->call, static_cast<uint16_t>(rank_->number), kind, arithmetic});
   return static_cast<EventId>(history_.events.size() - 1);
 }
 
@@ -328,21 +332,6 @@ Clock Machine::clock_to_pass_on() {
   Clock clock = trace_ == nullptr ? thread_->clock : Clock();
   charge_for(clock);
   return clock;
-}
-
-std::string Machine::here() const {
-  return fmt::format("rank {} at {}", rank_->number, rank_->part->source_of(pc_));
-}
-
-std::string Machine::name(EventId event) const {
-  const Event& e = history_.events[event];
-  const program::Program& program = *calls_[e.call];
-  std::string text =
-      fmt::format("rank {} at {}", e.rank, program.parts()[e.rank].source_of(e.instruction));
-  if (e.call + 1 != calls_.size()) {
-    text += fmt::format(" in call {} (\"{}\")", e.call + 1, program.spec().name);
-  }
-  return text;
 }
 
 // A fault outranks a doubt, and otherwise the first stands.

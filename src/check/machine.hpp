@@ -11,6 +11,7 @@
 #include "base/hosts.hpp"
 #include "base/tree.hpp"
 #include "check/finding.hpp"
+#include "check/launches.hpp"
 #include "check/network.hpp"
 #include "check/scenario.hpp"
 #include "check/shadow.hpp"
@@ -28,6 +29,9 @@ class Machine {
 
   /// Runs the next call. After a finding there is no next. The program must outlive the machine.
   std::optional<Finding> run(const program::Program& program, const Scenario& scenario);
+
+  /// Runs real launches as far as they get, on a new machine and in place of any calls.
+  Outcome run(std::span<const Launch> launches, Surroundings& surroundings, uint64_t most_work);
 
   // Of the last call.
   const Order& order() const { return order_; }
@@ -115,6 +119,7 @@ class Machine {
     std::map<std::pair<unsigned, uint64_t>, Clock> everyones_signals;
   };
 
+  /// A rank, or one real launch on it, which uses the rank's memory and board instead of its own.
   struct Rank {
     Rank(History& history, int rank);
 
@@ -133,6 +138,7 @@ class Machine {
     Moment batch;  // the open one; time 0 before the first transfer
 
     // Of the present call.
+    uint32_t call = 0;
     const program::Part* part = nullptr;
     Moment start;
     Buffers buffers;
@@ -146,6 +152,11 @@ class Machine {
     bool posted = false;
     StepId post_step = kNoStep;
     std::vector<Piece> output;
+
+    // Of a real launch.
+    std::map<uint32_t, size_t> bits_taken;                      // by the call that set them
+    std::map<int, size_t> bits_sent;                            // by rank
+    std::map<std::pair<int, uint32_t>, EventId> last_accesses;  // by peer and strand
   };
 
   /// An operand, found.
@@ -183,6 +194,7 @@ class Machine {
   // machine.cpp: calls, threads and findings.
   void begin_call(const program::Program& program, const Scenario& scenario);
   void begin_rank(Rank& rank);
+  void begin_part(Rank& rank, std::span<const uint64_t> arguments);
   void advance(Rank& rank, Thread& thread);
   void halt();
   void end_call();
@@ -198,7 +210,10 @@ class Machine {
     return hosts_.ranks(hosts_.of(rank.number));
   }
   Host& own_host() { return host_states_[hosts_.of(rank_->number)]; }
-  std::string here() const;
+  Rank& owner_of(int rank, Space space) {
+    const bool is_private = space == Space::scratch || space == Space::flags;
+    return is_private && rank == rank_->number ? *rank_ : ranks_[rank];
+  }
   /// Notes a finding, and goes on.
   void keep(Finding::Kind kind, std::string text);
   /// Notes it, and stops the running thread, whose path is unknown from here on.
@@ -225,7 +240,6 @@ class Machine {
   void demand_defined(const Span& span, size_t first_piece);
   void sweep(uint64_t bytes, tutti_dtype dtype, const std::function<Content()>& reduce_contents);
   void report_race(const Span& span, EventId event, Touch touch, const Conflict& conflict);
-  std::string name(const Span& span) const;
 
   // partials.cpp
   uint64_t growth(program::Precision precision) const;
@@ -238,7 +252,6 @@ class Machine {
   Rank& checked_rank(uint64_t rank);
   void take_signal(Rank& from, unsigned counter, uint64_t count, EventId event, bool join);
   BitMap& locate_bits(const Operand& operand, Span& word);
-  std::string name_bit(int rank, Space space, uint64_t key) const;
   void check_waits_were_unique();
   void check_no_bits_are_left();
 
@@ -246,6 +259,38 @@ class Machine {
   bool finish_batches(uint64_t lag);
   std::string name(const Network::Transfer& transfer, Network::Side side) const;
   void check_all_were_heard();
+
+  // names.cpp
+  struct Named {
+    std::string text;
+    uint64_t offset;  // within what is named
+  };
+  std::optional<Named> given_name(const Rank& user, int rank, Space space, uint64_t offset) const;
+  std::string name(int rank, uint32_t call, uint32_t instruction) const;
+  std::string here() const;
+  std::string name(const Span& span) const;
+  std::string name_bit(const Rank& user, int rank, Space space, uint64_t key) const;
+  const char* name_lane() const { return launches_.empty() ? "lane" : "loop instance"; }
+  uint64_t missing_bit(const Rank& rank, const Thread& thread) const;
+  std::string say_wait(const Rank& rank, const Thread& thread) const;
+  std::string say_untaken(const Rank& rank, Space space, uint64_t key) const;
+
+  // launches.cpp
+  static bool has_ended(const Rank& run) { return run.main.state == Thread::ended; }
+  bool begin_launch(Rank& run);
+  void end_launch();
+  void demand_seen(int rank);
+  /// Whether the real launch has yet to get to the present instruction.
+  bool is_ahead() const;
+  void check_real_bounds(const Span& span);
+  /// After read(): the word, if it is one that the real rank holds.
+  std::optional<uint64_t> load_real(const Span& span);
+  void note_access(const Span& span, EventId event);
+  void check_peers_outlast(const Rank& run);
+  void check_partners_take_their_bits();
+  bool are_namesakes(const Rank& one, const Rank& other) const;
+  void sum_up();
+  void note_stop(const Rank& run, const Thread& thread);
 
   // deadlock.cpp
   struct Blocked;
@@ -262,6 +307,12 @@ class Machine {
   uint32_t strand_count_;
   std::vector<const program::Program*> calls_;
   size_t half_ = 0;
+
+  // Of real launches, each of which is a call.
+  std::span<const Launch> launches_;
+  Surroundings* surroundings_ = nullptr;
+  std::deque<Rank> runs_;
+  Outcome outcome_;
 
   // Of the present call.
   const program::Spec* spec_ = nullptr;

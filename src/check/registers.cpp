@@ -97,8 +97,8 @@ void Machine::reject(Register index, const char* role) {
          fmt::format("{} takes {} from a register that was never set.", here(), role));
   }
   park(Finding::undecided,
-       fmt::format("{} takes {} from payload, whose values the checker does not know.", here(),
-                   role));
+       fmt::format("{} takes {} from {}, whose values the checker does not know.", here(), role,
+                   launches_.empty() ? "payload" : "data that is computed or sent while it runs"));
 }
 
 void Machine::use_registers(const Instruction& i) {
@@ -107,11 +107,10 @@ void Machine::use_registers(const Instruction& i) {
     const Shadow::Actor actor{new_event(), thread_->clock};
     Shadow& uses = rank_->register_uses;
     if (const auto other = writes ? uses.write(index, 1, actor) : uses.read(index, 1, actor)) {
-      end_with(
-          Finding::race,
-          fmt::format("{} {} a variable that another lane {} ({}), and nothing orders the two.",
-                      here(), writes ? "sets" : "reads",
-                      other->touch == Touch::write ? "sets" : "reads", name(other->event)));
+      end_with(Finding::race,
+               fmt::format("{} {} a variable that another {} {} ({}), and nothing orders the two.",
+                           here(), writes ? "sets" : "reads", name_lane(),
+                           other->touch == Touch::write ? "sets" : "reads", name(other->event)));
     }
   };
   for_each_input(i, thread_->lane.operands,

@@ -131,11 +131,6 @@ void Machine::check_waits_were_unique() {
   }
 }
 
-std::string Machine::name_bit(int rank, Space space, uint64_t key) const {
-  return fmt::format("bit {} of the word at {} of rank {}'s {}", key % 64, key / 64 * 8, rank,
-                     space == Space::board ? "board" : "flags");
-}
-
 Machine::BitMap& Machine::locate_bits(const Operand& operand, Span& word) {
   word = locate(operand, sizeof(uint64_t));
   if (word.address % sizeof(uint64_t) != 0) {
@@ -146,7 +141,7 @@ Machine::BitMap& Machine::locate_bits(const Operand& operand, Span& word) {
     object(Finding::misuse,
            fmt::format("{} keeps bits in {}, which are also used as data.", here(), name(word)));
   }
-  Rank& owner = ranks_[word.rank];
+  Rank& owner = owner_of(word.rank, word.space);
   return word.space == Space::board ? owner.board_bits : owner.flag_bits;
 }
 
@@ -154,7 +149,7 @@ void Machine::set_bits(const Instruction& i, const Operand& operand, const uint6
   Span word{};
   BitMap& bits = locate_bits(operand, word);
   note_step(Opcode::set_bits);
-  if ((i.selector & program::kExternal) != 0) {
+  if ((i.selector & program::kExternal) != 0 && surroundings_ == nullptr) {
     keep(Finding::undecided, fmt::format("{} sets bits for another program.", here()));
   } else {
     const EventId event = new_event();
@@ -169,9 +164,10 @@ void Machine::set_bits(const Instruction& i, const Operand& operand, const uint6
             Finding::lost_signal,
             fmt::format("{} sets {}, which may still be set by {}. The two would count as one: "
                         "make sure that the first has been waited for, or use another bit.",
-                        here(), name_bit(word.rank, word.space, key), name(bit.set)));
+                        here(), name_bit(*rank_, word.rank, word.space, key), name(bit.set)));
       }
       bit = {clock, event, bit.cleared, thread_->last_step};
+      if (surroundings_ != nullptr) ++rank_->bits_sent[word.rank];
     }
   }
   if (actor_ == thread_) return thread_->tick();
@@ -186,7 +182,9 @@ bool Machine::wait_bits(const Instruction& i, const Operand& operand, const uint
     park(Finding::misuse, fmt::format("{} waits for bits in {}, but can wait only for its own.",
                                       here(), name(word)));
   }
-  if ((i.selector & program::kExternal) != 0) {
+  if (surroundings_ != nullptr) {
+    if (r[i.b] < ranks_.size()) demand_seen(static_cast<int>(r[i.b]));
+  } else if ((i.selector & program::kExternal) != 0) {
     object(Finding::undecided, fmt::format("{} waits for bits from another program.", here()));
     note_step(Opcode::wait_bits);
     return true;
@@ -198,11 +196,11 @@ bool Machine::wait_bits(const Instruction& i, const Operand& operand, const uint
     if (found == bits.end()) return false;
     const Bit& bit = found->second;
     if (!thread_->clock.follows(history_.events[bit.cleared].moment)) {
-      end_with(
-          Finding::ambiguous_wait,
-          fmt::format("{} waits for {}, as does another lane ({}). Either may take the other's "
-                      "signal: give each lane its own bit.",
-                      here(), name_bit(word.rank, word.space, found->first), name(bit.cleared)));
+      end_with(Finding::ambiguous_wait,
+               fmt::format("{0} waits for {1}, as does another {3}{4} ({2}). Either may take the "
+                           "other's signal: give each {3} its own bit.",
+                           here(), name_bit(*rank_, word.rank, word.space, found->first),
+                           name(bit.cleared), name_lane(), launches_.empty() ? "" : " or kernel"));
     }
     if (!bit.clock) return false;
     wanted.push_back(found);
@@ -214,6 +212,7 @@ bool Machine::wait_bits(const Instruction& i, const Operand& operand, const uint
     history_.work += bit.clock->size() / 8;
     bit.clock.reset();
     bit.cleared = event;
+    if (surroundings_ != nullptr) ++rank_->bits_taken[history_.events[bit.set].call];
     if (trace_ != nullptr) thread_->after.push_back(bit.step);
   }
   note_step(Opcode::wait_bits);
@@ -226,9 +225,8 @@ void Machine::check_no_bits_are_left() {
       for (const auto& [key, bit] : space == Space::board ? rank.board_bits : rank.flag_bits) {
         if (!bit.clock) continue;
         end_with(Finding::left_over_signal,
-                 fmt::format("{} sets {}, and nothing waits for it{}.", name(bit.set),
-                             name_bit(rank.number, space, key),
-                             space == Space::board ? ". The next call would find it set" : ""));
+                 say_untaken(rank, space, key) +
+                     (space == Space::board ? " The next call would find it set." : ""));
       }
     }
   }

@@ -269,19 +269,10 @@ CcuResult PullAllGather(CcuKernelArg raw) {
   return CCU_SUCCESS;
 }
 
-/// A kernel that the check can neither pass nor fault runs too, and only the log tells.
-std::string log_of(const Rig::Body& body) {
-  setenv("TUTTI_LOG", "1", 1);
-  ::testing::internal::CaptureStderr();
-  body();
-  unsetenv("TUTTI_LOG");
-  return ::testing::internal::GetCapturedStderr();
-}
-
 TEST(CcuCheck, PassesTheSpecificationsExample) {
-  const std::string log = log_of([] {
+  const std::string log = standard_error_of([] {
     for (const Mode mode : {Mode::processes, Mode::threads}) {
-      on_rigs(3, mode, Check::on, [](const Rig& rig) {
+      on_rigs(3, mode, Check::by_default, [](const Rig& rig) {
         Mesh mesh{rig.rank, rig.size};
         std::ranges::copy(rig.channels, mesh.ch);
         const auto kernel = rig.kernel([&] { EXPECT_OK(PullAllGather(&mesh)); });
@@ -298,8 +289,8 @@ TEST(CcuCheck, PassesTheSpecificationsExample) {
 }
 
 TEST(CcuCheck, PassesOurExamples) {
-  const std::string log = log_of([] {
-    on_rigs(3, Mode::processes, Check::on, [](const Rig& rig) {
+  const std::string log = standard_error_of([] {
+    on_rigs(3, Mode::processes, Check::by_default, [](const Rig& rig) {
       constexpr uint64_t kBlock = 10001;
       const Ints zeros(3 * kBlock);
       const OnDevice in(zeros), out(zeros);
@@ -352,8 +343,9 @@ struct Stage : Ends {
 
 /// What both ranks' first launch says of a kernel.
 void expect_report(const std::function<void(Stage&)>& body,
-                   const ::testing::Matcher<std::string>& matcher) {
-  on_rigs(2, Mode::processes, Check::on, [&](const Rig& rig) {
+                   const ::testing::Matcher<std::string>& matcher,
+                   Check check = Check::by_default) {
+  on_rigs(2, Mode::processes, check, [&](const Rig& rig) {
     const OnDevice in(blank(4096)), out(blank(4096));
     uint64_t freed_token = 0;
     {
@@ -372,7 +364,7 @@ void expect_report(const std::function<void(Stage&)>& body,
 }
 
 TEST(CcuCheck, PassesWhatTheMistakesAreMadeFrom) {
-  const std::string log = log_of([] {
+  const std::string log = standard_error_of([] {
     expect_report(
         [](Stage& s) {
           s.copy(s.bytes);
@@ -393,12 +385,6 @@ TEST(CcuCheck, PassesWhatTheMistakesAreMadeFrom) {
   EXPECT_THAT(log, Not(HasSubstr("without a pass")));
 }
 
-TEST(CcuCheck, RunsAKernelThatItCannotFollow) {
-  const std::string log =
-      log_of([] { expect_report([](Stage&) { EventRecord("for another kernel"); }, ""); });
-  EXPECT_THAT(log, HasSubstr("without a pass"));
-}
-
 struct Mistake {
   const char* name;
   const char* words;
@@ -413,10 +399,10 @@ constexpr auto kFloat = HCCL_DATA_TYPE_FP32;
 
 // clang-format off
 const Mistake kMistakes[] = {
-    {"Deadlock", "deadlock", [](Stage& s) { NotifyWait(s.channel, 2); NotifyRecord(s.channel, 2); }},
+    {"Deadlock", "notify 2 (channel to rank", [](Stage& s) { NotifyWait(s.channel, 2); NotifyRecord(s.channel, 2); }},
     {"WrongMask", "deadlock", [](Stage& s) { NotifyRecord(s.channel, 2, 1); NotifyWait(s.channel, 2, 2); }},
     {"LeftOverBit", "signal", [](Stage& s) { NotifyRecord(s.channel, 2); }},
-    {"SharedBit", "signal", [](Stage& s) { LocalCopy(s.buffers[0], s.in, s.bytes, s.done); s.copy(s.bytes); }},
+    {"SharedBit", "'s event 0", [](Stage& s) { LocalCopy(s.buffers[0], s.in, s.bytes, s.done); s.copy(s.bytes); }},
     {"Race", "race", [](Stage& s) { s.write(); s.copy(s.bytes); }},
     {"EarlyNotify", "race", [](Stage& s) {
        Write(s.channel, s.far, s.in, s.bytes, s.events[0]);
@@ -425,13 +411,13 @@ const Mistake kMistakes[] = {
        s.copy(s.bytes);
        EventWait(s.events[0]);
      }},
-    {"EarlyRead", "race", [](Stage& s) {
+    {"EarlyRead", "'s variable 4", [](Stage& s) {
        WriteVariableWithNotify(s.channel, s.bytes, 4, 2);
        const Variable early = GetResByChannel<Variable>(s.channel, 4);
        s.bytes = early;
        NotifyWait(s.channel, 2);
      }},
-    {"CopiesShareABuffer", "race", [](Stage& s) { s.in_copies({1, 0, 64, 0, 1}); }},
+    {"CopiesShareABuffer", "'s CcuBuffer 0", [](Stage& s) { s.in_copies({1, 0, 64, 0, 1}); }},
     {"CopiesOverrunBuffers", "Array of CcuBuffers", [](Stage& s) { s.in_copies({2, 0, 64, 1, 1}); }},
     {"CopiesOverrunEvents", "Array of Events", [](Stage& s) { s.in_copies({1, 0, 64, 1, 3}); }},
     {"GroupFieldOverflows", "LoopGroupConfig overflows", [](Stage& s) { s.in_copies({0, 0, 0, 2048, 0}); }},
@@ -470,6 +456,16 @@ INSTANTIATE_TEST_SUITE_P(Each, CcuMistake, ::testing::ValuesIn(kMistakes),
 TEST_P(CcuMistake, IsReportedWithItsLine) {
   expect_report(GetParam().body,
                 AllOf(HasSubstr(GetParam().words), HasSubstr("mistakes_test.cpp:")));
+}
+
+TEST(CcuCheck, TheGatheredOneSpeaksTheSameWords) {
+  // Only as one of several launches in a row does this lose a signal.
+  on_rigs(2, Mode::processes, Check::gathered, [](const Rig& rig) {
+    EXPECT_THAT(rig.attempt(rig.kernel([&] { leave_together(rig); })),
+                AllOf(HasSubstr("lost signal"), HasSubstr("notify 1 (channel to rank")));
+  });
+  expect_report([](Stage& s) { s.in.token = s.freed_token, s.write(); }, HasSubstr("stale"),
+                Check::gathered);
 }
 
 TEST(CcuCheck, NamesTheLineOfAnOperator) {

@@ -15,7 +15,8 @@ using Words = std::vector<uint64_t>;
 struct Rig : example::Mesh {
   using Body = std::function<void()>;
 
-  explicit Rig(HcclComm joined) : Mesh(joined, nullptr), comm(joined) {}
+  explicit Rig(HcclComm joined, aclrtStream stream = nullptr)
+      : Mesh(joined, stream), comm(joined) {}
 
   ChannelHandle next() const { return channels[(rank + 1) % size]; }
 
@@ -56,12 +57,27 @@ struct Rig : example::Mesh {
   HcclComm comm;
 };
 
-enum class Check : uint8_t { off, on };
+enum class Check : uint8_t { off, by_default, gathered, strict };
+
+inline void choose(Check check) {
+  unsetenv("TUTTI_CHECK");
+  if (check == Check::off) setenv("TUTTI_CHECK", "0", 1);
+  if (check == Check::gathered) setenv("TUTTI_CHECK", "1", 1);
+  setenv("TUTTI_STRICT", check == Check::strict ? "1" : "0", 1);
+  setenv("TUTTI_TIMEOUT", "60", 1);
+}
+
+/// A kernel that the check can neither pass nor fault runs too, and only this tells.
+inline std::string standard_error_of(const Rig::Body& body) {
+  ::testing::internal::CaptureStderr();
+  body();
+  return ::testing::internal::GetCapturedStderr();
+}
 
 inline void on_rigs(int size, Mode mode, Check check, const std::function<void(const Rig&)>& body) {
-  setenv("TUTTI_CHECK", check == Check::on ? "1" : "0", 1);
-  setenv("TUTTI_TIMEOUT", "60", 1);
+  choose(check);
   on_hccl_ranks(size, mode, [&](int, HcclComm comm) { body(Rig(comm)); });
+  choose(Check::by_default);
 }
 
 inline void on_one_rig(const std::function<void(const Rig&)>& body) {

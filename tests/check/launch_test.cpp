@@ -120,6 +120,36 @@ TEST(FirstLaunch, SaysWhyALoneKernelFails) {
   });
 }
 
+TEST(KernelChecker, RefusesWhatItCannotUseAndGoesOn) {
+  expect_ranks_pass({.size = 1}, [](tutti_comm* comm) {
+    const auto refused = [](tutti_status status, const char* text) {
+      EXPECT_EQ(status, TUTTI_ERROR_INVALID_ARGUMENT);
+      EXPECT_THAT(tutti_last_error(), HasSubstr(text));
+    };
+    const uint64_t beyond = program::kBoardBytes - 8, spare = 64;
+    tutti_kernel_checker *checker = nullptr, *second = nullptr;
+    refused(tutti_kernel_checker_create(comm, TUTTI_CHECK_NEW, &beyond, &checker), "three aligned");
+    ASSERT_EQ(tutti_kernel_checker_create(comm, TUTTI_CHECK_NEW, &spare, &checker), TUTTI_OK);
+    refused(tutti_kernel_checker_create(comm, TUTTI_CHECK_NEW, &spare, &second), "has a kernel");
+
+    const Spec spec{.kind = TUTTI_KERNEL, .ranks = 1, .arguments = 1};
+    const Owned collective = record({.kind = TUTTI_BARRIER, .ranks = 1}, [](Builder&) {});
+    const Owned any_mask = record(spec, [](Builder& p) {
+      p.set_bits({Builder::board(0), p.argument(0)});
+    });
+    const Owned picky = record(spec, [](Builder& p) { p.expect(p.argument(0) != 7, "not 7"); });
+    size_t number = 0;
+    refused(tutti_kernel_checker_add(checker, collective.get(), nullptr, &number), "no kernel");
+    refused(tutti_kernel_checker_add(checker, any_mask.get(), nullptr, &number), "constant mask");
+    ASSERT_EQ(tutti_kernel_checker_add(checker, picky.get(), nullptr, &number), TUTTI_OK);
+    const uint64_t six = 6, seven = 7;
+    refused(tutti_kernel_checker_run(checker, number + 1, &six, &six), "no kernel");
+    EXPECT_EQ(tutti_kernel_checker_run(checker, number, &six, &six), TUTTI_OK);
+    EXPECT_EQ(tutti_kernel_checker_run(checker, number, &seven, &seven), TUTTI_ERROR_PROGRAM);
+    EXPECT_EQ(tutti_kernel_checker_destroy(checker), TUTTI_OK);
+  });
+}
+
 TEST(CheckCommand, GivesItsVerdictAsTheExitStatus) {
   const std::string path = testing::TempDir() + "check_" + std::to_string(getpid()) + ".tutti";
   const auto check = [&](const Owned& program, const std::string& flags, int status,

@@ -1,5 +1,6 @@
 target_sources(tutti_cann PRIVATE
   call_sites.cpp host.cpp instance.cpp language.cpp primitives.cpp recorder.cpp replay.cpp)
+target_sources(tutti_cann PRIVATE names.cpp)
 
 # GCC's reader of debug information, which not every system installs. It is linked statically.
 execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libbacktrace.a

@@ -16,8 +16,6 @@ using namespace tutti::cann::ccu;
 
 namespace {
 
-bool checking() { return setting("TUTTI_CHECK") != 0; }
-
 void check_engine(CommEngine engine) {
   if (engine != COMM_ENGINE_CCU) fail_unsupported("that engine", "Pass COMM_ENGINE_CCU.");
 }
@@ -47,7 +45,7 @@ CcuResult reserve(CcuInsHandle instance, Instance::Kind kind, uint8_t die, uint3
   });
 }
 
-/// Under a check, it remembers who got which token.
+/// It remembers who got which token, for the checks.
 class Tokens {
  public:
   uint64_t issue(void* address, size_t bytes) {
@@ -56,24 +54,27 @@ class Tokens {
         fmt::format("{} {} {} {}", secret_, static_cast<const void*>(device), address, bytes);
     const uint64_t value =
         token::kMark << token::kMarkShift | (std::hash<std::string>()(text) & token::kNameMask);
-    if (checking()) {
-      const std::lock_guard lock(mutex_);
-      issued_[value] = {device, address, bytes};
-    }
+    const std::lock_guard lock(mutex_);
+    // One that is forgotten goes unstamped, and passes for any rank's.
+    if (issued_.size() == kMostRemembered) issued_.clear();
+    issued_[value] = {device, address, bytes};
     return value;
   }
 
   /// Any other word stays as it is.
-  uint64_t stamped(uint64_t word, int rank) {
+  uint64_t stamped(uint64_t word, const Instance& instance) {
+    if (word >> token::kMarkShift != token::kMark) return word;
     const std::lock_guard lock(mutex_);
     const auto found = issued_.find(word);
     if (found == issued_.end()) return word;
     const auto& [device, address, bytes] = found->second;
     if (tutti_register(address, bytes) != TUTTI_OK) return word | token::kStale;
-    return device == &Device::current() ? word | token::stamp_of(rank) : word;
+    return instance.is_alone_on(device) ? word | token::stamp_of(instance.rank()) : word;
   }
 
  private:
+  static constexpr size_t kMostRemembered = 1 << 16;
+
   struct Issued {
     const Device* device;
     void* address;
@@ -104,20 +105,25 @@ Kernel record(Instance& instance, const void* function, const void* argument) {
   fail_with(result, "{}", why);
 }
 
-Launchable compile(const Instance& instance, const Kernel& kernel, const std::string& name) {
-  const bool checked = checking();
+Launchable compile(Instance& instance, const Kernel& kernel, const std::string& name) {
   const tutti::program::Spec spec{.name = name,
                                   .kind = TUTTI_KERNEL,
                                   .ranks = instance.size(),
                                   .arguments = kernel.argument_count,
                                   .only_rank = instance.rank()};
-  tutti_program* made = nullptr;
-  // The recorder has refused all else, so what is left is a program that is too large.
-  if (tutti::program::record(
-          spec, [&](auto& builder) { replay(kernel, builder, checked); }, &made) != TUTTI_OK) {
-    fail_with(CCU_E_UNAVAIL, "{}", tutti_last_error());
-  }
-  return {decltype(Launchable::program)(made), name, kernel.argument_count, checked};
+  // The recorder has refused all else, so what fails is a program that is too large.
+  const auto write = [&](bool checked) {
+    tutti_program* made = nullptr;
+    tutti::program::record(
+        spec, [&](auto& builder) { replay(kernel, instance, builder, checked); }, &made);
+    return Owned<tutti_program, tutti_program_destroy>(made);
+  };
+  const auto program = write(instance.checks() == Checks::gathered);
+  if (!program) fail_with(CCU_E_UNAVAIL, "{}", tutti_last_error());
+  const auto model = instance.checks() == Checks::aside ? write(true) : nullptr;
+  size_t number = 0;
+  check(tutti_kernel_checker_add(instance.checker(), program.get(), model.get(), &number));
+  return {number, name, kernel.argument_count};
 }
 
 }  // namespace
@@ -244,24 +250,28 @@ CcuResult HcommCcuKernelLaunch(ThreadHandle thread, CcuKernelHandle kernel, cons
     if (thread == 0) fail_argument("the handle of the thread is zero.");
     const std::shared_ptr<Instance> owner = behind(kernel, Instance::kernel, "kernel");
     const Launchable& launchable = owner->kernel_of(kernel);
-    const std::shared_ptr<Stream> stream =
-        behind(thread, Instance::thread, "thread")->stream_of(thread);
+    const std::shared_ptr<Instance> threads_owner = behind(thread, Instance::thread, "thread");
+    const std::shared_ptr<Stream> stream = threads_owner->stream_of(thread);
     if (!stream) fail_with(CCU_E_PTR, "the thread's stream has been destroyed.");
     if (argNum != launchable.arguments) {
       fail_with(CCU_E_INTERNAL, "kernel \"{}\" takes {} arguments, not {}.", launchable.name,
                 launchable.arguments, argNum);
     }
     if (argNum != 0 && taskArgs == nullptr) fail_null("taskArgs");
-    uint64_t arguments[tutti::program::kMostArguments];
-    if (argNum != 0) std::memcpy(arguments, taskArgs, argNum * kWordBytes);
-    for (uint32_t i = 0; launchable.checked && i < argNum; ++i) {
-      arguments[i] = per_process<Tokens>().stamped(arguments[i], owner->rank());
+    // The check must know of every stream that may launch.
+    if (threads_owner != owner) owner->acquire_thread(stream);
+    // The given arguments, and then the same with their tokens stamped.
+    std::vector<uint64_t> arguments(2 * size_t{argNum});
+    if (argNum != 0) std::memcpy(arguments.data(), taskArgs, argNum * kWordBytes);
+    for (uint32_t i = 0; i < argNum; ++i) {
+      arguments[argNum + i] = owner->checks() == Checks::none
+                                  ? arguments[i]
+                                  : per_process<Tokens>().stamped(arguments[i], *owner);
     }
-    const tutti_call call{.struct_size = sizeof call,
-                          .kind = TUTTI_KERNEL,
-                          .count = argNum,
-                          .program = launchable.program.get(),
-                          .arguments = arguments};
-    check(tutti_submit(owner->comm()->native(), &call, 1, stream->native()));
+    stream->run([owner, number = launchable.number, arguments = std::move(arguments)] {
+      const uint64_t* stamped = arguments.data() + arguments.size() / 2;
+      const uint64_t* given = owner->checks() == Checks::gathered ? stamped : arguments.data();
+      check(tutti_kernel_checker_run(owner->checker(), number, given, stamped));
+    });
   });
 }

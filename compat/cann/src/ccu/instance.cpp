@@ -20,8 +20,25 @@ std::atomic<uint32_t> last_id{0};
 }  // namespace
 
 Instance::Instance(uint32_t id, const std::shared_ptr<Communicator>& comm)
-    : id_(id), comm_(comm), rank_(comm->rank()), size_(comm->size()) {
-  if (comm->local_size() < size_) layers_.push_back(1);
+    : id_(id), comm_(comm), rank_(comm->rank()), size_(comm->size()), name_(comm->name()) {
+  const bool spans_hosts = comm->local_size() < size_;
+  if (spans_hosts) layers_.push_back(1);
+
+  const bool gathered = setting("TUTTI_CHECK") != 0;
+  const bool refused = !gathered && !environment("TUTTI_CHECK").empty();
+  // Across hosts the gathered check sees more, and ours would only say that it is undecided.
+  tutti_check_level level =
+      refused || (gathered && spans_hosts) ? TUTTI_CHECK_NONE : TUTTI_CHECK_NEW;
+  if (strict()) level = TUTTI_CHECK_STRICT;
+  checks_ = level == TUTTI_CHECK_NONE ? Checks::none : Checks::aside;
+  if (gathered) checks_ = Checks::gathered;
+
+  // No rank has a channel to itself.
+  std::vector<uint64_t> spare(size_);
+  for (int rank = 0; rank < size_; ++rank) spare[rank] = rank * Channel::kEndBytes;
+  tutti_kernel_checker* made = nullptr;
+  check(tutti_kernel_checker_create(comm->native(), level, spare.data(), &made));
+  checker_.reset(made);
 }
 
 std::shared_ptr<Instance> Instance::of(HcclComm comm) {
@@ -34,7 +51,12 @@ std::shared_ptr<Instance> Instance::of(HcclComm comm) {
       return instance;
   }
   const uint32_t id = ++last_id;
-  return all.by_id.emplace(id, std::make_shared<Instance>(id, owner)).first->second;
+  const auto made = std::make_shared<Instance>(id, owner);
+  for (const auto& [other_id, other] : all.by_id) {
+    if (other->device_ == made->device_ && other->name_ == made->name_)
+      other->shares_device_ = made->shares_device_ = true;
+  }
+  return all.by_id.emplace(id, made).first->second;
 }
 
 std::shared_ptr<Instance> Instance::behind(uint64_t handle, Kind kind) {
@@ -79,6 +101,7 @@ uint64_t Instance::acquire_thread(const std::shared_ptr<Stream>& stream) {
   for (size_t index = threads_.size(); index-- > 0;) {
     if (threads_[index].lock() == stream) return handle_of(thread, index);
   }
+  check(tutti_kernel_checker_add_stream(checker()));
   threads_.push_back(stream);
   return handle_of(thread, threads_.size() - 1);
 }
@@ -110,19 +133,22 @@ std::optional<Channel> Instance::channel_of(uint64_t handle) {
   return Channel{peer, index * Channel::kEndBytes, (index - peer + rank_) * Channel::kEndBytes};
 }
 
-uint64_t Instance::take_words(uint32_t count) {
+uint64_t Instance::take_words(uint32_t count, const std::string& name, bool numbered) {
   if (count > kMostSharedWords - words_taken_) {
     fail_with(CCU_E_UNAVAIL,
               "a communicator has room for {} reserved variables, reserved events and tags.",
               kMostSharedWords);
   }
   const uint32_t first = std::exchange(words_taken_, words_taken_ + count);
-  return kMostChannels * Channel::kEndBytes + first * kWordBytes;
+  const uint64_t offset = kMostChannels * Channel::kEndBytes + first * kWordBytes;
+  names_[offset] = {program::Space::board, rank_, offset, kWordBytes, name, numbered ? count : 0};
+  return offset;
 }
 
 uint64_t Instance::reserve(Kind kind, uint32_t count) {
   const std::lock_guard lock(mutex_);
-  reservations_.push_back({take_words(count), count});
+  const char* name = kind == events ? "reserved event" : "reserved variable";
+  reservations_.push_back({take_words(count, name, true), count});
   return handle_of(kind, reservations_.size() - 1);
 }
 
@@ -136,7 +162,21 @@ std::optional<Reservation> Instance::reservation_of(uint64_t handle, Kind kind) 
 uint64_t Instance::word_of_tag(const std::string& tag) {
   const std::lock_guard lock(mutex_);
   if (const auto known = tags_.find(tag); known != tags_.end()) return known->second;
-  return tags_.emplace(tag, take_words(1)).first->second;
+  return tags_.emplace(tag, take_words(1, fmt::format("tag \"{:.200}\"", tag), false))
+      .first->second;
+}
+
+program::Name Instance::name_at(int rank, uint64_t offset) {
+  const uint64_t end = offset / Channel::kEndBytes;
+  if (end >= kMostChannels) {
+    const std::lock_guard lock(mutex_);
+    return std::prev(names_.upper_bound(offset))->second;
+  }
+  const uint64_t word = offset % Channel::kEndBytes / kWordBytes;
+  const uint64_t number = end / size_;
+  return {program::Space::board, rank, offset, kWordBytes,
+          fmt::format("{} {} (channel {}to rank {})", word % 2 == 0 ? "notify" : "variable",
+                      word / 2, number != 0 ? fmt::format("{} ", number) : "", end % size_)};
 }
 
 void Instance::start_registration() {

@@ -41,10 +41,15 @@ struct Reservation {
 };
 
 struct Launchable {
-  Owned<tutti_program, tutti_program_destroy> program;
+  size_t number;  ///< in the instance's checker
   std::string name;
-  uint32_t arguments = 0;
-  bool checked = false;
+  uint32_t arguments;
+};
+
+enum class Checks : uint8_t {
+  none,
+  aside,     ///< a model of each kernel is checked, with stamped tokens, and the kernel runs
+  gathered,  ///< TUTTI_CHECK=1 has the ranks check what they run, so they run the model
 };
 
 /// A handle holds its instance, its kind and an index, so a wrong or a stale one is recognised.
@@ -62,6 +67,12 @@ class Instance {
   int rank() const { return rank_; }
   int size() const { return size_; }
   std::shared_ptr<Communicator> comm() const;
+  /// Whether the device is known to stand for this rank, and for no other of its communicator.
+  bool is_alone_on(const Device* device) const { return device == device_ && !shares_device_; }
+
+  /// All kernels run through it.
+  tutti_kernel_checker* checker() const { return checker_.get(); }
+  Checks checks() const { return checks_; }
 
   /// 0 is one host, and 1 the network.
   std::vector<uint32_t>& layers() { return layers_; }
@@ -78,6 +89,8 @@ class Instance {
   uint64_t reserve(Kind kind, uint32_t count);
   std::optional<Reservation> reservation_of(uint64_t handle, Kind kind);
   uint64_t word_of_tag(const std::string& tag);
+  /// The user's words for what lies at that offset of a rank's board.
+  program::Name name_at(int rank, uint64_t offset);
 
   void start_registration();
   void check_registering();
@@ -90,13 +103,18 @@ class Instance {
   uint64_t handle_of(Kind kind, size_t index) const;
   /// SIZE_MAX for a handle of another kind or instance.
   size_t index_of(uint64_t handle, Kind kind) const;
-  uint64_t take_words(uint32_t count);
+  uint64_t take_words(uint32_t count, const std::string& name, bool numbered);
 
   uint32_t id_;
   std::weak_ptr<Communicator> comm_;
   int rank_;
   int size_;
   std::vector<uint32_t> layers_{0};
+  std::string name_;
+  const Device* device_ = &Device::current();
+  std::atomic<bool> shares_device_ = false;
+  Checks checks_;
+  Owned<tutti_kernel_checker, tutti_kernel_checker_destroy> checker_;
 
   std::mutex mutex_;
   std::map<std::pair<uint32_t, uint32_t>, CommLink> links_;
@@ -104,6 +122,7 @@ class Instance {
   std::vector<bool> acquired_ = std::vector<bool>(kMostChannels);
   std::vector<Reservation> reservations_;
   std::map<std::string, uint64_t> tags_;
+  std::map<uint64_t, program::Name> names_;  // of reservations and tags, by offset
   uint32_t words_taken_ = 0;
   std::vector<std::unique_ptr<Launchable>> kernels_;
   size_t launchable_ = 0;  // the kernels before this one

@@ -171,7 +171,9 @@ struct Kernel {
   std::vector<Slip> slips;
 };
 
+class Instance;
+
 /// `checked` adds what only a check needs.
-void replay(const Kernel& kernel, program::Builder& builder, bool checked);
+void replay(const Kernel& kernel, Instance& instance, program::Builder& builder, bool checked);
 
 }  // namespace tutti::cann::ccu

@@ -5,6 +5,7 @@
 
 #include "ccu/instance.hpp"
 #include "ccu/kernel.hpp"
+#include "ccu/names.hpp"
 #include "ccu/token.hpp"
 
 namespace tutti::cann::ccu {
@@ -394,8 +395,9 @@ class Replay {
 
 }  // namespace
 
-void replay(const Kernel& kernel, Builder& builder, bool checked) {
+void replay(const Kernel& kernel, Instance& instance, Builder& builder, bool checked) {
   Replay(kernel, builder, checked).run();
+  if (checked) give_names(kernel, instance, builder);
 }
 
 }  // namespace tutti::cann::ccu

@@ -10,7 +10,7 @@ inline constexpr unsigned kMarkShift = 48;
 inline constexpr uint64_t kMark = 0xcc70;
 inline constexpr uint64_t kNameMask = 0xfffffffff000;
 
-/// A checked launch stamps those of its arguments that are tokens of its own rank.
+/// A check sees a stamp on those of a launch's arguments that are tokens of its own rank.
 inline constexpr uint64_t kStampMask = 0xfff;
 inline constexpr uint64_t kUnstamped = 0;
 inline constexpr uint64_t kStale = kStampMask;
