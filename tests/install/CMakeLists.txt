@@ -3,6 +3,9 @@ add_test(NAME install_test
                  ${PROJECT_BINARY_DIR} ${CMAKE_INSTALL_LIBDIR})
 set(environment CC=${CMAKE_C_COMPILER} CXX=${CMAKE_CXX_COMPILER} CMAKE=${CMAKE_COMMAND})
 set_tests_properties(install_test PROPERTIES TIMEOUT 300 ENVIRONMENT "${environment}")
+# toolkit_test.sh builds this. The target only tells clang-tidy where its headers are.
+add_library(toolkit_client OBJECT EXCLUDE_FROM_ALL toolkit_client.c)
+target_link_libraries(toolkit_client PRIVATE tutti::cann)
 
 add_test(NAME headers_test
          COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/headers_test.sh ${PROJECT_SOURCE_DIR}/include
