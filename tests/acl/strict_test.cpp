@@ -141,14 +141,14 @@ TEST_F(AclStrict, EventsAndSynchronisesOrderStreams) {
     aclrtStream first = new_stream(), between = new_stream(), second = new_stream();
     aclrtEvent event = new_event(ACL_EVENT_TIME_LINE);
     const auto link = [&](aclrtStream from, aclrtStream to) {
-      return aclrtRecordEvent(event, from) | aclrtStreamWaitEvent(to, event);
+      return aclrtRecordEvent(event, from) || aclrtStreamWaitEvent(to, event);
     };
     const std::vector<std::function<aclError()>> orderings{
         [&] { return aclrtSynchronizeStream(first); },
         [&] { return aclrtSynchronizeDevice(); },
-        [&] { return aclrtRecordEvent(event, first) | aclrtSynchronizeEvent(event); },
-        [&] { return link(first, between) | link(between, second); },
-        [&] { return link(first, between) | aclrtSynchronizeStream(between); },
+        [&] { return aclrtRecordEvent(event, first) || aclrtSynchronizeEvent(event); },
+        [&] { return link(first, between) || link(between, second); },
+        [&] { return link(first, between) || aclrtSynchronizeStream(between); },
         [&] {
           aclrtStreamStatus status = ACL_STREAM_STATUS_NOT_READY;
           while (status != ACL_STREAM_STATUS_COMPLETE && aclrtStreamQuery(first, &status) == 0)

@@ -5,6 +5,8 @@
 #include <chrono>
 #include <sstream>
 
+#include "acl/codes.hpp"
+
 namespace tutti::cann {
 namespace {
 
@@ -99,7 +101,8 @@ void Device::reset(int id) {
   Device& device = numbered(id);
   DeviceContext::find_selected();  // A forked child's inherited selection counts.
   std::unique_lock lock(device.mutex_);
-  if (device.selections_ > 0 && --device.selections_ > 0) return;
+  if (device.selections_ > 0) --device.selections_;
+  if (device.selections_ > 0) return;
   lock.unlock();
   if (selection.context == device.default_context_.get()) selection = {};
   device.default_context_->release();
@@ -122,7 +125,7 @@ bool Device::synchronize_within(double seconds) const {
 
 // Destroying a stream waits for its tasks, and a stuck one must not keep a thread from ending.
 DeviceContext::~DeviceContext() {
-  if (default_stream_) default_stream_->abandon();
+  if (default_stream_) acl([&] { default_stream_->abandon(); });
 }
 
 bool DeviceContext::is_released() const {

@@ -218,9 +218,12 @@ double Event::seconds_since(const Event& start) const {
 // Tutti gives only the time between two records, so one is made at a known time.
 uint64_t Event::microseconds() const {
   struct Origin {
-    Origin() { check(tutti_stream_record(nullptr, event.get())); }
+    Origin() {
+      check(tutti_stream_record(nullptr, event.get()));
+      time = std::chrono::steady_clock::now().time_since_epoch();
+    }
     NativeEvent event = native_event("origin");
-    std::chrono::duration<double> time = std::chrono::steady_clock::now().time_since_epoch();
+    std::chrono::duration<double> time{};
   };
   const Origin& origin = per_process<Origin>();
   return std::llround(1e6 *
