@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Fails if the docs quote a message, or name a test, that the source no longer has."""
+"""Fails if the docs quote a message, a program or a test that the source no longer has."""
 
 import re
 import sys
@@ -58,5 +58,13 @@ def odd_fuzz_targets() -> Iterator[str]:
         yield f"the fuzz target {name} is in only one of docs/reliability.md and tests/fuzz/inputs"
 
 
+def stale_programs() -> Iterator[str]:
+    for page, path in (("docs/ccu.md", "examples/ccu/first_kernel.cpp"),):
+        blocks = re.findall(r"```cpp\n(.*?)```", (ROOT / page).read_text(), flags=re.DOTALL)
+        if "\n".join(blocks) != (ROOT / path).read_text():
+            yield f"the C++ blocks of {page} are not, together, the text of {path}"
+
+
 if __name__ == "__main__":
-    sys.exit("\n".join([*lost_messages(), *lost_tests(), *odd_fuzz_targets()]) or None)
+    faults = [*lost_messages(), *lost_tests(), *odd_fuzz_targets(), *stale_programs()]
+    sys.exit("\n".join(faults) or None)
