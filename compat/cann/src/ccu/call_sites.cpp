@@ -1,5 +1,6 @@
 #include "ccu/call_sites.hpp"
 
+#include <algorithm>
 #include <array>
 #include <set>
 #include <utility>
@@ -8,6 +9,7 @@
 
 #ifdef TUTTI_BACKTRACE_HEADER
 #include <dlfcn.h>
+#include <link.h>
 #include <unwind.h>
 
 #include TUTTI_BACKTRACE_HEADER
@@ -30,6 +32,34 @@ struct SiteTexts {
 };
 
 #ifdef TUTTI_BACKTRACE_HEADER
+
+thread_local uintptr_t address_to_look_up = 0;
+
+}  // namespace
+
+// A reader would load every object of the process, and the C library's debug information alone
+// takes a tenth of a second. So the linker sends it here, where it is shown only the caller's.
+// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)
+using ObjectVisitor = int (*)(dl_phdr_info*, size_t, void*);
+extern "C" int __real_dl_iterate_phdr(ObjectVisitor visit, void* data);
+extern "C" int __wrap_dl_iterate_phdr(ObjectVisitor visit, void* data) {
+  std::pair reader(visit, data);
+  const auto filter = [](dl_phdr_info* object, size_t size, void* state) {
+    const auto& [show, to] = *static_cast<decltype(reader)*>(state);
+    const auto has_it = [&](const auto& segment) {
+      return segment.p_type == PT_LOAD &&
+             address_to_look_up - object->dlpi_addr - segment.p_vaddr < segment.p_memsz;
+    };
+    return std::any_of(object->dlpi_phdr, object->dlpi_phdr + object->dlpi_phnum, has_it)
+               ? show(object, size, to)
+               : 0;
+  };
+  return address_to_look_up != 0 ? __real_dl_iterate_phdr(filter, &reader)
+                                 : __real_dl_iterate_phdr(visit, data);
+}
+// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
+
+namespace {
 
 class DebugInformation {
  public:
@@ -71,7 +101,6 @@ class DebugInformation {
     Search search;
     Dl_info object;
     if (dladdr(reinterpret_cast<void*>(returns_to), &object) == 0) return search;
-    // A reader knows only the objects that were loaded before its first use, so each gets its own.
     backtrace_state*& reader = readers_[{object.dli_fbase, object.dli_fname}];
     if (reader == nullptr) reader = backtrace_create_state(nullptr, 0, ignore, nullptr);
     if (reader == nullptr) return search;
@@ -86,12 +115,15 @@ class DebugInformation {
       s.site = Site(file, line);
       return 1;
     };
-    backtrace_pcinfo(reader, returns_to - 1, visit, ignore, &search);
+    address_to_look_up = returns_to - 1;
+    backtrace_pcinfo(reader, address_to_look_up, visit, ignore, &search);
+    address_to_look_up = 0;
     return search;
   }
 
   std::mutex mutex_;
-  std::map<std::pair<void*, std::string>, backtrace_state*> readers_;  // they cannot be freed
+  std::map<std::pair<void*, std::string>, backtrace_state*>
+      readers_;  // by object; none can be freed
 };
 
 std::optional<Site> debug_site_of(const void* returns_to) {
