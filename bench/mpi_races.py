@@ -187,11 +187,12 @@ def collectives(races: Races) -> Iterator[Figure]:
 def ccu(races: Races) -> Iterator[Figure]:
     runs = [races.run(mpi, 2, ["all_reduce"], ["ccu", "ccu-heap"]) for mpi in races.prefixes]
     print("\nLead over the fastest MPI at each size")
-    for name, buffers, relation in (("ccu", "aclrtMalloc", ">"), ("ccu-heap", "malloc", "")):
+    # On malloc buffers the target is three times the lead of version 0.1.0, which was 0.1.
+    for name, buffers, target in (("ccu", "aclrtMalloc", 1.0), ("ccu-heap", "malloc", 0.3)):
         leads = leads_of(runs, "all_reduce", name)
         if large := [lead for size, lead in leads.items() if size >= 32 << 10]:
             label = f"CCU all-reduce, {buffers} buffers: least lead from 32 KiB"
-            yield Figure(label, min(large), "x", relation, 1)
+            yield Figure(label, min(large), "x", ">", target)
 
 
 def crowded(races: Races) -> Iterator[Figure]:

@@ -64,19 +64,26 @@ class Extents {
 /// A peer's request that the owner copy to or from memory that the peer cannot map.
 struct CopyRequest {
   enum State : uint32_t { idle, claimed, asked, done, refused, abandoned };
+  struct Piece {
+    uint64_t address;
+    uint32_t bytes;
+    bool writes;
+  };
+  static constexpr uint32_t kMostPieces = 64;
 
   std::atomic<uint32_t> state;
-  int32_t asker;   ///< its rank
-  uint64_t grant;  ///< the key of the owner's MemoryGrant
-  bool writes;
-  uint64_t address;
-  uint64_t bytes;
+  int32_t asker;                          ///< its rank
+  uint64_t grant;                         ///< the key of the owner's MemoryGrant
+  uint32_t count;                         ///< of pieces; in a refusal, of those that were copied
+  std::array<Piece, kMostPieces> pieces;  ///< copied in order; `data` has their bytes in a row
   alignas(kCacheLine) std::array<std::byte, 256 * kKiB> data;
 };
 
 struct ArenaHead {
   Extents extents;
   std::atomic<uint32_t> requests_made;
+  /// An engine of the owner's looks for requests, so its thread need not be woken. It is a hint.
+  std::atomic<bool> requests_watched;
   Directory directory;
   std::array<CopyRequest, 4> requests;
 };

@@ -6,6 +6,7 @@
 #include "engine/engine.hpp"
 #include "kernels/float_environment.hpp"
 #include "kernels/widen.hpp"
+#include "transport/shm/owner_copy.hpp"
 
 namespace tutti {
 
@@ -111,17 +112,27 @@ bool Engine::may_overtake(const Instruction& i) {
     return operands[0].space == Space::flags ||
            accesses_.precede_signal_to(static_cast<int>(registers[operands[0].rank]));
   }
+  if (i.opcode == Opcode::wait_bits && operands[0].space == Space::flags) {
+    // Lanes that wait only for their own transfers keep each other's in flight.
+    const size_t word = registers[operands[0].offset] / sizeof(uint64_t);
+    return stage_ == Stage::agreed && word < flags_.size() &&
+           (flags_[word] & registers[i.c]) == registers[i.c] && !accesses_.hold_back_flag(word);
+  }
   if (i.opcode > Opcode::store || i.opcode == Opcode::accumulate || accesses_.is_full()) {
     return false;
   }
-  if (i.opcode != Opcode::copy || !accesses_.borrow_memory()) return !accesses_.borrow_memory();
+  if (!accesses_.borrow_memory()) return true;
+  const bool copies = i.opcode == Opcode::copy;
+  if (!copies && (i.opcode != Opcode::reduce || program::has_precision(i))) return false;
+  const size_t outputs = copies ? 1 : i.outputs;
+  const size_t count = outputs + (copies ? 1 : i.b);
   const uint64_t bytes = registers[i.c];
-  for (size_t k = 0; k < 2 && bytes != 0; ++k) {
+  for (size_t k = 0; k < count && bytes != 0; ++k) {
     const bool may_be_ordinary_input =
         operands[k].space == Space::input && resolve(operands[k], registers, bytes) == nullptr;
     if (may_be_ordinary_input) return false;
     const std::byte* pointer = locate(i, operands[k], registers, bytes, false);
-    if (pointer != nullptr && accesses_.conflict_with({pointer, bytes}, k == 0)) return false;
+    if (pointer != nullptr && accesses_.conflict_with({pointer, bytes}, k < outputs)) return false;
   }
   return true;
 }
@@ -137,6 +148,7 @@ bool Engine::await_accesses(const Instruction& i) {
   has_accesses_ = rest_ || !accesses_.empty();
   if (!has_accesses_) unmap_written();
   if (!rest_ && may_overtake(i)) return true;
+  serve_owner_copies();
   awaited_ = awaits_lock_ && lock_before_ != 0 ? lock_holder() : accesses_.first_peer();
   return false;
 }
@@ -273,6 +285,7 @@ bool Engine::accumulate(const Instruction& i, const Operand* operands, const uin
   }
   owner.fetch_add(kAccumulatorLock, 1, lock_before_);
   if (lock_before_ != 0) {
+    serve_owner_copies();  // the holder may be waiting for one
     awaited_ = lock_holder();
     return false;
   }
@@ -351,6 +364,7 @@ void Engine::set_bits(const Instruction& i, const Operand& operand, const uint64
   ++progress_;
   if (operand.space != Space::board) {
     word->fetch_or(registers[i.c], std::memory_order_relaxed);  // only this thread sees flags
+    if (has_accesses_) accesses_.note_flag(registers[operand.offset] / sizeof(uint64_t), i);
     return;
   }
   Channel& channel = fabric_.channel(rank);
@@ -370,9 +384,14 @@ bool Engine::wait_bits(const Instruction& i, const Operand& operand, const uint6
   }
   std::atomic<uint64_t>& word = *word_of(i, operand, registers);
   const uint64_t mask = registers[i.c];
-  // Acquire, paired with the release of whoever sets the bits: its earlier writes are there to
-  // read.
-  if (!spin_until([&] { return (word.load(std::memory_order_acquire) & mask) == mask; })) {
+  const auto are_set = [&] {
+    // Acquire, paired with the release of whoever sets the bits: its earlier writes are there to
+    // read.
+    if ((word.load(std::memory_order_acquire) & mask) == mask) return true;
+    serve_owner_copies();
+    return false;
+  };
+  if (!spin_until(are_set)) {
     const uint64_t sender = operand.space == Space::flags ? rank_ : registers[i.b];
     awaited_ = sender < static_cast<uint64_t>(size_) ? static_cast<int>(sender) : Host::kAnyone;
     return false;

@@ -32,6 +32,7 @@ void RemoteAccesses::get(Access access) {
 void RemoteAccesses::add(Access access) {
   access.count = fabric_.channel(access.peer).issued();
   access.progress = fabric_.channel(access.peer).progress();
+  access.number = ++listed_;
   const Access& listed = accesses_.emplace_back(std::move(access));
   if (listed.copy) {
     copied_bytes_ += listed.local.size();
@@ -82,6 +83,19 @@ bool RemoteAccesses::precede_signal_to(int peer) const {
   return !borrow_memory() && std::ranges::all_of(accesses_, [&](const Access& access) {
     return access.peer == peer && !access.fills_local;
   });
+}
+
+void RemoteAccesses::note_flag(size_t word, const program::Instruction& set_bits) {
+  const auto last = std::find_if(accesses_.rbegin(), accesses_.rend(), [&](const Access& access) {
+    return (set_bits.selector & program::kCompletes) == 0 || access.instruction + 1 == &set_bits;
+  });
+  if (last == accesses_.rend()) return;
+  if (flags_follow_.size() <= word) flags_follow_.resize(word + 1);
+  flags_follow_[word] = std::max(flags_follow_[word], last->number);
+}
+
+bool RemoteAccesses::hold_back_flag(size_t word) const {
+  return word < flags_follow_.size() && !empty() && accesses_.front().number <= flags_follow_[word];
 }
 
 }  // namespace tutti

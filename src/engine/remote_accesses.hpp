@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <memory>
+#include <vector>
 
 #include "program/instruction.hpp"
 #include "transport/fabric.hpp"
@@ -22,6 +23,7 @@ class RemoteAccesses {
     Buffer copy = nullptr;  ///< holds `local`, unless that is the program's own memory
     uint64_t count = 0;     ///< it is over when so many of its channel's operations are
     uint64_t progress = 0;  ///< the channel's, at the last look
+    uint64_t number = 0;    ///< in the order of listing, from 1
   };
 
   /// It is told of an access that cannot be done, and throws.
@@ -48,10 +50,17 @@ class RemoteAccesses {
   /// Whether a signal to the peer would arrive after all of them have taken effect.
   bool precede_signal_to(int peer) const;
 
+  /// Bits of the program's own flags are set at once, but a wait for them must come after the
+  /// accesses that `set_bits` follows: those of its transfer if it reports one, and otherwise all.
+  void note_flag(size_t word, const program::Instruction& set_bits);
+  bool hold_back_flag(size_t word) const;
+
  private:
   Fabric& fabric_;
   OnFailure on_failure_;
   std::deque<Access> accesses_;
+  uint64_t listed_ = 0;
+  std::vector<uint64_t> flags_follow_;  // by word: the number of the last access that it follows
   size_t borrowers_ = 0;
   size_t copied_bytes_ = 0;
 };

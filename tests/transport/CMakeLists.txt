@@ -1,4 +1,4 @@
-tutti_test(transport_test channel_test.cpp topology_test.cpp)
+tutti_test(transport_test channel_test.cpp owner_copy_test.cpp topology_test.cpp)
 target_link_libraries(transport_test PRIVATE tutti_test_support)
 if(test_ucx)
   target_sources(transport_test PRIVATE ucx_memory_test.cpp ucx_rma_test.cpp ucx_wire_test.cpp)

@@ -10,30 +10,49 @@
 namespace tutti {
 namespace {
 
+// An engine that has not answered by then has stopped looking, or has lost its core.
+constexpr std::chrono::microseconds kEngineAnswersWithin{100};
+
 struct Service {
-  std::mutex mutex;
-  bool started = false;
+  std::mutex mutex;                       // held while starting, and by whoever serves
+  std::atomic<ArenaHead*> head{nullptr};  // null until it has started
+  std::atomic<uint32_t> served{0};        // so many of the requests made have been looked at
 };
 
 void serve(CopyRequest& request) {
   // Acquire, paired with the asker's release: the request is whole.
   uint32_t state = request.state.load(std::memory_order_acquire);
   if (state == CopyRequest::asked) {
-    const uint64_t bytes = request.bytes;
-    const bool allowed = bytes <= request.data.size() &&
-                         MemoryGrant::copy(request.grant, request.asker, request.address,
-                                           {request.data.data(), bytes}, request.writes);
-    request.state.compare_exchange_strong(state,
-                                          allowed ? CopyRequest::done : CopyRequest::refused);
+    const uint32_t count = std::min(request.count, CopyRequest::kMostPieces);
+    std::span<std::byte> rest = request.data;
+    uint32_t copied = 0;
+    for (; copied < count; ++copied) {
+      const auto [address, bytes, writes] = request.pieces[copied];
+      if (bytes > rest.size() ||
+          !MemoryGrant::copy(request.grant, request.asker, address, rest.first(bytes), writes)) {
+        break;
+      }
+      rest = rest.subspan(bytes);
+    }
+    request.count = copied;
+    request.state.compare_exchange_strong(
+        state, copied == count ? CopyRequest::done : CopyRequest::refused);
   }
   if (state == CopyRequest::abandoned) request.state.store(CopyRequest::idle);
 }
 
-[[noreturn]] void serve_for_ever(ArenaHead& head) {
+void serve_all(Service& service, ArenaHead& head) {
+  service.served.store(head.requests_made.load(), std::memory_order_relaxed);
+  for (CopyRequest& request : head.requests) serve(request);
+}
+
+[[noreturn]] void serve_for_ever(Service& service, ArenaHead& head) {
   for (;;) {
-    const uint32_t asked = head.requests_made.load();
-    for (CopyRequest& request : head.requests) serve(request);
-    futex_wait(head.requests_made, asked, after(INFINITY));
+    std::unique_lock lock(service.mutex);
+    serve_all(service, head);
+    const uint32_t served = service.served;
+    lock.unlock();
+    futex_wait(head.requests_made, served, after(INFINITY));
   }
 }
 
@@ -51,54 +70,85 @@ void start_owner_copies() {
   ArenaHead& head = Arena::mine().head();
   auto& service = per_process<Service>();
   const std::lock_guard lock(service.mutex);
-  if (service.started) return;
-  start_background_thread("tutti-memory", [&] { serve_for_ever(head); }).detach();
-  service.started = true;
+  if (service.head != nullptr) return;
+  start_background_thread("tutti-memory", [&] { serve_for_ever(service, head); }).detach();
+  service.head = &head;
 }
 
-OwnerCopy::Outcome OwnerCopy::advance(ArenaHead& owner, uint64_t address, std::span<std::byte> data,
-                                      bool writes) {
-  const auto piece = [&] {
-    return data.subspan(copied_, std::min(data.size() - copied_, sizeof request_->data));
-  };
-  if (request_ != nullptr) {
-    // Acquire, paired with the owner's answer: the bytes that it has copied are there.
-    const uint32_t state = request_->state.load(std::memory_order_acquire);
-    if (state == CopyRequest::asked) return Outcome::pending;
-    const bool done = state == CopyRequest::done;
-    if (done && !writes) std::memcpy(piece().data(), request_->data.data(), piece().size());
-    // Release, paired with the next asker's claim: we have read the data that it overwrites.
-    std::exchange(request_, nullptr)->state.store(CopyRequest::idle, std::memory_order_release);
-    copied_ = done ? copied_ + piece().size() : 0;
-    if (!done) return Outcome::refused;
-  }
-  if (copied_ == data.size()) {
-    copied_ = 0;
-    return Outcome::done;
-  }
+void serve_owner_copies() {
+  auto& service = per_process<Service>();
+  ArenaHead* head = service.head;
+  if (head == nullptr) return;
+  if (!head->requests_watched) head->requests_watched = true;
+  if (head->requests_made == service.served) return;
+  const std::unique_lock lock(service.mutex, std::try_to_lock);
+  if (lock) serve_all(service, *head);
+}
 
+bool OwnerCopy::begin(ArenaHead& owner) {
+  pieces_.clear();
+  pieces_.reserve(CopyRequest::kMostPieces);
+  bytes_ = 0;
+  owner_ = &owner;
   request_ = claim(owner);
-  if (request_ == nullptr) return Outcome::pending;
+  return request_ != nullptr;
+}
+
+bool OwnerCopy::add(uint64_t address, std::span<std::byte> data, bool writes) {
+  const std::span room = std::span(request_->data).subspan(bytes_);
+  if (room.empty() || pieces_.size() == CopyRequest::kMostPieces) return false;
+  const std::span piece = data.first(std::min(data.size(), room.size()));
+  request_->pieces[pieces_.size()] = {address, static_cast<uint32_t>(piece.size()), writes};
+  if (writes) std::memcpy(room.data(), piece.data(), piece.size());
+  pieces_.push_back({piece, writes});
+  bytes_ += piece.size();
+  return piece.size() == data.size();
+}
+
+void OwnerCopy::ask() {
   request_->grant = grant_;
   request_->asker = rank_;
-  request_->writes = writes;
-  request_->address = address + copied_;
-  request_->bytes = piece().size();
-  if (writes) std::memcpy(request_->data.data(), piece().data(), piece().size());
+  request_->count = pieces_.size();
   // Release, paired with serve(): it sees the whole request.
   request_->state.store(CopyRequest::asked, std::memory_order_release);
-  owner.requests_made.fetch_add(1);
-  futex_wake(owner.requests_made);
-  return Outcome::pending;
+  owner_->requests_made.fetch_add(1);
+  wake_at_ = now() + kEngineAnswersWithin;
+  if (!owner_->requests_watched) wake_owner();
+}
+
+// Later requests wake the thread at once, until an engine shows that it looks again.
+void OwnerCopy::wake_owner() {
+  wake_at_.reset();
+  owner_->requests_watched = false;
+  futex_wake(owner_->requests_made);
+}
+
+std::optional<OwnerCopy::Answer> OwnerCopy::collect() {
+  // Acquire, paired with the owner's answer: the bytes that it has copied are there.
+  const uint32_t state = request_->state.load(std::memory_order_acquire);
+  if (state == CopyRequest::asked) {
+    if (wake_at_ && now() >= *wake_at_) wake_owner();
+    return std::nullopt;
+  }
+  Answer answer{0, state != CopyRequest::done};
+  pieces_.resize(std::min<size_t>(pieces_.size(), request_->count));
+  for (const auto& [data, writes] : pieces_) {
+    if (!writes) std::memcpy(data.data(), &request_->data[answer.bytes], data.size());
+    answer.bytes += data.size();
+  }
+  // Release, paired with the next asker's claim: we have read the data that it overwrites.
+  std::exchange(request_, nullptr)->state.store(CopyRequest::idle, std::memory_order_release);
+  return answer;
 }
 
 void OwnerCopy::cancel() {
-  copied_ = 0;
   CopyRequest* request = std::exchange(request_, nullptr);
   if (request == nullptr) return;
   uint32_t asked = CopyRequest::asked;
   if (!request->state.compare_exchange_strong(asked, CopyRequest::abandoned)) {
     request->state = CopyRequest::idle;
+  } else if (wake_at_) {
+    wake_owner();  // only the owner frees an abandoned request
   }
 }
 

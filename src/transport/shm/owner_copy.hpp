@@ -1,36 +1,58 @@
 // One-sided access to a peer's ordinary memory. Containers often forbid process_vm_readv, so the
-// owner does the copying, on a thread that sleeps until it is asked.
+// owner does the copying: its engine while that waits, and otherwise a thread that sleeps until it
+// is woken. Waking costs ten times as much as a short copy, so an engine gets the first chance.
 #pragma once
 
+#include <optional>
 #include <span>
+#include <vector>
 
 #include "base/arena_head.hpp"
+#include "base/clock.hpp"
 
 namespace tutti {
 
 /// Starts this process's thread, unless it runs already.
 void start_owner_copies();
+/// Does the copies that peers have asked for, in the thread's place. It is for a loop that polls.
+void serve_owner_copies();
 
-/// The asker's side. It has one request under way at a time.
+/// The asker's side. It has one request under way at a time, which may hold several copies.
 class OwnerCopy {
  public:
-  enum class Outcome : uint8_t { pending, done, refused };
+  struct Answer {
+    size_t bytes;  ///< of those that were added, so many have been copied
+    bool refused;  ///< the piece that follows them was
+  };
 
   /// `grant` is the key of the owner's MemoryGrant, and `rank` is the asker's.
   OwnerCopy(uint64_t grant, int rank) : grant_(grant), rank_(rank) {}
 
-  /// Copies between the owner's `address` and `data`. Call it with the same arguments until it is
-  /// not pending, or cancel it.
-  Outcome advance(ArenaHead& owner, uint64_t address, std::span<std::byte> data, bool writes);
+  /// Starts a request. False if the owner has too many; try again.
+  bool begin(ArenaHead& owner);
+  /// Adds as much of a copy between the owner's `address` and `data` as fits. False unless all did.
+  bool add(uint64_t address, std::span<std::byte> data, bool writes);
+  void ask();
+  bool is_under_way() const { return request_ != nullptr; }
+  /// Ends the request if it has been answered. Call it until then, or cancel.
+  std::optional<Answer> collect();
   void cancel();
-  /// Of the copy under way.
-  size_t bytes_copied() const { return copied_; }
 
  private:
+  struct Piece {
+    std::span<std::byte> data;
+    bool writes;
+  };
+
+  void wake_owner();
+
   uint64_t grant_;
   int rank_;
+  ArenaHead* owner_ = nullptr;
   CopyRequest* request_ = nullptr;
-  size_t copied_ = 0;
+  std::vector<Piece> pieces_;
+  size_t bytes_ = 0;
+  std::optional<Time> wake_at_;  // while the request is left to the owner's engine
 };
 
 }  // namespace tutti

@@ -9,7 +9,8 @@ namespace tutti {
 namespace {
 
 // What is mapped is done at once. Only copies by the owner take time, and whatever is issued
-// meanwhile waits behind them.
+// meanwhile waits behind them. Each request to the owner costs a hand-over between processes, so
+// copies are gathered into one until a flush finds that nothing has happened since the last.
 class ShmChannel final : public Channel {
  public:
   ShmChannel(Host& host, int peer)
@@ -33,10 +34,10 @@ class ShmChannel final : public Channel {
   }
 
   Status flush(uint64_t count) override {
-    while (!waiting_.empty() && carry_out(waiting_.front())) {
-      waiting_.pop_front();
-      if (waiting_.empty()) host_.count_polled_channel(-1);
-    }
+    if (owner_copy_.is_under_way()) collect_copies();
+    carry_out_waiting();
+    const bool is_gathering = std::exchange(is_gathering_, false);
+    if (!waiting_.empty() && !is_gathering && !owner_copy_.is_under_way()) ask_owner();
     if (first_refused_ <= count) return Status::refused;
     return done_ >= count ? Status::done : Status::pending;
   }
@@ -84,6 +85,7 @@ class ShmChannel final : public Channel {
 
   struct Waiting : Operation {
     std::array<std::byte, kCacheLine> short_data = {};
+    Status status = Status::pending;  ///< as the owner has answered; `at` and `data` are the rest
   };
 
   Process& process() const { return host_.process(peer_); }
@@ -91,7 +93,8 @@ class ShmChannel final : public Channel {
   void issue(const Operation& operation) {
     if (waiting_.empty() && operation.at.region == RemoteAddress::kWindow) {
       ++issued_;
-      carry_out(operation);
+      ++done_;
+      if (first_refused_ == UINT64_MAX) change_window(operation);
       return;
     }
     Waiting& waiting = waiting_.emplace_back(Waiting{operation});
@@ -100,46 +103,77 @@ class ShmChannel final : public Channel {
       waiting.data = std::span(waiting.short_data).first(operation.data.size());
     }
     if (waiting_.size() == 1) host_.count_polled_channel(1);
-    flush(++issued_);
+    ++issued_;
+    is_gathering_ = true;
+    carry_out_waiting();
   }
 
-  // Says whether it is over.
-  bool carry_out(const Operation& operation) {
-    // A signal must not tell the peer of data that never came.
-    if (first_refused_ != UINT64_MAX) {
+  // It stops at one that the owner has to copy.
+  void carry_out_waiting() {
+    while (!waiting_.empty()) {
+      // After a refusal nothing is done: a signal must not tell the peer of data that never came.
+      if (first_refused_ == UINT64_MAX) {
+        const Status status = carry_out(waiting_.front());
+        if (status == Status::pending) return;
+        if (status == Status::refused) first_refused_ = done_ + 1;
+      }
       ++done_;
-      return true;
+      waiting_.pop_front();
+      if (waiting_.empty()) host_.count_polled_channel(-1);
     }
+  }
+
+  Status carry_out(const Waiting& operation) {
+    if (operation.status != Status::pending || owner_copy_.is_under_way()) return operation.status;
     if (operation.at.region == RemoteAddress::kWindow) {
       change_window(operation);
-    } else {
-      const OwnerCopy::Outcome outcome = ask_owner(operation);
-      if (outcome == OwnerCopy::Outcome::pending) return false;
-      if (outcome == OwnerCopy::Outcome::refused) {
-        first_refused_ = std::min(first_refused_, done_ + 1);
-      }
+      return Status::done;
     }
-    ++done_;
-    return true;
+    const std::span data = operation.data;
+    const uint64_t address = operation.at.offset;
+    if (operation.at.region != RemoteAddress::kMemory || !may_reach(address, data.size())) {
+      return Status::refused;
+    }
+    // The owner has a thread for copies only if it has registered ordinary memory.
+    std::byte* pointer = map(address, data.size(), operation.verb == Verb::put);
+    if (pointer == nullptr) return data.empty() ? Status::done : Status::pending;
+    copy(operation.verb, pointer, data);
+    if (operation.verb == Verb::put) unmap();
+    return Status::done;
   }
 
-  OwnerCopy::Outcome ask_owner(const Operation& operation) {
-    const auto& [verb, at, data, value] = operation;
-    if (at.region != RemoteAddress::kMemory || !may_reach(at.offset, data.size())) {
-      owner_copy_.cancel();
-      return OwnerCopy::Outcome::refused;
+  void ask_owner() {
+    // Looking into the peer's directory may throw, so no request is claimed until that is over.
+    auto end = std::next(waiting_.begin());
+    for (size_t count = 1; count < CopyRequest::kMostPieces && end != waiting_.end(); ++count) {
+      const bool is_copy = end->at.region == RemoteAddress::kMemory && !end->data.empty();
+      if (!is_copy || !may_reach(end->at.offset, end->data.size())) break;
+      ++end;
     }
-    // The owner has a thread for this only if it has registered ordinary memory.
-    if (std::byte* pointer = map(at.offset, data.size(), verb == Verb::put)) {
-      copy(verb, pointer, data);
-      if (verb == Verb::put) unmap();
-      return OwnerCopy::Outcome::done;
+    if (!owner_copy_.begin(process().arena_head())) return;
+    for (auto next = waiting_.begin(); next != end; ++next) {
+      if (!owner_copy_.add(next->at.offset, next->data, next->verb == Verb::put)) break;
     }
-    const size_t before = owner_copy_.bytes_copied();
-    const OwnerCopy::Outcome outcome =
-        owner_copy_.advance(process().arena_head(), at.offset, data, verb == Verb::put);
-    if (owner_copy_.bytes_copied() != before) ++progress_;
-    return outcome;
+    owner_copy_.ask();
+  }
+
+  void collect_copies() {
+    const std::optional<OwnerCopy::Answer> answer = owner_copy_.collect();
+    if (!answer) {
+      if (host_.is_revoked_by(peer_)) owner_copy_.cancel();  // carry_out() then refuses the first
+      return;
+    }
+    ++progress_;
+    is_gathering_ = true;  // whoever has waited for these may now issue more
+    auto operation = waiting_.begin();
+    for (size_t left = answer->bytes; left != 0;) {
+      const size_t bytes = std::min(left, operation->data.size());
+      left -= bytes;
+      operation->at.offset += bytes;
+      operation->data = operation->data.subspan(bytes);
+      if (operation->data.empty()) operation++->status = Status::done;
+    }
+    if (answer->refused && operation != waiting_.end()) operation->status = Status::refused;
   }
 
   static void copy(Verb verb, std::byte* theirs, std::span<std::byte> ours) {
@@ -169,6 +203,7 @@ class ShmChannel final : public Channel {
   int peer_;
   OwnerCopy owner_copy_;
   std::list<Waiting> waiting_;
+  bool is_gathering_ = false;
   uint64_t done_ = 0;
   uint64_t first_refused_ = UINT64_MAX;  // counting from 1
   size_t pointers_for_writing_ = 0;
