@@ -130,7 +130,8 @@ Excerpt::Excerpt(const Fabric& fabric, Journals& journals, uint64_t number, Show
 // To the last point before it at which the rank had no launch under way, by the ticket `latest`.
 void Excerpt::Cut::move_back(Ticket latest) {
   do {
-    if (number == 0 || pages.has_lost(--number)) fail_to_keep_up();
+    if (number == 0 || pages.has_lost(number - 1)) fail_to_keep_up();
+    --number;
   } while (pages.entry(number)[JournalPages::settled] != number + 1 ||
            pages.entry(number)[JournalPages::settled_at] > latest);
 }

@@ -21,6 +21,9 @@ constexpr double kSecondsHeld = 1;
 // For a kernel that loads, since what it has loaded cannot be seen afterwards, and for one that
 // would wait for all ranks anyway.
 constexpr double kSecondsHeldLong = 10;
+// A first launch that leaves a signal gives its taker time to begin. If it had ended by then, the
+// two would count as ordered, and a signal that is sent too early would go unnoticed.
+constexpr double kSecondsForATaker = 0.05;
 // Most waits are for a peer that is a little late, and need no judging.
 constexpr double kSecondsBeforeJudging = 0.02;
 constexpr auto kFirstPause = 20us;
@@ -178,6 +181,7 @@ KernelChecker::CasePtr KernelChecker::begin(const Fabric& fabric, size_t index,
   Kernel& kernel = kernels_[index];
   auto launch = std::make_shared<Case>();
   launch->kernel = &kernel;
+  launch->is_first = !kernel.has_run;
   std::vector<FoundWord> words;
   words.reserve(kernel.board_words.size());
   const auto need = is_strict_ ? Budget::Need::check : kernel.budget.need_of(arguments, words);
@@ -207,9 +211,14 @@ void KernelChecker::end(const Fabric& fabric, const CasePtr& launch) {
 
 void KernelChecker::hold(const Fabric& fabric, Case& launch, double seconds) {
   Deadline deadline(seconds);
+  Deadline for_a_taker(launch.is_first ? kSecondsForATaker : 0);
+  const auto leaves_a_signal = [&] {
+    return std::ranges::count(launch.outcome.untaken, rank_, &Outcome::Untaken::sender) != 0;
+  };
   for (auto pause = kFirstPause; !fabric.host().failed(); pause = std::min(pause * 5 / 4, kPause)) {
     advance(fabric, launch);
-    if (launch.may_run || deadline.has_passed() || (pause == kPause && is_broken(fabric))) break;
+    const bool may_run = launch.may_run && (for_a_taker.has_passed() || !leaves_a_signal());
+    if (may_run || deadline.has_passed() || (pause == kPause && is_broken(fabric))) break;
     std::this_thread::sleep_for(pause);
   }
   const std::lock_guard lock(mutex_);

@@ -49,6 +49,7 @@ class KernelChecker : public std::enable_shared_from_this<KernelChecker> {
   struct Case {
     Kernel* kernel = nullptr;
     uint64_t number = 0;
+    bool is_first = false;
     bool is_new = false;
     bool is_released = false;
     unsigned ticks = 0;

@@ -11,7 +11,7 @@ namespace tutti::check {
 
 std::string Machine::name(int rank, uint32_t call, uint32_t instruction) const {
   const program::Program& program = *calls_[call];
-  const std::string text =
+  std::string text =
       fmt::format("rank {} at {}", rank, program.parts()[rank].source_of(instruction));
   if (std::ranges::count(launches_, rank, &Launch::rank) > 1) {
     return fmt::format("{} (its launch {}, of \"{}\")", text, launches_[call].number + 1,
