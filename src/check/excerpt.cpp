@@ -77,7 +77,9 @@ size_t Journals::count_kernels(const Fabric& fabric, int rank) {
     const uint64_t bytes = block[JournalPages::text_bytes];
     place = block[JournalPages::previous_kernel];
     demand_sealed();
-    fresh.push_front({{reinterpret_cast<const char*>(block + JournalPages::kKernelWords), bytes}});
+    const auto* text = reinterpret_cast<const char*>(block + JournalPages::kKernelWords);
+    fresh.emplace_front();
+    if (bytes <= most_text_bytes_) fresh.front().text.emplace(text, bytes);
   }
   demand_sealed();
   std::ranges::move(fresh, std::back_inserter(known.kernels));
@@ -87,16 +89,24 @@ size_t Journals::count_kernels(const Fabric& fabric, int rank) {
 
 const program::Program& Journals::program(int rank, size_t kernel) {
   Kernel& known = ranks_[rank].kernels[kernel];
-  if (!known.program) {
-    known.program = program::from_text(known.text);
-    std::string().swap(known.text);
+  if (known.program) return *known.program;
+  if (!known.text) {
+    fail(TUTTI_ERROR_UNDECIDED,
+         "a kernel of rank {} is too long for the budget of so many ranks. Test with fewer, or "
+         "with TUTTI_STRICT=1.",
+         rank);
   }
+  known.program = program::from_text(*known.text);
+  known.text.reset();
   return *known.program;
 }
 
-const Outline& Journals::outline(int rank, size_t kernel) {
-  std::optional<Outline>& outline = ranks_[rank].kernels[kernel].outline;
-  return outline ? *outline : outline.emplace(program(rank, kernel), rank);
+bool Journals::has_signal(int rank, size_t kernel, bool waits, int owner, uint64_t offset,
+                          uint64_t mask) {
+  Kernel& known = ranks_[rank].kernels[kernel];
+  if (!known.program && !known.text) return true;
+  if (!known.outline) known.outline.emplace(program(rank, kernel), rank);
+  return known.outline->has_signal(waits, owner, offset, mask);
 }
 
 Excerpt::Excerpt(const Fabric& fabric, Journals& journals, uint64_t number, Show show)
@@ -207,7 +217,7 @@ bool Excerpt::is_awaited_elsewhere(size_t launch, uint64_t offset, uint64_t mask
   const int rank = launches_[launch].rank;
   for (size_t kernel = journals_.count_kernels(fabric_, rank); kernel-- > 0;) {
     if (kernel == kernel_of(launch)) continue;
-    if (journals_.outline(rank, kernel).has_signal(true, rank, offset, mask)) return true;
+    if (journals_.has_signal(rank, kernel, true, rank, offset, mask)) return true;
   }
   return false;
 }

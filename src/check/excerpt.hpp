@@ -12,12 +12,14 @@ namespace tutti::check {
 class Journals {
  public:
   struct Kernel {
-    std::string text;  // until it is needed
+    std::optional<std::string> text;  // until it is needed, unless it is too long
     std::shared_ptr<const program::Program> program;
     std::optional<Outline> outline;
   };
 
-  explicit Journals(const Spares& spares) : spares_(spares), ranks_(spares.offsets.size()) {}
+  /// Kernels with a longer text are not read.
+  Journals(const Spares& spares, size_t most_text_bytes)
+      : spares_(spares), most_text_bytes_(most_text_bytes), ranks_(spares.offsets.size()) {}
 
   /// False if the rank keeps none that can be read from here.
   bool is_seen(const Fabric& fabric, int rank) const;
@@ -30,7 +32,8 @@ class Journals {
   /// Fetches those that are new, and returns how many the rank has.
   size_t count_kernels(const Fabric& fabric, int rank);
   const program::Program& program(int rank, size_t kernel);
-  const Outline& outline(int rank, size_t kernel);
+  /// As Outline::has_signal. A kernel that is too long to read may have any.
+  bool has_signal(int rank, size_t kernel, bool waits, int owner, uint64_t offset, uint64_t mask);
 
  private:
   struct Known {
@@ -39,6 +42,7 @@ class Journals {
   };
 
   const Spares& spares_;
+  size_t most_text_bytes_;
   std::vector<Known> ranks_;
 };
 

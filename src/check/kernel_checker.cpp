@@ -13,7 +13,10 @@ namespace {
 
 using namespace std::chrono_literals;
 
+// Each rank reads and runs all ranks' kernels, so a host's ranks share these.
 constexpr uint64_t kStepsOfACheck = uint64_t{1} << 26;
+constexpr size_t kTextOfACheck = 256 * kMiB;
+constexpr size_t kRanksPerShare = 4;
 constexpr uint64_t kStepsOfAStrictCheck = uint64_t{1} << 28;
 constexpr size_t kMostCheckedInstructions = size_t{1} << 19;
 
@@ -62,7 +65,8 @@ KernelChecker::KernelChecker(const std::shared_ptr<const Fabric>& fabric, Option
       options_(std::move(options)),
       rank_(fabric->rank()),
       is_strict_(options_.level == TUTTI_CHECK_STRICT),
-      journals_(options_.spares),
+      neighbours_(fabric->host().ranks().size()),
+      journals_(options_.spares, is_strict_ ? SIZE_MAX : kTextOfACheck / neighbours_ / neighbours_),
       is_off_(options_.level == TUTTI_CHECK_NONE) {
   JournalPages::Word& seal = options_.spares.at(*fabric, rank_, JournalPages::seal);
   if (seal != 0) fail_argument("the communicator has a kernel checker, or the words are in use.");
@@ -249,11 +253,12 @@ std::optional<Finding> KernelChecker::examine(const Fabric& fabric, Case& launch
                                                  const std::lock_guard lock(mutex_);
                                                  return journal_->add_word(number, word);
                                                });
+    const size_t shares = std::max<size_t>(1, neighbours_ / kRanksPerShare);
     launch.outcome = Machine(fabric.size())
                          .run(launch.excerpt->launches(), *launch.excerpt,
-                              is_strict_ ? kStepsOfAStrictCheck : kStepsOfACheck);
+                              is_strict_ ? kStepsOfAStrictCheck : kStepsOfACheck / shares);
     const std::lock_guard lock(mutex_);
-    launch.kernel->budget.spend(launch.outcome.work);
+    launch.kernel->budget.spend(launch.outcome.work * shares);
   }
   const Outcome& outcome = launch.outcome;
   if (outcome.finding && outcome.finding->kind != Finding::undecided) return outcome.finding;

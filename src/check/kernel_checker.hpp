@@ -84,6 +84,7 @@ class KernelChecker : public std::enable_shared_from_this<KernelChecker> {
   const Options options_;
   const int rank_;
   const bool is_strict_;
+  const size_t neighbours_;  // the ranks of its host, with itself
 
   std::mutex checking_;  // taken first; it guards `journals_`, and the progress of cases
   Journals journals_;

@@ -65,14 +65,14 @@ class Judge {
 
   bool has_kernel(int rank, const auto& suits) {
     for (size_t kernel = journals_.count_kernels(fabric_, rank); kernel-- > 0;) {
-      if (suits(kernel, journals_.outline(rank, kernel))) return true;
+      if (suits(kernel)) return true;
     }
     return false;
   }
 
   bool is_orphan(const Outcome::Untaken& bit) {
-    return !has_kernel(bit.rank, [&](size_t, const Outline& outline) {
-      return outline.has_signal(true, bit.rank, bit.offset, bit.mask);
+    return !has_kernel(bit.rank, [&](size_t kernel) {
+      return journals_.has_signal(bit.rank, kernel, true, bit.rank, bit.offset, bit.mask);
     });
   }
 
@@ -82,9 +82,9 @@ class Judge {
     if (!pages) return INFINITY;
     const int waiter = launches_[wait.launch].rank;
     const bool has_stream = blocked.empty() || (*pages)[JournalPages::streams] > blocked.size();
-    const bool has_setter = has_kernel(sender, [&](size_t kernel, const Outline& outline) {
+    const bool has_setter = has_kernel(sender, [&](size_t kernel) {
       const auto runs_it = [&](size_t launch) { return excerpt_.kernel_of(launch) == kernel; };
-      return outline.has_signal(false, waiter, wait.offset, wait.mask) &&
+      return journals_.has_signal(sender, kernel, false, waiter, wait.offset, wait.mask) &&
              (has_stream || std::ranges::none_of(blocked, runs_it));
     });
     if (has_stream && has_setter) return INFINITY;

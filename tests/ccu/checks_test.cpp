@@ -301,6 +301,19 @@ TEST(CcuLaterLaunches, ABudgetThatIsUsedUpIsSaidOnce) {
   EXPECT_EQ(said.find("undecided"), said.rfind("undecided"));
 }
 
+TEST(CcuSettings, AKernelThatIsTooLongForSoManyRanksIsUndecided) {
+  const auto body = [](const Rig& rig) {
+    rig.run([&] {
+      const Variable sum = constant(0);
+      for (int i = 0; rig.rank == 0 && i < 8000; ++i) sum += 1;
+    });
+  };
+  setenv("TUTTI_DEVICE_COUNT", "16", 1);
+  EXPECT_THAT(standard_error_of([&] { on_rigs(16, Mode::threads, Check::by_default, body); }),
+              HasSubstr("undecided: a kernel of rank 0 is too long"));
+  unsetenv("TUTTI_DEVICE_COUNT");
+}
+
 TEST(CcuLaterLaunches, CapturedKernelsOnTwoStreamsAreCheckedAtEachReplay) {
   on_rigs(1, Mode::processes, Check::by_default, [](const Rig& rig) {
     const OnDevice in(ramp(0, 16)), out(blank(16));
