@@ -15,6 +15,7 @@ ROWS = [
     ["comm"],
     ["tasks"],
     ["fused"],
+    ["moe"],
     ["api"],
 ]
 ROW_OF = {folder: row for row, folders in enumerate(ROWS, 1) for folder in folders}

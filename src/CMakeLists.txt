@@ -3,7 +3,7 @@ add_library(tutti_objects OBJECT)
 target_include_directories(tutti_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_link_libraries(tutti_objects PUBLIC fmt::fmt hwy::hwy Threads::Threads PRIVATE tutti_warnings)
 
-foreach(layer base bootstrap topology kernels context program transport algorithms check engine cuda comm tasks fused api)
+foreach(layer base bootstrap topology kernels context program transport algorithms check engine cuda comm tasks fused moe api)
   add_subdirectory(${layer})
 endforeach()
 

@@ -15,6 +15,7 @@
 #include "base/error.hpp"
 #include "check/layout.hpp"
 #include "kernels/combine.hpp"
+#include "moe/samples.hpp"
 
 namespace tutti::cli {
 namespace {
@@ -309,6 +310,7 @@ void check_builtins(std::vector<Hosts> layouts,
   for (size_t layout = 0; layout < layouts.size(); ++layout) {
     all_reduces.push_back(record_all(TUTTI_ALL_REDUCE, layouts[layout]));
     for (const tutti_call_kind kind : kCollectiveKinds) tasks.emplace_back(kind, layout);
+    for (const tutti_call_kind kind : kRoutedKinds) tasks.emplace_back(kind, layout);
   }
 
   std::atomic<size_t> next = 0;
@@ -316,7 +318,9 @@ void check_builtins(std::vector<Hosts> layouts,
   const auto work = [&] {
     for (size_t index = next++; index < tasks.size(); index = next++) {
       const auto [kind, layout] = tasks[index];
-      const check::Report report = check_collective(kind, layouts[layout], all_reduces[layout]);
+      const check::Report report =
+          is_routed(kind) ? moe::check_samples(kind, layouts[layout], kSampledRoutings)
+                          : check_collective(kind, layouts[layout], all_reduces[layout]);
       const std::lock_guard lock(mutex);
       done(kind, report);
     }

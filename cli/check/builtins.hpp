@@ -24,8 +24,10 @@ std::vector<int> usual_rank_counts();
 /// On several, as parse_layout reads them.
 std::vector<std::string> usual_layouts();
 
-/// Checks all algorithms of each collective, on every core. Calls `done` with the report of each
-/// collective and layout, from one thread at a time.
+inline constexpr uint64_t kSampledRoutings = 12;
+
+/// Checks all algorithms of each collective, and dispatch and combine, on every core. Calls `done`
+/// with the report of each collective and layout, from one thread at a time.
 void check_builtins(std::vector<Hosts> layouts,
                     const std::function<void(tutti_call_kind, const check::Report&)>& done);
 

@@ -56,16 +56,19 @@ int check_all(std::vector<int> rank_counts, std::vector<std::string> layouts) {
     status = worse(status, report);
     if (report.finding) print_formatted("{}\n\n", report.text);
   });
+  const auto print_verdict = [&](tutti_call_kind kind, const auto& subject) {
+    print_formatted("{:<18} {} {:>5} calls  {}\n", name_of(kind),
+                    statuses[kind] == 0 ? "pass" : "FAIL", calls[kind], subject);
+  };
   for (const tutti_call_kind kind : kCollectiveKinds) {
     std::vector<const char*> algorithms;
     for (const bool several : several_hosts) {
       for (const Algorithm algorithm : algorithms_of(kind, several))
         algorithms.push_back(name_of(algorithm));
     }
-    print_formatted("{:<18} {} {:>5} calls  {}\n", name_of(kind),
-                    statuses[kind] == 0 ? "pass" : "FAIL", calls[kind],
-                    fmt::join(algorithms, ", "));
+    print_verdict(kind, fmt::format("{}", fmt::join(algorithms, ", ")));
   }
+  for (const tutti_call_kind kind : kRoutedKinds) print_verdict(kind, "on sampled routings");
   std::vector<std::string> places;
   if (!rank_counts.empty())
     places.push_back(fmt::format("at {} ranks", fmt::join(rank_counts, ", ")));

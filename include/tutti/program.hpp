@@ -98,6 +98,9 @@ inline constexpr size_t kBoardBytes = 256 << 10;
 inline constexpr unsigned kCounters = 3;
 inline constexpr unsigned kMostArguments = 256;
 inline constexpr unsigned kMostLanes = 1024;
+/// For Builder::convert: the values that share a scale, and the bits of 1 as a float32.
+inline constexpr size_t kBlockValues = 128;
+inline constexpr uint64_t kWeightOfOne = 0x3f800000;
 
 /// An address in one rank's memory.
 struct Place {
@@ -153,6 +156,7 @@ enum class Table : uint8_t {
   recv_bytes,
   recv_offset,
   peer_send_offset,  ///< where that rank keeps its block for us; known after agreement
+  moves,             ///< the words that steer a dispatch or a combine; not by rank
 };
 
 struct Range {
@@ -246,6 +250,15 @@ class TUTTI_API Builder {
   /// Converts `count` elements to a wider type. The ranges are disjoint.
   void widen(const Place& to, tutti_dtype to_type, const Place& from, tutti_dtype from_type,
              Value count, Site site = {});
+  /// Takes `count` values to another type, through float32, and multiplies them by the float32
+  /// whose bits are the low half of `weight`. The types are float32, bfloat16 and float16; or int8
+  /// or an 8-bit float, which stand for blocks of a float32 scale and kBlockValues values. The
+  /// ranges are disjoint. It does not run on a GPU.
+  void convert(const Place& to, tutti_dtype to_type, const Place& from, tutti_dtype from_type,
+               Value count, Value weight = kWeightOfOne, Site site = {});
+  /// The same, but it adds them to the float32 at `to`.
+  void convert_add(const Place& to, const Place& from, tutti_dtype from_type, Value count,
+                   Value weight = kWeightOfOne, Site site = {});
   /// A 64-bit word.
   Value load(const Place& from, Site site = {});
   void store(const Place& to, Value value, Site site = {});

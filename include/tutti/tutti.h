@@ -283,7 +283,9 @@ typedef TUTTI_ENUM(tutti_call_kind){
     TUTTI_BARRIER = 12,
     TUTTI_SEND = 13,
     TUTTI_RECV = 14,
-    TUTTI_KERNEL = 15, /* takes a program and its arguments; like a message, it is in no order */
+    TUTTI_KERNEL = 15,   /* takes a program and its arguments; like a message, it is in no order */
+    TUTTI_DISPATCH = 16, /* these two take a routing, so only tutti/moe.h can make them */
+    TUTTI_COMBINE = 17,
 } tutti_call_kind;
 
 typedef struct tutti_program tutti_program;

@@ -96,7 +96,7 @@ bool maps_buffers(Algorithm algorithm) { return has_trait(algorithm, kMapsBuffer
 bool runs_on_device(Algorithm algorithm) { return has_trait(algorithm, kRunsOnDevice); }
 
 bool has_algorithm(tutti_call_kind kind, Algorithm algorithm) {
-  return algorithm != Algorithm::automatic && !is_unordered(kind) &&
+  return algorithm != Algorithm::automatic && !is_unordered(kind) && !is_routed(kind) &&
          entry_of(algorithm).serves(kCollectives[kind]);
 }
 

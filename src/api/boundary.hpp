@@ -11,12 +11,22 @@ namespace tutti {
 namespace fused {
 struct Workspace;
 }
+namespace moe {
+class Programs;
+}
 std::shared_ptr<fused::Workspace> make_workspace();
+std::shared_ptr<moe::Programs> make_routed_programs();
 }  // namespace tutti
 
 struct tutti_comm {
   std::shared_ptr<tutti::Communicator> communicator;
   std::shared_ptr<tutti::fused::Workspace> workspace = tutti::make_workspace();
+  std::shared_ptr<tutti::moe::Programs> routed_programs = tutti::make_routed_programs();
+};
+
+struct tutti_request {
+  std::shared_ptr<tutti::Communicator> communicator;
+  std::shared_ptr<tutti::Request> request;
 };
 
 namespace tutti {

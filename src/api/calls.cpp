@@ -5,11 +5,6 @@
 
 using namespace tutti;
 
-struct tutti_request {
-  std::shared_ptr<Communicator> communicator;
-  std::shared_ptr<Request> request;
-};
-
 namespace {
 
 constexpr size_t kFirstCallSize = offsetof(tutti_call, arguments) + sizeof(void*);

@@ -1,4 +1,5 @@
 target_sources(tutti_objects PRIVATE
-  check.cpp data.cpp deadlock.cpp machine.cpp network.cpp partials.cpp registers.cpp result.cpp scenario.cpp shadow.cpp
-  signals.cpp terms.cpp trace.cpp transfers.cpp
-  budget.cpp excerpt.cpp journal.cpp kernel_checker.cpp launches.cpp names.cpp stall.cpp tallies.cpp)
+  budget.cpp check.cpp conversions.cpp data.cpp deadlock.cpp excerpt.cpp journal.cpp
+  kernel_checker.cpp launches.cpp machine.cpp names.cpp network.cpp partials.cpp registers.cpp
+  result.cpp scenario.cpp shadow.cpp signals.cpp stall.cpp tallies.cpp terms.cpp trace.cpp
+  transfers.cpp)

@@ -298,6 +298,7 @@ bool Machine::accumulate(const Instruction& i, const Operand* operands, const ui
 }
 
 void Machine::widen(const Instruction& i, const Operand* operands, const uint64_t* r) {
+  if (program::is_conversion(i)) return convert(i, operands, r);
   const auto bytes = [&](tutti_dtype dtype) {
     return std::min(r[i.c], ~uint64_t{0} / kWordBytes) * kDtypes[dtype].size;
   };

@@ -216,6 +216,12 @@ uint64_t Machine::lookup(Table table, uint64_t rank) {
   if (const auto precision = program::precision_in(static_cast<uint8_t>(table))) {
     return growth(*precision);
   }
+  if (table == Table::moves) {
+    const std::vector<uint64_t>& moves = rank_->buffers.tables;
+    if (rank < moves.size()) return moves[rank];
+    park(Finding::out_of_bounds,
+         fmt::format("{} reads past the {} words of its moves.", here(), moves.size()));
+  }
   const Rank& peer = checked_rank(rank);
   const auto entry = [&](const Rank& owner, Table row, int column) {
     return owner.buffers.tables[static_cast<size_t>(row) * ranks_.size() + column];

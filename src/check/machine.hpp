@@ -241,6 +241,9 @@ class Machine {
   void sweep(uint64_t bytes, tutti_dtype dtype, const std::function<Content()>& reduce_contents);
   void report_race(const Span& span, EventId event, Touch touch, const Conflict& conflict);
 
+  // conversions.cpp
+  void convert(const Instruction& i, const Operand* operands, const uint64_t* r);
+
   // partials.cpp
   uint64_t growth(program::Precision precision) const;
   void combine(const Instruction& i, const Operand* operands, const uint64_t* r);

@@ -32,6 +32,7 @@ void for_each_input(const Instruction& i, const program::Operand* operands, Use 
     use(i.c, "a branch");
   } else if (program::is_transfer(i.opcode)) {
     use(i.c, "a length");
+    if (program::is_conversion(i)) use(i.b, nullptr);
     places(i.opcode == Opcode::reduce ? i.outputs + i.b : 2);
   } else if (i.opcode >= Opcode::load && i.opcode <= Opcode::store) {
     if (i.opcode == Opcode::store) use(i.c, nullptr);

@@ -299,6 +299,7 @@ class ResultCheck {
 
 std::optional<Finding> check_result(const Machine& machine, tutti_call_kind kind, int ranks,
                                     uint32_t call, const Scenario& scenario, Order& order) {
+  if (is_routed(kind)) return check_rows(machine, ranks, call, scenario);
   return ResultCheck(machine, kind, ranks, call, scenario, order).run();
 }
 

@@ -12,4 +12,8 @@ class Machine;
 std::optional<Finding> check_result(const Machine& machine, tutti_call_kind kind, int ranks,
                                     uint32_t call, const Scenario& scenario, Order& order);
 
+/// Likewise for a dispatch or a combine, whose scenario says what each row should be.
+std::optional<Finding> check_rows(const Machine& machine, int ranks, uint32_t call,
+                                  const Scenario& scenario);
+
 }  // namespace tutti::check

@@ -99,7 +99,7 @@ std::vector<MemoryRange> reachable_ranges(const Scenario& scenario) {
 
 void declare_result(Scenario& scenario, tutti_call_kind kind, std::span<const uint64_t> inputs,
                     std::span<const uint64_t> outputs) {
-  if (!is_known(kind) || is_unordered(kind) || kCollectives[kind].uneven) {
+  if (!is_known(kind) || is_unordered(kind) || is_routed(kind) || kCollectives[kind].uneven) {
     fail_argument("a kernel's result can be checked against even collectives only, not {}.",
                   name_of(kind));
   }

@@ -10,14 +10,26 @@
 
 namespace tutti::check {
 
+/// A row of some rank's input, as it goes into a row of a dispatch's or a combine's output.
+struct RowOrigin {
+  int rank;
+  uint64_t at;
+  uint64_t weight = program::kWeightOfOne;
+
+  bool operator==(const RowOrigin&) const = default;
+};
+
 /// Where one rank's buffers lie in its memory.
 struct Buffers {
   uint64_t input = 0;
   uint64_t input_bytes = 0;
   uint64_t output = 0;
   uint64_t output_bytes = 0;
-  /// Of an uneven call: a row of one entry per rank for each Table but peer_send_offset.
+  /// Of an uneven call: a row of one entry per rank for each Table but peer_send_offset. Of a
+  /// dispatch or a combine: its moves.
   std::vector<uint64_t> tables;
+  /// Of those two: what each row of the output is the sum of, in order. A block is a row there.
+  std::vector<std::vector<RowOrigin>> rows;
 };
 
 struct MemoryRange {

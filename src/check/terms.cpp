@@ -45,6 +45,15 @@ Content Terms::reduction(std::span<const Content> operands, program::Arithmetic 
   return {share(draft_), shift};
 }
 
+Content Terms::conversion(std::span<const Content> operands, tutti_dtype to, tutti_dtype from,
+                          uint64_t value) {
+  return {share({.kind = Term::conversion,
+                 .dtype = to,
+                 .read_as = from,
+                 .value = value,
+                 .operands = {operands.begin(), operands.end()}})};
+}
+
 Content Terms::as_float32(Content partial, uint64_t growth) {
   if (partial.term <= kTorn) return partial;
   return {share({.kind = Term::float32, .value = growth, .operands = {{partial.term}}}),

@@ -36,6 +36,7 @@ struct Term {
     reduction,
     float32,  ///< its one operand, an unrounded reduction, as it lies in memory: `value` times as
               ///< long
+    conversion,  ///< a whole row: its last operand, added to the first if there are two
   };
 
   Kind kind = uniform;
@@ -43,6 +44,7 @@ struct Term {
   bool unrounded = false;  ///< a reduction of narrow floats whose result stays in float32
   uint8_t phase = 0;       ///< a reduction's elements start at this position, modulo their size
   tutti_dtype dtype{};
+  tutti_dtype read_as{};  ///< a conversion's last operand
   tutti_op op{};
   int rank = 0;
   uint32_t call = 0;
@@ -68,6 +70,8 @@ class Terms {
   /// Elements start at byte 0 of each operand.
   Content reduction(std::span<const Content> operands, program::Arithmetic arithmetic,
                     Manner manner);
+  Content conversion(std::span<const Content> operands, tutti_dtype to, tutti_dtype from,
+                     uint64_t value);
   /// Between positions in a narrow type and in float32, where elements are `growth` times as long.
   Content as_float32(Content partial, uint64_t growth);
   /// Anything else than what as_float32() made is torn.

@@ -13,6 +13,10 @@ Image append_image(std::vector<Piece>& pieces, const std::string& name, const pr
   Image image{.lanes = 1};
   for (const program::Instruction& i : part.code) {
     if (i.opcode == Opcode::fork) ++image.lanes;
+    if (program::is_conversion(i)) {
+      fail(TUTTI_ERROR_UNSUPPORTED, "program \"{}\" has a conversion, which only a CPU can do.",
+           name);
+    }
     if (i.opcode == Opcode::reduce && i.outputs + i.b > kMostOperands) {
       fail(TUTTI_ERROR_UNSUPPORTED,
            "program \"{}\" has a reduction of {} inputs and outputs, but a device takes {}.", name,

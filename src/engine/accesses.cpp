@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "engine/engine.hpp"
+#include "kernels/convert.hpp"
 #include "kernels/float_environment.hpp"
 #include "kernels/widen.hpp"
 #include "transport/shm/owner_copy.hpp"
@@ -332,9 +333,24 @@ void Engine::unlock(const Instruction& i, int owner) {
 void Engine::widen(const Instruction& i, const Operand* operands, const uint64_t* registers) {
   const uint64_t count = registers[i.c];
   if (count > UINT64_MAX / sizeof(float)) fail_at(i, fmt::format("it widens {} elements.", count));
+  if (program::is_conversion(i)) return convert(i, operands, registers);
   const Shape shape{1, 1, count * kDtypes[i.dtype()].size, count * kDtypes[i.narrow_dtype()].size};
   access(i, operands, registers, shape, [=](std::byte* const* at) {
     tutti::widen(at[0], i.dtype(), at[1], i.narrow_dtype(), count);
+  });
+}
+
+void Engine::convert(const Instruction& i, const Operand* operands, const uint64_t* registers) {
+  const uint64_t count = registers[i.c];
+  const auto weight = std::bit_cast<float>(static_cast<uint32_t>(registers[i.b]));
+  const Into into = (i.selector & program::kAdds) != 0 ? Into::add : Into::replace;
+  const Shape shape{1, 1, row_bytes(i.dtype(), count), row_bytes(i.narrow_dtype(), count)};
+  if (into == Into::add &&
+      locate(i, operands[0], registers, shape.output_bytes, false) == nullptr) {
+    fail_at(i, "it adds to memory that is not mapped here.");
+  }
+  access(i, operands, registers, shape, [=](std::byte* const* at) {
+    convert_row(at[0], i.dtype(), at[1], i.narrow_dtype(), count, weight, into);
   });
 }
 

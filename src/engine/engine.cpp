@@ -99,6 +99,7 @@ inline uint64_t Engine::lookup(program::Table table, uint64_t rank) const {
   if (const auto precision = program::precision_in(static_cast<uint8_t>(table))) {
     return combiner_.growth(*precision);
   }
+  if (table == program::Table::moves) return tables_[rank];
   return tables_[static_cast<size_t>(table) * size_ + rank];
 }
 

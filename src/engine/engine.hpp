@@ -37,7 +37,8 @@ class Engine {
     ReduceKernel kernel;
     /// It spends so many instructions on a line that the core runs too few misses ahead.
     bool slow_kernel;
-    const uint64_t* tables;  ///< a row of one entry per rank for each Table; null if even
+    const uint64_t*
+        tables;  ///< a row of one entry per rank for each Table, or the moves; null if even
   };
 
   /// Unless `staging` is set, the engine measures how best to write what its peers read.
@@ -169,6 +170,7 @@ class Engine {
   void copy_anywhere(const Instruction& i, const Operand* operands, const uint64_t* registers);
   void reduce_anywhere(const Instruction& i, const Operand* operands, const uint64_t* registers);
   void combine(const Instruction& i, const Operand* operands, const uint64_t* registers);
+  void convert(const Instruction& i, const Operand* operands, const uint64_t* registers);
   ReduceKernel kernel_of(const Instruction& i, uint64_t bytes) const;
   size_t window_offset(const Operand& operand, const uint64_t* registers) const;
   RemoteAccesses::Access remote(const Instruction& i, const Operand& operand,

@@ -1,4 +1,4 @@
-target_sources(tutti_objects PRIVATE combine.cpp copy.cpp quantise.cpp reduce.cpp reduce_scalar.cpp widen.cpp)
+target_sources(tutti_objects PRIVATE combine.cpp convert.cpp copy.cpp quantise.cpp reduce.cpp reduce_scalar.cpp widen.cpp)
 
 # A fused multiply-add rounds once, so targets that have one would differ from those that do not.
 set_source_files_properties(quantise.cpp reduce.cpp TARGET_DIRECTORY tutti_objects

@@ -126,6 +126,13 @@ void load(float* to, const std::byte* from, size_t count, Into into) {
 }
 
 template <class Format>
+void load_scaled(float* to, const std::byte* from, size_t count, float factor, Into into) {
+  if (into == Into::add)
+    return Steps<Format>::template widen<Into::add, true>(to, from, count, factor);
+  Steps<Format>::template widen<Into::replace, true>(to, from, count, factor);
+}
+
+template <class Format>
 void store(std::byte* to, const float* from, size_t count) {
   Steps<Format>::template narrow<false>(to, from, count, 1);
 }
@@ -206,12 +213,17 @@ struct Blocks {
   static BlockCodec codec() { return {encode, decode, expand<Into::add, true>}; }
 };
 
+template <class Format>
+Converter converter() {
+  return {load<Format>, store<Format>, load_scaled<Format>};
+}
+
 Converter converter_for(tutti_dtype dtype) {
-  if (dtype == TUTTI_FLOAT32) return {load<Native<float>>, store<Native<float>>};
-  if (dtype == TUTTI_BFLOAT16) return {load<BFloat16>, store<BFloat16>};
-  if (dtype == TUTTI_FLOAT16) return {load<Float16>, store<Float16>};
-  if (dtype == TUTTI_FLOAT8_E4M3) return {load<Float8E4M3>, store<Float8E4M3>};
-  if (dtype == TUTTI_FLOAT8_E5M2) return {load<Float8E5M2>, store<Float8E5M2>};
+  if (dtype == TUTTI_FLOAT32) return converter<Native<float>>();
+  if (dtype == TUTTI_BFLOAT16) return converter<BFloat16>();
+  if (dtype == TUTTI_FLOAT16) return converter<Float16>();
+  if (dtype == TUTTI_FLOAT8_E4M3) return converter<Float8E4M3>();
+  if (dtype == TUTTI_FLOAT8_E5M2) return converter<Float8E5M2>();
   if (dtype == TUTTI_INT8) return {load<Int8>, nullptr};
   return {};
 }

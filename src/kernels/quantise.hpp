@@ -15,6 +15,8 @@ enum class Into { replace, add };
 struct Converter {
   void (*load)(float* to, const std::byte* from, size_t count, Into into);
   void (*store)(std::byte* to, const float* from, size_t count);  ///< to nearest even
+  /// As `load`, of the values times `factor`.
+  void (*load_scaled)(float* to, const std::byte* from, size_t count, float factor, Into into);
 };
 
 /// Between float32 and blocks: each is a float32 scale and then a byte for each value. Only the

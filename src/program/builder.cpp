@@ -29,6 +29,11 @@ void emit_access(Recording& recording, Instruction instruction, const std::vecto
   recording.emit(instruction);
 }
 
+Instruction retyping(uint8_t selector, tutti_dtype to_type, tutti_dtype from_type) {
+  if (!is_known(to_type) || !is_known(from_type)) fail_argument("a type is unknown.");
+  return {Opcode::widen, selector, static_cast<uint8_t>(from_type), Instruction::types_of(to_type)};
+}
+
 uint8_t checked_precision(Precision precision) {
   const auto index = static_cast<uint8_t>(precision);
   if (index >= kPrecisionCount) fail_argument("{} is not a precision.", index);
@@ -202,12 +207,21 @@ void Builder::accumulate(const Place& to, const Place& from, Value bytes,
 
 void Builder::widen(const Place& to, tutti_dtype to_type, const Place& from, tutti_dtype from_type,
                     Value count, Site site) {
-  if (!is_known(to_type) || !is_known(from_type)) fail_argument("a type to widen is unknown.");
-  emit_access(recording_,
-              {.opcode = Opcode::widen,
-               .outputs = static_cast<uint8_t>(from_type),
-               .types = Instruction::types_of(to_type)},
-              {to, from}, count, site);
+  emit_access(recording_, retyping(0, to_type, from_type), {to, from}, count, site);
+}
+
+void Builder::convert(const Place& to, tutti_dtype to_type, const Place& from,
+                      tutti_dtype from_type, Value count, Value weight, Site site) {
+  Instruction instruction = retyping(kConverts, to_type, from_type);
+  instruction.b = recording_.register_of(weight);
+  emit_access(recording_, instruction, {to, from}, count, site);
+}
+
+void Builder::convert_add(const Place& to, const Place& from, tutti_dtype from_type, Value count,
+                          Value weight, Site site) {
+  Instruction instruction = retyping(kConverts | kAdds, TUTTI_FLOAT32, from_type);
+  instruction.b = recording_.register_of(weight);
+  emit_access(recording_, instruction, {to, from}, count, site);
 }
 
 Value Builder::load(const Place& from, Site site) {

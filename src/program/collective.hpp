@@ -18,6 +18,7 @@ enum class Pattern : uint8_t {
   gather,
   scatter,
   barrier,
+  routed,  ///< a table of moves says where each row goes
   // The rest are no collectives.
   message,
   kernel,
@@ -67,6 +68,8 @@ inline constexpr auto kCollectives = [] {
       {Pattern::message, one, none},
       {Pattern::message, none, one},
       {Pattern::kernel, none, none},
+      {Pattern::routed, none, none},
+      {Pattern::routed, none, none},
   });
 }();
 static_assert(kCollectives.size() == kKindNames.size());
@@ -76,11 +79,16 @@ constexpr bool is_unordered(tutti_call_kind kind) {
   return is_known(kind) && kCollectives[kind].pattern >= Pattern::message;
 }
 
-/// The other kinds. A new one need not follow them in tutti_call_kind, so tables by kind have an
-/// entry for every name in kKindNames.
+inline constexpr std::array kRoutedKinds = {TUTTI_DISPATCH, TUTTI_COMBINE};
+constexpr bool is_routed(tutti_call_kind kind) {
+  return is_known(kind) && kCollectives[kind].pattern == Pattern::routed;
+}
+
+/// The kinds that have a choice of algorithms. A new one need not follow them in tutti_call_kind,
+/// so tables by kind have an entry for every name in kKindNames.
 inline constexpr auto kCollectiveKinds = [] {
   constexpr auto is_collective = [](const Collective& row) {
-    return row.pattern < Pattern::message;
+    return row.pattern < Pattern::routed;
   };
   std::array<tutti_call_kind, std::ranges::count_if(kCollectives, is_collective)> kinds{};
   for (size_t index = 0, found = 0; found < kinds.size(); ++index) {

@@ -19,7 +19,7 @@ enum Argument : Register {
 };
 
 inline constexpr unsigned kSpaceCount = 8;
-inline constexpr unsigned kTableCount = 5;
+inline constexpr unsigned kTableCount = 5;  ///< of an uneven call; Table::moves follows them
 inline constexpr unsigned kPrecisionCount = 3;
 /// The most outputs of a reduction, and the most inputs.
 inline constexpr unsigned kMostOperands = 255;
@@ -61,7 +61,7 @@ enum class Opcode : uint8_t {
   copy,        ///< c bytes
   reduce,      ///< c bytes, to `outputs` operands from b operands
   accumulate,  ///< c bytes; atomic towards other accumulations
-  widen,       ///< c elements
+  widen,       ///< c elements; with kConverts, times the weight in register b
   load,        ///< register c gets the word
   store,       ///< the word gets register c
   set_bits,    ///< those of register c, after all earlier accesses
@@ -90,6 +90,8 @@ inline constexpr uint8_t kTyped = 1;  ///< reduce, accumulate: `types` overrides
 inline constexpr uint8_t kCombines = 2;
 inline constexpr uint8_t kByTree = 4;    ///< reduce, with kCombines
 inline constexpr uint8_t kGrowth = 8;    ///< lookup: the other bits are a Precision
+inline constexpr uint8_t kConverts = 1;  ///< widen: it is a Builder::convert
+inline constexpr uint8_t kAdds = 2;      ///< widen, with kConverts
 inline constexpr uint8_t kFatal = 1;     ///< fault
 inline constexpr uint8_t kExternal = 1;  ///< set_bits, wait_bits: see Bits::external
 /// set_bits: it is the completion of the instruction before it, which is thereby asynchronous. It
@@ -126,6 +128,10 @@ constexpr std::optional<Precision> precision_in(uint8_t selector) {
 constexpr bool has_precision(const Instruction& i) {
   return (i.opcode == Opcode::reduce && (i.selector & kCombines) != 0) ||
          (i.opcode == Opcode::lookup && (i.selector & kGrowth) != 0);
+}
+
+constexpr bool is_conversion(const Instruction& i) {
+  return i.opcode == Opcode::widen && (i.selector & kConverts) != 0;
 }
 
 constexpr uint64_t calculate(Opcode opcode, uint64_t b, uint64_t c) {

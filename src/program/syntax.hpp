@@ -14,16 +14,19 @@ inline constexpr std::string_view kMagic = "tutti_program";
 inline constexpr uint64_t kVersion = 4;
 
 /// A file has the oldest version that can hold it, so that older readers load what they can run.
-inline uint64_t version_for(const Spec& spec) { return spec.hosts.empty() ? 1 : 2; }
+inline uint64_t version_for(const Spec& spec) {
+  if (is_routed(spec.kind)) return 4;
+  return spec.hosts.empty() ? 1 : 2;
+}
 inline uint64_t version_for(const Part& part) {
-  if (!part.names.empty()) return 4;
+  if (!part.names.empty() || std::ranges::any_of(part.code, is_conversion)) return 4;
   return std::ranges::any_of(part.code, has_precision) ? 3 : 1;
 }
 
 inline constexpr std::array<std::string_view, kSpaceCount> kSpaceNames = {
     "input", "output", "packet", "stage", "board", "scratch", "flags", "memory"};
-inline constexpr std::array<std::string_view, kTableCount> kTableNames = {
-    "send_bytes", "send_offset", "recv_bytes", "recv_offset", "peer_send_offset"};
+inline constexpr std::array<std::string_view, kTableCount + 1> kTableNames = {
+    "send_bytes", "send_offset", "recv_bytes", "recv_offset", "peer_send_offset", "moves"};
 inline constexpr std::array<std::string_view, kPrecisionCount> kPrecisionNames = {"element", "host",
                                                                                   "node"};
 inline constexpr std::array<std::string_view, kFirstKernelArgument> kArgumentNames = {
@@ -65,16 +68,18 @@ struct Item {
 struct Form {
   std::string_view mnemonic;
   Opcode opcode;
-  std::array<Item, 9> items;
+  std::array<Item, 11> items;
   uint8_t selector = 0;  ///< bits that the mnemonic implies
 };
 
 /// Of an opcode's forms, the writer takes the first that fits.
 inline constexpr auto kForms = [] {
   using enum Field;
-  constexpr std::array<Item, 9> binary = {set_a, "<-", b, ",", c};
-  constexpr std::array<Item, 9> branch = {b, ",", c, "goto", label};
-  constexpr std::array<Item, 9> combine = {partial, "<-", partials, "length", c};
+  constexpr std::array<Item, 11> binary = {set_a, "<-", b, ",", c};
+  constexpr std::array<Item, 11> branch = {b, ",", c, "goto", label};
+  constexpr std::array<Item, 11> combine = {partial, "<-", partials, "length", c};
+  constexpr std::array<Item, 11> convert = {place,       "as",    wide_type, "<-",     place, "as",
+                                            narrow_type, "count", c,         "weight", b};
   // clang-format off
   return std::to_array<Form>({
       {"set",           Opcode::add,               {set_a, "<-", b, zero_c}},
@@ -106,6 +111,8 @@ inline constexpr auto kForms = [] {
       {"combine",       Opcode::reduce,            combine, kCombines},
       {"reduce",        Opcode::reduce,            {outputs, "<-", inputs, "length", c, arithmetic}},
       {"accumulate",    Opcode::accumulate,        {place, "<-", place, "length", c, arithmetic}},
+      {"convert_add",   Opcode::widen,             convert, kConverts | kAdds},
+      {"convert",       Opcode::widen,             convert, kConverts},
       {"widen",         Opcode::widen,             {place, "as", wide_type, "<-", place, "as", narrow_type, "count", c}},
       {"load",          Opcode::load,              {set_c, "<-", place}},
       {"store",         Opcode::store,             {place, "<-", c}},

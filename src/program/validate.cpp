@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "kernels/convert.hpp"
 #include "kernels/reduce.hpp"
 #include "kernels/widen.hpp"
 #include "program/program.hpp"
@@ -144,6 +145,15 @@ class Validator {
     touches(i.a, 1, i.b);
   }
 
+  void check_conversion(const Instruction& i) const {
+    demand(can_convert(i.narrow_dtype()) && can_convert(i.dtype()), "{} does not convert to {}.",
+           name_of(i.narrow_dtype()), name_of(i.dtype()));
+    demand(i.selector == kConverts ||
+               (i.selector == (kConverts | kAdds) && i.dtype() == TUTTI_FLOAT32),
+           "a conversion adds only to float32.");
+    touches(i.a, 1, 1);
+  }
+
   void check_bits(const Instruction& i) const {
     touches(i.a, 1, 0);
     const Space space = part_.operands[i.a].space;
@@ -159,9 +169,12 @@ class Validator {
     reads(i.c);
     if (i.opcode != Opcode::reduce) reads(i.b);
     if (has_precision(i)) return check_partials(i);
+    if (is_conversion(i)) return check_conversion(i);
     switch (i.opcode) {
       case Opcode::lookup:
-        demand(kCollectives[spec_.kind].uneven && i.selector < kTableCount,
+        demand(i.selector == static_cast<uint8_t>(Table::moves)
+                   ? is_routed(spec_.kind)
+                   : kCollectives[spec_.kind].uneven && i.selector < kTableCount,
                "there is no such table.");
         return writes(i.a);
       case Opcode::branch_equal:

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "support/calls.hpp"
-#include "support/ranks.hpp"
+#include "support/on_hosts.hpp"
 #include "support/reference.hpp"
 
 namespace tutti::test {
@@ -45,14 +45,6 @@ inline Floats noise(size_t count, uint64_t seed) {
     value = static_cast<float>(reference::next_random(state) >> 40) * 0x1p-23F - 1;
   }
   return values;
-}
-
-/// A job with a rank for each entry, on the host of that number.
-inline Job on_hosts(const std::vector<int>& hosts) {
-  return {.size = static_cast<int>(hosts.size()), .prepare = [=](tutti_comm_options& options) {
-            static constexpr std::array kLabels = {"a", "b", "c", "d", "e", "f"};
-            options.host = kLabels.at(hosts[options.rank]);
-          }};
 }
 
 }  // namespace tutti::test

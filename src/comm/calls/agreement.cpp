@@ -51,7 +51,9 @@ std::string contrast(const Party& odd, const Party& usual) {
   };
   const auto shape = [](const Party& party) {
     const tutti_call_kind kind = party.signature.kind;
-    return is_known(kind) && !kCollectives[kind].uneven ? party.digests.arguments : 0;
+    return is_known(kind) && !kCollectives[kind].uneven && !is_routed(kind)
+               ? party.digests.arguments
+               : 0;
   };
   if (shape(odd) != shape(usual)) {
     const auto call = [&](const Party& party, const char* fused) {
@@ -76,6 +78,10 @@ std::string contrast(const Party& odd, const Party& usual) {
   }
   if (odd.digests.arguments != usual.digests.arguments && a.kind == TUTTI_ALL_TO_ALL_MATRIX) {
     return say("passed", "one matrix", "another", "Pass the same matrix on every rank.");
+  }
+  if (odd.digests.arguments != usual.digests.arguments && is_routed(a.kind)) {
+    return say("passed", "one routing or format", "another",
+               "Pass the same batch's routing, and the same flags, on every rank.");
   }
   if (odd.digests.arguments != usual.digests.arguments) {
     return say("passed", "one array of counts", "another", "Pass the same counts on every rank.");

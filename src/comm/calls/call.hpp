@@ -84,6 +84,7 @@ class CallChecker {
     }
     find_registered(call);
     if constexpr (std::is_same_v<Given, tutti_call>) {
+      if (collective.pattern == Pattern::routed) fail_routed(given.kind);
       if (given.program != nullptr || given.kind == TUTTI_KERNEL) check_program(given, call);
     }
     if (call.program != nullptr && first_launch_ != nullptr) check_first_launch(call);
@@ -183,6 +184,7 @@ class CallChecker {
   }
 
   [[noreturn]] static void fail_overlap();
+  [[noreturn]] static void fail_routed(tutti_call_kind kind);
   void check_program(const tutti_call& given, Call& call) const;
   void check_first_launch(const Call& call) const;
   void check_message(const tutti_call& given, Call& call) const;

@@ -66,7 +66,7 @@ void CollectiveRunner::start_planned(const Call& call, Algorithm forced) {
   engine_.begin(plan_.signature.word(), call.count, inspects);
   if (plan_.digests != CallDigests{}) engine_.state_digests(plan_.digests);
   Signature recorded = plan_.signature;
-  recorded.user_program = plan_.user != nullptr;
+  recorded.user_program = plan_.user != nullptr && !is_routed(call.kind);
   history_.record(engine_.sequence(), recorded.word(),
                   collective.uneven ? call.launch.bytes / kDtypes[call.dtype].size : call.count);
   if (inspects) write_extended_header(call);

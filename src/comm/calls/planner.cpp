@@ -53,6 +53,8 @@ uint64_t Planner::digest_of_arguments(const Call& call) const {
 
 Plan Planner::plan(const Call& call, Algorithm forced, Sharing sharing) const {
   UserProgram* user = program_for(call, forced, !spans_hosts());
+  // Its table of moves has settled the chunks, and says where they are staged.
+  if (is_routed(call.kind)) return {{call.kind, call.dtype}, {user->digest, call.digest}, user};
   const bool offers = sharing != Sharing::none;
   const Choice staged = user != nullptr ? selection_.untuned(call.kind, agreed_bytes(call), forced)
                                         : selection_.staged(call.kind, agreed_bytes(call), forced);
