@@ -17,6 +17,14 @@ if(TARGET tutti_cli)
                        PASS_REGULAR_EXPRESSION "step 5: 3 ranks, sum 8")
 endif()
 
+add_executable(moe moe.c)
+target_link_libraries(moe PRIVATE tutti::tutti)
+if(TARGET tutti_cli)
+  add_test(NAME example_moe COMMAND tutti_cli run -n 3 -- $<TARGET_FILE:moe>)
+  set_tests_properties(example_moe PROPERTIES TIMEOUT 120
+                       PASS_REGULAR_EXPRESSION "rank 2: token 0 went to experts 2 and 5, and became 4.5")
+endif()
+
 find_package(Threads REQUIRED)
 foreach(example atb_graph hccl_threads)
   add_executable(${example} ${example}.cpp)

@@ -286,6 +286,9 @@ TEST(Recording, MistakesComeOutAsAStatus) {
   refused(two, "no such table", [](Builder& p) { p.lookup(Table::send_bytes, 0); });
   refused(two, "does not widen",
           [](Builder& p) { p.widen(p.output(), TUTTI_INT32, p.input(), TUTTI_FLOAT16, 1); });
+  refused(two, "no such table", [](Builder& p) { p.lookup(Table::moves, 0); });
+  refused(two, "does not convert",
+          [](Builder& p) { p.convert(p.output(), TUTTI_INT32, p.input(), TUTTI_FLOAT16, 1); });
   refused({.kind = TUTTI_BROADCAST, .ranks = 2}, "no operation",
           [](Builder& p) { p.reduce({p.output()}, {p.input()}, 1); });
   refused({.ranks = 2, .maps_buffers = true}, "packet",

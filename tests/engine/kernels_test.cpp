@@ -213,6 +213,28 @@ TEST(Kernel, WidensExactly) {
   });
 }
 
+TEST(Kernel, ConvertsWithWeightsAtAnyAlignment) {
+  expect_ranks_pass({.size = 1}, [](tutti_comm* comm) {
+    // A block whose largest value is 127 has a scale of 1, and so holds whole numbers exactly.
+    std::vector<float> from(2000);
+    for (size_t at = 0; at < from.size(); ++at) from[at] = static_cast<float>(127 - at % 64);
+    for (const size_t misalignment : {0, 1}) {
+      std::vector<float> got(from.size());
+      EXPECT_OK(run(comm, {}, [&](Builder& p) {
+        const Place values = Builder::memory(0, address_of(from.data()));
+        const Place blocks = p.scratch(4 * kKiB);
+        const Place sums = p.scratch(16 * kKiB) + misalignment;
+        const size_t count = from.size();
+        p.convert(blocks, TUTTI_INT8, values, TUTTI_FLOAT32, count);
+        p.convert(sums, TUTTI_FLOAT32, blocks, TUTTI_INT8, count, std::bit_cast<uint32_t>(3.0F));
+        p.convert_add(sums, values, TUTTI_FLOAT32, count, std::bit_cast<uint32_t>(-2.0F));
+        p.copy(Builder::memory(0, address_of(got.data())), sums, count * sizeof(float));
+      }));
+      EXPECT_EQ(got, from);
+    }
+  });
+}
+
 TEST(Kernel, RequireFailsTheCallAndExpectDoesNot) {
   expect_ranks_pass({.size = 1}, [](tutti_comm* comm) {
     const auto write = [](Builder& p) {
