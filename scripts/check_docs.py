@@ -29,7 +29,7 @@ def quoted(page: str, heading: str) -> Iterator[str]:
 
 
 def lost_messages() -> Iterator[str]:
-    sources = source("src", "cli", "python", "include")
+    sources = source("src", "cli", "python", "include", "compat")
     text = re.sub(r"^\s*(//|#).*", "", sources, flags=re.MULTILINE)
     text = re.sub(r'"\s*\n\s*f?"', "", text).replace('\\"', '"')  # joins split literals
     fragments = list(quoted("docs/troubleshooting.md", "Message"))

@@ -92,7 +92,9 @@ constexpr Variable kTraceSize{
     "TUTTI_TRACE_MB", "8", "MiB of a rank's trace of one communicator; the oldest events make room",
     Range{0.01, 1024, false, "a number of MiB from 0.01 to 1024"}};
 constexpr Variable kCheck{"TUTTI_CHECK", "0",
-                          "1 checks each user's program and kernel at its first launch", kFlag};
+                          "1 checks each user's program and kernel at its first launch; CCU "
+                          "kernels are checked unless it is set to 0",
+                          kFlag};
 constexpr Variable kLog{"TUTTI_LOG", "0", "1 prints every error to standard error as well", kFlag};
 constexpr Variable kMessageBuffer{"TUTTI_MESSAGE_BUFFER_MB", "256",
                                   "MiB of unreceived messages that a rank keeps; then senders wait",
@@ -105,15 +107,20 @@ constexpr Variable kCudaModule{"TUTTI_CUDA_MODULE", "",
 constexpr Variable kDeviceCount{"TUTTI_DEVICE_COUNT", "8",
                                 "how many devices the CANN interfaces report",
                                 Range{1, kMaxHostRanks, true, "a whole number from 1 to 128"}};
+constexpr Variable kDeviceMemory{"TUTTI_DEVICE_MEMORY_MB", "0",
+                                 "MiB that a process may take of each such device; 0 sets no limit",
+                                 Range{0, 1e9, true, "a whole number of MiB"}};
+constexpr Variable kSocName{"TUTTI_SOC_NAME", "Ascend910B1", "the chip that they report"};
 constexpr Variable kStrict{
     "TUTTI_STRICT", "0", "1 makes the CANN interfaces refuse all that they cannot show to be right",
     kFlag};
 
 constexpr std::array kVariables = {
-    kTimeout,   kAlgorithm,     kPrograms,    kTuning, kThreads,    kStaging,      kSingleCopy,
-    kTransport, kNetwork,       kRendezvous,  kSecret, kKeyFile,    kEncrypt,      kInterface,
-    kHost,      kDeterministic, kJobId,       kTrace,  kTraceDir,   kTraceSize,    kCheck,
-    kLog,       kMessageBuffer, kDeviceCount, kStrict, kCudaModule, kMatmulLibrary};
+    kTimeout,      kAlgorithm, kPrograms, kTuning,        kThreads,       kStaging,
+    kSingleCopy,   kTransport, kNetwork,  kRendezvous,    kSecret,        kKeyFile,
+    kEncrypt,      kInterface, kHost,     kDeterministic, kJobId,         kTrace,
+    kTraceDir,     kTraceSize, kCheck,    kLog,           kMessageBuffer, kDeviceCount,
+    kDeviceMemory, kSocName,   kStrict,   kCudaModule,    kMatmulLibrary};
 
 Transport transport_in(const Variable& variable, std::string_view choices) {
   constexpr std::array<std::string_view, 4> kNames = {"auto", "shm", "tcp", "ucx"};

@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 
-#include <charconv>
 #include <map>
 #include <system_error>
 
@@ -58,14 +57,9 @@ void check_side(std::string_view operation, const Access& access, Side side, con
 }
 
 std::optional<size_t> memory_limit() {
-  const std::string text = environment("TUTTI_DEVICE_MEMORY_MB");
-  if (text.empty()) return std::nullopt;
-  uint32_t megabytes = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), megabytes);
-  if (error != std::errc() || end != text.data() + text.size() || megabytes == 0) {
-    fail_argument("TUTTI_DEVICE_MEMORY_MB is \"{}\". Set it to a whole number of MiB.", text);
-  }
-  return size_t{megabytes} << 20;
+  const auto megabytes = static_cast<size_t>(setting("TUTTI_DEVICE_MEMORY_MB"));
+  if (megabytes == 0) return std::nullopt;
+  return megabytes << 20;
 }
 
 void check_policy(aclrtMemMallocPolicy policy) {
