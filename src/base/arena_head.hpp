@@ -82,8 +82,6 @@ struct CopyRequest {
 struct ArenaHead {
   Extents extents;
   std::atomic<uint32_t> requests_made;
-  /// An engine of the owner's looks for requests, so its thread need not be woken. It is a hint.
-  std::atomic<bool> requests_watched;
   Directory directory;
   std::array<CopyRequest, 4> requests;
 };

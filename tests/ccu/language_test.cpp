@@ -183,7 +183,7 @@ int recordings = 0;
 Func store_next([](Variable to, Variable& value) {
   ++recordings;
   value += 1;
-  Store(to, value);
+  Store(std::move(to), value);
 });
 
 TEST(CcuFunc, IsRecordedOnceForEachKernelAndCopiesItsArguments) {

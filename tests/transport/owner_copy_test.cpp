@@ -58,18 +58,13 @@ void await(OwnerCopy& copy) {
   while (!copy.collect()) std::this_thread::yield();
 }
 
-TEST(OwnerCopy, WakesNoThreadWhileAnEngineServes) {
+TEST(OwnerCopy, WakesNoThreadWhileTheOwnerIsWaitingToo) {
   on_owner([](OwnerCopy& copy, uint64_t& word) {
     constexpr uint64_t kCopies = 200;
-    // The thread has started once it has done a copy.
-    ask_to_put(copy, word, 0);
-    await(copy);
     while (sleeps_of_memory_thread() == 0) std::this_thread::yield();
     const uint64_t before = sleeps_of_memory_thread();
     for (uint64_t value = 1; value <= kCopies; ++value) {
-      serve_owner_copies();
       ask_to_put(copy, word, value);
-      serve_owner_copies();
       await(copy);
       ASSERT_EQ(word, value);
       sleeps_of_memory_thread();  // a thread that was woken has time to go back to sleep
@@ -78,33 +73,8 @@ TEST(OwnerCopy, WakesNoThreadWhileAnEngineServes) {
   });
 }
 
-TEST(OwnerCopy, FallsToTheThreadWhenTheEngineStopsLooking) {
-  on_owner([](OwnerCopy& copy, uint64_t& word) {
-    for (uint64_t value = 1; value <= 3; ++value) {
-      serve_owner_copies();
-      ask_to_put(copy, word, value);
-      await(copy);
-      EXPECT_EQ(word, value);
-    }
-  });
-}
-
-TEST(OwnerCopy, ThatIsCancelledGivesItsRequestBackThoughNoEngineLooks) {
-  on_owner([](OwnerCopy& copy, uint64_t& word) {
-    const auto is_idle = [](const CopyRequest& request) {
-      return request.state == CopyRequest::idle;
-    };
-    for (int round = 0; round < 3; ++round) {
-      serve_owner_copies();
-      ask_to_put(copy, word, 1);
-      copy.cancel();
-      while (!std::ranges::all_of(Arena::mine().head().requests, is_idle))
-        std::this_thread::yield();
-    }
-  });
-}
-
-// Each lane fetches a word of rank 0, doubles it, and puts it back, waiting after each step.
+// Each lane fetches a word of rank 0, doubles it, and puts it back, waiting after each step. Rank 0
+// runs no kernel, so it is its thread that copies.
 TEST(OwnerCopy, TakesTheCopiesOfSeveralLanesInOneRequest) {
   constexpr size_t kLanes = 8, kRounds = 50;
   static std::array<uint64_t, kLanes * kRounds> words;  // at one address on both ranks

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "base/arena.hpp"
+#include "base/backoff.hpp"
 #include "base/futex.hpp"
 #include "base/thread.hpp"
 #include "transport/memory_region.hpp"
@@ -11,7 +12,9 @@ namespace tutti {
 namespace {
 
 // An engine that has not answered by then has stopped looking, or has lost its core.
-constexpr std::chrono::microseconds kEngineAnswersWithin{100};
+constexpr std::chrono::microseconds kEngineAnswersWithin{20};
+constexpr size_t kBytesPerMicrosecond = 2000;  // a slow copy's
+constexpr unsigned kMostWithoutEngine = 63;
 
 struct Service {
   std::mutex mutex;                       // held while starting, and by whoever serves
@@ -78,9 +81,7 @@ void start_owner_copies() {
 void serve_owner_copies() {
   auto& service = per_process<Service>();
   ArenaHead* head = service.head;
-  if (head == nullptr) return;
-  if (!head->requests_watched) head->requests_watched = true;
-  if (head->requests_made == service.served) return;
+  if (head == nullptr || head->requests_made == service.served) return;
   const std::unique_lock lock(service.mutex, std::try_to_lock);
   if (lock) serve_all(service, *head);
 }
@@ -112,24 +113,35 @@ void OwnerCopy::ask() {
   // Release, paired with serve(): it sees the whole request.
   request_->state.store(CopyRequest::asked, std::memory_order_release);
   owner_->requests_made.fetch_add(1);
-  wake_at_ = now() + kEngineAnswersWithin;
-  if (!owner_->requests_watched) wake_owner();
+  if (!engine_answers()) futex_wake(owner_->requests_made);
 }
 
-// Later requests wake the thread at once, until an engine shows that it looks again.
-void OwnerCopy::wake_owner() {
-  wake_at_.reset();
-  owner_->requests_watched = false;
-  futex_wake(owner_->requests_made);
+// This must not yield. If the owner needs our core, so may a third process, which would keep it for
+// a whole time slice, whereas a thread that is woken goes first.
+bool OwnerCopy::engine_answers() {
+  if (without_engine_ != 0) {
+    --without_engine_;
+    return false;
+  }
+  const Time until =
+      now() + kEngineAnswersWithin + std::chrono::microseconds(bytes_ / kBytesPerMicrosecond);
+  for (bool is_late = false; !is_late; relax()) {
+    is_late = now() >= until;
+    serve_owner_copies();  // the owner may be spinning here too
+    if (request_->state.load(std::memory_order_relaxed) != CopyRequest::asked) {
+      back_off_ = 0;
+      return true;
+    }
+  }
+  without_engine_ = back_off_;
+  back_off_ = std::min(2 * back_off_ + 1, kMostWithoutEngine);
+  return false;
 }
 
 std::optional<OwnerCopy::Answer> OwnerCopy::collect() {
   // Acquire, paired with the owner's answer: the bytes that it has copied are there.
   const uint32_t state = request_->state.load(std::memory_order_acquire);
-  if (state == CopyRequest::asked) {
-    if (wake_at_ && now() >= *wake_at_) wake_owner();
-    return std::nullopt;
-  }
+  if (state == CopyRequest::asked) return std::nullopt;
   Answer answer{0, state != CopyRequest::done};
   pieces_.resize(std::min<size_t>(pieces_.size(), request_->count));
   for (const auto& [data, writes] : pieces_) {
@@ -147,8 +159,6 @@ void OwnerCopy::cancel() {
   uint32_t asked = CopyRequest::asked;
   if (!request->state.compare_exchange_strong(asked, CopyRequest::abandoned)) {
     request->state = CopyRequest::idle;
-  } else if (wake_at_) {
-    wake_owner();  // only the owner frees an abandoned request
   }
 }
 

@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "base/arena_head.hpp"
-#include "base/clock.hpp"
 
 namespace tutti {
 
@@ -32,6 +31,7 @@ class OwnerCopy {
   bool begin(ArenaHead& owner);
   /// Adds as much of a copy between the owner's `address` and `data` as fits. False unless all did.
   bool add(uint64_t address, std::span<std::byte> data, bool writes);
+  /// It spins for some microseconds, to spare the owner's thread a wake-up.
   void ask();
   bool is_under_way() const { return request_ != nullptr; }
   /// Ends the request if it has been answered. Call it until then, or cancel.
@@ -44,7 +44,7 @@ class OwnerCopy {
     bool writes;
   };
 
-  void wake_owner();
+  bool engine_answers();
 
   uint64_t grant_;
   int rank_;
@@ -52,7 +52,8 @@ class OwnerCopy {
   CopyRequest* request_ = nullptr;
   std::vector<Piece> pieces_;
   size_t bytes_ = 0;
-  std::optional<Time> wake_at_;  // while the request is left to the owner's engine
+  unsigned without_engine_ = 0;  // so many requests will go straight to the thread
+  unsigned back_off_ = 0;        // as many, after the engine's next miss
 };
 
 }  // namespace tutti

@@ -8,9 +8,11 @@
 namespace tutti {
 namespace {
 
+constexpr size_t kMostLanesToAwait = 16;
+
 // What is mapped is done at once. Only copies by the owner take time, and whatever is issued
 // meanwhile waits behind them. Each request to the owner costs a hand-over between processes, so
-// copies are gathered into one until a flush finds that nothing has happened since the last.
+// copies are gathered into one until a flush finds that none was issued since the last.
 class ShmChannel final : public Channel {
  public:
   ShmChannel(Host& host, int peer)
@@ -36,8 +38,11 @@ class ShmChannel final : public Channel {
   Status flush(uint64_t count) override {
     if (owner_copy_.is_under_way()) collect_copies();
     carry_out_waiting();
-    const bool is_gathering = std::exchange(is_gathering_, false);
-    if (!waiting_.empty() && !is_gathering && !owner_copy_.is_under_way()) ask_owner();
+    if (flushes_to_gather_ != 0) {
+      --flushes_to_gather_;
+    } else if (!waiting_.empty() && !owner_copy_.is_under_way()) {
+      ask_owner();
+    }
     if (first_refused_ <= count) return Status::refused;
     return done_ >= count ? Status::done : Status::pending;
   }
@@ -104,7 +109,7 @@ class ShmChannel final : public Channel {
     }
     if (waiting_.size() == 1) host_.count_polled_channel(1);
     ++issued_;
-    is_gathering_ = true;
+    flushes_to_gather_ = std::max<size_t>(flushes_to_gather_, 1);
     carry_out_waiting();
   }
 
@@ -155,6 +160,8 @@ class ShmChannel final : public Channel {
       if (!owner_copy_.add(next->at.offset, next->data, next->verb == Verb::put)) break;
     }
     owner_copy_.ask();
+    collect_copies();
+    carry_out_waiting();
   }
 
   void collect_copies() {
@@ -164,7 +171,6 @@ class ShmChannel final : public Channel {
       return;
     }
     ++progress_;
-    is_gathering_ = true;  // whoever has waited for these may now issue more
     auto operation = waiting_.begin();
     for (size_t left = answer->bytes; left != 0;) {
       const size_t bytes = std::min(left, operation->data.size());
@@ -174,6 +180,10 @@ class ShmChannel final : public Channel {
       if (operation->data.empty()) operation++->status = Status::done;
     }
     if (answer->refused && operation != waiting_.end()) operation->status = Status::refused;
+    // Lanes that are out of step would stay so, in two requests that take turns. So those that have
+    // their answer get a round to catch up, in which each of the others flushes once.
+    const auto left_behind = static_cast<size_t>(std::distance(operation, waiting_.end()));
+    flushes_to_gather_ = left_behind != 0 && left_behind <= kMostLanesToAwait ? left_behind + 2 : 0;
   }
 
   static void copy(Verb verb, std::byte* theirs, std::span<std::byte> ours) {
@@ -203,7 +213,7 @@ class ShmChannel final : public Channel {
   int peer_;
   OwnerCopy owner_copy_;
   std::list<Waiting> waiting_;
-  bool is_gathering_ = false;
+  size_t flushes_to_gather_ = 0;
   uint64_t done_ = 0;
   uint64_t first_refused_ = UINT64_MAX;  // counting from 1
   size_t pointers_for_writing_ = 0;

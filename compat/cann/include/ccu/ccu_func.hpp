@@ -52,7 +52,7 @@ class Func {
 /// The body is recorded at a kernel's first call. Arguments are copied in, and not back.
 template <Func& Obj, typename... Args>
 CcuResult CallFunc(Args... args) {
-  const std::vector<Variable> arguments{args...};
+  const std::vector<Variable> arguments{std::move(args)...};
   return detail::call(Obj.function(), arguments.data(), arguments.size());
 }
 
