@@ -202,7 +202,8 @@ void Stream::synchronize() const {
   check_not_captured();
   const Races::Mark here = mark();
   std::unique_lock lock(mutex_);
-  const std::optional<uint64_t> entries = callers_ == 0 ? std::optional(entries_) : std::nullopt;
+  const bool was_alone = callers_ == 0;
+  const uint64_t entries = entries_;
   lock.unlock();
 
   std::optional<Failure> failure;
@@ -216,7 +217,7 @@ void Stream::synchronize() const {
   // A synchronise that was refused has waited for nothing.
   const bool drained = !failure || is_idle(native_.get());
   lock.lock();
-  const bool settled = drained && entries == entries_;
+  const bool settled = drained && was_alone && entries == entries_;
   if (settled) {
     declared_.clear();
     undeclared_up_to_ = 0;
