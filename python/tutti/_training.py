@@ -53,7 +53,6 @@ def _share_fsdp_buffers(collectives: Any) -> None:
         return _shim.load().pooled_tensor(math.prod(size), dtype)
 
     collectives.DefaultAllocMixin.allocate = allocate_shared
-    os.register_at_fork(before=_shim.load().free_kept_buffers)
 
 
 @functools.cache
@@ -61,3 +60,4 @@ def share_buffers() -> None:
     _share_ddp_buckets("_ddp_init_helper")
     _share_ddp_buckets("_pre_forward")
     after_import("torch.distributed.fsdp._fully_shard._fsdp_collectives", _share_fsdp_buffers)
+    os.register_at_fork(before=_shim.load().free_kept_buffers)

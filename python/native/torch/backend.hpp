@@ -22,6 +22,7 @@ class Backend final : public c10d::Backend {
   using Type = c10d::OpType;
   friend class FusedCall;
   friend class Quantised;
+  friend class Routing;
 
  public:
   static constexpr const char* kName = "tutti";

@@ -4,6 +4,7 @@
 #include "backend.hpp"
 #include "fused.hpp"
 #include "lazy_tensors.hpp"
+#include "moe.hpp"
 #include "quantised.hpp"
 
 namespace tutti::python {
@@ -79,4 +80,5 @@ PYBIND11_MODULE(_tutti_shim, module) {
   LazyTensors::pass_to_backend();
   bind_fused(module);
   Quantised::bind(module);
+  Routing::bind(module);
 }
