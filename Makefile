@@ -10,7 +10,7 @@ UCX ?= current
 SKIP ?=
 
 .PHONY: build demo test asan tsan soak fuzz clang aarch64 lint bench install packages
-.PHONY: test-python test-pytorch-suite bench-torch bench-perplexity python-env
+.PHONY: test-python test-pytorch-suite bench-torch bench-moe bench-perplexity python-env
 .PHONY: wheel test-wheel test-frameworks bench-frameworks
 .PHONY: gpu-programs gpu-check gpu-bundle systems test-ucx
 .NOTPARALLEL:
@@ -36,7 +36,7 @@ test: packages
 	$(call check,release)
 	$(MAKE) test-python
 
-test-python test-pytorch-suite test-frameworks bench-torch bench-frameworks bench-perplexity: \
+test-python test-pytorch-suite test-frameworks bench-torch bench-moe bench-frameworks bench-perplexity: \
   export TUTTI_CACHE_DIR = $(CURDIR)/build/shim
 
 # The packages are installed without bytecode, so the first import must be free to write it.
@@ -140,6 +140,9 @@ bench-perplexity: python-env
 
 bench-torch: python-env
 	build/python/bin/python bench/torch_race.py $(BENCH)
+
+bench-moe: python-env
+	build/python/bin/python bench/moe_race.py $(BENCH)
 
 gpu-programs: packages
 	@scripts/install-nvcc
