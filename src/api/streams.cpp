@@ -1,6 +1,7 @@
 // Streams and events.
 
 #include "api/cuda_stream.hpp"
+#include "check/waiter.hpp"
 
 using namespace tutti;
 
@@ -11,8 +12,13 @@ double checked_timeout(double seconds, const tutti_event* event) {
   return seconds == 0 ? event->default_timeout : seconds;
 }
 
+// The function's own words stand alone, since a front end queues its own work in this way too.
 void call_host_function(tutti_host_function function, void* context) {
-  call_user("a host function", [&] { return function(context); });
+  const uint64_t errors_before = errors_so_far();
+  const tutti_status status = function(context);
+  if (status == TUTTI_OK) return;
+  if (errors_so_far() == errors_before) fail_callback("a host function", status, errors_before);
+  throw Error(status, tutti_last_error(), tutti_last_error_rank());
 }
 
 }  // namespace
@@ -83,7 +89,9 @@ tutti_status tutti_stream_destroy(tutti_stream* stream) {
 tutti_status tutti_stream_synchronize(tutti_stream* stream) {
   return guarded([&] {
     if (CudaStream* cuda = as_cuda(stream)) return cuda->synchronize();
-    if (stream != nullptr) open(stream).synchronize();
+    if (stream == nullptr) return;
+    const check::Waiter::Wait wait(open(stream));
+    stream->stream->synchronize();
   });
 }
 
@@ -164,6 +172,7 @@ tutti_status tutti_event_synchronize(tutti_event* event, double timeout) {
     const double seconds = checked_timeout(timeout, event);
     if (!mark) return;
     mark->longest_wait.note(timeout);
+    const check::Waiter::Wait wait(seconds);
     event->event->await(*mark, seconds, "a synchronise");
   });
 }

@@ -69,6 +69,8 @@ void Journal::add_kernel(std::string_view text) {
 
 void Journal::add_stream() { increase(pages_[Pages::streams]); }
 
+void Journal::set_stuck(bool is_stuck) { put(pages_[Pages::is_stuck], is_stuck ? 1 : 0); }
+
 uint64_t Journal::begin(const Fabric& fabric, size_t kernel, std::span<const uint64_t> arguments,
                         std::span<const FoundWord> words, Pages::State state) {
   const uint64_t number = pages_[Pages::begun];

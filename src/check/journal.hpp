@@ -35,7 +35,8 @@ class JournalPages {
   /// for as long as that is allocated.
   static constexpr uint64_t kOff = 1;
 
-  enum Head : uint8_t { own_seal, version, begun, streams, newest_kernel, kHeadWords };
+  /// `is_stuck` is 1 while the thread that last added a kernel or a stream is held up by a launch.
+  enum Head : uint8_t { own_seal, version, begun, streams, is_stuck, newest_kernel, kHeadWords };
   /// A kernel's text follows these.
   enum KernelField : uint8_t { previous_kernel, text_bytes, kKernelWords };
   /// `settled` is the launch's number + 1 if all earlier ones had ended, at the ticket
@@ -92,6 +93,7 @@ class Journal {
   Tally* tallies() const { return tallies_; }
   void add_kernel(std::string_view text);
   void add_stream();
+  void set_stuck(bool is_stuck);
 
   /// Returns the launch's number.
   uint64_t begin(const Fabric& fabric, size_t kernel, std::span<const uint64_t> arguments,

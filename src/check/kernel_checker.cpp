@@ -100,7 +100,9 @@ size_t KernelChecker::add_kernel(const Fabric& fabric, const ProgramPtr& kernel,
   const program::Program& checked = fits(model) ? *model : *kernel;
   const Outline outline(checked, rank_);
   Kernel added{with_tallies(*kernel, rank_, journal_->tallies()), outline.board_words,
-               outline.loads_memory, Budget(Outline(*kernel, rank_).steers)};
+               outline.loads_memory, !outline.loads_memory && !outline.signals_itself,
+               Budget(Outline(*kernel, rank_).steers)};
+  maker_ = Waiter::of_this_thread();
   if (!is_watched_) {
     start_background_thread("tutti-check", [weak = weak_from_this()] {
       for (;;) {
@@ -124,6 +126,7 @@ size_t KernelChecker::add_kernel(const Fabric& fabric, const ProgramPtr& kernel,
 
 void KernelChecker::add_stream() {
   const std::lock_guard lock(mutex_);
+  maker_ = Waiter::of_this_thread();
   if (journal_) journal_->add_stream();
 }
 
@@ -210,6 +213,7 @@ KernelChecker::CasePtr KernelChecker::begin(const Fabric& fabric, size_t index,
 void KernelChecker::end(const Fabric& fabric, const CasePtr& launch) {
   launch->has_ended = true;
   std::erase(cases_, launch);
+  journal_->set_stuck(false);
   journal_->end(fabric, launch->number);
 }
 
@@ -269,7 +273,12 @@ std::optional<Finding> KernelChecker::examine(const Fabric& fabric, Case& launch
   }
   const Stall stall = judge_stall(fabric, journals_, *launch.excerpt, outcome);
   if (launch.stalled.seconds_at(stall.signature, now()) < stall.patience) return {};
-  return Finding{Finding::deadlock, stall.text};
+  if (stall.is_certain) return Finding{Finding::deadlock, stall.text};
+  if (!std::exchange(launch.has_told_of_stall, true)) {
+    std::fprintf(stderr, "tutti: rank %d is in a deadlock, unless a new kernel ends it: %s\n",
+                 rank_, stall.text.c_str());
+  }
+  return {};
 }
 
 std::optional<Finding> KernelChecker::look(const Fabric& fabric, Case& launch, bool has_run) {
@@ -282,6 +291,8 @@ std::optional<Finding> KernelChecker::look(const Fabric& fabric, Case& launch, b
   launch.may_run = own != Outcome::Progress::unfinished && !outcome.lacks_word;
   launch.is_closed = has_run || outcome.is_lost || (outcome.waits.empty() && !outcome.lacks_word);
   if (!launch.is_closed) return {};
+  if (outcome.is_out_of_sight && options_.is_gathered && launch.kernel->is_self_contained)
+    return {};
   if (outcome.finding || own == Outcome::Progress::finished) return outcome.finding;
   return Finding{Finding::undecided, "it has got further than the check could follow."};
 }
@@ -322,10 +333,12 @@ bool KernelChecker::watch() {
     // While a launch lasts, so does the communicator.
     if (!cases_.empty()) fabric = fabric_.lock();
     for (const CasePtr& launch : cases_) {
+      maker_->note_launch(launch->scope);
       const bool is_slow = ++launch->ticks > kTicksBeforeSuspicion;
       const bool has_budget = is_strict_ || launch->kernel->budget.has_steps();
       if (has_budget && (launch->is_new ? launch->is_released : is_slow)) due.push_back(launch);
     }
+    if (fabric) journal_->set_stuck(maker_->is_held());
     lock.unlock();
     for (const CasePtr& launch : due) advance(*fabric, *launch);
   } catch (...) {

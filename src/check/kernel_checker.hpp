@@ -10,6 +10,7 @@
 #include "base/deadline.hpp"
 #include "check/budget.hpp"
 #include "check/excerpt.hpp"
+#include "check/waiter.hpp"
 
 namespace tutti::check {
 
@@ -40,6 +41,7 @@ class KernelChecker : public std::enable_shared_from_this<KernelChecker> {
     ProgramPtr program;
     std::vector<uint64_t> board_words = {};
     bool loads_memory = false;
+    bool is_self_contained = false;  // all ranks' check can follow it: it has no Load, and no tag
     Budget budget = Budget();
     bool has_run = false;
     bool has_warned = false;
@@ -48,6 +50,7 @@ class KernelChecker : public std::enable_shared_from_this<KernelChecker> {
   /// A launch of this rank that has not ended.
   struct Case {
     Kernel* kernel = nullptr;
+    const StreamScope* scope = StreamScope::current();
     uint64_t number = 0;
     bool is_first = false;
     bool is_new = false;
@@ -58,6 +61,7 @@ class KernelChecker : public std::enable_shared_from_this<KernelChecker> {
     // Its check's progress.
     bool is_closed = false;
     bool may_run = false;
+    bool has_told_of_stall = false;
     std::optional<uint64_t> version = {};
     std::unique_ptr<Excerpt> excerpt = {};
     Outcome outcome = {};
@@ -93,6 +97,7 @@ class KernelChecker : public std::enable_shared_from_this<KernelChecker> {
   std::optional<Journal> journal_;
   std::deque<Kernel> kernels_;
   std::vector<CasePtr> cases_;
+  std::shared_ptr<Waiter> maker_;  // the thread that last added a kernel or a stream
   bool is_off_ = false;
   bool is_watched_ = false;
 };

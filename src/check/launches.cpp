@@ -83,9 +83,10 @@ void Machine::end_launch() {
 
 void Machine::demand_seen(int rank) {
   if (surroundings_->is_seen(rank)) return;
+  outcome_.is_out_of_sight = true;
   park(Finding::undecided,
        fmt::format("{} needs rank {}, whose launches are out of sight: it is on another host, or "
-                   "does not check them.",
+                   "does not check them. TUTTI_CHECK=1 checks across hosts.",
                    here(), rank));
 }
 
@@ -164,7 +165,7 @@ void Machine::check_peers_outlast(const Rank& run) {
     keep(are_namesakes(run, *lender) ? Finding::race : Finding::undecided,
          fmt::format("{} uses rank {}'s memory, but that rank's kernel \"{}\" may have ended, and "
                      "given it up. Wait for the transfer, then signal that rank, and have it wait "
-                     "for the signal before it ends.",
+                     "for the signal before it ends. A barrier after the launch does not count.",
                      name(access), peer, calls_[lender->call]->spec().name));
   }
 }

@@ -71,8 +71,9 @@ struct Outcome {
   };
 
   std::optional<Finding> finding;
-  bool is_lost = false;     ///< some launch could not be followed to its end
-  bool lacks_word = false;  ///< some launch needs a word that its rank has yet to show
+  bool is_lost = false;          ///< some launch could not be followed to its end
+  bool is_out_of_sight = false;  ///< some launch needs a rank whose launches are not known
+  bool lacks_word = false;       ///< some launch needs a word that its rank has yet to show
   std::vector<Progress> progress;
   std::vector<Wait> waits;
   std::vector<Untaken> untaken;

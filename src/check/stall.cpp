@@ -8,8 +8,8 @@
 namespace tutti::check {
 namespace {
 
-// A rescue takes a free stream, and a kernel that sets the bit. A program may be about to make
-// them.
+// A rescue takes a free stream, and a kernel that sets the bit. Even if the thread that has made
+// the others is stuck, another may be about to make them.
 constexpr double kSecondsToMakeOne = 3;
 constexpr double kSecondsToMakeBoth = 0.5;
 
@@ -45,7 +45,8 @@ class Judge {
       }
     }
     if (lines.empty()) return {0, INFINITY};
-    stall.signature = signature.value();
+    stall.is_certain = is_certain_;
+    stall.signature = signature.add(is_certain_ ? 1 : 0).value();
     stall.text = "no kernel that can still run sets these bits." + as_lines(lines);
     const auto orphan = std::ranges::find_if(
         outcome_.untaken, [&](const Outcome::Untaken& bit) { return is_orphan(bit); });
@@ -88,7 +89,14 @@ class Judge {
              (has_stream || std::ranges::none_of(blocked, runs_it));
     });
     if (has_stream && has_setter) return INFINITY;
-    if (!blocked.empty()) return has_stream || has_setter ? kSecondsToMakeOne : kSecondsToMakeBoth;
+    if (!blocked.empty()) {
+      is_certain_ &= (*pages)[JournalPages::is_stuck] != 0;
+      return has_stream || has_setter ? kSecondsToMakeOne : kSecondsToMakeBoth;
+    }
+    is_certain_ &= std::ranges::any_of(launches_, [&](const Launch& other) {
+      return other.rank == sender &&
+             other.program->spec().name == launches_[wait.launch].program->spec().name;
+    });
     // An idle rank may only be late, unless it has sent some other signal in this one's place.
     const auto is_astray = [&](const Outcome::Untaken& bit) {
       return bit.sender == sender && is_orphan(bit);
@@ -102,6 +110,7 @@ class Judge {
   const std::vector<Launch>& launches_;
   const Outcome& outcome_;
   std::vector<Liveness> liveness_;
+  bool is_certain_ = true;
 };
 
 }  // namespace

@@ -11,6 +11,8 @@ struct Stall {
   uint64_t signature = 0;
   /// It is a deadlock after so many seconds, which may be infinite.
   double patience = 0;
+  /// Otherwise the program may only be slow to make the launch that ends it.
+  bool is_certain = true;
   std::string text;
 };
 

@@ -169,8 +169,9 @@ Outline::Outline(const program::Program& kernel, int rank) {
     const program::Operand& word = part.operands[i.a];
     const std::optional<uint64_t> offset = constants[word.offset];
     if (i.opcode != Opcode::load) {
-      signals.push_back(
-          {i.opcode == Opcode::wait_bits, constants[word.rank], offset, constants[i.c]});
+      const bool waits = i.opcode == Opcode::wait_bits;
+      signals.push_back({waits, constants[word.rank], offset, constants[i.c]});
+      signals_itself |= constants[waits ? i.b : word.rank] == static_cast<uint64_t>(rank);
     } else if (word.space == Space::memory) {
       loads_memory = true;
     } else if (word.space == Space::board && offset &&

@@ -34,7 +34,8 @@ struct Outline {
   std::vector<Signal> signals;
   std::vector<uint64_t> board_words;  ///< the offsets that it loads from its own board
   bool loads_memory = false;
-  std::vector<bool> steers;  ///< by argument: it reaches a branch or a length
+  bool signals_itself = false;  ///< it sets or takes a bit whose sender and taker are one rank
+  std::vector<bool> steers;     ///< by argument: it reaches a branch or a length
 };
 
 }  // namespace tutti::check

@@ -163,6 +163,7 @@ TEST_P(CcuTwins, TheFaultyOneIsCaughtByDefault) {
     // A rank whose own part is right may have finished before the fault is found.
     if (!error.empty() || rig.rank == 1) {
       EXPECT_THAT(error, reported(GetParam().heading, GetParam().words));
+      EXPECT_THAT(error, Not(HasSubstr("host function")));
     }
     failed.arrive_and_wait();
   });
@@ -242,6 +243,27 @@ TEST(CcuDeadlocks, OneIsReportedWhenTheSenderHasLeft) {
     EXPECT_THAT(rig.attempt(rig.kernel([&] { NotifyWait(rig.next(), 2); })),
                 AllOf(reported("deadlock", "notify 2"), HasSubstr("notify 3")));
     EXPECT_OK(HcclCommDestroy(comm));
+  });
+}
+
+TEST(CcuDeadlocks, AThreadThatIsSlowToRegisterTheSenderIsInNone) {
+  const auto body = [](const Rig& rig) {
+    rig.launch(rig.kernel([] { EventWait("go"); }), {});
+    // A thread that stayed in a synchronise for so long would be told of a deadlock.
+    EXPECT_EQ(aclrtSynchronizeStreamWithTimeout(nullptr, 1500), ACL_ERROR_RT_STREAM_SYNC_TIMEOUT);
+    const SecondStream second(rig);
+    second.launch(rig.kernel([] { EventRecord("go"); }));
+    EXPECT_OK(aclrtSynchronizeStream(nullptr));
+    EXPECT_OK(aclrtSynchronizeStream(second.stream));
+  };
+  on_rigs(1, Mode::processes, Check::by_default, body);
+}
+
+TEST(CcuDeadlocks, OneIsReportedToAThreadThatWaitsForAnEvent) {
+  on_rigs(1, Mode::processes, Check::by_default, [](const Rig& rig) {
+    rig.launch(rig.kernel([] { EventWait("go"); }), {});
+    EXPECT_NE(aclrtSynchronizeStreamWithTimeout(nullptr, 100'000), ACL_SUCCESS);
+    EXPECT_THAT(aclGetRecentErrMsg(), reported("deadlock", "tag \"go\""));
   });
 }
 
@@ -522,10 +544,10 @@ TEST(CcuRightPrograms, OneThreadDrivesAllRanksAndPassesThePeersTokens) {
   EXPECT_EQ(standard_error_of([&] { alone(body); }), "");
 }
 
-TEST(CcuRightPrograms, AKernelThatCrossesHostsRunsUndecided) {
-  choose(Check::by_default);
+/// Returns the standard error.
+std::string gather_across_hosts() {
   HcclRootInfo root;
-  ASSERT_OK(HcclGetRootInfo(&root));
+  EXPECT_OK(HcclGetRootInfo(&root));
   const auto body = [&](int rank) {
     setenv("TUTTI_HOST", rank == 1 ? "west" : "east", 1);
     HcclComm comm = nullptr;
@@ -538,8 +560,19 @@ TEST(CcuRightPrograms, AKernelThatCrossesHostsRunsUndecided) {
     EXPECT_THAT(out.read(), ElementsAre(0, 100, 200));
     EXPECT_OK(HcclCommDestroy(comm));
   };
-  EXPECT_THAT(standard_error_of([&] { on_ranks(3, Mode::processes, body); }),
-              AllOf(HasSubstr("undecided"), HasSubstr("on another host")));
+  return standard_error_of([&] { on_ranks(3, Mode::processes, body); });
+}
+
+TEST(CcuRightPrograms, AKernelThatCrossesHostsRunsUndecided) {
+  choose(Check::by_default);
+  EXPECT_THAT(gather_across_hosts(), AllOf(HasSubstr("undecided"), HasSubstr("on another host")));
+}
+
+TEST(CcuRightPrograms, AKernelThatCrossesHostsPassesAStrictCheckOfAllRanks) {
+  choose(Check::strict);
+  setenv("TUTTI_CHECK", "1", 1);
+  EXPECT_EQ(gather_across_hosts(), "");
+  choose(Check::by_default);
 }
 
 }  // namespace

@@ -21,14 +21,11 @@ std::atomic<uint32_t> last_id{0};
 
 Instance::Instance(uint32_t id, const std::shared_ptr<Communicator>& comm)
     : id_(id), comm_(comm), rank_(comm->rank()), size_(comm->size()), name_(comm->name()) {
-  const bool spans_hosts = comm->local_size() < size_;
-  if (spans_hosts) layers_.push_back(1);
+  if (comm->local_size() < size_) layers_.push_back(1);
 
   const bool gathered = setting("TUTTI_CHECK") != 0;
   const bool refused = !gathered && !environment("TUTTI_CHECK").empty();
-  // Across hosts the gathered check sees more, and ours would only say that it is undecided.
-  tutti_check_level level =
-      refused || (gathered && spans_hosts) ? TUTTI_CHECK_NONE : TUTTI_CHECK_NEW;
+  tutti_check_level level = refused ? TUTTI_CHECK_NONE : TUTTI_CHECK_NEW;
   if (strict()) level = TUTTI_CHECK_STRICT;
   checks_ = level == TUTTI_CHECK_NONE ? Checks::none : Checks::aside;
   if (gathered) checks_ = Checks::gathered;
