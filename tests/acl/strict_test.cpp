@@ -125,6 +125,42 @@ TEST_F(AclStrict, ARaceNamesBothOperations) {
   });
 }
 
+TEST_F(AclStrict, AnEventInsideAGroupPrecedesTheGroupsCalls) {
+  on_hccl_ranks(1, Mode::processes, [](int, HcclComm comm) {
+    const OnDevice in(Ints{7}), out(blank(1)), copy(blank(1));
+    aclrtStream first = new_stream(), second = new_stream();
+    aclrtEvent filled = new_event(ACL_EVENT_TIME_LINE), too_early = new_event(ACL_EVENT_TIME_LINE);
+    EXPECT_OK(fill_on(second, in, 0));
+    EXPECT_OK(aclrtRecordEvent(filled, second));
+    EXPECT_OK(HcclGroupStart());
+    EXPECT_OK(HcclAllReduce(in, out, 1, kElement, HCCL_REDUCE_SUM, comm, first));
+    EXPECT_OK(aclrtStreamWaitEvent(first, filled));
+    EXPECT_OK(aclrtRecordEvent(too_early, first));
+    EXPECT_OK(HcclGroupEnd());
+    EXPECT_OK(aclrtStreamWaitEvent(second, too_early));
+    EXPECT_REFUSED(copy_on(second, copy, out), kRefused, "race");
+    EXPECT_EQ(out.read(first), Ints{0});
+  });
+}
+
+TEST_F(AclStrict, AGroupsRaceIsReportedAtItsEnd) {
+  on_hccl_ranks(1, Mode::processes, [](int, HcclComm comm) {
+    const OnDevice in(Ints{7}), out(blank(1));
+    // The call still runs, so a flag orders the two for the sanitizer.
+    std::latch written(1);
+    auto tell = [&] { written.count_down(); };
+    aclrtStream other = new_stream();
+    EXPECT_OK(fill_on(other, in, 0));
+    EXPECT_OK(launch(other, tell));
+    written.wait();
+    EXPECT_OK(HcclGroupStart());
+    EXPECT_OK(HcclAllReduce(in, out, 1, kElement, HCCL_REDUCE_SUM, comm, nullptr));
+    EXPECT_REFUSED(HcclGroupEnd(), HCCL_E_PARA, "race");
+    EXPECT_OK(aclrtSynchronizeStream(other));
+    EXPECT_EQ(out.read(), Ints{0});
+  });
+}
+
 TEST_F(AclStrict, ReadsAndDisjointWritesDoNotRace) {
   alone([] {
     const OnDevice in(Ints{7}), out(blank(2));

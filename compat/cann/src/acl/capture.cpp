@@ -5,16 +5,13 @@
 namespace tutti::cann {
 
 void Model::execute(const Stream& stream) const {
-  std::vector<std::string> names;
-  names.reserve(uses_.size());
   std::vector<Access> accesses;
+  accesses.reserve(uses_.size());
   for (const Use& use : uses_) {
-    names.push_back(fmt::format("{} of the captured {}", use.name, use.operation));
-    accesses.push_back({names.back().c_str(), use.data, use.bytes, use.writes});
+    accesses.push_back({use.name.c_str(), use.data, use.bytes, use.writes});
     const BlockPtr block = block_at(use.data);
     if (use.serial != 0 && (!block || block->serial != use.serial || block->freed)) {
-      fail_argument("aclmdlRIExecuteAsync: {} has been freed. Capture the work again.",
-                    names.back());
+      fail_argument("aclmdlRIExecuteAsync: {} has been freed. Capture the work again.", use.name);
     }
     if (meets_outside_work_) check_access("aclmdlRIExecuteAsync", accesses.back(), Side::either);
   }
@@ -55,16 +52,15 @@ std::shared_ptr<Model> Capture::end(const Stream& stream) {
   return capture->model_;
 }
 
-void Capture::use(const Stream& stream, std::string_view operation,
-                  std::span<const Access> accesses) {
-  if (strict()) races_.touch(stream.queue(), operation, accesses);
+void Capture::use(std::string_view operation, std::span<const Access> accesses) {
   const std::lock_guard lock(mutex_);
   for (const auto& [name, data, bytes, writes] : accesses) {
     if (bytes == 0) continue;
     // Other storage may be mapped at the same addresses later, which is what mappings are for.
     const BlockPtr block = block_at(data);
     const uint64_t serial = block && block->kind != Block::Kind::mapped ? block->serial : 0;
-    model_->uses_.push_back({std::string(operation), name, data, bytes, writes, serial});
+    model_->uses_.push_back(
+        {fmt::format("{} of the captured {}", name, operation), data, bytes, writes, serial});
   }
 }
 

@@ -14,7 +14,6 @@ class Model {
  private:
   friend class Capture;
   struct Use {
-    std::string operation;
     std::string name;
     const void* data;
     size_t bytes;
@@ -34,7 +33,7 @@ class Capture : public std::enable_shared_from_this<Capture> {
   static std::shared_ptr<Model> end(const Stream& stream);
 
   void add(const Stream& stream);
-  void use(const Stream& stream, std::string_view operation, std::span<const Access> accesses);
+  void use(std::string_view operation, std::span<const Access> accesses);
   /// External events order a replay's parts with other streams' work, so it is no single step.
   void meets_outside_work();
   Races& races() { return races_; }

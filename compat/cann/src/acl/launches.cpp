@@ -33,6 +33,8 @@ Launches* Launches::current() { return open_group != nullptr ? open_group : oute
 
 void Launches::gather_in(Launches* group) { open_group = group; }
 
+Launches* Launches::group() { return open_group; }
+
 bool Launches::add(const Stream& stream, bool blocks) {
   for (Entry& entry : entries_) {
     if (entry.stream.get() != &stream) continue;
@@ -49,6 +51,7 @@ std::vector<Launches::Entry> Launches::leave() {
 }
 
 void Launches::finish() {
+  for_all(deferred_, [](const auto& step) { step(); });
   if (entries_.empty()) return;
   const std::vector<Entry> entries = leave();
   if (!launches_block()) return;

@@ -1,6 +1,7 @@
 // Lets streams learn when the call that queues work on them has ended, whatever its interface.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -21,7 +22,11 @@ class Launches {
   /// Makes `group` stand for this thread's calls, until this is called with null. HCCL's groups
   /// need it, since their work reaches the streams only at their end.
   static void gather_in(Launches* group);
+  /// Null outside a group.
+  static Launches* group();
 
+  /// Has finish() call it first.
+  void defer(std::function<void()> step) { deferred_.push_back(std::move(step)); }
   /// Says whether the stream is new to this call.
   bool add(const Stream& stream, bool blocks);
   /// Under ASCEND_LAUNCH_BLOCKING it waits for the streams, and throws their first failure.
@@ -35,6 +40,7 @@ class Launches {
   std::vector<Entry> leave();
 
   std::vector<Entry> entries_;
+  std::vector<std::function<void()>> deferred_;
 };
 
 }  // namespace tutti::cann

@@ -114,13 +114,37 @@ void Stream::leave() const {
 }
 
 void Stream::use(std::string_view operation, std::span<const Access> accesses, Side side) const {
+  declare(operation, accesses, side, false);
+}
+
+void Stream::use_in_call(const char* operation, std::span<const Access> accesses) const {
+  Launches* const group = Launches::group();
+  declare(operation, accesses, Side::device, group != nullptr);
+  if (group == nullptr || !strict()) return;
+  group->defer([stream = shared_from_this(), operation,
+                kept = std::vector<Access>(accesses.begin(), accesses.end())]() mutable {
+    // The addresses of a block that has been freed meanwhile will go to another.
+    std::erase_if(kept, [](const Access& access) {
+      const BlockPtr block = block_at(access.data);
+      return block && block->freed;
+    });
+    stream->check_races(operation, kept);
+  });
+}
+
+void Stream::check_races(std::string_view operation, std::span<const Access> accesses) const {
+  const std::shared_ptr<Capture> captured = capture();
+  (captured ? captured->races() : Races::of_process()).touch(queue_, operation, accesses);
+}
+
+void Stream::declare(std::string_view operation, std::span<const Access> accesses, Side side,
+                     bool is_gathered) const {
   std::vector<BlockPtr> blocks;
   blocks.reserve(accesses.size());
   for (const Access& access : accesses) check_access(operation, access, side, &blocks);
-  if (const std::shared_ptr<Capture> captured = capture()) {
-    return captured->use(*this, operation, accesses);
-  }
-  if (strict()) Races::of_process().touch(queue_, operation, accesses);
+  if (!is_gathered && strict()) check_races(operation, accesses);
+  if (const std::shared_ptr<Capture> captured = capture())
+    return captured->use(operation, accesses);
   const std::lock_guard lock(mutex_);
   enter(false);
   for (const BlockPtr& block : blocks) {

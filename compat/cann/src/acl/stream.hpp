@@ -34,6 +34,9 @@ class Stream : public std::enable_shared_from_this<Stream> {
   /// names are copied. Declaring the same memory twice on one stream does no harm.
   void use(std::string_view operation, std::span<const Access> accesses,
            Side side = Side::device) const;
+  /// Likewise for a collective or a message, whose names must be static. In a group it takes its
+  /// place on the stream only at the group's end, so that is where a race is thrown.
+  void use_in_call(const char* operation, std::span<const Access> accesses) const;
   /// For queuing any work. No memory that exists now is reused before that work has run.
   tutti_stream* native() const;
   void run(std::function<void()> function) const { run_on(native(), std::move(function)); }
@@ -70,6 +73,9 @@ class Stream : public std::enable_shared_from_this<Stream> {
 
  private:
   friend class Launches;
+  void declare(std::string_view operation, std::span<const Access> accesses, Side side,
+               bool is_gathered) const;
+  void check_races(std::string_view operation, std::span<const Access> accesses) const;
   void enter(bool blocks) const;
   void leave() const;
   void keep(const Block& block, const std::shared_ptr<void>& keeper) const;

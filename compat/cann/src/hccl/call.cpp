@@ -192,7 +192,7 @@ void NativeCall::declare(const Communicator& comm, const Stream& stream, const C
       accesses.push_back({"the scale", scales_->scale, times(scales_->channels, each), false});
     accesses.push_back({"the offset", scales_->offset, scales_->offset_count * each, false});
   }
-  stream.use(operation, accesses);
+  stream.use_in_call(operation, accesses);
   if (kind == TUTTI_SEND && shakes_hands()) {
     stream.explain_timeout(
         "With TUTTI_STRICT=1 a send waits for its receive, which shows as a recv of 0 uint8. Let "
