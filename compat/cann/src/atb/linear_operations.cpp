@@ -1,7 +1,5 @@
 // ATB's matrix products: alone, and fused with a collective.
 
-#include <cstring>
-
 #include "atb/membership.hpp"
 #include "atb/operation.hpp"
 #include "lcal/product.hpp"
@@ -99,22 +97,6 @@ void check_workspace(std::span<uint8_t> workspace, size_t needed) {
             workspace.size(), needed);
 }
 
-/// Swaps the last two dimensions of x.
-template <size_t kElement>
-void transpose_into(uint8_t* to, const Tensor& x) {
-  const Dims& shape = x.desc.shape;
-  const auto rows = static_cast<size_t>(shape.dims[shape.dimNum - 2]);
-  const auto columns = static_cast<size_t>(shape.dims[shape.dimNum - 1]);
-  const auto* from = static_cast<const uint8_t*>(x.deviceData);
-  const size_t count = Utils::GetTensorNumel(x);
-  for (size_t matrix = 0; matrix < count; matrix += rows * columns) {
-    for (size_t column = 0; column < columns; ++column) {
-      for (size_t row = 0; row < rows; ++row, to += kElement)
-        std::memcpy(to, from + (matrix + row * columns + column) * kElement, kElement);
-    }
-  }
-}
-
 }  // namespace
 
 template <>
@@ -174,10 +156,10 @@ class OperationOf<LinearParam> final : public BuiltIn {
     tutti_product product = product_of(descs_of(pack.inTensors));
     point_at(pack, product);
     if (param_.transposeA) {
-      const auto transposition =
-          product.dtype == TUTTI_FLOAT32 ? transpose_into<4> : transpose_into<2>;
-      run_on(stream->for_declared(),
-             std::bind_front(transposition, workspace.data(), pack.inTensors[0]));
+      const Dims& x = pack.inTensors[0].desc.shape;
+      const auto rows = static_cast<size_t>(x.dims[x.dimNum - 1]);
+      queue_transposition(*stream, workspace.data(), product.a, product.dtype, product.m / rows,
+                          rows, product.k);
       product.a = workspace.data();
     }
     check(tutti_matmul(&product, stream->for_declared()));

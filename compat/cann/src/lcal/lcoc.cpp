@@ -62,17 +62,6 @@ size_t workspace_bytes(LcalType type, const CoCParamDesc& desc, int ranks) {
   return transposed_bytes(desc.mmInfo) + product_workspace(type, product_of(desc), ranks);
 }
 
-void transpose(Element* to, const Element* from, size_t rows, size_t columns) {
-  constexpr size_t kBand = 32;  // a cache line of each row
-  for (size_t first = 0; first < rows; first += kBand) {
-    for (size_t column = 0; column < columns; ++column) {
-      for (size_t row = first; row < std::min(rows, first + kBand); ++row) {
-        to[row * columns + column] = from[column * rows + row];
-      }
-    }
-  }
-}
-
 }  // namespace
 
 int Lcoc::SetParam(LcalType lcalType, const CoCTiling& /*hints*/, const CoCParamDesc& paramDesc) {
@@ -130,8 +119,7 @@ int Lcoc::Launch(LcalType type, const CoCInputPkg& in, const CoCOutputPkg& out, 
       if (gathers(type) && out.midOutput != nullptr)
         product.gathered = at(out.midOutput, out_rows * k);
       if (info.transA) {
-        run_on(stream->for_declared(), std::bind_front(transpose, static_cast<Element*>(workspace),
-                                                       at(in.matrixA, m * k), m, k));
+        queue_transposition(*stream, workspace, product.a, product.dtype, 1, m, k);
         product.a = workspace;
       }
       queue_product(type, comm, *stream, product,

@@ -1,8 +1,36 @@
 #include "lcal/product.hpp"
 
+#include <algorithm>
+#include <cstring>
+
 using Lcal::LcalType;
 
 namespace tutti::cann {
+namespace {
+
+template <size_t kWidth>
+void transpose_matrix(char* to, const char* from, size_t rows, size_t columns) {
+  constexpr size_t kBand = 64 / kWidth;  // a cache line of each of the source's rows
+  for (size_t first = 0; first < rows; first += kBand) {
+    for (size_t column = 0; column < columns; ++column) {
+      for (size_t row = first; row < std::min(rows, first + kBand); ++row) {
+        std::memcpy(to + (row * columns + column) * kWidth, from + (column * rows + row) * kWidth,
+                    kWidth);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void queue_transposition(const Stream& stream, void* to, const void* from, tutti_dtype dtype,
+                         size_t batch, size_t rows, size_t columns) {
+  const auto transpose = dtype == TUTTI_FLOAT32 ? transpose_matrix<4> : transpose_matrix<2>;
+  run_on(stream.for_declared(), [=, each = rows * columns * tutti_dtype_size(dtype)] {
+    for (size_t at = 0; at < batch * each; at += each)
+      transpose(static_cast<char*>(to) + at, static_cast<const char*>(from) + at, rows, columns);
+  });
+}
 
 size_t product_workspace(LcalType type, const tutti_product& product, int ranks) {
   if (type != LcalType::ALL_GATHER_MATMUL_REDUCE_SCATTER) return 0;

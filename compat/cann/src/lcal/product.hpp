@@ -15,6 +15,11 @@ size_t product_workspace(Lcal::LcalType type, const tutti_product& product, int 
 void use_product(Lcal::LcalType type, int ranks, const Stream& stream, const tutti_product& product,
                  Access workspace, size_t batch = 1);
 
+/// Queues the making of `batch` matrices of `rows` by `columns` from their transposes. The memory
+/// must have been declared.
+void queue_transposition(const Stream& stream, void* to, const void* from, tutti_dtype dtype,
+                         size_t batch, size_t rows, size_t columns);
+
 /// `comm` may be null for a pure product. If the memory is refused, the peers are told.
 void queue_product(Lcal::LcalType type, const Communicator* comm, const Stream& stream,
                    tutti_product product, void* workspace);
