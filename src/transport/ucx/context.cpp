@@ -34,6 +34,9 @@ Config read_config(const Library& ucx, bool may_wire_up) {
   ucx.ucp_config_modify(read, "KEEPALIVE_INTERVAL", "inf");
   ucx.ucp_config_modify(read, "RESOLVE_REMOTE_EP_ID", "off");
   ucx.ucp_config_modify(read, "RNDV_THRESH", "inf");
+  // If a connection is reset during a zero-copy send, its TCP transport completes that send twice,
+  // and aborts the process.
+  ucx.ucp_config_modify(read, "ZCOPY_THRESH", "inf");
   return config;
 }
 
