@@ -286,6 +286,11 @@ typedef TUTTI_ENUM(tutti_call_kind){
     TUTTI_KERNEL = 15,   /* takes a program and its arguments; like a message, it is in no order */
     TUTTI_DISPATCH = 16, /* these two take a routing, so only tutti/moe.h can make them */
     TUTTI_COMBINE = 17,
+    TUTTI_PUT = 18, /* these five take a window, so only tutti/window.h can make them */
+    TUTTI_GET = 19,
+    TUTTI_SIGNAL = 20,
+    TUTTI_WAIT = 21,
+    TUTTI_FETCH_ADD = 22,
 } tutti_call_kind;
 
 typedef struct tutti_program tutti_program;

@@ -65,9 +65,10 @@ class Extents {
 struct CopyRequest {
   enum State : uint32_t { idle, claimed, asked, done, refused, abandoned };
   struct Piece {
-    uint64_t address;
+    uint64_t region;
+    uint64_t offset;
     uint32_t bytes;
-    bool writes;
+    uint8_t verb;
   };
   static constexpr uint32_t kMostPieces = 64;
 

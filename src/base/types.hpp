@@ -40,11 +40,29 @@ inline constexpr auto kDtypes = std::to_array<DtypeInfo>({
 inline constexpr std::array kOpNames = {"sum", "product", "min", "max",       "average",
                                         "and", "or",      "xor", "scaled_sum"};
 
-inline constexpr std::array kKindNames = {
-    "all_reduce",     "reduce",           "broadcast",  "all_gather",   "all_gather_v",
-    "reduce_scatter", "reduce_scatter_v", "all_to_all", "all_to_all_v", "all_to_all_matrix",
-    "gather",         "scatter",          "barrier",    "send",         "recv",
-    "kernel",         "dispatch",         "combine"};
+inline constexpr std::array kKindNames = {"all_reduce",
+                                          "reduce",
+                                          "broadcast",
+                                          "all_gather",
+                                          "all_gather_v",
+                                          "reduce_scatter",
+                                          "reduce_scatter_v",
+                                          "all_to_all",
+                                          "all_to_all_v",
+                                          "all_to_all_matrix",
+                                          "gather",
+                                          "scatter",
+                                          "barrier",
+                                          "send",
+                                          "recv",
+                                          "kernel",
+                                          "dispatch",
+                                          "combine",
+                                          "put",
+                                          "get",
+                                          "signal",
+                                          "wait",
+                                          "fetch_add"};
 
 constexpr bool is_known(tutti_dtype dtype) { return static_cast<size_t>(dtype) < kDtypes.size(); }
 constexpr bool is_known(tutti_op op) { return static_cast<size_t>(op) < kOpNames.size(); }

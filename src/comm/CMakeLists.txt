@@ -10,4 +10,5 @@ target_sources(tutti_objects PRIVATE
   membership/tuning_agreement.cpp
   messages/matcher.cpp messages/receiver.cpp messages/ring.cpp messages/sender.cpp
   recorder/history.cpp recorder/recorder.cpp recorder/trace_file.cpp recorder/trace_format.cpp
-  recorder/tracer.cpp)
+  recorder/tracer.cpp
+  windows/access_runner.cpp windows/user_window.cpp)

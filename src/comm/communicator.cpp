@@ -368,6 +368,14 @@ std::shared_ptr<Request> Communicator::start(std::vector<Call> batch,
   return request;
 }
 
+std::shared_ptr<Request> Communicator::start_access(Operation operation, bool is_awaited) {
+  std::vector<Operation> one;
+  one.push_back(std::move(operation));
+  std::shared_ptr<Request> request = issue(std::move(one), {});
+  if (!is_awaited) driver_.leave(true);
+  return request;
+}
+
 bool Communicator::wait(Request& request, double seconds) {
   const auto is_done = [&] { return request.done.load(std::memory_order_acquire); };
   if (!is_done()) {

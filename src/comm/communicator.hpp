@@ -112,6 +112,8 @@ class Communicator {
   /// Starts a batch, which then advances with nobody waiting. It takes a turn as run() does.
   std::shared_ptr<Request> start(std::vector<Call> batch,
                                  std::optional<SequenceSlot> sequence_slot = {});
+  /// Queues a call on a window. Unless it `is_awaited` at once, it advances with nobody waiting.
+  std::shared_ptr<Request> start_access(Operation operation, bool is_awaited);
   /// Says whether the request was done within `seconds`, and throws its failure if it has one.
   bool wait(Request& request, double seconds = INFINITY);
 

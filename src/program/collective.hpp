@@ -22,6 +22,7 @@ enum class Pattern : uint8_t {
   // The rest are no collectives.
   message,
   kernel,
+  one_sided,
 };
 
 enum class Extent : uint8_t { none, one_block, block_per_rank };
@@ -70,13 +71,22 @@ inline constexpr auto kCollectives = [] {
       {Pattern::kernel, none, none},
       {Pattern::routed, none, none},
       {Pattern::routed, none, none},
+      {Pattern::one_sided, none, none},
+      {Pattern::one_sided, none, none},
+      {Pattern::one_sided, none, none},
+      {Pattern::one_sided, none, none},
+      {Pattern::one_sided, none, none},
   });
 }();
 static_assert(kCollectives.size() == kKindNames.size());
 
-/// Sends, receives and kernels take no turn among the collectives.
+/// Sends, receives, kernels and the calls on windows take no turn among the collectives.
 constexpr bool is_unordered(tutti_call_kind kind) {
   return is_known(kind) && kCollectives[kind].pattern >= Pattern::message;
+}
+
+constexpr bool is_one_sided(tutti_call_kind kind) {
+  return is_known(kind) && kCollectives[kind].pattern == Pattern::one_sided;
 }
 
 inline constexpr std::array kRoutedKinds = {TUTTI_DISPATCH, TUTTI_COMBINE};

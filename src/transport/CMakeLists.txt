@@ -1,5 +1,5 @@
 target_sources(tutti_objects PRIVATE
-  ballot.cpp fabric.cpp memory_region.cpp recorder_state.cpp wire_makers.cpp
+  ballot.cpp fabric.cpp keyed_region.cpp memory_region.cpp recorder_state.cpp wire_makers.cpp
   net/child_flows.cpp net/control_plane.cpp net/gossip.cpp net/link.cpp net/net_channel.cpp
   net/network.cpp net/news_relay.cpp net/one_sided.cpp net/report.cpp net/rma_queue.cpp
   net/transfers.cpp

@@ -34,12 +34,53 @@ void copy_for_peer(void* to, const void* from, size_t bytes) {
 #endif
 }
 
+bool apply(Verb verb, std::byte* place, std::span<std::byte> data) {
+  if (verb == Verb::put) copy_for_peer(place, data.data(), data.size());
+  if (verb == Verb::get) copy_for_peer(data.data(), place, data.size());
+  if (verb <= Verb::get) return true;
+  uint64_t word = 0;
+  if (data.size() != sizeof word || reinterpret_cast<uintptr_t>(place) % sizeof word != 0) {
+    return false;
+  }
+  std::memcpy(&word, data.data(), sizeof word);
+  word = change_word(verb, place, word);
+  std::memcpy(data.data(), &word, sizeof word);
+  return true;
+}
+
+struct Grant {
+  struct Region {
+    std::span<std::byte> memory;
+    std::span<std::byte> signals;
+  };
+
+  std::byte* find(RemoteAddress at, size_t bytes) const {
+    const auto found = keyed.find(at.region);
+    if (found == keyed.end()) return nullptr;
+    return at.offset < RemoteAddress::kSignals
+               ? within(found->second.memory, at.offset, bytes)
+               : within(found->second.signals, at.offset - RemoteAddress::kSignals, bytes);
+  }
+
+  RankSet revoked;
+  std::map<uint64_t, Region> keyed;
+};
+
 struct Grants {
   std::mutex mutex;  // held during a copy, so that none outlasts its grant
-  std::map<uint64_t, RankSet> revoked;
+  std::map<uint64_t, Grant> by_key;
 };
 
 }  // namespace
+
+void check_allocated(void* address, size_t bytes) {
+  const auto start = reinterpret_cast<uintptr_t>(address);
+  const uintptr_t page = round_down(start, page_size());
+  if (start + bytes < start ||
+      msync(reinterpret_cast<void*>(page), start + bytes - page, MS_ASYNC) != 0) {
+    fail_argument("the {} bytes at {} are not all allocated.", bytes, address);
+  }
+}
 
 void register_memory(void* address, size_t bytes) {
   const auto start = reinterpret_cast<uintptr_t>(address);
@@ -48,11 +89,10 @@ void register_memory(void* address, size_t bytes) {
   }
   Arena& arena = Arena::mine();
   if (arena.head().directory.covers(start, bytes)) return;
-  const uintptr_t page = round_down(start, page_size());
-  if (arena.offset_of(address, 0) ||
-      msync(reinterpret_cast<void*>(page), start + bytes - page, MS_ASYNC) != 0) {
+  if (arena.offset_of(address, 0)) {
     fail_argument("the {} bytes at {} are not all allocated.", bytes, address);
   }
+  check_allocated(address, bytes);
   start_owner_copies();
   arena.with_directory([&](Directory& directory) { directory.add(start, bytes, true); });
 }
@@ -70,35 +110,51 @@ void unregister_memory(void* address, size_t bytes) {
 MemoryGrant::MemoryGrant(uint64_t key) : key_(key) {
   auto& grants = per_process<Grants>();
   const std::lock_guard lock(grants.mutex);
-  grants.revoked.try_emplace(key);
+  grants.by_key.try_emplace(key);
 }
 
 MemoryGrant::~MemoryGrant() {
   auto& grants = per_process<Grants>();
   const std::lock_guard lock(grants.mutex);
-  grants.revoked.erase(key_);
+  grants.by_key.erase(key_);
 }
 
 void MemoryGrant::revoke(const RankSet& ranks) {
   auto& grants = per_process<Grants>();
   const std::lock_guard lock(grants.mutex);
-  grants.revoked.at(key_) |= ranks;
+  grants.by_key.at(key_).revoked |= ranks;
 }
 
-bool MemoryGrant::copy(uint64_t key, int peer, uint64_t address, std::span<std::byte> data,
-                       bool writes) {
+void MemoryGrant::open(uint64_t region, std::span<std::byte> memory, std::span<std::byte> signals) {
   auto& grants = per_process<Grants>();
   const std::lock_guard lock(grants.mutex);
-  const auto grant = grants.revoked.find(key);
-  if (grant == grants.revoked.end() || peer < 0 || peer >= kMaxRanks || grant->second[peer]) {
+  grants.by_key.at(key_).keyed[region] = {memory, signals};
+}
+
+void MemoryGrant::close(uint64_t region) {
+  auto& grants = per_process<Grants>();
+  const std::lock_guard lock(grants.mutex);
+  const auto grant = grants.by_key.find(key_);
+  if (grant != grants.by_key.end()) grant->second.keyed.erase(region);
+}
+
+bool MemoryGrant::serve(uint64_t key, int peer, Verb verb, RemoteAddress at,
+                        std::span<std::byte> data) {
+  auto& grants = per_process<Grants>();
+  const std::lock_guard lock(grants.mutex);
+  const auto grant = grants.by_key.find(key);
+  if (grant == grants.by_key.end() || peer < 0 || peer >= kMaxRanks ||
+      grant->second.revoked[peer]) {
     return false;
+  }
+  if (at.is_keyed()) {
+    std::byte* place = grant->second.find(at, data.size());
+    return place != nullptr && apply(verb, place, data);
   }
   // The range can be neither unregistered nor freed during the copy.
   return Arena::mine().with_directory([&](const Directory& directory) {
-    if (!directory.covers(address, data.size())) return false;
-    auto* memory = reinterpret_cast<std::byte*>(address);
-    copy_for_peer(writes ? memory : data.data(), writes ? data.data() : memory, data.size());
-    return true;
+    return directory.covers(at.offset, data.size()) &&
+           apply(verb, reinterpret_cast<std::byte*>(at.offset), data);
   });
 }
 

@@ -94,6 +94,22 @@ struct WrittenRange {
   void clear() { end.store(0, std::memory_order_release); }
 };
 
+/// Shows one of a rank's KeyedRegions to its host. The other fields stand while `key` does.
+struct RegionSlot {
+  static constexpr size_t kCount = 256;
+  // Values of `key` that are no keys.
+  static constexpr uint64_t kVacant = 0;
+  static constexpr uint64_t kTaken = 1;
+
+  static size_t index_of(uint64_t key) { return key % kCount; }
+
+  std::atomic<uint64_t> key;
+  std::atomic<uint64_t> memory;  ///< the owner's addresses
+  std::atomic<uint64_t> bytes;
+  std::atomic<uint64_t> signals;
+  std::atomic<bool> is_in_arena;
+};
+
 struct FailureNote {
   tutti_status status;
   int culprit;
@@ -123,6 +139,9 @@ struct Window {
   alignas(kCacheLine) std::array<std::byte, program::kBoardBytes> board;
   /// By rank. On one host nobody touches these pages.
   std::array<Published<GossipEntry>, kMaxRanks> gossip;
+  alignas(kCacheLine) std::array<RegionSlot, RegionSlot::kCount> regions;
+  /// How many of this rank's threads are inside a keyed region, by its owner's place and its slot.
+  std::array<std::array<std::atomic<uint16_t>, RegionSlot::kCount>, kMaxHostRanks> visitors;
 };
 
 constexpr size_t mailbox_offset(int rank) {

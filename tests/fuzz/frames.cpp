@@ -187,7 +187,8 @@ bool channel_requests(std::string_view input) {
   std::string_view answers = tape.sent;
   uint64_t done = 0;
   for (const WholeFrame& answer : take_frames(answers)) {
-    require(answer.head.kind >= kData && answer.head.kind <= kDone, "a server only answers");
+    const uint32_t kind = answer.head.kind;
+    require((kind >= kData && kind <= kDone) || kind == kClosed, "a server only answers");
     if (answer.head.kind == kDone) done = answer.head.value;
   }
   require(!kept || (answers.empty() && done == take_frames(requests).size()),

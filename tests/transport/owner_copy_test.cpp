@@ -50,7 +50,8 @@ void on_owner(const std::function<void(OwnerCopy&, uint64_t& word)>& body) {
 
 void ask_to_put(OwnerCopy& copy, uint64_t& word, uint64_t value) {
   ASSERT_TRUE(copy.begin(Arena::mine().head()));
-  copy.add(address_of(&word), std::as_writable_bytes(std::span(&value, 1)), true);
+  copy.add(Verb::put, RemoteAddress::in_memory(address_of(&word)),
+           std::as_writable_bytes(std::span(&value, 1)));
   copy.ask();
 }
 
@@ -121,8 +122,8 @@ TEST(OwnerCopy, DoesNothingAfterThePieceThatItRefuses) {
     std::array<uint64_t, 3> values{1, 2, 3};
     ASSERT_TRUE(copy.begin(Arena::mine().head()));
     for (uint64_t& value : values) {
-      copy.add(address_of(&word) + (value == 2 ? 8 : 0),
-               std::as_writable_bytes(std::span(&value, 1)), true);
+      copy.add(Verb::put, RemoteAddress::in_memory(address_of(&word) + (value == 2 ? 8 : 0)),
+               std::as_writable_bytes(std::span(&value, 1)));
     }
     copy.ask();
     std::optional<OwnerCopy::Answer> answer;

@@ -47,6 +47,10 @@ void CallChecker::fail_routed(tutti_call_kind kind) {
   fail_argument("a {0} takes a routing. Call tutti_{0}, of tutti/moe.h.", name_of(kind));
 }
 
+void CallChecker::fail_one_sided(tutti_call_kind kind) {
+  fail_argument("a {0} takes a window. Call tutti_window_{0}, of tutti/window.h.", name_of(kind));
+}
+
 void CallChecker::check_program(const tutti_call& given, Call& call) const {
   if (given.program == nullptr) fail_argument("the kernel's program is null.");
   const program::Spec& spec = given.program->program->spec();

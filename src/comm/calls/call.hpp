@@ -85,6 +85,7 @@ class CallChecker {
     find_registered(call);
     if constexpr (std::is_same_v<Given, tutti_call>) {
       if (collective.pattern == Pattern::routed) fail_routed(given.kind);
+      if (collective.pattern == Pattern::one_sided) fail_one_sided(given.kind);
       if (given.program != nullptr || given.kind == TUTTI_KERNEL) check_program(given, call);
     }
     if (call.program != nullptr && first_launch_ != nullptr) check_first_launch(call);
@@ -185,6 +186,7 @@ class CallChecker {
 
   [[noreturn]] static void fail_overlap();
   [[noreturn]] static void fail_routed(tutti_call_kind kind);
+  [[noreturn]] static void fail_one_sided(tutti_call_kind kind);
   void check_program(const tutti_call& given, Call& call) const;
   void check_first_launch(const Call& call) const;
   void check_message(const tutti_call& given, Call& call) const;

@@ -56,6 +56,11 @@ Driver::Driver(Fabric& fabric, const Settings& settings, std::string_view name, 
       kernels_(
           [this, staging = settings.staging] { return std::make_unique<Engine>(fabric_, staging); },
           [this](Operation& operation) { finish(operation); }),
+      accesses_(fabric,
+                [this](Operation& operation, const Error* error) {
+                  if (error != nullptr) operation.request->error = explain_(*error, operation);
+                  finish(operation, error != nullptr ? error->status() : TUTTI_OK);
+                }),
       backoff_(host_.oversubscribed()),
       pool_(host_.context().progress_pool(fabric.peer_table().place_in_process())) {}
 
@@ -333,6 +338,7 @@ bool Driver::step() {
       moved |= network->pump();
     if (!failed) moved |= matcher_.advance();
     if (!failed) moved |= kernels_.advance();
+    if (!failed) moved |= accesses_.advance();
   } catch (...) {
     fault();
     failed = true;
@@ -348,7 +354,8 @@ bool Driver::step() {
 }
 
 bool Driver::uses_channels() const {
-  return !matcher_.pending().empty() || !kernels_.idle() || runner_.engine().has_remote_access();
+  return !matcher_.pending().empty() || !kernels_.idle() || !accesses_.pending().empty() ||
+         runner_.engine().has_remote_access();
 }
 
 void Driver::fault() {
@@ -376,7 +383,11 @@ void Driver::admit() {
   while (!admitted_.empty() && !host_.failed()) {
     Operation& message = *admitted_.front();
     recorder_.begin(message);
-    message.call.kind == TUTTI_KERNEL ? kernels_.post(message) : matcher_.post(message);
+    if (message.access) {
+      accesses_.post(message);
+    } else {
+      message.call.kind == TUTTI_KERNEL ? kernels_.post(message) : matcher_.post(message);
+    }
     admitted_.pop_front();
   }
 }
@@ -434,9 +445,11 @@ void Driver::check_health() {
     }
     for (Operation* message : matcher_.pending())
       health.check_message(*message, matcher_.is_held_back(*message));
-    for (Operation* kernel : kernels_.pending()) health.check_message(*kernel, false);
+    std::vector<Operation*> others = kernels_.pending();
+    others.insert(others.end(), accesses_.pending().begin(), accesses_.pending().end());
+    for (Operation* other : others) health.check_message(*other, false);
     recorder_.show_waits(collectives_.empty() ? nullptr : collectives_.front(), runner_.engine(),
-                         matcher_.pending(), kernels_.pending());
+                         matcher_.pending(), others);
   } catch (...) {
     fabric_.fail(current_error());
   }
@@ -468,6 +481,7 @@ void Driver::fail_all(const Error& error) {
   };
   std::ranges::for_each(collectives_, note);
   std::ranges::for_each(matcher_.pending(), note);
+  std::ranges::for_each(accesses_.pending(), note);
   std::ranges::for_each(admitted_, note);
   if (faulted_) {  // perhaps for want of the memory to admit these
     const std::lock_guard lock(mutex_);
@@ -477,6 +491,7 @@ void Driver::fail_all(const Error& error) {
   kernels_.clear(note);
   collectives_.clear();
   matcher_.clear();
+  accesses_.clear();
   admitted_.clear();
   while (Operation* operation = first) {
     first = operation->next_to_fail.value_or(nullptr);

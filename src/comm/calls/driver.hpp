@@ -9,6 +9,7 @@
 #include "comm/calls/kernel_runner.hpp"
 #include "comm/messages/matcher.hpp"
 #include "comm/recorder/recorder.hpp"
+#include "comm/windows/access_runner.hpp"
 
 namespace tutti {
 
@@ -164,6 +165,7 @@ class Driver final : ProgressPool::Client {
   CollectiveRunner runner_;
   Matcher matcher_;
   KernelRunner kernels_;
+  AccessRunner accesses_;
   std::deque<Operation*> collectives_;  // by sequence slot; only the first can have started
   std::deque<Operation*> admitted_;
   Backoff backoff_;

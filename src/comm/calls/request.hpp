@@ -21,6 +21,7 @@ struct SequenceSlot {
 };
 
 struct Request;
+struct WindowAccess;
 
 /// One call of a request. Once issued, it is the driver's alone.
 struct Operation {
@@ -34,7 +35,8 @@ struct Operation {
   Role role = Role::call;
 
   SequenceSlot sequence_slot{};
-  std::string refusal;  ///< what the peers read after this rank's name
+  std::string refusal;                   ///< what the peers read after this rank's name
+  std::shared_ptr<WindowAccess> access;  ///< of a call on a window
 
   Request* request = nullptr;
   uint64_t sequence = 0;  ///< of a collective that has started

@@ -63,6 +63,12 @@ std::string quote_call(const CallWords& words) {
   const tutti_call_record call = decode_call(words);
   std::string text = name_call(words);
   if (!is_known(call.kind) || call.kind == TUTTI_KERNEL) return text;
+  if (is_one_sided(call.kind)) {
+    const bool comes = call.kind == TUTTI_GET || call.kind == TUTTI_WAIT;
+    return fmt::format("{} ({}{} {})", text,
+                       call.count != 0 ? fmt::format("{} bytes, ", call.count) : "",
+                       comes ? "from" : "to", call.peer);
+  }
   if (is_unordered(call.kind)) {
     return fmt::format("{} ({} {}, {} {})", text, call.count, name_of(call.dtype),
                        call.kind == TUTTI_SEND ? "to" : "from",

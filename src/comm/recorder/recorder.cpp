@@ -73,7 +73,7 @@ void Recorder::close() {
 
 void Recorder::show_waits(Operation* collective, const Engine& engine,
                           const std::list<Operation*>& messages,
-                          const std::vector<Operation*>& kernels) {
+                          const std::vector<Operation*>& others) {
   const Time time = now();
   waits_ = {};
   shown_ = {};
@@ -100,7 +100,7 @@ void Recorder::show_waits(Operation* collective, const Engine& engine,
          awaited_by(engine, fabric_), PendingCall::Kind::blocking);
   }
   std::vector<Operation*> unordered(messages.begin(), messages.end());
-  unordered.insert(unordered.end(), kernels.begin(), kernels.end());
+  unordered.insert(unordered.end(), others.begin(), others.end());
   const auto posted = std::ranges::stable_partition(unordered, [](const Operation* operation) {
     return operation->request->waiters.load(std::memory_order_relaxed) != 0;
   });

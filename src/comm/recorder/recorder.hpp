@@ -39,7 +39,7 @@ class Recorder {
 
   /// Shows what is unfinished, once a tick. `collective` is the first in the queue, or null.
   void show_waits(Operation* collective, const Engine& engine,
-                  const std::list<Operation*>& messages, const std::vector<Operation*>& kernels);
+                  const std::list<Operation*>& messages, const std::vector<Operation*>& others);
 
  private:
   const Fabric& fabric_;

@@ -20,7 +20,7 @@ void NetChannel::issue(const Frame& frame, size_t reach, std::span<const std::by
 
 // False if it must go in frames. That is always right, so nothing ever waits for a key.
 bool NetChannel::issue_by_rma(RemoteAddress at, std::span<std::byte> local, bool writes) {
-  if (local.size() < Rma::kLeastBytes || at.region == RemoteAddress::kMemory) return false;
+  if (local.size() < Rma::kLeastBytes || at.is_guarded()) return false;
   const auto has_key = [&] { return link_.rma() && link_.rma()->reaches(at, local.size()); };
   // A buffer's key sets out before the news that it is open, but may not have been read yet.
   if (link_.rma() != nullptr && !has_key()) advance();
@@ -52,23 +52,27 @@ void NetChannel::get(RemoteAddress from, std::span<std::byte> data) {
   if (issue_by_rma(from, data, false)) return;
   for (size_t at = 0; at < data.size(); at += Link::kMostPayload) {
     const size_t bytes = std::min(Link::kMostPayload, data.size() - at);
-    readers_.push_back({issued_, data.subspan(at, bytes)});
+    readers_.push_back({issued_, from.region, data.subspan(at, bytes)});
     issue({.kind = kGet, .target = from.offset + at, .value = bytes, .extra = from.region}, bytes);
   }
 }
 
-void NetChannel::signal(size_t offset, Signal how, uint64_t value) {
+void NetChannel::signal(RemoteAddress at, Signal how, uint64_t value) {
+  constexpr std::array kKinds = {kStore, kSetBits, kAdd};
   const std::lock_guard lock(mutex_);
-  issue({.kind = how == Signal::store ? kStore : kSetBits, .target = offset, .value = value},
+  issue({.kind = kKinds[static_cast<size_t>(how)],
+         .target = at.offset,
+         .value = value,
+         .extra = at.region},
         sizeof value);
   link_.send();
   if (link_.has_unsent()) owner_.schedule();
 }
 
-void NetChannel::fetch_add(size_t offset, uint64_t value, uint64_t& before) {
+void NetChannel::fetch_add(RemoteAddress at, uint64_t value, uint64_t& before) {
   const std::lock_guard lock(mutex_);
-  readers_.push_back({issued_, std::as_writable_bytes(std::span(&before, 1))});
-  issue({.kind = kFetchAdd, .target = offset, .value = value}, sizeof value);
+  readers_.push_back({issued_, at.region, std::as_writable_bytes(std::span(&before, 1))});
+  issue({.kind = kFetchAdd, .target = at.offset, .value = value, .extra = at.region}, sizeof value);
 }
 
 Channel::Status NetChannel::flush(uint64_t count) {
@@ -81,6 +85,11 @@ Channel::Status NetChannel::flush(uint64_t count) {
   if (link_.attached() || !owner_.has_left(regions_.peer)) return Status::pending;
   link_.close();  // it holds the caller's buffers
   return Status::peer_left;
+}
+
+bool NetChannel::found_closed(uint64_t key, uint64_t count) {
+  const std::lock_guard lock(mutex_);
+  return closed_.has(key, count);
 }
 
 void NetChannel::cancel() {
@@ -130,6 +139,15 @@ bool NetChannel::take(const Frame& frame, std::span<std::byte> payload) {
     if (Rma* rma = link_.rma()) {
       rma->learn(frame.extra, {reinterpret_cast<const char*>(payload.data()), payload.size()});
     }
+    return true;
+  }
+  if (frame.kind == kClosed) {
+    if (frame.value <= done_ || frame.value > issued_ || frame.extra < RemoteAddress::kKeyed)
+      return false;
+    const bool is_read = !readers_.empty() && readers_.front().earlier + 1 == frame.value;
+    if (is_read && readers_.front().region != frame.extra) return false;
+    closed_.note(frame.extra, frame.value);
+    if (is_read) readers_.pop_front();
     return true;
   }
   if (frame.kind == kData) readers_.pop_front();

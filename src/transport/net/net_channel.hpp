@@ -30,9 +30,12 @@ class NetChannel final : public Channel, Link::Receiver {
 
   void put(RemoteAddress to, std::span<const std::byte> data) override;
   void get(RemoteAddress from, std::span<std::byte> data) override;
-  void signal(size_t offset, Signal how, uint64_t value) override;
-  void fetch_add(size_t offset, uint64_t value, uint64_t& before) override;
+  using Channel::fetch_add;
+  using Channel::signal;
+  void signal(RemoteAddress at, Signal how, uint64_t value) override;
+  void fetch_add(RemoteAddress at, uint64_t value, uint64_t& before) override;
   Status flush(uint64_t count) override;
+  bool found_closed(uint64_t key, uint64_t count) override;
   void cancel() override;
 
   void open(uint64_t key, std::span<std::byte> buffer) override;
@@ -54,6 +57,7 @@ class NetChannel final : public Channel, Link::Receiver {
  private:
   struct Reader {
     uint64_t earlier;  ///< how many operations were issued before it
+    uint64_t region;
     std::span<std::byte> place;
   };
 
@@ -72,6 +76,7 @@ class NetChannel final : public Channel, Link::Receiver {
   uint64_t done_ = 0;
   uint64_t first_refused_ = UINT64_MAX;  // counting from 1
   std::deque<Reader> readers_;
+  ClosedRegions closed_;
 };
 
 }  // namespace tutti

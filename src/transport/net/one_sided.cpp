@@ -1,17 +1,12 @@
 #include "transport/net/one_sided.hpp"
 
-#include <atomic>
-
 #include "base/packing.hpp"
 #include "transport/memory_region.hpp"
 
 namespace tutti {
 namespace {
 
-std::byte* within(std::span<std::byte> memory, uint64_t offset, uint64_t bytes) {
-  return offset <= memory.size() && bytes <= memory.size() - offset ? memory.data() + offset
-                                                                    : nullptr;
-}
+RemoteAddress address_of(const Frame& frame) { return {frame.extra, frame.target}; }
 
 }  // namespace
 
@@ -29,10 +24,9 @@ void ChannelServer::expose(uint64_t region, std::span<std::byte> memory) {
   link_.post_copy({.kind = kRmaKey, .extra = region}, exposure->key());
 }
 
-// The memory region may close while a payload is on its way, so that is copied once it is whole.
+// A guarded region may close while a payload is on its way, so that is copied once it is whole.
 std::optional<std::byte*> ChannelServer::place_for(const Frame& frame) {
-  if (frame.kind != kPut || frame.extra == RemoteAddress::kMemory || has_refused_)
-    return std::nullopt;
+  if (frame.kind != kPut || address_of(frame).is_guarded() || has_refused_) return std::nullopt;
   if (frame.extra == RemoteAddress::kWindow) {
     return within(regions_.window, frame.target, frame.bytes);
   }
@@ -44,7 +38,8 @@ std::optional<std::byte*> ChannelServer::place_for(const Frame& frame) {
 bool ChannelServer::take(const Frame& frame, std::span<std::byte> payload) {
   ++done_;
   // A signal must not tell this rank of data that never came.
-  if (has_refused_ && (frame.kind == kPut || frame.kind == kStore || frame.kind == kSetBits)) {
+  if (has_refused_ && (frame.kind == kPut || frame.kind == kStore || frame.kind == kSetBits ||
+                       frame.kind == kAdd)) {
     return true;
   }
   // Exposing the window may pin all of it, so that waits until the peer has shown a use for it.
@@ -54,14 +49,15 @@ bool ChannelServer::take(const Frame& frame, std::span<std::byte> payload) {
   }
   switch (frame.kind) {
     case kPut:
-      if (frame.extra == RemoteAddress::kMemory) copy_memory(frame, payload, true);
+      if (address_of(frame).is_guarded()) serve_guarded(frame, Verb::put, payload);
       return true;
     case kGet:
       return answer_get(frame);
     case kStore:
     case kSetBits:
+    case kAdd:
     case kFetchAdd:
-      return change_word(frame);
+      return serve_word(frame);
     case kWentByRma:
       return link_.rma() != nullptr;
     default:
@@ -69,35 +65,44 @@ bool ChannelServer::take(const Frame& frame, std::span<std::byte> payload) {
   }
 }
 
-void ChannelServer::copy_memory(const Frame& frame, std::span<std::byte> data, bool writes) {
-  if (!MemoryGrant::copy(regions_.grant, regions_.peer, frame.target, data, writes)) {
-    has_refused_ = true;
-    link_.post_copy({.kind = kRefused, .value = done_}, {});
-  }
+bool ChannelServer::serve_guarded(const Frame& frame, Verb verb, std::span<std::byte> data) {
+  const RemoteAddress at = address_of(frame);
+  if (MemoryGrant::serve(regions_.grant, regions_.peer, verb, at, data)) return true;
+  has_refused_ |= !at.is_keyed();
+  link_.post_copy(at.is_keyed() ? Frame{.kind = kClosed, .value = done_, .extra = at.region}
+                                : Frame{.kind = kRefused, .value = done_},
+                  {});
+  return !at.is_keyed();
 }
 
-bool ChannelServer::change_word(const Frame& frame) {
-  std::byte* place = within(regions_.window, frame.target, sizeof(uint64_t));
-  if (place == nullptr || frame.target % sizeof(uint64_t) != 0) return false;
-  // Each releases, paired with the acquire load of whoever waits: the earlier frames come first.
-  auto& word = *reinterpret_cast<std::atomic<uint64_t>*>(place);
-  if (frame.kind == kStore) word.store(frame.value, std::memory_order_release);
-  if (frame.kind == kSetBits) word.fetch_or(frame.value, std::memory_order_release);
-  if (frame.kind == kFetchAdd) link_.post_copy({kData}, pack(word.fetch_add(frame.value)));
+bool ChannelServer::serve_word(const Frame& frame) {
+  const Verb verb = frame.kind == kStore     ? Verb::store
+                    : frame.kind == kSetBits ? Verb::set_bits
+                                             : Verb::add;
+  uint64_t word = frame.value;
+  if (address_of(frame).is_guarded()) {
+    if (!serve_guarded(frame, verb, std::as_writable_bytes(std::span(&word, 1)))) return true;
+  } else {
+    std::byte* place = within(regions_.window, frame.target, sizeof word);
+    if (place == nullptr || frame.target % sizeof word != 0) return false;
+    word = change_word(verb, place, word);
+  }
+  if (frame.kind == kFetchAdd) link_.post_copy({kData}, pack(word));
   return true;
 }
 
 // It sends a copy, since a later frame may overwrite the bytes before they have gone.
 bool ChannelServer::answer_get(const Frame& frame) {
-  if (frame.value > Link::kMostPayload || frame.extra >= RemoteAddress::kFirstKey) return false;
+  const bool is_readable = frame.extra == RemoteAddress::kWindow || address_of(frame).is_guarded();
+  if (frame.value > Link::kMostPayload || !is_readable) return false;
   std::string data(frame.value, '\0');
   const std::span<std::byte> bytes = std::as_writable_bytes(std::span(data));
   if (frame.extra == RemoteAddress::kWindow) {
     const std::byte* from = within(regions_.window, frame.target, bytes.size());
     if (from == nullptr) return false;
     std::copy_n(from, bytes.size(), bytes.data());
-  } else {
-    copy_memory(frame, bytes, false);
+  } else if (!serve_guarded(frame, Verb::get, bytes)) {
+    return true;
   }
   link_.post_copy({kData}, std::move(data));
   return true;

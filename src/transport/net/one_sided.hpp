@@ -22,6 +22,9 @@ enum OneSided : uint32_t {
   // Only where the wire has RMA.
   kWentByRma,  ///< from the channel: it stands for a put or a get that has taken effect
   kRmaKey,     ///< to the channel: the key of the region `extra`, or none if that has closed
+  // On any wire again.
+  kAdd,     ///< from the channel: a fetch-and-add that wants no answer
+  kClosed,  ///< to the channel, in place of any data: the `value`th found the region `extra` closed
 };
 
 class ChannelServer;
@@ -32,7 +35,7 @@ struct OpenRegions {
   uint64_t grant;  ///< the key of its MemoryGrant
   int peer;
   std::map<uint64_t, std::span<std::byte>> buffers = {};  ///< by key
-  /// Those that the peer can also reach by RMA. The memory region is never among them, since its
+  /// Those that the peer can also reach by RMA. The guarded ones are never among them, since their
   /// owner must be able to refuse each access.
   std::map<uint64_t, std::unique_ptr<Rma::Exposure>> exposures = {};
   ChannelServer* server = nullptr;  ///< null until the peer has connected
@@ -54,9 +57,10 @@ class ChannelServer final : Link::Receiver {
  private:
   std::optional<std::byte*> place_for(const Frame& frame) override;
   bool take(const Frame& frame, std::span<std::byte> payload) override;
-  bool change_word(const Frame& frame);
+  bool serve_word(const Frame& frame);
   bool answer_get(const Frame& frame);
-  void copy_memory(const Frame& frame, std::span<std::byte> data, bool writes);
+  /// False if a keyed region was closed, which the peer has then been told.
+  bool serve_guarded(const Frame& frame, Verb verb, std::span<std::byte> data);
 
   OpenRegions& regions_;
   Link link_;

@@ -116,11 +116,6 @@ void Host::wake(int rank) {
   wake_futex(rouse(index_of_[rank]));
 }
 
-bool Host::is_revoked_by(int owner) const {
-  const int me = index_of_[rank_];
-  return (window(owner).revoked[me / 64].load() >> me % 64 & 1) != 0;
-}
-
 void Host::revoke(const RankSet& ranks) {
   grant_.revoke(ranks);
   for (int index = 0; index < std::ssize(ranks_); ++index) {
@@ -130,15 +125,46 @@ void Host::revoke(const RankSet& ranks) {
   for (const int rank : ranks_) {
     if (!ranks[rank] || rank == rank_) continue;
     const WrittenRange& range = window(rank).writes[index_of_[rank_]];
-    while (const uint64_t end = range.end.load()) {
-      if (process(rank).fate() != Process::Fate::running) break;
-      if (now() >= deadline) {
-        Arena::mine().quarantine(range.start.load(), end);
-        break;
-      }
-      std::this_thread::sleep_for(std::chrono::microseconds(100));
+    uint64_t end = 0;
+    if (!outwait(rank, deadline, [&] { return (end = range.end.load()) != 0; })) {
+      Arena::mine().quarantine(range.start.load(), end);
     }
   }
+  for (size_t slot = 0; slot < RegionSlot::kCount; ++slot) {
+    if (window(rank_).regions[slot].key > RegionSlot::kTaken) await_visitors(slot, ranks);
+  }
+}
+
+// False if the rank lives, and is still writing at the deadline.
+bool Host::outwait(int rank, Time deadline, const std::function<bool()>& is_writing) const {
+  while (is_writing() && process(rank).fate() == Process::Fate::running) {
+    if (now() >= deadline) return false;
+    std::this_thread::sleep_for(std::chrono::microseconds(100));
+  }
+  return true;
+}
+
+bool Host::await_visitors(size_t slot, const RankSet& ranks) {
+  const Time deadline = now() + kWriteEndsWithin;
+  bool have_left = true;
+  for (const int rank : ranks_) {
+    if (!ranks[rank]) continue;
+    const std::atomic<uint16_t>& visitors = window(rank).visitors[index_of_[rank_]][slot];
+    // A thread of this process cannot be stopped apart from us, and it also reaches ordinary
+    // memory, for which there is no quarantine.
+    have_left &= outwait(rank, process(rank).is_self() ? Time::max() : deadline,
+                         [&] { return visitors.load() != 0; });
+  }
+  if (have_left) return true;
+  const RegionSlot& region = window(rank_).regions[slot];
+  Arena::mine().quarantine(region.signals, region.signals + 1);
+  if (region.is_in_arena) Arena::mine().quarantine(region.memory, region.memory + region.bytes);
+  return false;
+}
+
+bool Host::is_present(int rank) const {
+  return !common_->has_left[index_of_[rank]].load(std::memory_order_relaxed) &&
+         process(rank).fate() == Process::Fate::running;
 }
 
 void Host::check_liveness(std::vector<Liveness>& liveness) const {

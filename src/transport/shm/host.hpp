@@ -76,14 +76,26 @@ class Host {
 
   /// Fills in the liveness now of this host's ranks. Any thread may ask.
   void check_liveness(std::vector<Liveness>& liveness) const;
+  bool is_present(int rank) const;
   void leave();
 
   /// Names the MemoryGrant of `rank` to this communicator.
   uint64_t grant_key(int rank) const { return communicator_tag() + rank; }
-  /// Closes this process's memory region to these ranks. If one is stopped while it writes there,
-  /// those bytes are put in quarantine. Any thread may call.
+  MemoryGrant& grant() { return grant_; }
+  /// Closes this process's memory region and keyed regions to these ranks. If one is stopped while
+  /// it writes there, those bytes are put in quarantine. Any thread may call.
   void revoke(const RankSet& ranks);
-  bool is_revoked_by(int owner) const;
+  bool is_revoked_by(int owner) const {
+    const unsigned me = index_of_[rank_];
+    return (window(owner).revoked[me / 64].load() >> me % 64 & 1) != 0;
+  }
+  /// Counts this rank's threads that are inside a keyed region of `owner`.
+  std::atomic<uint16_t>& visitors(int owner, size_t slot) const {
+    return window(rank_).visitors[index_of_[owner]][slot];
+  }
+  /// Waits for these ranks to leave a keyed region that has been closed to them. False if one is
+  /// stopped there, so that the region has been put in quarantine.
+  bool await_visitors(size_t slot, const RankSet& ranks);
   WrittenRange& writes_to(int owner) const { return window(rank_).writes[index_of_[owner]]; }
 
   bool failed() const { return common_->first_to_fail.load(std::memory_order_relaxed) != 0; }
@@ -116,6 +128,7 @@ class Host {
     return reinterpret_cast<Notices*>(windows_ + ranks_.size() * layout_.bytes())[index_of_[rank]];
   }
   void write_segment_header(const PeerTable& peer_table);
+  bool outwait(int rank, Time deadline, const std::function<bool()>& is_writing) const;
   void wake_sleepers(bool all);
   uint32_t rouse(int index);
   void wake_futex(uint32_t bits);

@@ -30,9 +30,10 @@ void serve(CopyRequest& request) {
     std::span<std::byte> rest = request.data;
     uint32_t copied = 0;
     for (; copied < count; ++copied) {
-      const auto [address, bytes, writes] = request.pieces[copied];
+      const auto [region, offset, bytes, verb] = request.pieces[copied];
       if (bytes > rest.size() ||
-          !MemoryGrant::copy(request.grant, request.asker, address, rest.first(bytes), writes)) {
+          !MemoryGrant::serve(request.grant, request.asker, static_cast<Verb>(verb),
+                              {region, offset}, rest.first(bytes))) {
         break;
       }
       rest = rest.subspan(bytes);
@@ -95,13 +96,14 @@ bool OwnerCopy::begin(ArenaHead& owner) {
   return request_ != nullptr;
 }
 
-bool OwnerCopy::add(uint64_t address, std::span<std::byte> data, bool writes) {
+bool OwnerCopy::add(Verb verb, RemoteAddress at, std::span<std::byte> data) {
   const std::span room = std::span(request_->data).subspan(bytes_);
   if (room.empty() || pieces_.size() == CopyRequest::kMostPieces) return false;
   const std::span piece = data.first(std::min(data.size(), room.size()));
-  request_->pieces[pieces_.size()] = {address, static_cast<uint32_t>(piece.size()), writes};
-  if (writes) std::memcpy(room.data(), piece.data(), piece.size());
-  pieces_.push_back({piece, writes});
+  request_->pieces[pieces_.size()] = {at.region, at.offset, static_cast<uint32_t>(piece.size()),
+                                      static_cast<uint8_t>(verb)};
+  if (verb != Verb::get) std::memcpy(room.data(), piece.data(), piece.size());
+  pieces_.push_back({piece, verb});
   bytes_ += piece.size();
   return piece.size() == data.size();
 }
@@ -144,8 +146,8 @@ std::optional<OwnerCopy::Answer> OwnerCopy::collect() {
   if (state == CopyRequest::asked) return std::nullopt;
   Answer answer{0, state != CopyRequest::done};
   pieces_.resize(std::min<size_t>(pieces_.size(), request_->count));
-  for (const auto& [data, writes] : pieces_) {
-    if (!writes) std::memcpy(data.data(), &request_->data[answer.bytes], data.size());
+  for (const auto& [data, verb] : pieces_) {
+    if (verb != Verb::put) std::memcpy(data.data(), &request_->data[answer.bytes], data.size());
     answer.bytes += data.size();
   }
   // Release, paired with the next asker's claim: we have read the data that it overwrites.

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/arena_head.hpp"
+#include "transport/channel.hpp"
 
 namespace tutti {
 
@@ -29,8 +30,9 @@ class OwnerCopy {
 
   /// Starts a request. False if the owner has too many; try again.
   bool begin(ArenaHead& owner);
-  /// Adds as much of a copy between the owner's `address` and `data` as fits. False unless all did.
-  bool add(uint64_t address, std::span<std::byte> data, bool writes);
+  /// Adds as much of an operation as fits, with `data` as MemoryGrant::serve() takes it. False
+  /// unless all did.
+  bool add(Verb verb, RemoteAddress at, std::span<std::byte> data);
   /// It spins for some microseconds, to spare the owner's thread a wake-up.
   void ask();
   bool is_under_way() const { return request_ != nullptr; }
@@ -41,7 +43,7 @@ class OwnerCopy {
  private:
   struct Piece {
     std::span<std::byte> data;
-    bool writes;
+    Verb verb;
   };
 
   bool engine_answers();

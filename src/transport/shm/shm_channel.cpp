@@ -3,6 +3,7 @@
 #include <cstring>
 #include <list>
 
+#include "transport/keyed_region.hpp"
 #include "transport/shm/owner_copy.hpp"
 
 namespace tutti {
@@ -24,16 +25,15 @@ class ShmChannel final : public Channel {
   void get(RemoteAddress from, std::span<std::byte> data) override {
     issue({Verb::get, from, data});
   }
-  void signal(size_t offset, Signal how, uint64_t value) override {
-    issue({how == Signal::store ? Verb::store : Verb::set_bits,
-           RemoteAddress::in_window(offset),
-           {},
-           value});
+  void signal(RemoteAddress at, Signal how, uint64_t value) override {
+    constexpr std::array kVerbs = {Verb::store, Verb::set_bits, Verb::add};
+    issue({kVerbs[static_cast<size_t>(how)], at, {}, value});
   }
-  void fetch_add(size_t offset, uint64_t value, uint64_t& before) override {
-    issue({Verb::fetch_add, RemoteAddress::in_window(offset),
-           std::as_writable_bytes(std::span(&before, 1)), value});
+  void fetch_add(RemoteAddress at, uint64_t value, uint64_t& before) override {
+    issue({Verb::add, at, std::as_writable_bytes(std::span(&before, 1)), value});
   }
+
+  bool found_closed(uint64_t key, uint64_t count) override { return closed_.has(key, count); }
 
   Status flush(uint64_t count) override {
     if (owner_copy_.is_under_way()) collect_copies();
@@ -79,13 +79,14 @@ class ShmChannel final : public Channel {
   }
 
  private:
-  enum class Verb : uint8_t { put, get, store, set_bits, fetch_add };
-
   struct Operation {
     Verb verb;
     RemoteAddress at;
     std::span<std::byte> data;
     uint64_t value = 0;
+
+    bool is_on_word() const { return verb > Verb::get; }
+    size_t bytes() const { return is_on_word() ? sizeof value : data.size(); }
   };
 
   struct Waiting : Operation {
@@ -99,7 +100,8 @@ class ShmChannel final : public Channel {
     if (waiting_.empty() && operation.at.region == RemoteAddress::kWindow) {
       ++issued_;
       ++done_;
-      if (first_refused_ == UINT64_MAX) change_window(operation);
+      if (first_refused_ == UINT64_MAX)
+        apply(operation, host_.window_bytes(peer_) + operation.at.offset);
       return;
     }
     Waiting& waiting = waiting_.emplace_back(Waiting{operation});
@@ -129,21 +131,44 @@ class ShmChannel final : public Channel {
   }
 
   Status carry_out(const Waiting& operation) {
+    const auto& [region, offset] = operation.at;
+    if (operation.status == Status::refused && operation.at.is_keyed()) return note_closed(region);
+    if (operation.status == Status::done && operation.is_on_word()) host_.wake(peer_);
     if (operation.status != Status::pending || owner_copy_.is_under_way()) return operation.status;
-    if (operation.at.region == RemoteAddress::kWindow) {
-      change_window(operation);
+    if (region == RemoteAddress::kWindow) {
+      apply(operation, host_.window_bytes(peer_) + offset);
       return Status::done;
     }
-    const std::span data = operation.data;
-    const uint64_t address = operation.at.offset;
-    if (operation.at.region != RemoteAddress::kMemory || !may_reach(address, data.size())) {
+    if (operation.at.is_keyed()) return carry_out_keyed(operation);
+    if (region != RemoteAddress::kMemory || !may_reach(offset, operation.bytes())) {
       return Status::refused;
     }
     // The owner has a thread for copies only if it has registered ordinary memory.
-    std::byte* pointer = map(address, data.size(), operation.verb == Verb::put);
-    if (pointer == nullptr) return data.empty() ? Status::done : Status::pending;
-    copy(operation.verb, pointer, data);
-    if (operation.verb == Verb::put) unmap();
+    std::byte* pointer = map(offset, operation.bytes(), operation.verb != Verb::get);
+    if (pointer == nullptr) return operation.bytes() == 0 ? Status::done : Status::pending;
+    apply(operation, pointer);
+    if (operation.verb != Verb::get) unmap();
+    return Status::done;
+  }
+
+  Status carry_out_keyed(const Operation& operation) {
+    const MappedRegion region(host_, peer_, operation.at.region);
+    const auto& [key, offset] = operation.at;
+    if (!region.is_open()) return note_closed(key);
+    if (operation.bytes() == 0) return Status::done;
+    std::byte* pointer = region.find(offset, operation.bytes());
+    if (pointer == nullptr) return region.is_mapped() ? Status::refused : Status::pending;
+    if (!operation.is_on_word()) {
+      return region.copy(operation.verb, offset, operation.data) ? Status::done : note_closed(key);
+    }
+    const MappedRegion::Visit visit(region);
+    if (!visit) return note_closed(key);
+    apply(operation, pointer);
+    return Status::done;
+  }
+
+  Status note_closed(uint64_t key) {
+    closed_.note(key, done_ + 1);
     return Status::done;
   }
 
@@ -151,13 +176,18 @@ class ShmChannel final : public Channel {
     // Looking into the peer's directory may throw, so no request is claimed until that is over.
     auto end = std::next(waiting_.begin());
     for (size_t count = 1; count < CopyRequest::kMostPieces && end != waiting_.end(); ++count) {
-      const bool is_copy = end->at.region == RemoteAddress::kMemory && !end->data.empty();
+      const bool is_copy =
+          end->at.region == RemoteAddress::kMemory && !end->is_on_word() && !end->data.empty();
       if (!is_copy || !may_reach(end->at.offset, end->data.size())) break;
       ++end;
     }
     if (!owner_copy_.begin(process().arena_head())) return;
+    if (Waiting& first = waiting_.front(); first.is_on_word()) {
+      if (first.data.empty()) first.data = std::span(first.short_data).first(sizeof first.value);
+      std::memcpy(first.data.data(), &first.value, sizeof first.value);
+    }
     for (auto next = waiting_.begin(); next != end; ++next) {
-      if (!owner_copy_.add(next->at.offset, next->data, next->verb == Verb::put)) break;
+      if (!owner_copy_.add(next->verb, next->at, next->data)) break;
     }
     owner_copy_.ask();
     collect_copies();
@@ -192,21 +222,12 @@ class ShmChannel final : public Channel {
                       : std::memmove(ours.data(), theirs, ours.size());
   }
 
-  void change_window(const Operation& operation) {
+  void apply(const Operation& operation, std::byte* place) {
     const auto& [verb, at, data, value] = operation;
-    std::byte* place = host_.window_bytes(peer_) + at.offset;
-    if (verb == Verb::put || verb == Verb::get) return copy(verb, place, data);
-    auto& word = *reinterpret_cast<std::atomic<uint64_t>*>(place);
-    if (verb == Verb::fetch_add) {
-      const uint64_t before = word.fetch_add(value);
-      std::memcpy(data.data(), &before, sizeof before);
-      return;
-    }
-    // Release, paired with the peer's acquire load of the word: it sees our earlier writes, and
-    // overwrites nothing that we were still reading.
-    if (verb == Verb::store) word.store(value, std::memory_order_release);
-    if (verb == Verb::set_bits) word.fetch_or(value, std::memory_order_release);
-    host_.wake(peer_);
+    if (!operation.is_on_word()) return copy(verb, place, data);
+    const uint64_t before = change_word(verb, place, value);
+    if (data.empty()) return host_.wake(peer_);
+    std::memcpy(data.data(), &before, sizeof before);
   }
 
   Host& host_;
@@ -216,6 +237,7 @@ class ShmChannel final : public Channel {
   size_t flushes_to_gather_ = 0;
   uint64_t done_ = 0;
   uint64_t first_refused_ = UINT64_MAX;  // counting from 1
+  ClosedRegions closed_;
   size_t pointers_for_writing_ = 0;
 };
 
