@@ -17,6 +17,7 @@ from tutti._errors import (
 from tutti._groups import process_group
 from tutti._memory import empty, empty_array
 from tutti._recovery import SHRINK_WITHOUT_MAJORITY, culprit, recover
+from tutti._window import Window
 
 __version__ = _version()
 
@@ -33,6 +34,7 @@ __all__ = [
     "PeerLostError",
     "Request",
     "TimedOutError",
+    "Window",
     "culprit",
     "empty",
     "empty_array",

@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tutti import _core
-from tutti._memory import check_holds_its_values
+from tutti._memory import as_numpy
+from tutti._window import Window
 
 
 class SupportsDLPack(Protocol):
@@ -175,6 +176,10 @@ class Communicator:
     def set_algorithm(self, algorithm: str) -> None:
         """Force an algorithm, such as "one_shot", on all ranks. "auto" returns to the table."""
         self._core.set_algorithm(algorithm)
+
+    def window(self, array: Array) -> Window:
+        """Open `array` to one-sided access. All ranks call, each with its own, of any length."""
+        return Window(self._core.window(array), array)
 
     def split(self, color: int | None, key: int = 0) -> Communicator | None:
         """Form a group of the ranks with this colour, ordered by key. `None` joins no group."""
@@ -403,19 +408,8 @@ class Communicator:
     def _new(self, kind: int, data: Any, reshape: Callable[[Shape], Shape]) -> NDArray[Any]:
         try:
             if not isinstance(data, np.ndarray):
-                data = _as_numpy(data)
+                data = as_numpy(data)
             return np.empty(reshape(data.shape), data.dtype)
         except Exception:
             self._core.refuse(kind)
             raise
-
-
-def _as_numpy(data: Any) -> NDArray[Any]:
-    check_holds_its_values(data)
-    try:
-        return np.from_dlpack(data) if hasattr(data, "__dlpack__") else np.asarray(memoryview(data))
-    except (TypeError, BufferError, RuntimeError) as error:
-        raise TypeError(
-            f"NumPy cannot hold the result for this {type(data).__name__} ({error}). "
-            "Pass an array, and `out` if NumPy lacks its type."
-        ) from error

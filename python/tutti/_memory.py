@@ -36,6 +36,17 @@ def check_holds_its_values(data: Any) -> None:
         )
 
 
+def as_numpy(data: Any) -> NDArray[Any]:
+    check_holds_its_values(data)
+    try:
+        return np.from_dlpack(data) if hasattr(data, "__dlpack__") else np.asarray(memoryview(data))
+    except (TypeError, BufferError, RuntimeError) as error:
+        raise TypeError(
+            f"NumPy cannot hold the result for this {type(data).__name__} ({error}). "
+            "Pass an array, and `out` if NumPy lacks its type."
+        ) from error
+
+
 def _allocate(shape: Sequence[int], item_bytes: int) -> NDArray[np.uint8]:
     size = math.prod(map(int, shape)) * item_bytes
     if any(length < 0 for length in shape) or size >= 2**63:

@@ -95,6 +95,9 @@ class Buffer {
   tutti_dtype dtype() const { return dtype_; }
   bool same_type(const Buffer& other) const { return array_.dtype() == other.array_.dtype(); }
 
+  size_t bytes() const { return array_.nbytes(); }
+  size_t item_bytes() const { return array_.itemsize(); }
+
   // In the library's elements, of which a complex number is two.
   size_t per_item() const { return array_.itemsize() / tutti_dtype_size(dtype_); }
   size_t count() const { return array_.size() * per_item(); }

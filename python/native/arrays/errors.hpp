@@ -19,4 +19,15 @@ inline void raise_on_failure(tutti_status status) {
   throw nb::python_error();
 }
 
+/// Makes a call of the library without the GIL.
+template <class Call>
+void blocking(Call call) {
+  tutti_status status = TUTTI_OK;
+  {
+    const nb::gil_scoped_release without_gil;
+    status = call();
+  }
+  raise_on_failure(status);
+}
+
 }  // namespace tutti::python

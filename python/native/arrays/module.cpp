@@ -13,19 +13,10 @@
 
 #include "../call_order.hpp"
 #include "operation.hpp"
+#include "window.hpp"
 
 namespace tutti::python {
 namespace {
-
-template <class Call>
-void blocking(Call call) {
-  tutti_status status = TUTTI_OK;
-  {
-    const nb::gil_scoped_release without_gil;
-    status = call();
-  }
-  raise_on_failure(status);
-}
 
 using Text = std::optional<std::string>;
 
@@ -302,6 +293,12 @@ NB_MODULE(_core, module) {
            nb::arg().none())
       .def("merge", &Communicator::grow<tutti_comm_merge>, nb::arg(), nb::arg(), nb::arg(),
            nb::arg().none())
+      .def(
+          "window",
+          [](const Communicator& self, H array) {
+            return std::make_shared<Window>(self.comm(), array);
+          },
+          nb::arg().none())
       .def("close", &Communicator::close)
       .def("rank", [](const Communicator& self) { return tutti_comm_rank(self.comm().get()); })
       .def("size", [](const Communicator& self) { return tutti_comm_size(self.comm().get()); })
@@ -326,6 +323,8 @@ NB_MODULE(_core, module) {
       .def("abort", [](const Communicator& self, const char* reason) {
         raise_on_failure(tutti_comm_abort(self.comm().get(), reason));
       });
+
+  define_window(module);
 
   nb::class_<Request>(module, "Request")
       .def("finish_within", &Request::finish_within)

@@ -11,6 +11,7 @@
 #include "issuer.hpp"
 #include "reconfiguration.hpp"
 #include "sparse.hpp"
+#include "window.hpp"
 
 namespace tutti::python {
 
@@ -309,6 +310,16 @@ class Backend final : public c10d::Backend {
   // Reconfiguration
 
   void allow(Reconfiguration reconfiguration) { reconfiguration_ = std::move(reconfiguration); }
+
+#ifdef C10D_BACKEND_HAS_WINDOW
+  bool supportsWindow() const override { return true; }
+
+  c10::intrusive_ptr<c10d::Window> new_window(const std::optional<at::Tensor>& tensor) override {
+    auto window = c10::make_intrusive<Window>(group(), rank_);
+    if (tensor) window->tensor_register(*tensor, true);
+    return window;
+  }
+#endif
 
 #ifdef C10D_BACKEND_HAS_RECONFIGURE
   bool supportsReconfigure() const override { return reconfiguration_.is_allowed(); }
