@@ -1,4 +1,4 @@
-set(TUTTI_BENCH_MPI "" CACHE STRING "NAME=PREFIX of each MPI to race; each gives a target race_NAME")
+set(TUTTI_BENCH_MPI "" CACHE STRING "NAME=PREFIX of each MPI to race; each gives the targets race_NAME and window_race_NAME")
 
 # Benchmarks link the shared library, as a user's program does.
 add_library(bench_common INTERFACE)
@@ -92,8 +92,12 @@ foreach(entry ${TUTTI_BENCH_MPI})
   list(JOIN link_flags " " link_flags)
 
   add_executable(${race} race.cpp mpi_contestant.cpp floor_contestant.cpp)
-  target_include_directories(${race} SYSTEM PRIVATE ${includes})
-  target_compile_definitions(${race} PRIVATE MPICH_SKIP_MPICXX OMPI_SKIP_MPICXX)
-  target_link_libraries(${race} PRIVATE race_common contestants "${link_flags}")
-  set_target_properties(${race} PROPERTIES BUILD_RPATH ${prefix}/lib)
+  target_link_libraries(${race} PRIVATE race_common contestants)
+  add_executable(window_${race} window_race.cpp)
+  foreach(target ${race} window_${race})
+    target_include_directories(${target} SYSTEM PRIVATE ${includes})
+    target_compile_definitions(${target} PRIVATE MPICH_SKIP_MPICXX OMPI_SKIP_MPICXX)
+    target_link_libraries(${target} PRIVATE bench_common "${link_flags}")
+    set_target_properties(${target} PROPERTIES BUILD_RPATH ${prefix}/lib)
+  endforeach()
 endforeach()

@@ -211,3 +211,19 @@ def tcp(races: Races) -> Iterator[Figure]:
     leads = leads_of([run], "all_reduce", "tutti")
     yield Figure("loopback TCP: least lead over Open MPI", min(leads.values()), "x", ">", 1)
     yield Figure("loopback TCP: mean lead over Open MPI", mean(leads), "x", ">=", 1.4)
+
+
+def window(races: Races) -> Iterator[Figure]:
+    leads: dict[str, list[float]] = {"tutti": [], "tutti-two-calls": []}
+    for mpi in races.prefixes:
+        print(f"\n{mpi}, 8 bytes and a signal, microseconds for one way", flush=True)
+        command = [*races.launcher(mpi, 2), str(BUILD / "bin" / f"window_race_{mpi}")]
+        output = subprocess.check_output(command, text=True)
+        print(output, end="", flush=True)
+        times = {name: float(time) for name, time in map(str.split, output.splitlines())}
+        fastest = min(time for name, time in times.items() if name.startswith("mpi"))
+        for name, found in leads.items():
+            found.append(fastest / times[name])
+    label = "lead over the fastest MPI"
+    yield Figure(f"8-byte put with a signal: {label}", min(leads["tutti"]), "x", ">=", 1)
+    yield Figure(f"the same in two calls: {label}", min(leads["tutti-two-calls"]), "x")
