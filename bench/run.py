@@ -31,7 +31,7 @@ def build(prefixes: dict[str, Path], others: list[str]) -> None:
     entries = ";".join(f"{mpi}={prefix}" for mpi, prefix in prefixes.items())
     configure = ["cmake", "--preset", "release", f"-DTUTTI_BENCH_MPI={entries}"]
     subprocess.run(configure, cwd=ROOT, check=True, stdout=subprocess.DEVNULL)
-    targets = [*others, *(f"race_{mpi}" for mpi in prefixes)]
+    targets = [*others, *(f"{race}_{mpi}" for race in ("race", "window_race") for mpi in prefixes)]
     subprocess.run(["cmake", "--build", BUILD, "--target", *targets], check=True)
 
 
@@ -257,6 +257,7 @@ PARTS: dict[str, Callable[[Races], Iterator[Figure]]] = {
         mpi_races.collectives,
         mpi_races.crowded,
         mpi_races.tcp,
+        mpi_races.window,
         kernels,
         link,
         encryption,
