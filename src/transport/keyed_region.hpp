@@ -14,6 +14,9 @@ struct alignas(kCacheLine) SignalCounter {
   }
 
   std::atomic<uint64_t> count;
+  /// Where that rank last put data with a signal. A waiter expects the next there too, and fetches
+  /// that cache line beside this one instead of after it.
+  std::atomic<uint64_t> last_offset;
 };
 
 /// The owner's side. The signals always lie in its arena, so its host can map them.

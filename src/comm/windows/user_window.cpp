@@ -30,9 +30,9 @@ UserWindow::UserWindow(std::shared_ptr<Communicator> communicator, std::shared_p
     : communicator_(std::move(communicator)),
       host_(communicator_->fabric().host()),
       own_(std::move(own)),
+      memory_(reinterpret_cast<uintptr_t>(memory.data())),
       targets_(communicator_->size()) {
-  const Offer mine{own_->key(), memory.size(),
-                   reinterpret_cast<uintptr_t>(memory.data()) % sizeof(uint64_t),
+  const Offer mine{own_->key(), memory.size(), memory_ % sizeof(uint64_t),
                    own_->is_in_arena() ? 1U : 0U};
   std::vector<Offer> offers(targets_.size());
   Call call = communicator_->check(
@@ -113,6 +113,9 @@ inline bool UserWindow::try_write(Target& target, int peer, size_t offset,
     const MappedRegion::Visit visit(region);
     if (!visit) return false;
     if (!data.empty()) std::memmove(region.memory() + offset, data.data(), data.size());
+    if (signals && !data.empty()) {
+      region.counter()->last_offset.store(offset, std::memory_order_relaxed);
+    }
     // It releases, paired with the waiter's acquire: the puts before it have landed.
     if (signals) region.counter()->count.fetch_add(1);
   }
@@ -164,7 +167,9 @@ void UserWindow::wait(int peer) {
   Target& from = target(peer, "wait");
   const uint64_t wanted = from.waits.fetch_add(1, std::memory_order_relaxed) + 1;
   const SignalCounter& counter = own_->counter(peer);
+  const uintptr_t likely_data = memory_ + counter.last_offset.load(std::memory_order_relaxed);
   for (unsigned spins = from.region && !host_.oversubscribed() ? kShortWaitSpins : 0;; --spins) {
+    __builtin_prefetch(reinterpret_cast<const void*>(likely_data));
     // Acquire, paired with the signal: the puts before it have landed.
     if (counter.count.load(std::memory_order_acquire) >= wanted) return;
     if (spins == 0) break;

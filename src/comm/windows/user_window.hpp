@@ -83,6 +83,7 @@ class UserWindow {
   std::shared_ptr<Communicator> communicator_;
   Host& host_;
   std::shared_ptr<KeyedRegion> own_;
+  uintptr_t memory_;
   std::vector<Target> targets_;
 };
 
