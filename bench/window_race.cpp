@@ -12,8 +12,9 @@
 namespace tutti::bench {
 namespace {
 
-constexpr int kTrips = 5000;
-constexpr int kWindowRounds = 31;
+// Many short rounds, so that the median is one in which neither rank lost its core.
+constexpr int kTrips = 500;
+constexpr int kWindowRounds = 301;
 
 /// One way of passing a number to the other rank.
 struct Player {
