@@ -14,7 +14,7 @@ namespace {
 
 // Many short rounds, so that the median is one in which neither rank lost its core.
 constexpr int kTrips = 500;
-constexpr int kWindowRounds = 301;
+constexpr int kWindowRounds = 101;
 
 /// One way of passing a number to the other rank.
 struct Player {
