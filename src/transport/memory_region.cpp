@@ -22,21 +22,23 @@ namespace {
 
 // These are another process's accesses, and what orders them passes through that process.
 // ThreadSanitizer sees none of it, so it must not see them either.
-void copy_for_peer(void* to, const void* from, size_t bytes) {
+struct UnseenAccesses {
 #ifdef __SANITIZE_THREAD__
-  AnnotateIgnoreReadsBegin(__FILE__, __LINE__);
-  AnnotateIgnoreWritesBegin(__FILE__, __LINE__);
+  UnseenAccesses() {
+    AnnotateIgnoreReadsBegin(__FILE__, __LINE__);
+    AnnotateIgnoreWritesBegin(__FILE__, __LINE__);
+  }
+  ~UnseenAccesses() {
+    AnnotateIgnoreWritesEnd(__FILE__, __LINE__);
+    AnnotateIgnoreReadsEnd(__FILE__, __LINE__);
+  }
 #endif
-  std::memcpy(to, from, bytes);
-#ifdef __SANITIZE_THREAD__
-  AnnotateIgnoreWritesEnd(__FILE__, __LINE__);
-  AnnotateIgnoreReadsEnd(__FILE__, __LINE__);
-#endif
-}
+};
 
 bool apply(Verb verb, std::byte* place, std::span<std::byte> data) {
-  if (verb == Verb::put) copy_for_peer(place, data.data(), data.size());
-  if (verb == Verb::get) copy_for_peer(data.data(), place, data.size());
+  [[maybe_unused]] const UnseenAccesses unseen;
+  if (verb == Verb::put) std::memcpy(place, data.data(), data.size());
+  if (verb == Verb::get) std::memcpy(data.data(), place, data.size());
   if (verb <= Verb::get) return true;
   uint64_t word = 0;
   if (data.size() != sizeof word || reinterpret_cast<uintptr_t>(place) % sizeof word != 0) {

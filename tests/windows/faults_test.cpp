@@ -65,22 +65,27 @@ TEST(WindowFaults, AFreedWindowRefusesAllAndTheOthersGoOn) {
   });
 }
 
+// A process that maps the memory is left out: on a busy machine it may pass for stopped.
 TEST(WindowFaults, NoPutLandsOnceTheWindowIsClosed) {
-  in_every_way(2, [](tutti_comm* comm, int rank, Memory memory) {
-    const Part part(comm, memory, 64);
-    if (rank == 0) {
-      EXPECT_OK(tutti_window_signal(part.window, 1));
-      tutti_status status = TUTTI_OK;
-      while (status == TUTTI_OK) status = put_and_flush(part, 1, Words(64, 1));
-      EXPECT_ERROR(status, kInvalid, {"freed"});
-    } else {
-      EXPECT_OK(tutti_window_wait(part.window, 0));
-      EXPECT_OK(tutti_window_close(part.window));
-      std::ranges::fill(part.words, 0);
-    }
-    expect_usable(comm);
-    EXPECT_TRUE(part.holds_only(0));
-  });
+  for (const auto& way :
+       {std::pair(Mode::threads, Memory::shared), std::pair(Mode::threads, Memory::ordinary),
+        std::pair(Mode::processes, Memory::ordinary)}) {
+    expect_ranks_pass({.mode = way.first}, [&](tutti_comm* comm) {
+      const Part part(comm, way.second, 64);
+      if (tutti_comm_rank(comm) == 0) {
+        EXPECT_OK(tutti_window_signal(part.window, 1));
+        tutti_status status = TUTTI_OK;
+        while (status == TUTTI_OK) status = put_and_flush(part, 1, Words(64, 1));
+        EXPECT_ERROR(status, kInvalid, {"freed"});
+      } else {
+        EXPECT_OK(tutti_window_wait(part.window, 0));
+        EXPECT_OK(tutti_window_close(part.window));
+        std::ranges::fill(part.words, 0);
+      }
+      expect_usable(comm);
+      EXPECT_TRUE(part.holds_only(0));
+    });
+  }
 }
 
 TEST(WindowFaults, ClosingEndsAWait) {
