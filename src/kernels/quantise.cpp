@@ -39,6 +39,17 @@ struct Int8 {
   }
 };
 
+// Widening in order takes no shuffles, where BFloat16's two parts would have to be interleaved.
+struct BFloat16InOrder {
+  using Stored = hn::Rebind<uint16_t, Floats>;
+  static constexpr size_t kParts = 1;
+  static constexpr size_t kElementBytes = 2;
+
+  static HWY_INLINE void decode(hn::Vec<Stored> v, Vector* parts) {
+    parts[0] = hn::BitCast(Floats(), hn::ShiftLeft<16>(hn::PromoteTo(Ints(), v)));
+  }
+};
+
 // A format's parts hold every kParts-th element. Here the order matters, since ranks may differ in
 // the width of their vectors.
 template <size_t kParts>
@@ -213,14 +224,14 @@ struct Blocks {
   static BlockCodec codec() { return {encode, decode, expand<Into::add, true>}; }
 };
 
-template <class Format>
+template <class Format, class Loaded = Format>
 Converter converter() {
-  return {load<Format>, store<Format>, load_scaled<Format>};
+  return {load<Loaded>, store<Format>, load_scaled<Loaded>};
 }
 
 Converter converter_for(tutti_dtype dtype) {
   if (dtype == TUTTI_FLOAT32) return converter<Native<float>>();
-  if (dtype == TUTTI_BFLOAT16) return converter<BFloat16>();
+  if (dtype == TUTTI_BFLOAT16) return converter<BFloat16, BFloat16InOrder>();
   if (dtype == TUTTI_FLOAT16) return converter<Float16>();
   if (dtype == TUTTI_FLOAT8_E4M3) return converter<Float8E4M3>();
   if (dtype == TUTTI_FLOAT8_E5M2) return converter<Float8E5M2>();
