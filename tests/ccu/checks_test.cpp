@@ -544,23 +544,40 @@ TEST(CcuRightPrograms, OneThreadDrivesAllRanksAndPassesThePeersTokens) {
   EXPECT_EQ(standard_error_of([&] { alone(body); }), "");
 }
 
-/// Returns the standard error.
-std::string gather_across_hosts() {
+/// Rank 1 is on a host of its own. Returns the standard error.
+std::string on_two_hosts(int size, const std::function<void(const Rig&)>& use) {
   HcclRootInfo root;
   EXPECT_OK(HcclGetRootInfo(&root));
   const auto body = [&](int rank) {
     setenv("TUTTI_HOST", rank == 1 ? "west" : "east", 1);
     HcclComm comm = nullptr;
-    ASSERT_OK(HcclCommInitRootInfo(3, &root, rank, &comm));
-    const Rig rig(comm);
-    const OnDevice in(ramp(rank, 1)), out(blank(3));
+    ASSERT_OK(HcclCommInitRootInfo(size, &root, rank, &comm));
+    use(Rig(comm));
+    EXPECT_OK(HcclCommDestroy(comm));
+  };
+  return standard_error_of([&] { on_ranks(size, Mode::processes, body); });
+}
+
+std::string gather_across_hosts() {
+  return on_two_hosts(3, [](const Rig& rig) {
+    const OnDevice in(ramp(rig.rank, 1)), out(blank(3));
     const auto kernel = rig.add("all_gather", example::all_gather);
     for (int round = 0; round < 3; ++round)
       rig.run(kernel, {address_of(in), address_of(out), token_for(in, 4), 4});
     EXPECT_THAT(out.read(), ElementsAre(0, 100, 200));
-    EXPECT_OK(HcclCommDestroy(comm));
-  };
-  return standard_error_of([&] { on_ranks(3, Mode::processes, body); });
+  });
+}
+
+TEST(CcuSettings, AnUndecidedCheckOfAllRanksIsSaidAcrossHostsAndFailsIfStrict) {
+  choose(Check::gathered);
+  EXPECT_THAT(on_two_hosts(2, [](const Rig& rig) { EXPECT_EQ(attempt_undecided(rig), ""); }),
+              HasSubstr("without a pass"));
+  choose(Check::strict);
+  setenv("TUTTI_CHECK", "1", 1);
+  on_two_hosts(2, [](const Rig& rig) {
+    EXPECT_THAT(attempt_undecided(rig), HasSubstr("TUTTI_STRICT refuses"));
+  });
+  choose(Check::by_default);
 }
 
 TEST(CcuRightPrograms, AKernelThatCrossesHostsRunsUndecided) {

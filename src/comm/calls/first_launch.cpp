@@ -83,10 +83,13 @@ bool FirstLaunch::is_checked(const Arguments& arguments) {
   return checked_.contains(arguments);
 }
 
-void FirstLaunch::deliver(const check::Report& report) const {
+void FirstLaunch::deliver(const check::Report& report, bool is_only_check) const {
   if (report.status() == TUTTI_ERROR_PROGRAM)
     fail(TUTTI_ERROR_PROGRAM, "TUTTI_CHECK refuses {}", report.text);
-  if (report.finding && logs_errors()) {
+  if (report.finding && is_only_check && numeric_setting("TUTTI_STRICT") != 0) {
+    fail(TUTTI_ERROR_UNDECIDED, "TUTTI_STRICT refuses {}", report.text);
+  }
+  if (report.finding && (is_only_check || logs_errors())) {
     std::fprintf(stderr, "tutti: rank %d runs, without a pass, %s\n", host_.rank(),
                  report.text.c_str());
   }
@@ -192,7 +195,8 @@ void FirstLaunch::check_kernel(const Call& call, double timeout) {
     report.finding->kind = check::Finding::undecided;
     report.text += "\nThe ranks' kernels have different names, so they may not belong together.";
   }
-  deliver(report);
+  // On one host a KernelChecker sees the kernel too, and follows more of it.
+  deliver(report, fabric_.network() != nullptr);
 
   if (!report.finding) {
     kernels_.push_back(joint.program);

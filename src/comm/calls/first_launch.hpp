@@ -27,7 +27,8 @@ class FirstLaunch {
 
   bool is_checked(const Arguments& arguments);
   std::vector<std::string> gather(const std::string& mine, double timeout);
-  void deliver(const check::Report& report) const;
+  /// The doubt of a kernel's only check is always printed, and in strict mode it is a failure.
+  void deliver(const check::Report& report, bool is_only_check = false) const;
 
   Fabric& fabric_;
   Host& host_;
