@@ -23,7 +23,7 @@ struct Player {
 };
 
 // Every number is checked, and none is sent twice.
-Player make_player(std::string name, int rank, auto send, auto receive) {
+Player make_player(const std::string& name, int rank, auto send, auto receive) {
   return {name, [=, value = int64_t{0}]() mutable {
             MPI_Barrier(MPI_COMM_WORLD);
             const double start = now_us();
