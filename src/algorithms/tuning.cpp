@@ -63,7 +63,7 @@ void validate_choice(const CallClass& calls, Choice choice) {
 }  // namespace
 
 bool is_tunable(tutti_call_kind kind) {
-  return is_known(kind) && !is_unordered(kind) && kind != TUTTI_BARRIER &&
+  return is_known(kind) && !is_unordered(kind) && !is_routed(kind) && kind != TUTTI_BARRIER &&
          !kCollectives[kind].uneven;
 }
 

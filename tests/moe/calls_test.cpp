@@ -134,7 +134,7 @@ TEST_P(Places, CallsThatDifferAreAMismatchOnAll) {
   const std::vector<std::pair<const char*, Change>> cases = {
       {"one routing", [](auto&, auto& routing, auto other) { routing = other; }},
       {"format", [](auto& call, auto&, auto) { call.flags = TUTTI_MOE_QUANTISED; }},
-      {"4 elements", [](auto& call, auto&, auto) { call.hidden = 4; }},
+      {"elements", [](auto& call, auto&, auto) { call.hidden = 4; }},
       {"float16", [](auto& call, auto&, auto) { call.dtype = TUTTI_FLOAT16; }}};
   for (const auto& one : cases) {
     expect_ranks_pass(on_hosts(GetParam()), [&](tutti_comm* comm) {
@@ -147,7 +147,7 @@ TEST_P(Places, CallsThatDifferAreAMismatchOnAll) {
       Trip trip(batch, tutti_comm_rank(comm), TUTTI_DISPATCH);
       const tutti_routing* used = routing.get();
       if (tutti_comm_rank(comm) == 1) one.second(trip.call, used, other.get());
-      EXPECT_ERROR(tutti_dispatch(used, &trip.call, nullptr), TUTTI_ERROR_MISMATCH, {one.first}, 1);
+      EXPECT_ERROR(tutti_dispatch(used, &trip.call, nullptr), TUTTI_ERROR_MISMATCH, {one.first});
     });
   }
 }

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import time
 
 import pytest
 import torch
@@ -198,6 +199,11 @@ def test_calls_follow_the_groups_earlier_ones():
     routing = moe.Routing(choices, 3)
     dist.all_reduce(tokens, async_op=True)
     assert routing.rows == len(batch.all_tokens) and routing.dispatch(tokens).eq(3).all()
+    rows, weights = torch.ones(routing.rows, HIDDEN), torch.ones(4, TOP_K, dtype=torch.bfloat16)
+    if dist.get_rank() == 0:
+        time.sleep(0.05)  # so that the others' sums are still unfinished when they combine
+    dist.all_reduce(weights, async_op=True)
+    assert routing.combine(rows, weights).eq(3 * TOP_K).all()
 
 
 @on_ranks

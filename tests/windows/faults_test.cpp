@@ -116,6 +116,11 @@ TEST(WindowFaults, AnAccessToADeadRankNamesIt) {
   const std::vector<std::function<tutti_status(const Part&)>> accesses = {
       [](const Part& part) { return put_and_flush(part, 1, {1}); },
       [](const Part& part) { return tutti_window_fetch_add(part.window, 1, 0, 1, nullptr); },
+      [](const Part& part) { return tutti_window_signal(part.window, 1); },
+      [](const Part& part) {
+        Words data(1);
+        return part.get(1, 0, data);
+      },
       [](const Part& part) { return tutti_window_wait(part.window, 1); }};
   for (const Memory memory : {Memory::shared, Memory::ordinary}) {
     for (const auto& access : accesses) {

@@ -190,6 +190,8 @@ class Routing {
     check_matrix(weights, "weights");
     check_shape(weights, "weights", tokens_, top_k_);
     TORCH_CHECK_TYPE(!weights.is_complex(), "`weights` is complex, but must be real.");
+    // The conversion reads them now, and they may be the result of an earlier collective.
+    if (weights.scalar_type() != at::kFloat) issuer_->group()->await_collectives();
     const PlainTensors plain;
     const Tensor floats = weights.to(at::kFloat);
     batch.add(kCombine.kind, floats);  // a type needs a call of its own, which is not kept

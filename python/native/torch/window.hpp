@@ -5,6 +5,7 @@
 
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
+#include "memory.hpp"
 #include "work.hpp"
 
 #ifdef C10D_BACKEND_HAS_WINDOW
@@ -171,10 +172,7 @@ class Window final : public c10d::Window {
   static void check_plain(const at::Tensor& tensor) {
     TORCH_CHECK_VALUE(tensor.is_cpu() && tensor.layout() == at::kStrided && !tensor.is_nested(),
                       "windows take only dense tensors on the CPU.");
-    const size_t needed = at::detail::computeStorageNbytes(
-        tensor.sizes(), tensor.strides(), tensor.element_size(), tensor.storage_offset());
-    TORCH_CHECK_VALUE(needed <= tensor.storage().nbytes(),
-                      "the tensor's storage has been freed or shrunk. Resize the storage first.");
+    check_storage(tensor);
   }
 
   static int as_rank(int64_t peer) {

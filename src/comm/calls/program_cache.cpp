@@ -37,7 +37,11 @@ UserProgram& ProgramCache::find_or_add(const std::shared_ptr<const program::Prog
 void ProgramCache::register_for(const std::shared_ptr<const program::Program>& program,
                                 size_t least_bytes, size_t most_bytes) {
   const program::Spec& spec = program->spec();
-  if (spec.kind == TUTTI_KERNEL || is_routed(spec.kind) || spec.own_result) {
+  if (is_routed(spec.kind)) {
+    fail(TUTTI_ERROR_UNSUPPORTED, "program \"{}\" is for {}, which users' programs cannot serve.",
+         spec.name, name_of(spec.kind));
+  }
+  if (spec.kind == TUTTI_KERNEL || spec.own_result) {
     fail_argument("program \"{}\" computes no named collective, so it can only be launched.",
                   spec.name);
   }
