@@ -6,18 +6,23 @@
 
 using namespace tutti;
 
-tutti_status tutti_alloc(size_t bytes, void** ptr) {
+namespace {
+
+tutti_status allocate_for(Arena::Use use, size_t bytes, void** ptr) {
   return guarded([&] {
     required(ptr, "ptr") = nullptr;
-    *ptr = Arena::mine().allocate(bytes);
+    *ptr = Arena::mine().allocate(bytes, use);
   });
 }
 
+}  // namespace
+
+tutti_status tutti_alloc(size_t bytes, void** ptr) {
+  return allocate_for(Arena::Use::lasting, bytes, ptr);
+}
+
 tutti_status tutti_alloc_scratch(size_t bytes, void** ptr) {
-  return guarded([&] {
-    required(ptr, "ptr") = nullptr;
-    *ptr = Arena::mine().allocate(bytes, Arena::Use::scratch);
-  });
+  return allocate_for(Arena::Use::scratch, bytes, ptr);
 }
 
 tutti_status tutti_free(void* ptr) {

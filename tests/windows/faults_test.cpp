@@ -65,6 +65,20 @@ TEST(WindowFaults, AFreedWindowRefusesAllAndTheOthersGoOn) {
   });
 }
 
+TEST(WindowFaults, AWaitTakesTheLastSignalOfAFreedWindowAndThenFails) {
+  expect_ranks_pass({}, [](tutti_comm* comm) {
+    const Part part(comm, Memory::ordinary, 1);
+    if (tutti_comm_rank(comm) == 1) {
+      EXPECT_OK(tutti_window_signal(part.window, 0));
+      EXPECT_OK(tutti_window_close(part.window));
+    } else {
+      EXPECT_OK(tutti_window_wait(part.window, 1));
+      EXPECT_ERROR(tutti_window_wait(part.window, 1), kInvalid, {"rank 1 has freed the window"}, 1);
+    }
+    expect_usable(comm);
+  });
+}
+
 // A process that maps the memory is left out: on a busy machine it may pass for stopped.
 TEST(WindowFaults, NoPutLandsOnceTheWindowIsClosed) {
   for (const auto& way :

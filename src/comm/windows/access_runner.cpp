@@ -39,14 +39,34 @@ void AccessRunner::post(Operation& operation) {
   access.issued = channel.issued();
 }
 
+// Nobody is told when a window is freed. So a long wait now and then adds nothing to its counter in
+// the peer's window, and sees whether that is refused.
+bool AccessRunner::finds_peer_freed(const Operation& operation) const {
+  constexpr std::chrono::milliseconds kProbeEvery{100};
+  WindowAccess& access = *operation.access;
+  const Time time = now();
+  if (access.next_probe && time < *access.next_probe) return false;
+  if (!std::exchange(access.next_probe, time + kProbeEvery)) return false;
+  Channel& channel = fabric_.channel(operation.call.peer);
+  if (channel.flush(access.issued) != Channel::Status::done) return false;
+  if (channel.found_closed(access.at.region, access.issued)) return true;
+  channel.signal({access.at.region, SignalCounter::offset_of(fabric_.rank())}, Channel::Signal::add,
+                 0);
+  access.issued = channel.issued();
+  return false;
+}
+
 AccessRunner::Outcome AccessRunner::look_at_signals(const Operation& operation) const {
   const WindowAccess& access = *operation.access;
+  // This comes first, since the peer may signal and then free its window.
+  const bool is_peer_freed = finds_peer_freed(operation);
   serve_owner_copies();  // the signal may be behind one
   // Acquire, paired with the signal: the puts before it have landed.
   const uint64_t count =
       access.own->counter(operation.call.peer).count.load(std::memory_order_acquire);
   if (count >= access.value) return Outcome::done;
-  return access.own->is_closed() ? Outcome::freed : Outcome::pending;
+  if (is_peer_freed) check_present(operation.call.peer);
+  return is_peer_freed || access.own->is_closed() ? Outcome::freed : Outcome::pending;
 }
 
 AccessRunner::Outcome AccessRunner::look_at_channel(Operation& operation) const {
@@ -91,7 +111,8 @@ bool AccessRunner::advance_pending() {
       continue;
     }
     if (outcome == Outcome::freed) {
-      const Error error = window_was_freed(waits ? fabric_.rank() : peer);
+      const Error error =
+          window_was_freed(waits && operation.access->own->is_closed() ? fabric_.rank() : peer);
       finish_(operation, &error);
     } else {
       finish_(operation, nullptr);

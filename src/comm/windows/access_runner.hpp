@@ -19,6 +19,7 @@ struct WindowAccess {
   uint64_t before = 0;
   std::shared_ptr<const KeyedRegion> own;  ///< of a wait
   uint64_t issued = 0;                     ///< the channel's count, with these operations
+  std::optional<Time> next_probe;          ///< of a wait
 };
 
 /// Advances the calls on windows that could not be done at once. Only the driver uses it.
@@ -41,6 +42,7 @@ class AccessRunner {
 
   bool advance_pending();
   Outcome look_at_signals(const Operation& operation) const;
+  bool finds_peer_freed(const Operation& operation) const;
   Outcome look_at_channel(Operation& operation) const;
   void check_present(int peer) const;
 

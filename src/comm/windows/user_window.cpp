@@ -175,11 +175,12 @@ void UserWindow::wait(int peer) {
     if (spins == 0) break;
     relax();
   }
-  run(TUTTI_WAIT, peer, {.value = wanted, .own = own_});
+  run(TUTTI_WAIT, peer, {.at = {from.key, 0}, .value = wanted, .own = own_});
 }
 
 std::shared_ptr<Request> UserWindow::start_wait(int peer) {
-  return queue(TUTTI_WAIT, peer, {.value = ++target(peer, "wait").waits, .own = own_}, false);
+  Target& from = target(peer, "wait");
+  return queue(TUTTI_WAIT, peer, {.at = {from.key, 0}, .value = ++from.waits, .own = own_}, false);
 }
 
 uint64_t UserWindow::fetch_add(int peer, size_t offset, uint64_t value) {
