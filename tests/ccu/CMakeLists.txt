@@ -1,5 +1,5 @@
-tutti_user_test(ccu_test c_layer_test.cpp language_test.cpp mistakes_test.cpp ranks_test.cpp)
-target_sources(ccu_test PRIVATE checks_test.cpp)
+tutti_user_test(ccu_test c_layer_test.cpp checks_test.cpp language_test.cpp mistakes_test.cpp
+                         ranks_test.cpp right_programs_test.cpp)
 target_include_directories(ccu_test PRIVATE ${PROJECT_SOURCE_DIR}/examples)
 target_link_libraries(ccu_test PRIVATE tutti::cann tutti_test_support)
 
