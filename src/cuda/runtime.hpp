@@ -9,7 +9,8 @@
 
 namespace tutti::cuda {
 
-// A cudaStream_t, a cudaEvent_t and a cudaGraphExec_t.
+// A CUcontext, a cudaStream_t, a cudaEvent_t and a cudaGraphExec_t.
+using DeviceContext = struct OpaqueContext*;
 using Stream = struct OpaqueStream*;
 using Event = struct OpaqueEvent*;
 using Graph = struct OpaqueGraph*;
@@ -39,7 +40,12 @@ class Runtime {
  public:
   virtual int device_count() = 0;
   virtual int current_device() = 0;
+  /// This makes a context on the device, if it has none.
   virtual void set_device(int device) = 0;
+  /// Null on a thread that has not used a device. Its current device is then 0.
+  virtual DeviceContext current_context() = 0;
+  /// It takes null too, and ignores failures.
+  virtual void restore(DeviceContext context) = 0;
   /// Loads the kernels too. Loading one at its first launch could wait for a peer's, which is
   /// waiting for it.
   virtual Card prepare_device() = 0;
@@ -104,7 +110,7 @@ using Thrower = void (*)(tutti_status status, const char* message);
 /// Changes with Runtime and with what the kernels read, or else a module from another build would
 /// be misread.
 inline constexpr uint64_t kModuleVersion =
-    2 | sizeof(ProgramLaunch) << 8 | sizeof(MessageLaunch) << 20 | sizeof(Window) << 32;
+    3 | sizeof(ProgramLaunch) << 8 | sizeof(MessageLaunch) << 20 | sizeof(Window) << 32;
 
 /// The module's, which is loaded at first use. Throws if there is none, or no device.
 Runtime& runtime();

@@ -65,6 +65,18 @@ TEST_P(EveryLayout, ARefusalOnAllRanksIsHarmlessAndOnOneIsAMismatch) {
   });
 }
 
+TEST(CudaThreads, ACallLeavesANewThreadWithNoContext) {
+  expect_gpus_pass({.size = 1, .devices = {1}}, [](Gpu& gpu) {
+    ASSERT_OK(tutti_comm_attach_cuda(gpu.comm));
+    int32_t* data = gpu.upload(Ints{7});
+    std::jthread([&] {
+      EXPECT_OK(gpu.sum(data, 1));
+      EXPECT_EQ(cuda::runtime().current_context(), nullptr);
+    }).join();
+    EXPECT_OK(gpu.synchronize());
+  });
+}
+
 TEST_P(EveryLayout, AWaitTimesOutAndNamesTheLateRank) {
   const Latch timed_out(1);
   expect_gpus_pass({GetParam(), 2}, [&](Gpu& gpu) {

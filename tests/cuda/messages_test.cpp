@@ -53,6 +53,22 @@ TEST_P(EveryLayout, ABatchExchangesMessagesWithEveryRankAndItself) {
   });
 }
 
+TEST(CudaMessages, ABatchThatGoesThroughTheHostHasAnyLength) {
+  expect_gpus_pass({Layout::hosts, 2}, [](Gpu& gpu) {
+    constexpr int kEach = 50;
+    const int peer = 1 - gpu.rank;
+    int32_t* sent = gpu.upload(ascending(kEach, 100 * gpu.rank));
+    int32_t* received = gpu.upload(Ints(kEach));
+    std::vector<tutti_call> batch;
+    for (int at = 0; at < kEach; ++at) {
+      batch.push_back(device_send(sent + at, 1, peer));
+      batch.push_back(device_recv(received + at, 1, peer));
+    }
+    ASSERT_OK(gpu.finish(gpu.submit(batch)));
+    EXPECT_EQ(gpu.download(received, kEach), ascending(kEach, 100 * peer));
+  });
+}
+
 TEST_P(EveryLayout, AShortMessageWaitsWhileCollectivesRun) {
   expect_gpus_pass({GetParam()}, [](Gpu& gpu) {
     ASSERT_OK(tutti_comm_attach_cuda(gpu.comm));

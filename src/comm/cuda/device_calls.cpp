@@ -41,7 +41,6 @@ void check_reach(std::span<const std::byte> buffer, const char* name) {
 
 std::vector<Call> check_for_device(const CallChecker& checker, std::span<const tutti_call> batch) {
   std::vector<Call> calls;
-  size_t messages = 0;
   for (const tutti_call& given : batch) {
     if (given.kind == TUTTI_KERNEL) {
       fail(TUTTI_ERROR_UNSUPPORTED,
@@ -51,10 +50,6 @@ std::vector<Call> check_for_device(const CallChecker& checker, std::span<const t
     check_reach(call.launch.input, "input");
     check_reach(call.launch.output, "output");
     if (call.is_unordered()) check_device_message(call);
-    if (call.is_unordered() && ++messages > cuda::MessageLaunch::kMostMessages) {
-      fail(TUTTI_ERROR_UNSUPPORTED, "a batch on a CUDA stream can hold {} sends and receives.",
-           cuda::MessageLaunch::kMostMessages);
-    }
   }
   return calls;
 }
@@ -96,6 +91,12 @@ class DeviceCalls::Attachment {
 
   /// For each collective that has a kernel. Throws if one cannot run.
   Plans plan(const std::vector<Call>& calls) {
+    constexpr auto kMostMessages = cuda::MessageLaunch::kMostMessages;
+    if (!host_ && std::ranges::count_if(calls, &Call::is_unordered) > kMostMessages) {
+      fail(TUTTI_ERROR_UNSUPPORTED,
+           "a batch between GPUs that reach each other can hold {} sends and receives.",
+           kMostMessages);
+    }
     Plans plans(calls.size());
     for (size_t index = 0; index < calls.size(); ++index) {
       const Call& call = calls[index];

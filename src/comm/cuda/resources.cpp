@@ -19,14 +19,6 @@ struct ResourceRegistry {
 
 }  // namespace
 
-OnDevice::~OnDevice() {
-  try {
-    if (previous_ != device_) runtime().set_device(previous_);
-  } catch (const Error&) {
-    return;  // the caller's own next use of that device will fail as well
-  }
-}
-
 Resources::Owner Resources::make(bool among_threads) {
   Owner made(new Resources(among_threads));
   auto& registry = per_process<ResourceRegistry>();

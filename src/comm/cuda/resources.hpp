@@ -3,24 +3,30 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "cuda/runtime.hpp"
 
 namespace tutti::cuda {
 
-/// Makes a device the calling thread's while it lives.
+/// Makes a device the calling thread's while it lives. It restores the context and not the device,
+/// since choosing a new thread's device 0 would make a context on that card.
 class OnDevice {
  public:
-  explicit OnDevice(int device) : previous_(runtime().current_device()), device_(device) {
-    if (previous_ != device_) runtime().set_device(device_);
+  explicit OnDevice(int device) {
+    const DeviceContext context = runtime().current_context();
+    if (context != nullptr && runtime().current_device() == device) return;
+    runtime().set_device(device);
+    previous_ = context;
   }
   OnDevice(const OnDevice&) = delete;
-  ~OnDevice();
+  ~OnDevice() {
+    if (previous_) runtime().restore(*previous_);
+  }
 
  private:
-  int previous_;
-  int device_;
+  std::optional<DeviceContext> previous_;
 };
 
 struct Pinned {

@@ -47,12 +47,9 @@ class CudaRuntime final : public Runtime {
                       "). Check nvidia-smi and CUDA_VISIBLE_DEVICES.");
     }
     // The runtime has no stream memory operations of its own. 11.7 made them work by default.
-    void* function = nullptr;
-    cudaDriverEntryPointQueryResult found{};
-    check(cudaGetDriverEntryPointByVersion("cuStreamBatchMemOp", &function, 11070,
-                                           cudaEnableLegacyStream, &found),
-          "find the driver's functions");
-    batch_ = reinterpret_cast<PFN_cuStreamBatchMemOp_v11070>(function);
+    find(batch_, "cuStreamBatchMemOp");
+    find(get_context_, "cuCtxGetCurrent");
+    find(set_context_, "cuCtxSetCurrent");
   }
 
   int device_count() override {
@@ -68,6 +65,16 @@ class CudaRuntime final : public Runtime {
   }
 
   void set_device(int device) override { check(cudaSetDevice(device), "choose a device"); }
+
+  DeviceContext current_context() override {
+    CUcontext context = nullptr;
+    check(static_cast<cudaError_t>(get_context_(&context)), "tell the current context");
+    return reinterpret_cast<DeviceContext>(context);
+  }
+
+  void restore(DeviceContext context) override {
+    set_context_(reinterpret_cast<CUcontext>(context));
+  }
 
   Card prepare_device() override {
     const BesideCaptures beside;
@@ -313,6 +320,16 @@ class CudaRuntime final : public Runtime {
           std::string("CUDA cannot ") + action + ": " + cudaGetErrorString(result) + ".");
   }
 
+  /// As it was in CUDA 11.7.
+  template <class Function>
+  void find(Function& function, const char* name) const {
+    void* address = nullptr;
+    cudaDriverEntryPointQueryResult found{};
+    check(cudaGetDriverEntryPointByVersion(name, &address, 11070, cudaEnableLegacyStream, &found),
+          "find the driver's functions");
+    function = reinterpret_cast<Function>(address);
+  }
+
   bool is_ready(cudaError_t result) const {
     if (result != cudaErrorNotReady) check(result, "tell how far a stream has got");
     return result == cudaSuccess;
@@ -346,6 +363,8 @@ class CudaRuntime final : public Runtime {
 
   Thrower throw_;
   PFN_cuStreamBatchMemOp_v11070 batch_ = nullptr;
+  PFN_cuCtxGetCurrent_v4000 get_context_ = nullptr;
+  PFN_cuCtxSetCurrent_v4000 set_context_ = nullptr;
 };
 
 }  // namespace

@@ -22,6 +22,8 @@ namespace tutti::cuda {
 
 using SimulatedWork = std::function<void()>;
 
+struct OpaqueContext {};
+
 /// Whatever streams it was captured from, it runs in the order of capture.
 struct OpaqueGraph {
   uint64_t capture;
@@ -76,6 +78,7 @@ struct OpaqueStream {
 namespace {
 
 thread_local int simulated_device = 0;
+thread_local DeviceContext simulated_context = nullptr;
 
 class Simulator final : public Runtime {
  public:
@@ -85,7 +88,12 @@ class Simulator final : public Runtime {
   int current_device() override { return simulated_device; }
   void set_device(int device) override {
     demand(device >= 0 && device < kCards, "there is no such device");
-    simulated_device = device;
+    restore(&contexts_[device]);
+  }
+  DeviceContext current_context() override { return simulated_context; }
+  void restore(DeviceContext context) override {
+    simulated_context = context;
+    simulated_device = context != nullptr ? static_cast<int>(context - contexts_) : 0;
   }
   Card prepare_device() override {
     return {{static_cast<char>(simulated_device)}, SimulatedCard::kResidentBlocks, kQueues};
@@ -316,6 +324,7 @@ class Simulator final : public Runtime {
   std::atomic<uint64_t> captures_{0};
   Stream default_stream_ = nullptr;
   SimulatedCard cards_[kCards];
+  OpaqueContext contexts_[kCards];
 };
 
 }  // namespace
