@@ -1,5 +1,7 @@
 tutti_user_test(ccu_test c_layer_test.cpp checks_test.cpp language_test.cpp mistakes_test.cpp
                          ranks_test.cpp right_programs_test.cpp)
+# Some calls need it for their lines in reports.
+target_compile_options(ccu_test PRIVATE -g1)
 target_include_directories(ccu_test PRIVATE ${PROJECT_SOURCE_DIR}/examples)
 target_link_libraries(ccu_test PRIVATE tutti::cann tutti_test_support)
 

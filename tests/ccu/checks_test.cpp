@@ -407,14 +407,26 @@ TEST(CcuSettings, AfterTheGatheredCheckRefusesTheCommunicatorGoesOn) {
   });
 }
 
+/// Its signal is left over, but the ranks' kernels differ in name and so may not belong together.
+std::string attempt_unlike_kernels(const Rig& rig) {
+  const auto notify = [](CcuKernelArg mesh) {
+    return NotifyRecord(static_cast<const Rig*>(static_cast<const example::Mesh*>(mesh))->next(),
+                        0);
+  };
+  std::string error = rig.attempt(rig.add(rig.rank == 0 ? "one" : "other", notify));
+  EXPECT_OK(HcclBarrier(rig.comm, nullptr));
+  EXPECT_OK(aclrtSynchronizeStream(nullptr));
+  return error;
+}
+
 TEST(CcuSettings, AnUndecidedCheckOfAllRanksIsSaidAcrossHostsAndFailsIfStrict) {
   choose(Check::gathered);
-  EXPECT_THAT(on_two_hosts(2, [](const Rig& rig) { EXPECT_EQ(attempt_undecided(rig), ""); }),
+  EXPECT_THAT(on_two_hosts(2, [](const Rig& rig) { EXPECT_EQ(attempt_unlike_kernels(rig), ""); }),
               HasSubstr("without a pass"));
   choose(Check::strict);
   setenv("TUTTI_CHECK", "1", 1);
   on_two_hosts(2, [](const Rig& rig) {
-    EXPECT_THAT(attempt_undecided(rig), HasSubstr("TUTTI_STRICT refuses"));
+    EXPECT_THAT(attempt_unlike_kernels(rig), HasSubstr("TUTTI_STRICT refuses"));
   });
   choose(Check::by_default);
 }
