@@ -8,6 +8,8 @@ FUZZ ?=
 UCX ?= current
 # Test programs that test, asan and tsan leave out, as a regular expression.
 SKIP ?=
+# Folders of tests/ that they do not even build, likewise.
+SKIP_FOLDERS ?=
 
 .PHONY: build demo test asan tsan soak fuzz clang aarch64 lint bench install packages
 .PHONY: test-python test-pytorch-suite bench-torch bench-moe bench-perplexity python-env
@@ -19,7 +21,7 @@ SKIP ?=
 # OMP_NUM_THREADS that tsan sets.
 tests_at_once := $(shell echo $$((2 * $$(nproc))))
 configure = cmake --preset $(1) --log-level=WARNING
-check = $(call configure,$(1)) && cmake --build build/$(1) && \
+check = $(call configure,$(1)) -DTUTTI_SKIP_FOLDERS='$(SKIP_FOLDERS)' && cmake --build build/$(1) && \
         ctest --test-dir build/$(1) --output-on-failure --no-tests=error -j $(tests_at_once) \
           $(if $(SKIP),-E '$(SKIP)')
 

@@ -371,7 +371,7 @@ def test_init_alone_and_with_bad_arguments(tmp_path):
 
 def test_the_package_shows_only_its_public_names():
     shown = {name for name in vars(tutti) if not name.startswith("_")}
-    assert shown - {"fused", "quantised"} == set(tutti.__all__)
+    assert shown - {"fused", "moe", "quantised"} == set(tutti.__all__)
     assert repr(tutti.PeerLostError) == "<class 'tutti.PeerLostError'>"
 
 

@@ -58,6 +58,7 @@ def compare(folder, sizes, crowded):
 def job():
     # Imported once, before the ranks fork.
     pytest.importorskip("transformers", minversion="5.27")
+    pytest.importorskip("accelerate")
     pytest.importorskip("transformers.models.qwen3_moe.modeling_qwen3_moe")
     with Job(2) as ranks:
         yield ranks
