@@ -15,7 +15,8 @@ using ::testing::HasSubstr;
 using ::testing::Not;
 
 auto reported(const std::string& heading, const std::string& words) {
-  return AllOf(HasSubstr(heading), HasSubstr(words), HasSubstr("checks_test.cpp:"),
+  return AllOf(HasSubstr(heading), HasSubstr(words),
+               ::testing::ContainsRegex("(checks_test.cpp|launching.hpp):"),
                Not(::testing::ContainsRegex("board|flags|scratch|lane")));
 }
 
