@@ -150,7 +150,7 @@ gpu-programs: packages
 	@scripts/install-nvcc
 	$(call configure,release)
 	@grep -q tutti_cuda.so build/release/build.ninja || \
-	  { echo "This needs nvcc 12.5 or later on the PATH." >&2; exit 1; }
+	  { echo "This needs nvcc 12.0 or later on the PATH." >&2; exit 1; }
 	cmake --build build/release --target cuda_test cuda_race
 
 gpu-check: gpu-programs python-env

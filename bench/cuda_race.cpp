@@ -1,6 +1,10 @@
-// Float32 all-reduce between ranks that are threads on one card: Tutti, a plain copy, and NCCL.
+// Float32 all-reduce between ranks that are threads.
 //
-// usage: cuda_race RANKS [MOST_MIB], or cuda_race --card, which only names the card
+// usage: cuda_race WAY RANKS [MOST_MIB], or cuda_race --card, which only names the first card
+//
+//   one_card  all ranks on the first card: Tutti, a plain copy, and NCCL
+//   peer      the same for Tutti alone, on the route that separate cards take
+//   cards     a card for each rank, if there are so many: Tutti and NCCL
 //
 // It prints "contestant ranks bytes microseconds" for each figure, and notes after a "#".
 // scripts/gpu-check makes a table of them, and docs/cuda.md gives the method.
@@ -46,17 +50,24 @@ using AllReduce = std::function<void(const float* in, float* out, size_t count)>
 
 /// The ranks' buffers, streams and threads. All memory is allocated first and lasts as long as the
 /// process, because an allocation may wait for a kernel that waits for the allocating rank.
-class Card {
+class Course {
  public:
-  Card(int ranks, size_t capacity)
-      : ranks_(ranks), capacity_(capacity), seats_(ranks), times_(ranks), together_(ranks) {
-    auto* const in = allocate(ranks * capacity);
-    auto* const out = allocate(ranks * capacity);
+  Course(int ranks, bool has_card_each, size_t capacity)
+      : ranks_(ranks),
+        has_card_each_(has_card_each),
+        capacity_(capacity),
+        seats_(ranks),
+        times_(ranks),
+        together_(ranks) {
     const size_t each = capacity / sizeof(float);
     for (int rank = 0; rank < ranks; ++rank) {
+      check(cudaSetDevice(device_of(rank)));
       Seat& seat = seats_[rank];
-      seat.in = in + rank * each;
-      seat.out = out + rank * each;
+      // On one card the buffers lie in a row, for the copy.
+      const bool follows = !has_card_each && rank != 0;
+      const size_t bytes = has_card_each ? capacity : ranks * capacity;
+      seat.in = follows ? seats_[rank - 1].in + each : allocate(bytes);
+      seat.out = follows ? seats_[rank - 1].out + each : allocate(bytes);
       seat.spare = allocate(sizeof(float));
       seat.seen.resize(each);
       for (size_t i = 0; i < seat.seen.size(); ++i) seat.seen[i] = input_of(rank, i);
@@ -64,10 +75,11 @@ class Card {
       check(cudaStreamCreateWithFlags(&seat.stream, cudaStreamNonBlocking));
       check(cudaEventCreate(&seat.start));
       check(cudaEventCreate(&seat.end));
+      check(cudaDeviceSynchronize());
     }
-    check(cudaDeviceSynchronize());
   }
 
+  bool has_card_each() const { return has_card_each_; }
   int ranks() const { return ranks_; }
   cudaStream_t stream(int rank) const { return seats_[rank].stream; }
   void meet() { together_.arrive_and_wait(); }
@@ -79,7 +91,7 @@ class Card {
     for (int rank = 0; rank < ranks_; ++rank) {
       threads.emplace_back([&, rank] {
         try {
-          check(cudaSetDevice(0));
+          check(cudaSetDevice(device_of(rank)));
           body(rank);
         } catch (const std::exception& error) {
           fmt::print("# {} failed on rank {} of {}: {}\n", name, rank, ranks_, error.what());
@@ -156,6 +168,8 @@ class Card {
     cudaEvent_t end;
   };
 
+  int device_of(int rank) const { return has_card_each_ ? rank : 0; }
+
   /// Each call of a graph has its own output, so that every one is verified.
   size_t calls_for(size_t bytes) const { return std::min(kCallsInGraph, capacity_ / bytes); }
 
@@ -211,70 +225,71 @@ class Card {
   }
 
   int ranks_;
+  bool has_card_each_;
   size_t capacity_;  // bytes of each rank's input, and of its output
   std::vector<Seat> seats_;
   std::vector<double> times_;
   std::barrier<> together_;
 };
 
-void report(const char* name, int ranks, size_t bytes, double microseconds) {
+void report(const std::string& name, int ranks, size_t bytes, double microseconds) {
   fmt::print("{} {} {} {:.2f}\n", name, ranks, bytes, microseconds);
   std::fflush(stdout);  // a later contestant may hang
 }
 
-void race_tutti(Card& card, const std::vector<size_t>& sizes) {
+void race_tutti(Course& course, const std::string& way, const std::vector<size_t>& sizes) {
   tutti_unique_id id{};
   check(tutti_unique_id_create(&id));
-  card.on_every_rank("tutti", [&](int rank) {
+  course.on_every_rank("tutti", [&](int rank) {
     const tutti_comm_options options{.struct_size = sizeof options,
                                      .id = &id,
                                      .rank = rank,
-                                     .size = card.ranks(),
+                                     .size = course.ranks(),
                                      .timeout = 20,
-                                     .local_size = card.ranks()};
+                                     .local_size = course.ranks()};
     tutti_comm* comm = nullptr;
     tutti_stream* stream = nullptr;
     check(tutti_comm_init_with(&options, &comm));
     check(tutti_comm_attach_cuda(comm));
-    check(tutti_stream_from_cuda(card.stream(rank), &stream));
+    check(tutti_stream_from_cuda(course.stream(rank), &stream));
     const auto sum = [&](const float* in, float* out, size_t count) {
       check(tutti_all_reduce(comm, in, out, count, TUTTI_FLOAT32, TUTTI_SUM, stream));
     };
     const auto finish = [&] { check(tutti_stream_synchronize(stream)); };
     for (const size_t bytes : sizes) {
-      const double time = card.time_all_reduce(rank, bytes, sum, finish);
+      const double time = course.time_all_reduce(rank, bytes, sum, finish);
       if (rank == 0) {
-        report("tutti", card.ranks(), bytes, time);
-        report("copy", card.ranks(), bytes, card.time_copy(bytes));
+        report("tutti-" + way, course.ranks(), bytes, time);
+        if (way == "one_card") report("copy", course.ranks(), bytes, course.time_copy(bytes));
       }
-      card.meet();
+      course.meet();
     }
     check(tutti_stream_destroy(stream));
     check(tutti_comm_destroy(comm));
   });
 }
 
-void race_nccl(Card& card, const std::vector<size_t>& sizes) {
+void race_nccl(Course& course, const std::string& way, const std::vector<size_t>& sizes) {
   int processors = 0;
   check(cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, 0));
   std::optional<Nccl> nccl;
   try {
-    nccl.emplace(std::clamp(processors / card.ranks(), 1, 64));
+    nccl.emplace(course.has_card_each() ? 0 : std::clamp(processors / course.ranks(), 1, 64));
   } catch (const std::exception& error) {
     return fmt::print("# nccl is absent: {}\n", error.what());
   }
   fmt::print("# nccl is {}\n", nccl->version());
-  card.on_every_rank("nccl", [&](int rank) {
-    const Nccl::Comm comm = nccl->join(rank, card.ranks());
+  course.on_every_rank("nccl", [&](int rank) {
+    const Nccl::Comm comm = nccl->join(rank, course.ranks());
     const auto sum = [&](const float* in, float* out, size_t count) {
-      nccl->sum(comm, in, out, count, card.stream(rank));
+      nccl->sum(comm, in, out, count, course.stream(rank));
     };
-    const auto finish = [&] { check(cudaStreamSynchronize(card.stream(rank))); };
+    const auto finish = [&] { check(cudaStreamSynchronize(course.stream(rank))); };
     for (const size_t bytes : sizes) {
-      const double time = card.time_all_reduce(rank, bytes, sum, finish);
-      if (rank == 0) report("nccl", card.ranks(), bytes, time);
+      const double time = course.time_all_reduce(rank, bytes, sum, finish);
+      if (rank == 0) report("nccl-" + way, course.ranks(), bytes, time);
     }
-    card.meet();
+    course.meet();
     nccl->leave(comm);
   });
 }
@@ -301,20 +316,30 @@ int number_in(const char* text, int most) {
 int main(int count, char** words) try {
   using namespace tutti::bench;
   if (count == 2 && std::strcmp(words[1], "--card") == 0) return name_card(), 0;
-  const int ranks = count == 2 || count == 3 ? number_in(words[1], 16) : 0;
-  const int most_mib = count == 3 ? number_in(words[2], 256) : 256;
-  if (ranks < 1 || most_mib < 1) {
-    fmt::print(stderr, "usage: cuda_race RANKS [MOST_MIB], with 1 to 16 ranks and 1 to 256 MiB\n");
+  const std::string way = count > 1 ? words[1] : "";
+  const int ranks = count == 3 || count == 4 ? number_in(words[2], 16) : 0;
+  const int most_mib = count == 4 ? number_in(words[3], 256) : 256;
+  if ((way != "one_card" && way != "peer" && way != "cards") || ranks < 1 || most_mib < 1) {
+    fmt::print(stderr,
+               "usage: cuda_race one_card|peer|cards RANKS [MOST_MIB], with 1 to 16 ranks and 1 to "
+               "256 MiB\n");
     return 2;
   }
   // Streams that share a connection to the card run in turn, and ranks would wait for each other.
   setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
+  if (way != "cards") setenv("TUTTI_CUDA_ROUTE", way == "peer" ? "peer" : "auto", 1);
   check(tutti_cuda_check());
+  int cards = 0;
+  check(cudaGetDeviceCount(&cards));
+  if (way == "cards" && cards < ranks) {
+    return fmt::print("# there are too few cards for {} ranks to have one each\n", ranks), 0;
+  }
   std::vector<size_t> sizes(kDeviceSizes.begin(), kDeviceSizes.end());
   std::erase_if(sizes, [&](size_t bytes) { return bytes > most_mib * kMiB; });
-  Card card(ranks, std::max(sizes.back(), 4 * kMiB));  // room for 100 calls of 32 KiB
-  race_tutti(card, sizes);
-  race_nccl(card, sizes);
+  Course course(ranks, way == "cards",
+                std::max(sizes.back(), 4 * kMiB));  // room for 100 calls of 32 KiB
+  race_tutti(course, way, sizes);
+  if (way != "peer") race_nccl(course, way, sizes);
   return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "cuda_race: %s\n", error.what());

@@ -1,4 +1,4 @@
-// NCCL, if this machine has one that admits several ranks on a card. It is loaded at run time, so
+// NCCL, if this machine has it. It is loaded at run time, so
 // that the race needs neither its header nor its library to be built or started.
 #pragma once
 
@@ -17,17 +17,20 @@ class Nccl {
  public:
   using Comm = void*;
 
-  /// Throws the reason why NCCL cannot take part. Each rank may use `blocks` thread blocks.
+  /// Throws the reason why NCCL cannot take part. Unless `blocks` is 0 the ranks share a card,
+  /// and each may use so many thread blocks.
   explicit Nccl(int blocks) {
-    setenv("NCCL_MULTI_RANK_GPU_ENABLE", "1", 0);
-    setenv("NCCL_MAX_CTAS", std::to_string(blocks).c_str(), 0);  // all ranks must be resident
-    setenv("NCCL_NVLS_ENABLE", "0", 0);                          // it needs a card for each rank
+    if (blocks != 0) {
+      setenv("NCCL_MULTI_RANK_GPU_ENABLE", "1", 0);
+      setenv("NCCL_MAX_CTAS", std::to_string(blocks).c_str(), 0);  // all ranks must be resident
+      setenv("NCCL_NVLS_ENABLE", "0", 0);                          // it needs a card for each rank
+    }
     setenv("NCCL_SOCKET_IFNAME", "lo", 0);
     const char* const named = std::getenv("NCCL_LIBRARY");
     library_ = dlopen(named != nullptr ? named : "libnccl.so.2", RTLD_NOW);
     if (library_ == nullptr) throw std::runtime_error(dlerror());
     call("ncclGetVersion", &version_);
-    if (version_ < kOldest) {
+    if (blocks != 0 && version_ < kOldest) {
       throw std::runtime_error(
           fmt::format("it is {}, but ranks share a card only from 2.30", version()));
     }

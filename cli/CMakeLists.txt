@@ -1,7 +1,7 @@
 # What the subcommands do, apart from their flags. The tests link this too.
 add_library(tutti_cli_parts STATIC
   bench/case.cpp bench/pattern.cpp bench/report.cpp bench/sweep.cpp
-  check/builtins.cpp check/layout.cpp
+  check/builtins.cpp check/gpu.cpp check/layout.cpp
   inspect/print.cpp inspect/processes.cpp inspect/segment.cpp inspect/survey.cpp inspect/verdict.cpp
   launch/job.cpp launch/labeller.cpp launch/placement.cpp launch/process.cpp launch/topology.cpp
   show/model.cpp show/svg.cpp show/timeline.cpp

@@ -13,7 +13,9 @@
 #include "algorithms/rails.hpp"
 #include "algorithms/tuning.hpp"
 #include "base/error.hpp"
+#include "check/gpu.hpp"
 #include "check/layout.hpp"
+#include "cuda/layout.hpp"
 #include "kernels/combine.hpp"
 #include "moe/samples.hpp"
 
@@ -185,6 +187,15 @@ check::Report check_collective(tutti_call_kind kind, const Hosts& hosts,
     // Twice, so that another collective takes over both halves.
     const Algorithm next = all_reduce.contains(algorithm) ? algorithm : Algorithm::direct;
     calls.insert(calls.end(), 2, {all_reduce.at(next).get(), {.bytes = kKiB}});
+  }
+  Programs for_gpus;
+  for (const Algorithm algorithm : kPushedAlgorithms) {
+    const int ranks = ranks_of(hosts);
+    if (hosts.count() > 1 || ranks > cuda::kMostRanks || !has_algorithm(kind, algorithm)) continue;
+    for_gpus[algorithm] = gpu_program(kind, algorithm, ranks);
+    for (Scenario& scenario : gpu_scenarios(kind, algorithm, ranks)) {
+      calls.push_back({for_gpus[algorithm].get(), std::move(scenario)});
+    }
   }
   add_selected_calls(kind, hosts, programs, calls);
   for (auto& [choice, scenario] : tunable_scenarios(kind, hosts))

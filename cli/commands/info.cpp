@@ -3,9 +3,11 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/error.hpp"
 #include "base/settings.hpp"
 #include "comm/membership/tuning_agreement.hpp"
 #include "commands/commands.hpp"
+#include "cuda/route.hpp"
 #include "kernels/reduce.hpp"
 #include "launch/placement.hpp"
 #include "transport/wire_makers.hpp"
@@ -33,13 +35,47 @@ Json describe(const Topology& topology) {
   return {{"cpu", topology.cpu_model}, {"numa_nodes", nodes}, {"caches", caches}};
 }
 
+// The route is that of processes that take this host's cards in turn, by default one each.
+Json describe_cuda(int ranks) {
+  Json facts = {{"cards", Json::array()}, {"ranks", ranks}, {"route", nullptr}};
+  try {
+    cuda::Runtime& runtime = cuda::runtime();
+    std::vector<cuda::Card> cards;
+    for (int device = 0; device < runtime.device_count(); ++device) {
+      cards.push_back(runtime.describe(device));
+    }
+    const auto count = static_cast<int>(cards.size());
+    if (ranks == 0) facts["ranks"] = ranks = count;
+    cuda::GpuLayout layout{.forced = Settings::from_environment().cuda_route,
+                           .most_on_a_host = ranks,
+                           .is_time_sliced = ranks > count,
+                           .queues = cards.at(0).queues};
+    for (int device = 0; device < count; ++device) {
+      Json links = Json::array();
+      for (int other = 0; other < count; ++other) {
+        const cuda::CardLink link = runtime.link_between(cards[device].id, cards[other].id);
+        links.push_back(link_name(link));
+        if (std::max(device, other) < ranks) layout.add_link(link, device, other);
+      }
+      facts["cards"].push_back({{"name", cards[device].name.data()}, {"links", links}});
+    }
+    const cuda::RouteChoice choice = choose_route(layout);
+    facts["route"] = route_name(choice.route);
+    facts["reason"] = choice.reason;
+  } catch (const Error& error) {
+    facts["reason"] = error.what();
+  }
+  return facts;
+}
+
 Json gather(int ranks) {
   const Topology topology = read_topology();
   const std::vector<std::string> targets = simd_targets();
   Json info = {{"version", tutti_version()},
                {"topology", describe(topology)},
                {"simd", {{"target", targets.front()}, {"available", targets}}},
-               {"transports", built_transports()}};
+               {"transports", built_transports()},
+               {"cuda", describe_cuda(ranks)}};
   for (const SettingInfo& setting : describe_settings())
     info["settings"].push_back({{"name", setting.name},
                                 {"value", setting.value},
@@ -70,6 +106,17 @@ std::string list(const Json& values) {
   return fmt::to_string(fmt::join(values.get<std::vector<std::string>>(), ", "));
 }
 
+void print_cuda(const Json& facts) {
+  for (int device = 0; const Json& card : facts["cards"]) {
+    print_formatted("GPU {:<8} {} (links to each: {})\n", device++, text(card["name"]),
+                    list(card["links"]));
+  }
+  if (facts["route"].is_null())
+    return print_formatted("CUDA route   none: {}\n", text(facts["reason"]));
+  print_formatted("CUDA route   for {} ranks: {}, because {}\n", text(facts["ranks"]),
+                  text(facts["route"]), text(facts["reason"]));
+}
+
 void print(const Json& info) {
   const Json& topology = info["topology"];
   print_formatted("Tutti {}\n\nCPU          {}\n", text(info["version"]), text(topology["cpu"]));
@@ -80,9 +127,11 @@ void print(const Json& info) {
   for (const Json& cache : topology["caches"])
     print_formatted("L{} cache     {} x {} KiB\n", text(cache["level"]), text(cache["count"]),
                     cache["bytes"].get<size_t>() / 1024);
-  print_formatted("SIMD target  {} (available: {})\nTransports   {}\n\nSettings\n",
+  print_formatted("SIMD target  {} (available: {})\nTransports   {}\n",
                   text(info["simd"]["target"]), list(info["simd"]["available"]),
                   list(info["transports"]));
+  print_cuda(info["cuda"]);
+  print_formatted("\nSettings\n");
   for (const Json& setting : info["settings"]) {
     const bool changed = setting["value"] != setting["default"];
     print_formatted("  {}={}{}\n      {}\n", text(setting["name"]), text(setting["value"]),
@@ -101,7 +150,7 @@ void print(const Json& info) {
 void add_info(CLI::App& app, Invocation& /*invocation*/) {
   const auto options = std::make_shared<InfoOptions>();
   CLI::App* info =
-      app.add_subcommand("info", "Show topology, SIMD target, transports and settings");
+      app.add_subcommand("info", "Show topology, SIMD target, transports, GPUs and settings");
   info->add_option("-n,--ranks", options->ranks, "Also show where `tutti run` puts this many ranks")
       ->check(CLI::Range(1, TUTTI_MAX_RANKS_PER_HOST));
   info->add_flag("--json", options->json, "Print one JSON object");

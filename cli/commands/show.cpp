@@ -18,6 +18,7 @@ struct ShowOptions {
   std::string hosts;
   std::string svg;
   bool time = false;
+  bool gpu = false;
   // Bytes, so that any size holds whole elements.
   check::Scenario scenario{.bytes = 64 * kKiB, .dtype = TUTTI_UINT8, .slot_bytes = 0};
   show::Model model;
@@ -28,6 +29,9 @@ Selection selection_for(Hosts hosts) {
   if (hosts.count() == 1) hosts = one_host(std::min(ranks_of(hosts), kMaxHostRanks));
   return {hosts, false, usual_half_bytes(hosts)};
 }
+
+// What a block of a GPU has for two-shot, with the usual staging memory.
+constexpr size_t kGpuSlotBytes = 102 * kKiB;
 
 struct Subject {
   std::shared_ptr<const program::Program> program;
@@ -42,6 +46,7 @@ Subject builtin(tutti_call_kind kind, const ShowOptions& options) {
   const Choice choice = wanted == Algorithm::zero_copy ? selection.zero_copy(kind)
                                                        : selection.staged(kind, bytes, wanted);
   const Algorithm algorithm = wanted == Algorithm::automatic ? choice.algorithm : wanted;
+  if (options.gpu) return {gpu_program(kind, algorithm, options.ranks), kGpuSlotBytes};
   return {builtin_program(kind, algorithm, hosts), choice.slot_bytes};
 }
 
@@ -177,18 +182,21 @@ void add_show(CLI::App& app, Invocation& invocation) {
       command->add_option("-n,--ranks", options->ranks, "For a collective: how many ranks")
           ->capture_default_str()
           ->check(CLI::Range(1, program::kMostRanks));
-  command
-      ->add_option("--hosts", options->hosts,
-                   "For a collective: a layout such as 2x2, 3+1 or 0,1,0,1")
-      ->check(layout_mistake)
-      ->type_name("LAYOUT")
-      ->excludes(ranks);
-  command
-      ->add_option("-a,--algorithm", options->algorithm,
-                   "For a collective: auto chooses by --bytes")
-      ->capture_default_str()
-      ->check(
-          CLI::IsMember(std::vector<std::string>(kAlgorithmNames.begin(), kAlgorithmNames.end())));
+  CLI::Option* hosts = command
+                           ->add_option("--hosts", options->hosts,
+                                        "For a collective: a layout such as 2x2, 3+1 or 0,1,0,1")
+                           ->check(layout_mistake)
+                           ->type_name("LAYOUT")
+                           ->excludes(ranks);
+  CLI::Option* algorithm = command
+                               ->add_option("-a,--algorithm", options->algorithm,
+                                            "For a collective: auto chooses by --bytes")
+                               ->capture_default_str()
+                               ->check(CLI::IsMember(std::vector<std::string>(
+                                   kAlgorithmNames.begin(), kAlgorithmNames.end())));
+  command->add_flag("--gpu", options->gpu, "For a collective: the form in which GPUs run it")
+      ->needs(algorithm)
+      ->excludes(hosts);
   add_model_options(*command, *options);
 
   command->callback([options, command, &invocation] {

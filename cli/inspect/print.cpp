@@ -130,6 +130,7 @@ SurveyJson json_for(const CommunicatorView& view) {
           {"name", view.name},
           {"verdict", view.verdict},
           {"failure", view.failure.empty() ? SurveyJson() : SurveyJson(view.failure)},
+          {"cuda_route", view.cuda_route.empty() ? SurveyJson() : SurveyJson(view.cuda_route)},
           {"ranks", ranks}};
 }
 
@@ -149,6 +150,8 @@ std::string survey_as_text(const Survey& survey) {
       text += fmt::format("\n  Communicator {}: {}\n{}", view.label(), view.verdict,
                           in_columns(rows, "    "));
       text += how_ranks_copy(view);
+      if (view.cuda_route.empty()) continue;
+      text += fmt::format("    CUDA route: {}.\n", safe_for_terminal(view.cuda_route));
     }
   }
   if (survey.jobs.empty()) {

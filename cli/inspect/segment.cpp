@@ -52,8 +52,9 @@ SegmentCopy::Member copy_member(const SegmentReader& reader, int rank, uint64_t 
   reader.read(at, *recorder_state);
   RankStatus status = status_of(*recorder_state, now());
   status.waits =
-      with_shrink(reader.read_published<PendingCalls>(at + offsetof(RecorderState, waits)),
-                  reader.read_published<PendingCall>(at + offsetof(RecorderState, shrink)));
+      all_waits(reader.read_published<PendingCalls>(at + offsetof(RecorderState, waits)),
+                reader.read_published<PendingCall>(at + offsetof(RecorderState, shrink)),
+                reader.read_published<PendingCall>(at + offsetof(RecorderState, device.wait)));
   std::optional<CopyMethod> staging;
   if (const size_t method = recorder_state->staging - size_t{1}; method < kCopyMethodNames.size()) {
     staging = static_cast<CopyMethod>(method);
@@ -64,7 +65,9 @@ SegmentCopy::Member copy_member(const SegmentReader& reader, int rank, uint64_t 
           recorder_state->closed != 0,
           notable_calls(*recorder_state),
           staging,
-          recorder_state->single_copies};
+          recorder_state->single_copies,
+          text_in(reader.read_published<DeviceState::RouteText>(
+              at + offsetof(RecorderState, device.route)))};
 }
 
 void merge_gossip(const SegmentReader& reader, uint64_t at, int host, SegmentCopy& copy) {

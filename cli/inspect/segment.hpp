@@ -21,6 +21,7 @@ struct SegmentCopy {
     std::vector<CallWords> last_calls;
     std::optional<CopyMethod> staging;
     uint64_t single_copies;
+    std::string cuda_route;
   };
 
   uint64_t communicator;

@@ -57,6 +57,7 @@ class CommunicatorSurvey {
     rank.last_calls = member.last_calls;
     rank.staging = member.staging;
     rank.single_copies = member.single_copies;
+    if (view_.cuda_route.empty()) view_.cuda_route = member.cuda_route;
     if (identity.pid == 0) return;
     if (view_.name.empty()) view_.name = text_in(identity.name);
     view_.created = std::max(view_.created, identity.created);

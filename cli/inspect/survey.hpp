@@ -51,7 +51,8 @@ struct CommunicatorView {
   uint64_t created = 0;
   std::vector<RankView> ranks;
   std::string failure;
-  std::string verdict;  ///< one line, and safe for a terminal
+  std::string cuda_route;  ///< and why; empty unless it is attached to CUDA
+  std::string verdict;     ///< one line, and safe for a terminal
 
   /// Its name in quotes, or else the start of its id. Safe for a terminal.
   std::string label() const;

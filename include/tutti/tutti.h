@@ -555,13 +555,14 @@ TUTTI_API tutti_status tutti_kernel_checker_run(tutti_kernel_checker* checker, s
 #define TUTTI_HISTORY_LENGTH 64
 
 typedef struct tutti_call_record {
-  uint64_t sequence; /* collectives count from 1; 0 for a send or a receive */
+  uint64_t sequence; /* collectives count from 1; 0 for a message, or a call on a CUDA stream */
   uint64_t count;
   tutti_call_kind kind;
   tutti_dtype dtype;
   tutti_op op;
   int peer;              /* the root or the other rank, else -1 */
-  const char* algorithm; /* static text; empty for a send, a receive or a refused call */
+  const char* algorithm; /* static text; "cuda" on a CUDA stream; else empty for a message or a
+                            refused call */
   uint64_t start_ns;     /* CLOCK_MONOTONIC, with TUTTI_TRACE=1; else 0 */
 } tutti_call_record;
 

@@ -12,8 +12,7 @@ namespace {
 enum Trait : unsigned {
   kSpansHosts = 1,
   kMapsBuffers = 2,
-  kRunsOnDevice = 4,
-  kRelaysAgreement = 8,  // see Part::relays_agreement
+  kRelaysAgreement = 4,  // see Part::relays_agreement
 };
 
 struct CatalogEntry {
@@ -21,6 +20,8 @@ struct CatalogEntry {
   bool (*serves)(const Collective&);
   size_t slots;
   void (*record)(Builder&, const Collective&, const Topology&);
+  void (*record_for_gpus)(Builder&, const Collective&) = nullptr;
+  size_t slots_on_gpus = 1;
 };
 
 bool any_collective(const Collective& /*collective*/) { return true; }
@@ -51,11 +52,13 @@ void flat(Builder& p, const Collective& collective, const Topology& /*topology*/
 
 // In the order of Algorithm, after `automatic`.
 constexpr auto kCatalog = std::to_array<CatalogEntry>({
-    {kRunsOnDevice, any_collective, pipeline_slots(2),
-     flat<record_staged_in<program::Space::packet>>},
-    {kRunsOnDevice, moves_data, pipeline_slots(2), flat<record_staged_in<program::Space::stage>>},
-    {kRunsOnDevice, reduces_whole, pipeline_slots(3), flat<record_two_shot>},
-    {kRunsOnDevice | kMapsBuffers, moves_data, pipeline_slots(2), flat<record_zero_copy>},
+    {0, any_collective, pipeline_slots(2), flat<record_staged_in<program::Space::packet>>,
+     record_pushed_one_shot, kPushedOneShotSlots},
+    {0, moves_data, pipeline_slots(2), flat<record_staged_in<program::Space::stage>>,
+     record_pushed_one_shot, kPushedOneShotSlots},
+    {0, reduces_whole, pipeline_slots(3), flat<record_two_shot>, record_pushed_two_shot,
+     kPushedTwoShotSlots},
+    {kMapsBuffers, moves_data, pipeline_slots(2), flat<record_zero_copy>, record_zero_copy},
     {kSpansHosts, is_even, kDoublingSlots, flat<record_doubling>},
     {kSpansHosts, moves_data, kDirectSlots, flat<record_direct>},
     {kRelaysAgreement, shares_one_block, kTreeSlots, record_tree},
@@ -93,7 +96,10 @@ Algorithm parse_algorithm(std::string_view name) {
 
 bool spans_hosts(Algorithm algorithm) { return has_trait(algorithm, kSpansHosts); }
 bool maps_buffers(Algorithm algorithm) { return has_trait(algorithm, kMapsBuffers); }
-bool runs_on_device(Algorithm algorithm) { return has_trait(algorithm, kRunsOnDevice); }
+
+bool runs_on_gpus(Algorithm algorithm) {
+  return algorithm != Algorithm::automatic && entry_of(algorithm).record_for_gpus != nullptr;
+}
 
 bool has_algorithm(tutti_call_kind kind, Algorithm algorithm) {
   return algorithm != Algorithm::automatic && !is_unordered(kind) && !is_routed(kind) &&
@@ -147,6 +153,25 @@ std::shared_ptr<const program::Program> builtin_program(tutti_call_kind kind, Al
   }
   return std::make_shared<program::Program>(std::move(spec), std::move(parts));
 }
+
+program::Part gpu_part(tutti_call_kind kind, Algorithm algorithm, int ranks, int rank) {
+  if (!runs_on_gpus(algorithm)) fail_argument("{} does not run on GPUs.", name_of(algorithm));
+  return program::record_part(builtin_spec(kind, algorithm, ranks), rank, [&](Builder& p) {
+    if (kCollectives[kind].uneven) p.agree();
+    entry_of(algorithm).record_for_gpus(p, kCollectives[kind]);
+  });
+}
+
+std::shared_ptr<const program::Program> gpu_program(tutti_call_kind kind, Algorithm algorithm,
+                                                    int ranks) {
+  program::Spec spec = builtin_spec(kind, algorithm, ranks);
+  spec.name += " for GPUs";
+  std::vector<program::Part> parts;
+  for (int rank = 0; rank < ranks; ++rank) parts.push_back(gpu_part(kind, algorithm, ranks, rank));
+  return std::make_shared<program::Program>(std::move(spec), std::move(parts));
+}
+
+size_t gpu_staging_slots(Algorithm algorithm) { return entry_of(algorithm).slots_on_gpus; }
 
 void write_network_barrier(Builder& p, unsigned counter) { Placement(p).barrier(counter); }
 

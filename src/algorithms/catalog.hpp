@@ -37,7 +37,7 @@ Algorithm parse_algorithm(std::string_view name);
 bool spans_hosts(Algorithm algorithm);
 /// It works on the buffers of a host's ranks where they are, so all of them must offer that.
 bool maps_buffers(Algorithm algorithm);
-bool runs_on_device(Algorithm algorithm);
+bool runs_on_gpus(Algorithm algorithm);
 bool has_algorithm(tutti_call_kind kind, Algorithm algorithm);
 /// How many slots of staging memory it cycles through.
 size_t staging_slots(Algorithm algorithm);
@@ -52,12 +52,17 @@ std::shared_ptr<const program::Program> builtin_program(tutti_call_kind kind, Al
                                                         int ranks);
 std::shared_ptr<const program::Program> builtin_program(tutti_call_kind kind, Algorithm algorithm,
                                                         const Topology& topology);
+/// The form in which GPUs run it. That writes to its peers' staging, where a CPU's reads from it.
+program::Part gpu_part(tutti_call_kind kind, Algorithm algorithm, int ranks, int rank);
+std::shared_ptr<const program::Program> gpu_program(tutti_call_kind kind, Algorithm algorithm,
+                                                    int ranks);
+size_t gpu_staging_slots(Algorithm algorithm);
 /// Writes a barrier into a placed program. It touches no memory, and no counter but `counter`,
 /// which must be at 0.
 void write_network_barrier(program::Builder& p, unsigned counter);
 
 // The algorithms, each in the file of its name. `bruck` is in all_to_all.cpp, with what it shares
-// with `direct`.
+// with `direct`, and the GPUs' forms are in pushed.cpp.
 
 class Placement;
 
@@ -65,11 +70,15 @@ inline constexpr size_t kDoublingSlots = 3;
 inline constexpr size_t kHalvingSlots = 5;
 inline constexpr size_t kDirectSlots = 9;
 inline constexpr size_t kTreeSlots = 8;
+inline constexpr size_t kPushedOneShotSlots = 3;
+inline constexpr size_t kPushedTwoShotSlots = 5;
 /// How many blocks a host comes to hold. Its slot needs room for an element of each.
 size_t doubling_cells(const Collective& collective, size_t ranks);
 
 void record_one_shot(program::Builder& p, const Collective& collective, program::Space staging);
 void record_two_shot(program::Builder& p, const Collective& collective);
+void record_pushed_one_shot(program::Builder& p, const Collective& collective);
+void record_pushed_two_shot(program::Builder& p, const Collective& collective);
 void record_zero_copy(program::Builder& p, const Collective& collective);
 void record_tree(program::Builder& p, const Collective& collective, const Topology& topology);
 void record_doubling(program::Builder& p, const Collective& collective);

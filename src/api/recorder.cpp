@@ -8,8 +8,8 @@ using namespace tutti;
 tutti_status tutti_comm_totals(tutti_comm* comm, uint64_t* calls, uint64_t* bytes) {
   return guarded([&] {
     const RecorderState& recorder_state = open(comm).recorder_state();
-    if (calls != nullptr) *calls = recorder_state.calls;
-    if (bytes != nullptr) *bytes = recorder_state.bytes;
+    if (calls != nullptr) *calls = recorder_state.all_calls();
+    if (bytes != nullptr) *bytes = recorder_state.all_bytes();
   });
 }
 

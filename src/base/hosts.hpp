@@ -27,6 +27,10 @@ class Hosts {
   const std::vector<int>& by_rank() const { return of_; }
   /// Ascending.
   const std::vector<int>& ranks(int host) const { return ranks_[host]; }
+  /// How many ranks the largest host has.
+  int largest() const {
+    return static_cast<int>(std::ranges::max_element(ranks_, {}, &std::vector<int>::size)->size());
+  }
   /// The rank's place among those of its host.
   int local_index(int rank) const {
     const std::vector<int>& neighbours = ranks(of(rank));

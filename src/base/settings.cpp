@@ -104,6 +104,9 @@ constexpr Variable kMatmulLibrary{
     "the file of oneDNN or of a CBLAS, in place of the first one found"};
 constexpr Variable kCudaModule{"TUTTI_CUDA_MODULE", "",
                                "the file of the CUDA module, in place of the one beside libtutti"};
+constexpr Variable kCudaRoute{
+    "TUTTI_CUDA_ROUTE", "auto",
+    "auto goes by the links between a host's cards; or force peer or host"};
 constexpr Variable kDeviceCount{"TUTTI_DEVICE_COUNT", "8",
                                 "how many devices the CANN interfaces report",
                                 Range{1, kMaxHostRanks, true, "a whole number from 1 to 128"}};
@@ -120,7 +123,7 @@ constexpr std::array kVariables = {
     kSingleCopy,   kTransport, kNetwork,  kRendezvous,    kSecret,        kKeyFile,
     kEncrypt,      kInterface, kHost,     kDeterministic, kJobId,         kTrace,
     kTraceDir,     kTraceSize, kCheck,    kLog,           kMessageBuffer, kDeviceCount,
-    kDeviceMemory, kSocName,   kStrict,   kCudaModule,    kMatmulLibrary};
+    kDeviceMemory, kSocName,   kStrict,   kCudaModule,    kCudaRoute,     kMatmulLibrary};
 
 Transport transport_in(const Variable& variable, std::string_view choices) {
   constexpr std::array<std::string_view, 4> kNames = {"auto", "shm", "tcp", "ucx"};
@@ -180,6 +183,7 @@ Settings Settings::from_environment() {
   const double timeout = kTimeout.number();
   const Transport transport = transport_in(kTransport, "auto, shm, tcp or ucx");
   const Transport network = transport_in(kNetwork, "tcp or ucx");
+  const auto route = forced_by<int>(kCudaRoute, std::array{"peer", "host"});
   return {
       .timeout = timeout == 0 ? INFINITY : timeout,
       .algorithm = kAlgorithm.text(),
@@ -202,6 +206,7 @@ Settings Settings::from_environment() {
       .encryption = encryption_in(kEncrypt),
       .interface = kInterface.text(),
       .host = kHost.text(),
+      .cuda_route = route ? static_cast<ForcedRoute>(*route + 1) : ForcedRoute::automatic,
   };
 }
 

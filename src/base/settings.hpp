@@ -1,6 +1,7 @@
 // Every environment variable of Tutti's own.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
@@ -13,6 +14,9 @@ enum class Transport { automatic, shm, tcp, ucx };
 
 /// Of TCP connections.
 enum class Encryption { never, between_machines, always };
+
+/// How calls on CUDA streams travel between the cards of a host.
+enum class ForcedRoute : uint8_t { automatic, peer, host };
 
 struct Settings {
   double timeout;  ///< seconds; infinite for never
@@ -39,6 +43,7 @@ struct Settings {
   Encryption encryption;
   std::string interface;
   std::string host;
+  ForcedRoute cuda_route;
 
   /// Reads the environment afresh. A bad value is an error that names its variable.
   static Settings from_environment();

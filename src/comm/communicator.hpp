@@ -141,7 +141,7 @@ class Communicator {
   /// Tries another table. All ranks give the same, while no call is under way.
   void tune(const Tuning& tuning) { driver_.tune(tuning, pool_.get()); }
   const std::string& name() const { return options_.name; }
-  const RecorderState& recorder_state() const { return host_.window(rank()).recorder_state; }
+  RecorderState& recorder_state() const { return host_.window(rank()).recorder_state; }
   const Recorder& recorder() const { return driver_.recorder(); }
 
  private:

@@ -1,4 +1,4 @@
-target_sources(tutti_objects PRIVATE image.cpp rounds.cpp runtime.cpp)
+target_sources(tutti_objects PRIVATE image.cpp rounds.cpp route.cpp runtime.cpp)
 
 set(includes ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 
@@ -27,13 +27,15 @@ find_program(TUTTI_NVCC nvcc PATH_SUFFIXES bin PATHS /usr/local/cuda
 if(TUTTI_NVCC)
   file(REAL_PATH ${TUTTI_NVCC} nvcc)
   cmake_path(GET nvcc PARENT_PATH bin)
-  find_path(TUTTI_CUDA_INCLUDE cudaTypedefs.h HINTS ${bin}/../include)
-  find_library(TUTTI_CUDART libcudart_static.a HINTS ${bin}/../lib64 ${bin}/../lib)
+  # conda keeps a toolkit's headers and libraries under the second.
+  set(roots ${bin}/.. ${bin}/../targets/${CMAKE_SYSTEM_PROCESSOR}-linux)
+  find_path(TUTTI_CUDA_INCLUDE cudaTypedefs.h HINTS ${roots} PATH_SUFFIXES include)
+  find_library(TUTTI_CUDART libcudart_static.a HINTS ${roots} PATH_SUFFIXES lib64 lib)
   execute_process(COMMAND ${nvcc} --version OUTPUT_VARIABLE banner)
   string(REGEX MATCH "release ([0-9.]+)" _ "${banner}")
 endif()
-if(NOT TUTTI_NVCC OR NOT TUTTI_CUDA_INCLUDE OR NOT TUTTI_CUDART OR CMAKE_MATCH_1 VERSION_LESS 12.5)
-  message(STATUS "There is no CUDA toolkit of 12.5 or later: building without the CUDA module")
+if(NOT TUTTI_NVCC OR NOT TUTTI_CUDA_INCLUDE OR NOT TUTTI_CUDART OR CMAKE_MATCH_1 VERSION_LESS 12.0)
+  message(STATUS "There is no CUDA toolkit of 12.0 or later: building without the CUDA module")
   return()
 endif()
 set(by_default 80 90)
@@ -70,7 +72,7 @@ add_custom_command(OUTPUT ${kernels}.o BYPRODUCTS ${kernels}.log
           -c ${CMAKE_CURRENT_SOURCE_DIR}/module/kernels.cu -o ${kernels}.o
   DEPENDS module/kernels.cu DEPFILE ${kernels}.d COMMENT "Building the CUDA kernels" VERBATIM)
 
-add_library(tutti_cuda MODULE module/cuda_runtime.cpp ${kernels}.o)
+add_library(tutti_cuda MODULE module/cuda_runtime.cpp module/links.cpp ${kernels}.o)
 add_dependencies(tutti_modules tutti_cuda)
 target_include_directories(tutti_cuda PRIVATE ${includes})
 target_include_directories(tutti_cuda SYSTEM PRIVATE ${TUTTI_CUDA_INCLUDE})

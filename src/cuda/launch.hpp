@@ -5,7 +5,7 @@
 
 namespace tutti::cuda {
 
-enum class Kernel : uint8_t { program, messages, quantise };
+enum class Kernel : uint8_t { program, messages, quantise, convert };
 
 /// One rank's view of the ranks that reach each other's windows.
 struct Team {
@@ -58,8 +58,10 @@ struct ProgramLaunch {
   /// Otherwise each block runs the program by itself, on its own slice of every rank's block. A
   /// user's program may not be divisible like that: the first block runs it, and the others help.
   bool shares_jobs;
-  bool flagged;  ///< packets are stamped word by word, and signals are not needed
-  bool direct;   ///< it reaches the peers' buffers
+  /// The cells of its one chunk are the inboxes' packets. They are stamped word by word, so signals
+  /// are not needed.
+  bool flagged;
+  bool direct;  ///< it reaches the peers' buffers
   bool uneven;
   bool input_per_rank;  ///< the buffer holds a block for each rank, `bytes` apart
   bool output_per_rank;
@@ -69,24 +71,41 @@ struct ProgramLaunch {
   uint32_t rounds;
   uint64_t tables[4][kMostRanks];  ///< by program::Table
 
-  constexpr bool has_extended_header() const { return direct || uneven || op == TUTTI_SCALED_SUM; }
+  constexpr bool has_extended_header() const { return direct || uneven; }
 };
 
 struct Message {
   std::byte* data;
   Label label;
-  int16_t peer;
-  bool receives;
+  // For the flight recorder.
+  uint64_t signature;
+  uint64_t count;
 };
 
 struct MessageLaunch {
-  static constexpr unsigned kMostMessages = 64;
+  /// The sends to one rank are a flow, and so are the receives from it.
+  static constexpr unsigned kFlows = 2 * kMostRanks;
+  static constexpr unsigned flow_of(int peer, bool receives) {
+    return peer + (receives ? kMostRanks : 0);
+  }
+  static constexpr unsigned kMostListed = 64;
   static constexpr size_t kSharedBytes = 2 * kKiB;
 
   Team team;
-  unsigned tracks;  ///< the same on all ranks; the grid may be smaller
-  unsigned count;
-  Message messages[kMostMessages];
+  unsigned tracks;              ///< the same on all ranks; the grid may be smaller
+  uint32_t starts[kFlows + 1];  ///< of each flow among the messages, which are sorted by flow
+  /// In pinned memory, if there are too many for `listed`.
+  const Message* table;
+  Message listed[kMostListed];
+};
+
+/// Between float32 and a narrower float. The ranges are disjoint.
+struct ConvertLaunch {
+  const std::byte* input;
+  std::byte* output;
+  uint64_t count;
+  uint8_t narrow_dtype;
+  bool widens;
 };
 
 /// One of the three local steps of a quantised all-reduce. Rank r owns piece r of each chunk, and a

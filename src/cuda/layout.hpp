@@ -2,6 +2,8 @@
 //
 // As on a CPU, headers and staging come in two halves, and call k uses half k % 2. A rank's kernels
 // run one after another, so any header of call k + 1 shows that all of its blocks have left call k.
+// A rank that has finished call k + 1 may therefore write into its peers' half for call k + 2 at
+// once. Everything that a kernel waits for is written into its own window, so it polls no peer.
 #pragma once
 
 #include <cstddef>
@@ -31,6 +33,7 @@ inline constexpr size_t kPieceBytes = sizeof(Piece);
 struct alignas(16) Job {
   enum Kind : uint8_t { none, look, copy, reduce, widen, wipe, stop };
   static constexpr int8_t kPlain = -1;
+  static constexpr unsigned kMostCopies = kMostRanks;
 
   Kind kind;
   uint8_t dtype;
@@ -43,6 +46,11 @@ struct alignas(16) Job {
   uint64_t amount;
   int8_t flagged_by[kMostOperands];  ///< the rank whose packet it is, or kPlain
   std::byte* at[kMostOperands];      ///< outputs first
+
+  /// A copy is several that do not depend on each other. `at` has an output and an input for each,
+  /// and `amount` is the longest.
+  uint64_t copies;
+  uint64_t lengths[kMostCopies];
 };
 
 /// What ranks must agree on.
@@ -68,23 +76,22 @@ struct ExtendedHeader {
   };
 
   Buffers buffers;
-  double scale;
   uint64_t longest_block;
-  Pair with[kMostRanks];
+  Pair with_reader;
 };
 
-/// What one block says of a call. A stamped word holds 32 bits of data under the call's stamp, so
-/// it needs no fence to announce it, and no reset.
-struct alignas(128) Header {
-  static constexpr unsigned kSignatureWords = sizeof(CallSignature) / 4;
-  /// Each rank's cell is padded to whole pieces.
-  static constexpr size_t kPacketPieces = program::kPacketBytes / kPieceBytes + kMostRanks;
+/// What one block tells one rank of a call. A stamped word holds 32 bits of data under the call's
+/// stamp, so it needs no fence to announce it, and no reset.
+struct alignas(128) Inbox {
+  /// For the CallSignature, and then the scale of a scaled sum.
+  static constexpr unsigned kHeaderWords = (sizeof(CallSignature) + sizeof(double)) / 4;
+  static constexpr size_t kPacketBytes = 2 * kKiB;
 
-  uint64_t call_signature[kSignatureWords];  ///< stamped
-  uint64_t counters[kCounters];              ///< stamped
-  uint64_t left;  ///< stamped once the block is done with its peers' buffers
+  uint64_t header[kHeaderWords];  ///< stamped
+  uint64_t counters[kCounters];   ///< stamped
+  uint64_t left;                  ///< stamped once the block is done with its peers' buffers
   ExtendedHeader extended_header;
-  alignas(128) Piece packet[2 * kPacketPieces];  ///< stamped
+  alignas(128) Piece packet[2 * kPacketBytes / kPieceBytes];  ///< stamped
 };
 
 /// How the first block hands the long steps of a user's program to the others.
@@ -122,7 +129,6 @@ struct Window {
   alignas(128) uint64_t failed;       ///< any rank sets it, once the cause can be found on the host
   uint64_t reporting;                 ///< taken by the block that writes this rank's report
   alignas(128) uint64_t accumulator;  ///< 1 + the rank that is accumulating into this one, or 0
-  Header headers[2][kMostBlocks];
   MessageChannel tracks[kMostRanks][kMostTracks];
   GridJob grid_job;
   alignas(128) std::byte packets[2][4 * kKiB];  ///< of users' programs, which are not stamped
@@ -136,8 +142,12 @@ struct Areas {
   uint64_t half_bytes;  ///< a power of two, of at least 512 KiB
   uint64_t ranks;
 
+  /// A block's inboxes, by sender.
+  constexpr size_t inboxes(size_t half, size_t block) const {
+    return sizeof(Window) + (half * kMostBlocks + block) * ranks * sizeof(Inbox);
+  }
   constexpr size_t half(size_t index) const {
-    return round_up(sizeof(Window), 4 * kKiB) + index * half_bytes;
+    return round_up(inboxes(2, 0), 4 * kKiB) + index * half_bytes;
   }
   constexpr size_t scratch() const { return half(2); }
   constexpr size_t scratch_bytes() const { return half_bytes < 2 * kMiB ? kMiB : half_bytes / 2; }
@@ -179,6 +189,15 @@ struct Report {
   CallSignature call_signatures[kMostRanks];
 };
 
+/// A call that a kernel has been waiting in for a while, for the flight recorder.
+struct ShownWait {
+  uint64_t signature;
+  uint64_t count;
+  uint64_t tag;
+  uint64_t since_ns;  ///< by Note::running_ns
+  uint64_t awaited;   ///< a bit for each rank; 0 once the wait is over
+};
+
 /// One rank's page of pinned host memory, which all ranks map. Kernels read it only on slow paths.
 /// Nobody updates a word here atomically, since few links between host and device can.
 struct alignas(4096) Note {
@@ -198,6 +217,8 @@ struct alignas(4096) Note {
   uint32_t waits_at;  ///< 1 + the row at which the stream stands, or 0
   uint64_t round;     ///< the call's number, above that of the last round begun
   Report report;
+  ShownWait collective_wait;
+  ShownWait message_wait;
 
   static constexpr int kRoundBits = 16;
 };

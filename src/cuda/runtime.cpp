@@ -26,7 +26,7 @@ std::string find_module() {
   }
   fail(TUTTI_ERROR_UNSUPPORTED,
        "this Tutti was built without CUDA: there is no {} beside libtutti. Build it again with "
-       "nvcc 12.5 or later on the PATH, or set TUTTI_CUDA_MODULE to that file.",
+       "nvcc 12.0 or later on the PATH, or set TUTTI_CUDA_MODULE to that file.",
        kModuleFile);
 }
 

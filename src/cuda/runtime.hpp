@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <cstdlib>
 #include <span>
 
 #include "cuda/launch.hpp"
@@ -21,9 +22,19 @@ using MemoryHandle = std::array<char, 64>;
 
 struct Card {
   CardId id;
-  unsigned resident_blocks;  ///< of the largest kernel, with the most shared memory
-  unsigned queues;           ///< so many streams of a process never wait behind each other
+  std::array<char, 256> name;
+  unsigned queues;  ///< so many streams of a process never wait behind each other
 };
+
+/// From the best to the worst.
+enum class CardLink : uint8_t { same_card, nvlink, pcie, unknown, across_sockets, none };
+
+/// What CUDA makes of CUDA_DEVICE_MAX_CONNECTIONS.
+inline unsigned queues_of_a_card() {
+  const char* connections = std::getenv("CUDA_DEVICE_MAX_CONNECTIONS");
+  const long queues = connections != nullptr ? std::strtol(connections, nullptr, 10) : 0;
+  return queues >= 1 && queues <= 32 ? static_cast<unsigned>(queues) : 8;
+}
 
 /// A stream's operation on a word of pinned memory. A write follows a fence of system scope.
 struct WordStep {
@@ -46,9 +57,13 @@ class Runtime {
   virtual DeviceContext current_context() = 0;
   /// It takes null too, and ignores failures.
   virtual void restore(DeviceContext context) = 0;
-  /// Loads the kernels too. Loading one at its first launch could wait for a peer's, which is
-  /// waiting for it.
-  virtual Card prepare_device() = 0;
+  /// These two make no context.
+  virtual Card describe(int device) = 0;
+  virtual CardLink link_between(const CardId& one, const CardId& other) = 0;
+  /// Loads the kernels, since loading one at its first launch could wait for a peer's, which is
+  /// waiting for it. Returns how many blocks of the largest can be resident, with the most shared
+  /// memory.
+  virtual unsigned prepare_device() = 0;
   /// Lets kernels reach another card's memory in this process, if they can.
   virtual bool enable_access(const CardId& card) = 0;
   virtual bool has_atomics_with(const CardId& card) = 0;
@@ -110,7 +125,7 @@ using Thrower = void (*)(tutti_status status, const char* message);
 /// Changes with Runtime and with what the kernels read, or else a module from another build would
 /// be misread.
 inline constexpr uint64_t kModuleVersion =
-    3 | sizeof(ProgramLaunch) << 8 | sizeof(MessageLaunch) << 20 | sizeof(Window) << 32;
+    4 | sizeof(ProgramLaunch) << 8 | sizeof(MessageLaunch) << 20 | sizeof(Window) << 32;
 
 /// The module's, which is loaded at first use. Throws if there is none, or no device.
 Runtime& runtime();

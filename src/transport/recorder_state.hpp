@@ -18,7 +18,7 @@ inline uint64_t nanoseconds_of(Time time) {
 }
 
 struct CallWords {
-  uint64_t sequence;  ///< 0 unless it is a collective that has begun
+  uint64_t sequence;  ///< 0 unless it is a collective that has begun on the host
   uint64_t signature;
   uint64_t count;
 
@@ -65,6 +65,23 @@ struct Identity {
   std::array<char, 128> name;
 };
 
+struct DeviceSlot {
+  std::atomic<uint64_t> host_calls;  ///< how many of those came before it
+  std::atomic<uint64_t> signature;
+  std::atomic<uint64_t> count;
+};
+
+/// The calls on CUDA streams. They pass the driver by, so they have a ring of their own.
+struct DeviceState {
+  using RouteText = std::array<char, 160>;
+
+  std::atomic<uint64_t> calls;
+  std::atomic<uint64_t> bytes;
+  std::array<DeviceSlot, 2 * TUTTI_HISTORY_LENGTH> ring;
+  Published<RouteText> route;   ///< how they travel, and why; empty until the rank has attached
+  Published<PendingCall> wait;  ///< the one that a kernel or the stream has waited in for a while
+};
+
 struct alignas(2 * kCacheLine) RecorderState {
   std::atomic<uint64_t> finished;  ///< the last collective that this rank has left for good
   std::atomic<uint64_t> calls;
@@ -78,13 +95,24 @@ struct alignas(2 * kCacheLine) RecorderState {
   std::atomic<uint64_t> single_copies;  ///< its calls that read a peer's buffer by choice
   std::atomic<uint8_t> staging;         ///< 1 + the CopyMethod that it last staged with, or 0
   std::atomic<uint64_t> attended;       ///< when its driver last looked at a waiting collective
+  DeviceState device;
 
+  uint64_t all_calls() const { return calls + device.calls; }
+  uint64_t all_bytes() const { return bytes + device.bytes; }
   bool attended_since(Time time) const { return attended.load() >= nanoseconds_of(time); }
   void count_single_copy() { single_copies.fetch_add(1, std::memory_order_relaxed); }
 };
 
-/// Puts a shrink first, if one is under way.
-PendingCalls with_shrink(PendingCalls waits, const PendingCall& shrink);
+/// Adds the waits that the driver does not know of, if there are any. A shrink comes first.
+PendingCalls all_waits(PendingCalls waits, const PendingCall& shrink, const PendingCall& on_device);
+
+struct TimedCall : CallWords {
+  uint64_t start_ns;
+};
+/// Up to `most` of the last calls, on the host and on devices, newest first. A rank that is busy
+/// may overwrite them meanwhile. `total` gets the calls up to the newest.
+std::vector<TimedCall> last_calls(const RecorderState& recorder_state, size_t most,
+                                  uint64_t& total);
 
 /// A RecorderState in brief.
 struct RankStatus {
@@ -116,7 +144,7 @@ struct GossipEntry {
 struct SegmentHeader {
   static constexpr uint64_t kMagic = 0x6765'7369'7474'7574;  // "tuttiseg"
   /// Changes with the meaning of anything in this file, or of a Signature.
-  static constexpr uint64_t kVersion = 1;
+  static constexpr uint64_t kVersion = 2;
 
   struct Facts {
     uint64_t version;

@@ -22,6 +22,12 @@ TEST(Show, PrintsABuiltInThatItReadsBack) {
   EXPECT_THAT(shell("tutti show gather -b 8").output, HasSubstr("name \"packets gather\""));
 }
 
+TEST(Show, PrintsTheFormThatGpusRun) {
+  const Outcome outcome = shell("tutti show all_reduce -a two_shot -n 3 --gpu");
+  EXPECT_EQ(outcome.output, to_text(*gpu_program(TUTTI_ALL_REDUCE, Algorithm::two_shot, 3)));
+  expect_failure("tutti show all_reduce -a tree --gpu", 1, "tree does not run on GPUs");
+}
+
 TEST(Show, PredictsByLatencyAndBandwidth) {
   // 1000 bytes take 0.5 µs within rank 0, the signal 3 µs, and rank 1's read 10 µs.
   const std::string file = with_file(

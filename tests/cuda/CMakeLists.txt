@@ -1,4 +1,5 @@
-tutti_test(cuda_test collectives_test.cpp faults_test.cpp gpu.cpp messages_test.cpp programs_test.cpp)
+tutti_test(cuda_test collectives_test.cpp costs_test.cpp faults_test.cpp gpu.cpp messages_test.cpp
+           programs_test.cpp routes_test.cpp)
 target_link_libraries(cuda_test PRIVATE tutti_test_support)
 add_dependencies(cuda_test tutti_cuda_simulator)
 

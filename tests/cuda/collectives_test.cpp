@@ -111,20 +111,29 @@ TEST(CudaCollectives, EveryBuiltinFitsABlockWithTheMostRanks) {
   for (const tutti_call_kind kind : kCollectives) {
     for (const char* name : kAlgorithmNames) {
       const Algorithm algorithm = parse_algorithm(name);
-      if (!has_algorithm(kind, algorithm) || !runs_on_device(algorithm)) continue;
+      if (!has_algorithm(kind, algorithm) || !runs_on_gpus(algorithm)) continue;
       const program::Spec spec = builtin_spec(kind, algorithm, cuda::kMostRanks);
-      const auto part =
-          program::record_part(spec, 5, [&](auto& p) { write_builtin(p, kind, algorithm); });
+      const program::Part part = gpu_part(kind, algorithm, cuda::kMostRanks, 5);
       std::vector<cuda::Piece> pieces;
       EXPECT_NO_THROW(cuda::append_image(pieces, spec.name, part)) << spec.name;
     }
   }
 }
 
-TEST(CudaCollectives, CardsThatCannotReachEachOtherGoThroughTheHost) {
-  if (on_real_gpu()) GTEST_SKIP() << "only the simulator is known to have such a card";
-  expect_gpus_pass({.layout = Layout::processes, .devices = {0, 1, 4}},
-                   [](Gpu& gpu) { EXPECT_TRUE(gpu.gives_right_result({.count = 70'000})); });
+TEST(CudaCollectives, BuffersMayLieAtAnyAddress) {
+  for (const Layout layout : {Layout::threads, Layout::processes_on_cards}) {
+    expect_gpus_pass({layout}, [](Gpu& gpu) {
+      for (const size_t offset : {1, 2, 3, 6}) {
+        for (const tutti_call_kind kind : {TUTTI_ALL_REDUCE, TUTTI_ALL_GATHER}) {
+          ASSERT_TRUE(gpu.gives_right_result({.kind = kind,
+                                              .count = offset % 2 == 0 ? 333U : 11'001U,
+                                              .dtype = TUTTI_BFLOAT16,
+                                              .in_place = offset > 2,
+                                              .offset = offset}));
+        }
+      }
+    });
+  }
 }
 
 // Each pair of 8-bit codes, and each 16-bit code beside several others: every rounding and every

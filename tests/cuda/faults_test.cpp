@@ -1,11 +1,15 @@
 // Whatever goes wrong, the streams drain and every rank hears why.
 
+#include <fcntl.h>
+#include <fmt/format.h>
 #include <tutti/fused.h>
 #include <tutti/recovery.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <thread>
 
+#include "base/settings.hpp"
 #include "cuda/gpu.hpp"
 #include "quantised/quantised.hpp"
 
@@ -84,8 +88,33 @@ TEST_P(EveryLayout, AWaitTimesOutAndNamesTheLateRank) {
     if (gpu.rank == 1) return timed_out.wait();
     EXPECT_OK(tutti_comm_set_timeout(gpu.comm, 0.1));
     EXPECT_ERROR(gpu.finish(gpu.sum(gpu.upload(Ints(100'000)), 100'000)), TUTTI_ERROR_TIMEOUT,
-                 {"rank 1"}, 1);
+                 {"rank 1", "device all_reduce (100000 int32, sum)"}, 1);
     timed_out.count_down();
+  });
+}
+
+// Rank 3's card is taken, so its stream agrees to the call but its kernel cannot start. Rank 2's
+// then gives up, and leaves a partial result that the other host must never get.
+TEST(CudaFaults, AHostWhoseKernelGivesUpSendsNothing) {
+  if (on_real_gpu()) GTEST_SKIP() << "only a simulated card can be held like this";
+  const Latch failed(3);
+  expect_gpus_pass({Layout::cards_on_hosts, 4}, [&](Gpu& gpu) {
+    int32_t* data = gpu.upload(Ints(9, 1));
+    ASSERT_OK(tutti_comm_attach_cuda(gpu.comm));
+    if (gpu.rank == 3) {
+      // Another process has the card, as far as the simulator can tell.
+      const int turns = std::stoi(environment("TUTTI_SIMULATOR_LOCK"));
+      const int other = open(fmt::format("/proc/self/fd/{}", turns).c_str(), O_RDWR);
+      struct flock card = {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = 3, .l_len = 1};
+      ASSERT_EQ(fcntl(other, F_OFD_SETLK, &card), 0);
+      EXPECT_OK(gpu.sum(data, 9));
+      failed.wait();
+      return void(close(other));
+    }
+    if (gpu.rank == 2) EXPECT_OK(tutti_comm_set_timeout(gpu.comm, 2));
+    EXPECT_ERROR(gpu.finish(gpu.sum(data, 9)), TUTTI_ERROR_TIMEOUT,
+                 {"rank 2 timed out", "for rank 3"}, 3);
+    failed.count_down();
   });
 }
 
@@ -165,7 +194,8 @@ TEST(CudaFaults, ALateRankLeavesTheBuffersOfAFailedCallAlone) {
 }
 
 TEST(CudaFaults, SurvivorsNameADeadRank) {
-  for (const Layout layout : {Layout::processes, Layout::processes_on_cards, Layout::hosts}) {
+  for (const Layout layout :
+       {Layout::processes, Layout::processes_on_cards, Layout::hosts, Layout::cards_on_hosts}) {
     if (!has_cards_for({layout})) continue;
     const Latch attached(3);
     const auto exits = run_on_gpus({layout}, [&](Gpu& gpu) {
@@ -180,7 +210,8 @@ TEST(CudaFaults, SurvivorsNameADeadRank) {
 }
 
 TEST(CudaFaults, SurvivorsShrinkAndGoOn) {
-  for (const Layout layout : {Layout::processes, Layout::processes_on_cards, Layout::hosts}) {
+  for (const Layout layout :
+       {Layout::processes, Layout::processes_on_cards, Layout::hosts, Layout::cards_on_hosts}) {
     if (!has_cards_for({layout})) continue;
     const Latch attached(3);
     const auto exits = run_on_gpus({layout}, [&](Gpu& gpu) {
@@ -234,8 +265,6 @@ TEST(CudaFaults, WhatMakesNoSenseOnACudaStreamIsRefused) {
         tutti_recv(gpu.comm, data, 4, TUTTI_INT32, TUTTI_ANY_SOURCE, 0, nullptr, gpu.stream),
         TUTTI_ERROR_UNSUPPORTED, {"name its source"});
     EXPECT_ERROR(gpu.submit({{.kind = TUTTI_KERNEL}}), TUTTI_ERROR_UNSUPPORTED, {"TUTTI_KERNEL"});
-    EXPECT_ERROR(gpu.submit(std::vector(65, tutti_call{.kind = TUTTI_SEND})),
-                 TUTTI_ERROR_UNSUPPORTED, {"64"});
     EXPECT_ERROR(
         tutti_quantised_all_gather(gpu.comm, data, data + 8, 4, TUTTI_FLOAT32, nullptr, gpu.stream),
         TUTTI_ERROR_UNSUPPORTED, {"only the all_reduce"});
@@ -244,8 +273,7 @@ TEST(CudaFaults, WhatMakesNoSenseOnACudaStreamIsRefused) {
 }
 
 TEST(CudaFaults, MoreThreadsThanCudaHasQueuesAreRefused) {
-  if (on_real_gpu()) GTEST_SKIP() << "CUDA has been given more queues";
-  expect_gpus_pass({.size = 9}, [](Gpu& gpu) {
+  expect_gpus_pass({.settings = {{"CUDA_DEVICE_MAX_CONNECTIONS", "2"}}}, [](Gpu& gpu) {
     EXPECT_ERROR(tutti_comm_attach_cuda(gpu.comm), TUTTI_ERROR_UNSUPPORTED,
                  {"CUDA_DEVICE_MAX_CONNECTIONS"});
     expect_usable(gpu.comm);

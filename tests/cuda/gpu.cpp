@@ -28,24 +28,48 @@ const auto* const kGpuEnvironment = ::testing::AddGlobalTestEnvironment(new GpuE
 
 int device_of(const GpuJob& job, int rank) {
   if (!job.devices.empty()) return job.devices[rank];
-  return job.layout == Layout::threads_on_cards || job.layout == Layout::processes_on_cards ? rank
-                                                                                            : 0;
+  const bool share_a_card = job.layout == Layout::threads || job.layout == Layout::processes ||
+                            job.layout == Layout::hosts;
+  return share_a_card ? 0 : rank;
 }
+
+int host_of(const GpuJob& job, int rank) {
+  if (!job.hosts.empty()) return job.hosts[rank];
+  return job.size == 2 ? rank : rank / 2;
+}
+
+/// Sets variables while it lives. Ranks are forked, and so inherit them.
+class ScopedSettings {
+ public:
+  explicit ScopedSettings(const GpuJob& job) {
+    for (const auto& [name, value] : job.settings) {
+      before_.emplace_back(name, environment(name));
+      setenv(name, value, 1);
+    }
+  }
+  ScopedSettings(const ScopedSettings&) = delete;
+  ~ScopedSettings() {
+    for (const auto& [name, value] : before_) setenv(name, value.c_str(), 1);
+  }
+
+ private:
+  std::vector<std::pair<const char*, std::string>> before_;
+};
 
 }  // namespace
 
 bool on_real_gpu() { return environment("TUTTI_TEST_GPU") == "1"; }
 
 std::ostream& operator<<(std::ostream& stream, Layout layout) {
-  constexpr std::array kNames = {"threads", "processes", "threads_on_cards", "processes_on_cards",
-                                 "hosts"};
+  constexpr std::array kNames = {
+      "threads", "processes", "threads_on_cards", "processes_on_cards", "hosts", "cards_on_hosts"};
   return stream << kNames.at(static_cast<size_t>(layout));
 }
 
 INSTANTIATE_TEST_SUITE_P(Cuda, EveryLayout,
                          ::testing::Values(Layout::threads, Layout::processes,
                                            Layout::threads_on_cards, Layout::processes_on_cards,
-                                           Layout::hosts),
+                                           Layout::hosts, Layout::cards_on_hosts),
                          ::testing::PrintToStringParamName());
 
 Gpu::Gpu(tutti_comm*& its_comm, int device)
@@ -121,9 +145,9 @@ std::vector<Exit> run_on_gpus(const GpuJob& job, const GpuBody& body) {
   const auto prepare = [&](tutti_comm_options& options) {
     static constexpr std::array kHosts = {"a", "b", "c", "d"};
     options.max_staging_bytes = job.staging_bytes;
-    if (job.layout == Layout::hosts)
-      options.host = kHosts.at(job.size == 2 ? options.rank : options.rank / 2);
+    if (job.layout >= Layout::hosts) options.host = kHosts.at(host_of(job, options.rank));
   };
+  const ScopedSettings settings(job);
   return run_ranks(
       {.size = job.size, .mode = threads ? Mode::threads : Mode::processes, .prepare = prepare},
       [&](tutti_comm*& comm) {

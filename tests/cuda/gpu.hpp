@@ -15,13 +15,18 @@ namespace tutti::test {
 
 bool on_real_gpu();
 
+// Of the simulator. NVLink joins its first eight cards.
+inline constexpr int kCardOnAnotherSocket = 8;
+inline constexpr int kCardWithNoLink = 9;
+
 /// Where the ranks are, which decides how their calls travel.
 enum class Layout : uint8_t {
   threads,             ///< on one card: kernels wait for each other, and reach the buffers
   processes,           ///< on one card: programs are cut at their waits
   threads_on_cards,    ///< a card each, with peer access
   processes_on_cards,  ///< a card each, with IPC
-  hosts,               ///< two ranks on each, through pinned memory
+  hosts,               ///< two ranks on each, on one card: through pinned memory
+  cards_on_hosts,      ///< two ranks on each, with a card each: reductions start on the cards
 };
 std::ostream& operator<<(std::ostream& stream, Layout layout);
 
@@ -84,6 +89,9 @@ struct GpuJob {
   size_t staging_bytes = 1 << 20;
   /// By rank, in place of the layout's.
   std::vector<int> devices = {};
+  std::vector<int> hosts = {};
+  /// The ranks' environment gets these.
+  std::vector<std::pair<const char*, const char*>> settings = {};
 };
 
 using GpuBody = std::function<void(Gpu&)>;

@@ -3,6 +3,8 @@
 namespace tutti::test {
 namespace {
 
+using cuda::runtime;
+
 tutti_call device_send(const int32_t* data, size_t count, int peer, int tag = 0) {
   return {.kind = TUTTI_SEND,
           .dtype = TUTTI_INT32,
@@ -53,19 +55,36 @@ TEST_P(EveryLayout, ABatchExchangesMessagesWithEveryRankAndItself) {
   });
 }
 
-TEST(CudaMessages, ABatchThatGoesThroughTheHostHasAnyLength) {
-  expect_gpus_pass({Layout::hosts, 2}, [](Gpu& gpu) {
-    constexpr int kEach = 50;
+// Rank 1 answers only once it has everything, so a batch that was cut in two would never end.
+// The second batch is queued while the first still needs its table, and the third is a graph's.
+TEST_P(EveryLayout, ABatchHasAnyLength) {
+  expect_gpus_pass({GetParam(), 2}, [](Gpu& gpu) {
+    constexpr int kEach = 70;
+    ASSERT_OK(tutti_comm_attach_cuda(gpu.comm));
     const int peer = 1 - gpu.rank;
-    int32_t* sent = gpu.upload(ascending(kEach, 100 * gpu.rank));
-    int32_t* received = gpu.upload(Ints(kEach));
-    std::vector<tutti_call> batch;
-    for (int at = 0; at < kEach; ++at) {
-      batch.push_back(device_send(sent + at, 1, peer));
-      batch.push_back(device_recv(received + at, 1, peer));
-    }
-    ASSERT_OK(gpu.finish(gpu.submit(batch)));
-    EXPECT_EQ(gpu.download(received, kEach), ascending(kEach, 100 * peer));
+    int32_t* sent = gpu.upload(ascending(3 * kEach, 1000 * gpu.rank));
+    int32_t* received = gpu.upload(Ints(3 * kEach));
+    const auto exchange = [&](int first) {
+      std::vector<tutti_call> sends;
+      std::vector<tutti_call> receives;
+      for (int at = first; at < first + kEach; ++at) {
+        sends.push_back(device_send(sent + at, 1, peer));
+        receives.push_back(device_recv(received + at, 1, peer));
+      }
+      if (gpu.rank == 0) receives.insert(receives.end(), sends.begin(), sends.end());
+      ASSERT_OK(gpu.submit(receives));
+      if (gpu.rank == 1) ASSERT_OK(gpu.submit(sends));
+    };
+    runtime().begin_capture(gpu.cuda_stream);
+    exchange(2 * kEach);
+    const cuda::Graph graph = runtime().end_capture(gpu.cuda_stream);
+    ASSERT_OK(tutti_barrier(gpu.comm, nullptr));
+    exchange(0);
+    exchange(kEach);
+    runtime().replay(gpu.cuda_stream, graph);
+    ASSERT_OK(gpu.synchronize());
+    EXPECT_EQ(gpu.download(received, 3 * kEach), ascending(3 * kEach, 1000 * peer));
+    runtime().destroy(graph);
   });
 }
 

@@ -4,7 +4,7 @@
 file(READ ${LOG} log)
 string(REPLACE "," ";" architectures ${ARCHITECTURES})
 foreach(architecture ${architectures})
-  foreach(kernel program_kernel message_kernel quantise_kernel)
+  foreach(kernel program_kernel message_kernel quantise_kernel convert_kernel)
     set(heading "function '[^']*${kernel}[^']*' for 'sm_${architecture}'\n[^\n]*\n")
     if(NOT log MATCHES "${heading} *([^\n]*)\n[^\n]*(Used [0-9]+ registers)")
       message(FATAL_ERROR "ptxas says nothing of ${kernel} for sm_${architecture} in ${LOG}")

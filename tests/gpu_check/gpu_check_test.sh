@@ -23,10 +23,12 @@ verdicts() {
   cat >"$work/bin/cuda_race" <<'END'
 #!/bin/sh
 [ "$1" = --card ] && exec echo "a card"
-for bytes in 8 1024 32768 1048576; do echo "tutti $1 $bytes ${SMALL:-7.99}"; echo "copy $1 $bytes 2"; done
-[ "$1" = "${HANG_AT:-}" ] && exec sleep 60
-for bytes in 67108864 268435456; do echo "tutti $1 $bytes ${LARGE:-125}"; echo "copy $1 $bytes 100"; done
-echo "# nccl is absent: too old"
+[ "$1 $2" = "cards 8" ] && exec echo "# there are too few cards for 8 ranks to have one each"
+for bytes in 8 1024 32768 1048576; do echo "tutti-$1 $2 $bytes ${SMALL:-7.99}"; echo "copy $2 $bytes 2"; done
+[ "$1-$2" = "${HANG_AT:-}" ] && exec sleep 60
+for bytes in 67108864 268435456; do echo "tutti-$1 $2 $bytes ${LARGE:-125}"; echo "copy $2 $bytes 100"; done
+echo "nccl-$1 $2 1048576 ${NCCL:-9}"
+echo "# nccl is 2.30.7"
 END
   cat >"$work/bin/cuda_test" <<'END'
 #!/bin/sh
@@ -40,13 +42,18 @@ END
 
   expect 0 "${check[@]}" tests pytorch race
   says 'tests +ok: 3 passed' 'pytorch +not run: no torch' '8 +32 KiB +7.99 .*under 8: met' \
-    '2 +64 MiB +125 +100 +- +- +1.25 x copy: met' 'nccl is absent: too old' 'gloo is absent: no torch'
+    '2 +64 MiB +125 +100 +- +- +125 +125 +- +1.25 x copy: met' '8 +64 MiB .* 125 +- +- +1.25' \
+    '4 +1 MiB .*ahead of NCCL: met' 'nccl is 2.30.7' 'gloo is absent: no torch'
   SMALL=10.00 expect 1 "${check[@]}" race
   says 'under 8: MISSED'
   LARGE=126 expect 1 "${check[@]}" race
-  says 'MISSED, 1.26'
-  HANG_AT=4 expect 1 "${check[@]}" --limit 1 race
-  says '4 +64 MiB .*NO RESULT' 'race-4 was stopped after 1 s'
+  says 'x copy: MISSED'
+  NCCL=7 expect 1 "${check[@]}" race
+  says 'ahead of NCCL: MISSED'
+  for step in one_card-4 peer-4 cards-4; do
+    HANG_AT=$step expect 1 "${check[@]}" --limit 1 race
+    says '4 +64 MiB .*a result: MISSED' "$step was stopped after 1 s"
+  done
   SAY='[  PASSED  ] 2 tests.\n[  FAILED  ] 1 test, listed below:' STATUS=1 expect 1 "${check[@]}" tests
   says 'FAILED: 2 passed, 1 failed'
   SAY='[  PASSED  ] 0 tests.\n[  SKIPPED ] 3 tests.' expect 1 "${check[@]}" tests

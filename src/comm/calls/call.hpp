@@ -26,7 +26,8 @@ struct Call {
   int tag = 0;
   bool names_program = false;  ///< else any `program` is a registered one
   bool needs_staging = false;  ///< its output overwrites input that peers have yet to read
-  uint64_t count = 0;          ///< as ranks must agree on it: 0 if uneven
+  uint16_t terms = 0;   ///< of an average across hosts, if its ranks each bring the sum of several
+  uint64_t count = 0;   ///< as ranks must agree on it: 0 if uneven
   uint64_t digest = 0;  ///< of any other arguments that ranks must agree on, such as a matrix
   double scale = 0;
   Engine::Launch launch{};

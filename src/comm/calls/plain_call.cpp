@@ -87,7 +87,11 @@ constexpr auto kIntegerAverages =
 }  // namespace
 
 PlainCall::PlainCall(const Call& call, int ranks)
-    : ranks_(ranks), dtype_(call.dtype), op_(call.op), launch_(call.launch) {
+    : ranks_(ranks),
+      terms_(call.terms != 0 ? call.terms : ranks),
+      dtype_(call.dtype),
+      op_(call.op),
+      launch_(call.launch) {
   if (call.needs_staging) {
     input_ = std::make_unique_for_overwrite<std::byte[]>(launch_.input.size());
     std::ranges::copy(launch_.input, input_.get());
@@ -146,11 +150,11 @@ void PlainCall::finish(const Call& call) const {
     if (dtype_ == call.dtype) return;
     find_converter(call.dtype).store(output.data(), reinterpret_cast<const float*>(sums), count);
   } else if (!is_float(call.dtype)) {
-    kIntegerAverages.at(call.dtype).average(output.data(), sums, count, ranks_);
+    kIntegerAverages.at(call.dtype).average(output.data(), sums, count, terms_);
   } else if (call.dtype == TUTTI_FLOAT64) {
-    divide_doubles(output, ranks_);
+    divide_doubles(output, terms_);
   } else {
-    divide_floats(output, static_cast<float>(ranks_));
+    divide_floats(output, static_cast<float>(terms_));
   }
 }
 

@@ -15,7 +15,7 @@ class PlainCall {
 
   const Engine::Launch& launch() const { return launch_; }
   /// Of a reduction.
-  Combiner combiner() const { return {dtype_, op_, ranks_}; }
+  Combiner combiner() const { return {dtype_, op_, terms_}; }
   /// Once the program has ended.
   void finish(const Call& call) const;
 
@@ -25,6 +25,7 @@ class PlainCall {
   void widen(tutti_dtype dtype, size_t growth);
 
   int ranks_;
+  int terms_;  // what an average divides by
   // What the program reduces.
   tutti_dtype dtype_;
   tutti_op op_;

@@ -4,7 +4,7 @@ namespace tutti {
 namespace {
 
 // These sizes come from latencies and bandwidths on paper, and have not been tuned on a GPU. In a
-// packet there, stamps double the bytes, and every rank reads all of them.
+// packet there, stamps double the bytes, and every rank is sent all of them.
 constexpr size_t kMostDevicePacketBytes = 64 * kKiB;
 constexpr size_t kMostDeviceOneShotBytes = 256 * kKiB;
 
@@ -84,8 +84,7 @@ Plan Planner::plan(const Call& call, Algorithm forced, Sharing sharing) const {
 Algorithm Planner::on_device(const Call& call, Algorithm forced, int ranks, DeviceAbilities can) {
   const Collective& collective = call.collective();
   const bool maps = can.shares_buffers && collective.pattern != Pattern::all_to_all;
-  if (has_algorithm(call.kind, forced) && runs_on_device(forced) &&
-      (maps || !maps_buffers(forced)) &&
+  if (has_algorithm(call.kind, forced) && runs_on_gpus(forced) && (maps || !maps_buffers(forced)) &&
       // In one round, ranks outside a pair that disagrees would not hear of it.
       !(collective.uneven && forced == Algorithm::packets)) {
     return forced;

@@ -3,14 +3,14 @@
 #include <numeric>
 #include <set>
 
-#include "comm/cuda/host_route.hpp"
-#include "comm/cuda/kernel_route.hpp"
+#include "comm/cuda/hierarchical_route.hpp"
+#include "comm/recorder/device_recorder.hpp"
 
 namespace tutti {
 
 using cuda::Queue;
+using cuda::Route;
 using cuda::runtime;
-using Route = cuda::GpuTopology::Route;
 
 namespace {
 
@@ -70,12 +70,15 @@ class DeviceCalls::Attachment {
         checker_(communicator.checker().for_device()),
         resources_(cuda::Resources::make(communicator.ranks_in_process() > 1)),
         gpu_topology_(cuda::GpuTopology::survey(communicator, *resources_)),
-        side_(gpu_topology_.route != Route::resident ? make_side() : nullptr),
-        watcher_(communicator, gpu_topology_, side_.get()) {
-    if (gpu_topology_.route != Route::host)
+        side_(cuda::waits_in_streams(route()) ? make_side() : nullptr),
+        rails_(route() == Route::hierarchical ? cuda::HierarchicalRoute::make_rails(communicator)
+                                              : cuda::HierarchicalRoute::Rails()),
+        watcher_(communicator, gpu_topology_, helpers()) {
+    if (gpu_topology_.has_kernels())
       kernels_.emplace(communicator, gpu_topology_, *resources_, watcher_);
     if (side_) host_.emplace(communicator, side_, *resources_, gpu_topology_.half_bytes / 4);
-    if (host_ && !kernels_) host_->reserve_for_collectives();
+    if (!kernels_reach_all()) host_->reserve_for_collectives();
+    if (!rails_.empty()) hierarchical_.emplace(communicator, rails_, *kernels_, *host_, watcher_);
     cuda::meet(communicator);
   }
 
@@ -91,23 +94,25 @@ class DeviceCalls::Attachment {
 
   /// For each collective that has a kernel. Throws if one cannot run.
   Plans plan(const std::vector<Call>& calls) {
-    constexpr auto kMostMessages = cuda::MessageLaunch::kMostMessages;
-    if (!host_ && std::ranges::count_if(calls, &Call::is_unordered) > kMostMessages) {
-      fail(TUTTI_ERROR_UNSUPPORTED,
-           "a batch between GPUs that reach each other can hold {} sends and receives.",
-           kMostMessages);
-    }
     Plans plans(calls.size());
     for (size_t index = 0; index < calls.size(); ++index) {
       const Call& call = calls[index];
       if (call.is_unordered()) continue;
-      if (!kernels_) {
+      if (!kernels_reach_all()) {
         host_->check(call);
       } else {
         plans[index] = goes_by_host(call) ? kernels_->plan_agreement(call) : kernels_->plan(call);
       }
     }
     return plans;
+  }
+
+  /// It is several kernels, and each stands in the queue until the one before it has ended.
+  Plans plan_quantised() const {
+    if (gpu_topology_.queues != 1) return {};
+    fail(TUTTI_ERROR_UNSUPPORTED,
+         "a quantised call is several kernels, so with CUDA_DEVICE_MAX_CONNECTIONS=1 it would hold "
+         "up every other stream while it waits. Unset that variable, or make the plain call.");
   }
 
   void enqueue(const Queue& queue, const std::vector<Call>& calls, const Plans& plans) {
@@ -122,28 +127,29 @@ class DeviceCalls::Attachment {
       }
       in_order(queue, [&] {
         if (const auto& plan = plans[index]) kernels_->launch(queue.stream, *plan);
-        if (goes_by_host(call)) host_->enqueue(queue, call, nullptr);
+        if (!goes_by_host(call)) return;
+        hierarchical_ && hierarchical_->serves(call) ? hierarchical_->enqueue(queue, call)
+                                                     : host_->enqueue(queue, call, nullptr);
       });
     }
     if (messages.empty()) return;
     for (const size_t flow : flows) order(flow).enter(queue);
-    host_ ? host_->enqueue_messages(queue, messages)
-          : kernels_->launch_messages(queue.stream, messages);
+    host_ ? host_->enqueue_messages(queue, messages) : kernels_->launch_messages(queue, messages);
     for (const size_t flow : flows) order(flow).leave(queue);
   }
 
   void enqueue_quantised(const Queue& queue, const Call& call,
                          const DeviceQuantisation& quantisation) {
     in_order(queue, [&] {
-      kernels_ ? kernels_->launch_quantised(queue.stream, call, quantisation)
-               : host_->enqueue(queue, call, &quantisation);
+      kernels_reach_all() ? kernels_->launch_quantised(queue.stream, call, quantisation)
+                          : host_->enqueue(queue, call, &quantisation);
     });
   }
 
   void enqueue_refusal(const Queue& queue, const std::string& reason) {
     in_order(queue, [&] {
-      kernels_ ? kernels_->launch(queue.stream, kernels_->plan_refusal(reason))
-               : host_->enqueue_refusal(queue, reason);
+      kernels_reach_all() ? kernels_->launch(queue.stream, kernels_->plan_refusal(reason))
+                          : host_->enqueue_refusal(queue, reason);
     });
   }
 
@@ -165,6 +171,16 @@ class DeviceCalls::Attachment {
   }
 
  private:
+  Route route() const { return gpu_topology_.route; }
+  bool kernels_reach_all() const { return route() <= Route::time_sliced; }
+
+  std::vector<Communicator*> helpers() const {
+    std::vector<Communicator*> all{side_.get()};
+    for (const auto& rail : rails_) all.push_back(rail.get());
+    std::erase(all, nullptr);
+    return all;
+  }
+
   bool is_idle() const {
     return std::ranges::all_of(orders_, [](const auto& entry) { return entry.second.is_idle(); });
   }
@@ -179,8 +195,8 @@ class DeviceCalls::Attachment {
 
   // Nobody can count the rounds of an uneven all-to-all, since no rank knows all of its blocks.
   bool goes_by_host(const Call& call) const {
-    return host_ && (!kernels_ || (call.collective().uneven &&
-                                   call.collective().pattern == Pattern::all_to_all));
+    return host_ && (!kernels_reach_all() || (call.collective().uneven &&
+                                              call.collective().pattern == Pattern::all_to_all));
   }
 
   cuda::Order& order(size_t flow) { return orders_.try_emplace(flow, *resources_).first->second; }
@@ -196,9 +212,11 @@ class DeviceCalls::Attachment {
   cuda::Resources::Owner resources_;
   cuda::GpuTopology gpu_topology_;
   std::shared_ptr<Communicator> side_;
+  cuda::HierarchicalRoute::Rails rails_;
   cuda::Watcher watcher_;
   std::optional<cuda::KernelRoute> kernels_;
   std::optional<cuda::HostRoute> host_;
+  std::optional<cuda::HierarchicalRoute> hierarchical_;
   std::map<size_t, cuda::Order> orders_;
 };
 
@@ -311,9 +329,11 @@ void DeviceCalls::submit(std::span<const tutti_call> batch, const DeviceQuantisa
     return check_for_device(communicator_.checker().for_device(), batch);
   });
   attach_locked();
-  const Attachment::Plans plans = or_refuse(
-      [&] { return quantisation != nullptr ? Attachment::Plans() : attachment_->plan(calls); });
+  const Attachment::Plans plans = or_refuse([&] {
+    return quantisation != nullptr ? attachment_->plan_quantised() : attachment_->plan(calls);
+  });
   try {
+    for (const Call& call : calls) record_device_call(communicator_.recorder_state(), call);
     attachment_->keep_timeout(queue);
     quantisation != nullptr ? attachment_->enqueue_quantised(queue, calls[0], *quantisation)
                             : attachment_->enqueue(queue, calls, plans);

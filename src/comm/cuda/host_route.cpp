@@ -145,11 +145,13 @@ std::function<void()> HostRoute::host_call(const Call& call, const Chunk& chunk,
   };
 }
 
-// Calls of several chunks may be alike in their first.
 std::function<void()> HostRoute::agreement(const Call& call,
                                            const DeviceQuantisation* quantisation) const {
   Digest shape("chunked call");
   shape.add(call.kind, call.dtype, call.op, call.peer, call.launch.bytes, call.digest);
+  for (int rank = 0; call.kind == TUTTI_REDUCE_SCATTER_V && rank < communicator_.size(); ++rank) {
+    shape.add(call.entry(Table::send_bytes, rank, communicator_.size()));
+  }
   if (quantisation != nullptr) shape.add(quantisation->format, quantisation->block);
   std::string reason = fmt::format(
       "called {} of {} {}, unlike its peers. Make the same call on every rank.", name_of(call.kind),
@@ -159,48 +161,60 @@ std::function<void()> HostRoute::agreement(const Call& call,
   };
 }
 
+void HostRoute::enqueue_chunks(const Queue& queue, const Chunks& chunks) {
+  std::byte* memory =
+      memory_of(kCollectiveFlow, std::min<size_t>(chunks.count, 2) * chunks.slot_bytes);
+  const auto slot = [&](size_t index) { return memory + index % 2 * chunks.slot_bytes; };
+  uint32_t* word = word_of(kCollectiveFlow);
+  constexpr uint32_t kAgreed = 1;
+  const auto done = [](size_t index) { return static_cast<uint32_t>(kAgreed + 1 + index); };
+
+  apply(queue, WordStep::write, kCollectiveFlow, 0);
+  if (chunks.agreement) {
+    proxy_.enqueue(queue, {{word, kAgreed, chunks.agreement}});
+    apply(queue, WordStep::wait_at_least, kCollectiveFlow, kAgreed);
+  }
+  for (size_t index = 0; index <= chunks.count; ++index) {
+    if (index < chunks.count) {
+      proxy_.enqueue(queue, {{word, done(index), chunks.begin(index, slot(index))}});
+    }
+    if (index == 0) continue;
+    apply(queue, WordStep::wait_at_least, kCollectiveFlow, done(index - 1));
+    chunks.end(index - 1, slot(index - 1));
+  }
+}
+
 void HostRoute::enqueue(const Queue& queue, const Call& call,
                         const DeviceQuantisation* quantisation) {
   const size_t step = step_bytes(call, quantisation);
-  const size_t chunks = std::max<size_t>((call.launch.bytes + step - 1) / step, 1);
-  Chunk chunk = cut(call, 0, step);
-  // No later chunk is longer. While the proxy has one slot, the stream empties and fills the other.
-  const size_t slot_bytes = round_up(chunk.out.end, kCacheLine);
-  std::byte* memory = memory_of(kCollectiveFlow, std::min<size_t>(chunks, 2) * slot_bytes);
-  const auto slot = [&](size_t index) { return memory + index % 2 * slot_bytes; };
-  const auto fetch = [&](const Chunk::Side& side, size_t index) {
-    for (const auto& run : side.runs) {
-      runtime().copy(queue.stream, slot(index) + run.at, run.on_device, run.bytes);
+  const size_t count = std::max<size_t>((call.launch.bytes + step - 1) / step, 1);
+  const auto begin = [&](size_t index, std::byte* slot) {
+    const auto fetch = [&](const Chunk::Side& side) {
+      for (const auto& run : side.runs) {
+        runtime().copy(queue.stream, slot + run.at, run.on_device, run.bytes);
+      }
+    };
+    const Chunk chunk = cut(call, index * step, step);
+    fetch(chunk.in);
+    if (program_of(call) != nullptr) fetch(chunk.out);  // it may leave some of it alone
+    return host_call(call, chunk, slot, quantisation);
+  };
+  const auto end = [&](size_t index, std::byte* slot) {
+    const Chunk chunk = cut(call, index * step, step);
+    for (const auto& run : chunk.out.runs) {
+      runtime().copy(queue.stream, run.on_device, slot + run.at, run.bytes);
     }
   };
-  const auto deliver = [&](const Chunk& done, size_t index) {
-    apply(queue, WordStep::wait_at_least, kCollectiveFlow, index + 1);
-    for (const auto& run : done.out.runs) {
-      runtime().copy(queue.stream, run.on_device, slot(index) + run.at, run.bytes);
-    }
-  };
-
-  uint32_t* word = word_of(kCollectiveFlow);
-  apply(queue, WordStep::write, kCollectiveFlow, 0);
-  if (chunks > 1) proxy_.enqueue(queue, {{word, 0, agreement(call, quantisation)}});
-  for (size_t index = 0; index < chunks; ++index) {
-    const Chunk previous = std::exchange(chunk, cut(call, index * step, step));
-    fetch(chunk.in, index);
-    if (program_of(call) != nullptr) fetch(chunk.out, index);  // it may leave some of it alone
-    proxy_.enqueue(queue, {{word, static_cast<uint32_t>(index + 1),
-                            host_call(call, chunk, slot(index), quantisation)}});
-    if (index != 0) deliver(previous, index - 1);
-  }
-  deliver(chunk, chunks - 1);
+  // No later chunk is longer than the first, and calls of several may be alike in that one.
+  enqueue_chunks(queue, {count, round_up(cut(call, 0, step).out.end, kCacheLine),
+                         count > 1 ? agreement(call, quantisation) : nullptr, begin, end});
 }
 
 void HostRoute::enqueue_refusal(const Queue& queue, const std::string& reason) {
   const auto decline = [this, reason] {
     side_->wait(*side_->decline({TUTTI_BARRIER}, reason, {}));
   };
-  apply(queue, WordStep::write, kCollectiveFlow, 0);
-  proxy_.enqueue(queue, {{word_of(kCollectiveFlow), 1, decline}});
-  apply(queue, WordStep::wait_at_least, kCollectiveFlow, 1);
+  enqueue_chunks(queue, {.agreement = decline});
 }
 
 // The stream waits for nothing until all of the batch has started, so no message holds up another.

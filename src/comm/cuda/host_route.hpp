@@ -33,6 +33,23 @@ class HostRoute {
   void enqueue_refusal(const Queue& queue, const std::string& reason);
   void enqueue_messages(const Queue& queue, const std::vector<const Call*>& calls);
 
+  /// A collective as the stream and the proxy see it. While the proxy has one slot of pinned
+  /// memory, the stream empties and fills the other.
+  struct Chunks {
+    size_t count;
+    size_t slot_bytes;
+    /// If there is one, the proxy runs it first.
+    std::function<void()> agreement;
+    /// Queues what fills a chunk's slot, and returns what the proxy is then to do.
+    std::function<std::function<void()>(size_t index, std::byte* slot)> begin;
+    /// Queues what empties the slot after that.
+    std::function<void(size_t index, std::byte* slot)> end;
+  };
+  void enqueue_chunks(const Queue& queue, const Chunks& chunks);
+  /// Fails on every rank unless all have made the same call.
+  std::function<void()> agreement(const Call& call, const DeviceQuantisation* quantisation) const;
+  size_t chunk_bytes() const { return chunk_bytes_; }
+
  private:
   struct Chunk;
 
@@ -41,7 +58,6 @@ class HostRoute {
   Chunk cut(const Call& call, uint64_t at, uint64_t bytes) const;
   std::function<void()> host_call(const Call& call, const Chunk& chunk, std::byte* memory,
                                   const DeviceQuantisation* quantisation) const;
-  std::function<void()> agreement(const Call& call, const DeviceQuantisation* quantisation) const;
 
   /// The flow's own. Its calls run in order, so each finds it free.
   std::byte* memory_of(size_t flow, size_t bytes);

@@ -1,6 +1,9 @@
 #include "comm/cuda/kernel_route.hpp"
 
+#include <bit>
+
 #include "base/digest.hpp"
+#include "comm/recorder/device_recorder.hpp"
 
 namespace tutti::cuda {
 
@@ -34,29 +37,65 @@ void KernelRoute::launch(Stream stream, DevicePlan plan) const {
   } while (++launch.round < launch.rounds);
 }
 
-void KernelRoute::launch_messages(Stream stream, const std::vector<const Call*>& calls) const {
+std::span<std::byte> KernelRoute::scratch() const {
+  return {reinterpret_cast<std::byte*>(team_.windows[team_.rank]) + team_.areas.scratch(),
+          team_.areas.scratch_bytes()};
+}
+
+KernelRoute::MessageTable& KernelRoute::free_table(size_t messages) {
+  const size_t bytes = messages * sizeof(Message);
+  for (MessageTable& table : message_tables_) {
+    const bool is_free = table.last_use != nullptr && runtime().is_reached(table.last_use);
+    if (is_free && table.memory.bytes >= bytes) return table;
+  }
+  return message_tables_.emplace_back(
+      MessageTable{resources_.allocate_pinned(std::bit_ceil(bytes)), resources_.create_event()});
+}
+
+// One kernel takes them all. With several, a message could wait for one that is queued behind it.
+void KernelRoute::launch_messages(const Queue& queue, const std::vector<const Call*>& calls) {
   MessageLaunch launch{.team = team_, .tracks = std::min(team_.most_blocks, kMostTracks)};
+  MessageTable* table =
+      calls.size() > MessageLaunch::kMostListed ? &free_table(calls.size()) : nullptr;
+  auto* const messages =
+      table != nullptr ? reinterpret_cast<Message*>(table->memory.on_host) : launch.listed;
+  if (table != nullptr) launch.table = table->memory.seen_by_device(messages);
+
   uint64_t longest = 1;
-  for (const Call* call : calls) {
-    const bool receives = call->kind == TUTTI_RECV;
-    launch.messages[launch.count++] = {
-        receives ? call->launch.output.data() : const_cast<std::byte*>(call->launch.input.data()),
-        {call->launch.bytes, call->tag, call->dtype},
-        static_cast<int16_t>(call->peer),
-        receives};
-    longest = std::max(longest, call->launch.bytes);
+  uint32_t count = 0;
+  for (unsigned flow = 0; flow < MessageLaunch::kFlows; ++flow) {
+    for (const Call* call : calls) {
+      const bool receives = call->kind == TUTTI_RECV;
+      if (MessageLaunch::flow_of(call->peer, receives) != flow) continue;
+      messages[count++] = {
+          receives ? call->launch.output.data() : const_cast<std::byte*>(call->launch.input.data()),
+          {call->launch.bytes, call->tag, call->dtype},
+          device_signature(*call),
+          call->count};
+      longest = std::max(longest, call->launch.bytes);
+    }
+    launch.starts[flow + 1] = count;
   }
   const uint64_t frames = (longest - 1) / team_.areas.frame_bytes() + 1;
-  runtime().launch(stream, Kernel::messages, std::min<uint64_t>(frames, launch.tracks),
+  runtime().launch(queue.stream, Kernel::messages, std::min<uint64_t>(frames, launch.tracks),
                    MessageLaunch::kSharedBytes, &launch);
+  if (table == nullptr) return;
+  queue.capture == 0 ? runtime().record(queue.stream, table->last_use)
+                     : void(table->last_use = nullptr);
+}
+
+void KernelRoute::launch_conversion(Stream stream, const ConvertLaunch& conversion) const {
+  constexpr uint64_t kValuesPerBlock = 4096;
+  const uint64_t wanted = (conversion.count + kValuesPerBlock - 1) / kValuesPerBlock;
+  const uint64_t blocks = std::min<uint64_t>(wanted, 2 * team_.most_blocks);
+  if (blocks != 0) runtime().launch(stream, Kernel::convert, blocks, 0, &conversion);
 }
 
 // As on the host, it is a pipeline of ordinary collectives on bytes. The scratch holds the blocks.
 void KernelRoute::launch_quantised(Stream stream, const Call& call,
                                    const DeviceQuantisation& quantisation) {
-  const size_t room = team_.areas.scratch_bytes() / 2;
-  auto* const scratch =
-      reinterpret_cast<std::byte*>(team_.windows[team_.rank]) + team_.areas.scratch();
+  const size_t room = this->scratch().size() / 2;
+  std::byte* const scratch = this->scratch().data();
   QuantiseLaunch step{.outgoing = scratch,
                       .incoming = scratch + room,
                       .count = quantisation.width * team_.size,

@@ -7,7 +7,7 @@
 
 namespace tutti::cuda {
 
-/// Turns calls into kernels, for ranks that reach each other's windows.
+/// Turns calls into kernels, for the ranks of a host that reach each other's windows.
 class KernelRoute {
  public:
   struct DevicePlan {
@@ -27,10 +27,19 @@ class KernelRoute {
   DevicePlan plan_refusal(std::string_view reason);
 
   void launch(Stream stream, DevicePlan plan) const;
-  void launch_messages(Stream stream, const std::vector<const Call*>& calls) const;
+  void launch_messages(const Queue& queue, const std::vector<const Call*>& calls);
+  void launch_conversion(Stream stream, const ConvertLaunch& conversion) const;
   void launch_quantised(Stream stream, const Call& call, const DeviceQuantisation& quantisation);
 
+  /// In this rank's window. A collective may use it while it runs.
+  std::span<std::byte> scratch() const;
+
  private:
+  /// For the messages of a batch that a kernel's arguments cannot hold.
+  struct MessageTable {
+    Pinned memory;
+    Event last_use;  ///< null once a graph has it
+  };
   struct Builtin {
     Image image;
     std::shared_ptr<const program::Program> all_parts;  // once its rounds have been counted
@@ -43,6 +52,7 @@ class KernelRoute {
   DevicePlan plan_user_program(const Call& call);
   Image image_of(const UserProgram& user);
   void cut_at_waits(DevicePlan& plan, const program::Program& program);
+  MessageTable& free_table(size_t messages);
   void meet_at_gates(Stream stream, unsigned row) const;
 
   Communicator& communicator_;
@@ -55,6 +65,7 @@ class KernelRoute {
   Pinned program_cache_;
   size_t cached_bytes_ = 0;
   std::map<const UserProgram*, Image> user_images_;
+  std::vector<MessageTable> message_tables_;
   std::map<std::tuple<const program::Program*, uint64_t, uint64_t, uint64_t>, uint32_t> rounds_;
 };
 

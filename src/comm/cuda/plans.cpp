@@ -11,6 +11,8 @@ namespace tutti::cuda {
 namespace {
 
 constexpr size_t kLeastBytesPerBlock = 16 * kKiB;
+// A small call is as fast as its slowest block, so it takes more.
+constexpr size_t kLeastPacketBytesPerBlock = kKiB;
 constexpr size_t kMostSlotBytes = 256 * kKiB;
 // Where one block's slot is the whole grid's, or only says how often to look for an abort.
 constexpr size_t kLongSlotBytes = kMiB;
@@ -21,17 +23,12 @@ size_t cells_of(const Call& call, int ranks) {
   return call.collective().in.extent == Extent::block_per_rank ? ranks : 1;
 }
 
-/// The longest slice whose cells fit one packet.
-size_t packet_slice(const Call& call, int ranks) {
-  return round_down(program::kPacketBytes / cells_of(call, ranks), kPieceBytes);
-}
-
 unsigned blocks_to_cover(size_t bytes, size_t each, unsigned most) {
   return std::clamp<size_t>((bytes + each - 1) / each, 1, most);
 }
 
-size_t slot_within(size_t stage_bytes, size_t most) {
-  return std::min(most, round_down(stage_bytes / staging_slots(Algorithm::two_shot), kKiB));
+size_t slot_within(size_t stage_bytes, size_t slots, size_t most) {
+  return std::min(most, round_down(stage_bytes / slots, kKiB));
 }
 
 uint64_t extent_of(const Call& call) { return call.collective().uneven ? call.digest : call.count; }
@@ -51,10 +48,9 @@ KernelRoute::KernelRoute(Communicator& communicator, const GpuTopology& gpu_topo
   for (const tutti_call_kind kind : kCollectiveKinds) {
     for (size_t index = 0; index < kAlgorithmNames.size(); ++index) {
       const auto algorithm = static_cast<Algorithm>(index);
-      if (!has_algorithm(kind, algorithm) || !runs_on_device(algorithm)) continue;
+      if (!has_algorithm(kind, algorithm) || !runs_on_gpus(algorithm)) continue;
       const program::Spec spec = builtin_spec(kind, algorithm, team_.size);
-      const program::Part part =
-          builtin_part(kind, algorithm, Hosts(std::vector<int>(team_.size)), team_.rank);
+      const program::Part part = gpu_part(kind, algorithm, team_.size, team_.rank);
       Image& image = builtins_[kind][static_cast<size_t>(algorithm)].image;
       starts.emplace_back(&image, pieces.size());
       image = append_image(pieces, spec.name, part);
@@ -67,8 +63,8 @@ KernelRoute::KernelRoute(Communicator& communicator, const GpuTopology& gpu_topo
 }
 
 bool KernelRoute::fits_packets(const Call& call) const {
-  return gpu_topology_.route == GpuTopology::Route::resident && !call.collective().uneven &&
-         call.launch.bytes <= packet_slice(call, team_.size) * team_.most_blocks;
+  return gpu_topology_.route != Route::time_sliced && !call.collective().uneven &&
+         call.launch.bytes <= Inbox::kPacketBytes * team_.most_blocks;
 }
 
 KernelRoute::DevicePlan KernelRoute::outline(const Call& call) const {
@@ -105,18 +101,20 @@ KernelRoute::DevicePlan KernelRoute::plan_builtin(const Call& call, Algorithm al
   launch.direct = algorithm == Algorithm::zero_copy;
   launch.flagged = algorithm == Algorithm::packets && fits_packets(call);
   if (launch.flagged) {
-    plan.blocks = blocks_to_cover(launch.bytes, packet_slice(call, team_.size), team_.most_blocks);
+    plan.blocks = blocks_to_cover(launch.bytes, kLeastPacketBytesPerBlock, team_.most_blocks);
   }
   launch.slice_bytes =
       slice_bytes(launch.bytes, plan.blocks, launch.flagged ? kPieceBytes : kSliceStep);
   launch.stage_bytes = round_down(gpu_topology_.half_bytes / plan.blocks, kSliceStep);
-  launch.slot_bytes =
-      launch.direct ? kLongSlotBytes : slot_within(launch.stage_bytes, kMostSlotBytes);
+  launch.slot_bytes = launch.direct    ? kLongSlotBytes
+                      : launch.flagged ? team_.size * Inbox::kPacketBytes
+                                       : slot_within(launch.stage_bytes,
+                                                     gpu_staging_slots(algorithm), kMostSlotBytes);
   const Choice choice{algorithm, static_cast<uint32_t>(launch.slot_bytes)};
   launch.call_signature.signature =
       Signature{call.kind, call.dtype, call.op, call.peer, choice}.word();
-  if (gpu_topology_.route == GpuTopology::Route::cut) {
-    if (!builtin.all_parts) builtin.all_parts = builtin_program(call.kind, algorithm, team_.size);
+  if (gpu_topology_.route == Route::time_sliced) {
+    if (!builtin.all_parts) builtin.all_parts = gpu_program(call.kind, algorithm, team_.size);
     cut_at_waits(plan, *builtin.all_parts);
   }
   return plan;
@@ -162,24 +160,25 @@ KernelRoute::DevicePlan KernelRoute::plan_user_program(const Call& call) {
   launch.direct = user.maps_buffers;
   launch.slice_bytes = launch.bytes;
   launch.stage_bytes = gpu_topology_.half_bytes;
-  launch.slot_bytes = slot_within(launch.stage_bytes, kLongSlotBytes);
+  launch.slot_bytes =
+      slot_within(launch.stage_bytes, staging_slots(Algorithm::two_shot), kLongSlotBytes);
   launch.scratch_bytes = round_up(user.executable.part.scratch_bytes, kPieceBytes);
   launch.flag_words = user.executable.part.flag_words;
   launch.call_signature.signature =
       Signature{call.kind, call.dtype, call.op, call.peer, {}, false, true}.word();
   launch.call_signature.digest = user.digest;
-  if (gpu_topology_.route == GpuTopology::Route::cut) cut_at_waits(plan, *user.program);
+  if (gpu_topology_.route == Route::time_sliced) cut_at_waits(plan, *user.program);
   return plan;
 }
 
 KernelRoute::DevicePlan KernelRoute::plan_builtin(const Call& call) {
-  const DeviceAbilities can{gpu_topology_.shares_buffers, fits_packets(call)};
+  const DeviceAbilities can{gpu_topology_.route == Route::one_card, fits_packets(call)};
   return plan_builtin(call, Planner::on_device(call, communicator_.forced(), team_.size, can));
 }
 
 KernelRoute::DevicePlan KernelRoute::plan(const Call& call) {
   // Ranks may differ in whether an all-to-all is in place, so only a named program maps that.
-  const bool can_map = gpu_topology_.shares_buffers &&
+  const bool can_map = gpu_topology_.route == Route::one_card &&
                        (call.names_program ? !call.needs_staging : call.kind != TUTTI_ALL_TO_ALL);
   const Algorithm forced = communicator_.forced();
   if (Planner::program_for(call, forced, can_map) != nullptr) return plan_user_program(call);

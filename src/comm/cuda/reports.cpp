@@ -8,21 +8,16 @@
 namespace tutti::cuda {
 namespace {
 
-std::vector<int> ranks_in(uint64_t mask) {
-  std::vector<int> ranks;
-  for (int rank = 0; rank < kMostRanks; ++rank) {
-    if ((mask >> rank & 1) != 0) ranks.push_back(rank);
-  }
-  return ranks;
-}
-
 Error explain_mismatch(const GpuTopology& gpu_topology, int reporter, const Report& report) {
   std::vector<tutti::CallSignature> call_signatures;
-  for (const int rank : ranks_in(report.ranks)) {
-    const auto [signature, count, digest] = report.call_signatures[rank];
+  for (int member = 0; member < gpu_topology.team.size; ++member) {
+    if ((report.ranks >> member & 1) == 0) continue;
+    const int rank = gpu_topology.members[member];
+    const auto [signature, count, digest] = report.call_signatures[member];
     const Signature fields = Signature::from(signature);
     if (digest != 0 && !fields.user_program) {
-      const int other = rank != reporter ? rank : ranks_in(report.ranks & ~(1U << rank)).front();
+      const int other =
+          member != reporter ? rank : gpu_topology.ranks_in(report.ranks & ~(1U << member)).front();
       return {TUTTI_ERROR_MISMATCH,
               "the ranks made different calls, one of them a quantised all_reduce. Make the same "
               "call on every rank, with the same count, type, operation and options.",
@@ -34,14 +29,13 @@ Error explain_mismatch(const GpuTopology& gpu_topology, int reporter, const Repo
                                signature,
                                uneven ? 0 : count,
                                {digest, uneven ? count : 0},
-                               fields.refused ? gpu_topology.refusal_of(rank) : ""});
+                               fields.refused ? gpu_topology.refusal_of(member) : ""});
   }
   return find_mismatch(call_signatures)
       .value_or(Error(TUTTI_ERROR_MISMATCH, "the ranks made different calls."));
 }
 
-Error explain_message(int receiver, const Report& report) {
-  const int sender = ranks_in(report.ranks).front();
+Error explain_message(int sender, int receiver, const Report& report) {
   const auto describe = [&](size_t first) {
     const auto dtype = static_cast<tutti_dtype>(report.details[first + 2]);
     const auto tag = static_cast<int32_t>(report.details[first + 1]);
@@ -78,9 +72,10 @@ Error explain_fault(int rank, const Report& report, const program::Program* prog
           rank};
 }
 
-Error explain_wait(const Communicator& communicator, const GpuTopology& gpu_topology, int rank,
+Error explain_wait(const Communicator& communicator, const GpuTopology& gpu_topology, int member,
                    const Report& report) {
-  const std::vector<int> awaited = ranks_in(report.ranks);
+  const int rank = gpu_topology.members[member];
+  const std::vector<int> awaited = gpu_topology.ranks_in(report.ranks);
   try {
     HealthCheck(communicator.fabric(), communicator.timeout()).check_present(awaited);
   } catch (const Error& lost) {
@@ -89,30 +84,31 @@ Error explain_wait(const Communicator& communicator, const GpuTopology& gpu_topo
   return {TUTTI_ERROR_TIMEOUT,
           fmt::format("rank {} timed out after {} s, waiting for {}. Check that all ranks make the "
                       "call, and that nothing holds up their streams; or raise TUTTI_TIMEOUT.",
-                      rank, std::atomic_ref(gpu_topology.note(rank).timeout_ns).load() / 1e9,
+                      rank, std::atomic_ref(gpu_topology.note(member).timeout_ns).load() / 1e9,
                       awaited.empty() ? "its program to get further" : name_ranks(awaited)),
           awaited.empty() ? rank : awaited.front()};
 }
 
 Error explain_error_code(const Communicator& communicator, const GpuTopology& gpu_topology,
-                         int rank, const Report& report, const program::Program* program) {
+                         int member, const Report& report, const program::Program* program) {
+  const int rank = gpu_topology.members[member];
   switch (static_cast<ErrorCode>(report.error_code)) {
     case ErrorCode::timeout:
     case ErrorCode::lost:
-      return explain_wait(communicator, gpu_topology, rank, report);
+      return explain_wait(communicator, gpu_topology, member, report);
     case ErrorCode::mismatch:
-      return explain_mismatch(gpu_topology, rank, report);
+      return explain_mismatch(gpu_topology, member, report);
     case ErrorCode::message_mismatch:
-      return explain_message(rank, report);
+      return explain_message(gpu_topology.ranks_in(report.ranks).front(), rank, report);
     case ErrorCode::pair_mismatch:
       break;
     default:
       return explain_fault(rank, report, program);
   }
   Call call(TUTTI_ALL_TO_ALL_V);
-  call.dtype = Signature::from(report.call_signatures[rank].signature).dtype;
-  const auto sender = static_cast<int>(report.details[0]);
-  const auto receiver = static_cast<int>(report.details[2]);
+  call.dtype = Signature::from(report.call_signatures[member].signature).dtype;
+  const int sender = gpu_topology.members[report.details[0]];
+  const int receiver = gpu_topology.members[report.details[2]];
   try {
     fail_pair(call, sender, report.details[1], receiver, report.details[3],
               sender == rank ? receiver : sender);
@@ -123,9 +119,9 @@ Error explain_error_code(const Communicator& communicator, const GpuTopology& gp
 
 }  // namespace
 
-Error explain_report(const Communicator& communicator, const GpuTopology& gpu_topology, int rank,
+Error explain_report(const Communicator& communicator, const GpuTopology& gpu_topology, int member,
                      const Report& report, const program::Program* program) {
-  return explain_error_code(communicator, gpu_topology, rank, report, program)
+  return explain_error_code(communicator, gpu_topology, member, report, program)
       .within(report.sequence != 0 ? fmt::format("device collective #{}", report.sequence)
                                    : "a device message");
 }

@@ -62,7 +62,7 @@ class Resources {
   Pinned allocate_pinned(size_t bytes);
   Event create_event();
 
-  /// Rank 0's. Returns their offset in its arena.
+  /// For the host's first rank. Returns their offset in its arena.
   size_t allocate_notes(int ranks);
   Pinned map_notes(int arena_file, size_t offset, int rank, int ranks);
   /// Waits for these ranks no longer.

@@ -13,8 +13,9 @@ namespace tutti::cuda {
 /// makes no CUDA call, so no stuck stream can hold it up.
 class Watcher {
  public:
-  /// `side` may be null. It fails when `communicator` does.
-  Watcher(Communicator& communicator, const GpuTopology& gpu_topology, Communicator* side);
+  /// `helpers` make its host calls. They fail when `communicator` does, and have its timeout.
+  Watcher(Communicator& communicator, const GpuTopology& gpu_topology,
+          std::vector<Communicator*> helpers);
   Watcher(const Watcher&) = delete;
   ~Watcher();
 
@@ -26,20 +27,24 @@ class Watcher {
   /// Device work reads one timeout for all of its calls. So the communicator's is kept from now on,
   /// even if it is lowered, until `is_idle` says that the calls which were given it have finished.
   void keep_timeout(const std::function<bool()>& is_idle);
-  /// A bit for each rank that has died or exited.
+  /// A bit for each member that has died or exited.
   uint32_t ended_processes() const;
 
  private:
   double timeout() const { return std::max(communicator_.timeout(), kept_timeout_.load()); }
   void watch();
-  void watch_gates(uint32_t gone);
+  /// Returns the members that the stream stands waiting for.
+  uint32_t watch_gates(uint32_t gone);
+  /// Tells the flight recorder what the device waits for.
+  void show_wait(uint32_t awaited_at_gates) const;
+  uint32_t members_where(const std::vector<Liveness>& liveness, bool (*holds)(Liveness)) const;
   const program::Program* program_of(const CallSignature& call_signature);
-  /// Ends the communicator with what `rank` has reported.
-  void pass_on(int rank, const Report& report);
+  /// Ends the communicator with what `member` has reported.
+  void pass_on(int member, const Report& report);
 
   Communicator& communicator_;
   const GpuTopology& gpu_topology_;
-  Communicator* side_;
+  std::vector<Communicator*> helpers_;
   StallClock stall_;
   std::atomic<double> kept_timeout_{0};
 
@@ -50,8 +55,8 @@ class Watcher {
   std::thread thread_;
 };
 
-/// The failure that `rank`'s kernel has reported. `program` is the user's that it ran, if known.
-Error explain_report(const Communicator& communicator, const GpuTopology& gpu_topology, int rank,
+/// The failure that `member`'s kernel has reported. `program` is the user's that it ran, if known.
+Error explain_report(const Communicator& communicator, const GpuTopology& gpu_topology, int member,
                      const Report& report, const program::Program* program);
 
 }  // namespace tutti::cuda

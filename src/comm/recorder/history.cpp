@@ -23,20 +23,18 @@ void History::amend(uint64_t sequence, Choice staged) {
 
 std::vector<tutti_call_record> read_history(const RecorderState& recorder_state, size_t most,
                                             uint64_t& total) {
-  std::vector<tutti_call_record> records;
   for (;;) {
-    total = recorder_state.calls.load(std::memory_order_acquire);
-    const uint64_t first = total - std::min<uint64_t>({total, most, TUTTI_HISTORY_LENGTH});
-    records.clear();
-    for (uint64_t at = first; at < total; ++at) {
-      const CallSlot& slot = recorder_state.ring[at % recorder_state.ring.size()];
-      records.push_back(decode_call(slot.words()));
-      records.back().start_ns = slot.start_ns.load(std::memory_order_relaxed);
-    }
+    const auto calls =
+        last_calls(recorder_state, std::min<size_t>(most, TUTTI_HISTORY_LENGTH), total);
     std::atomic_thread_fence(std::memory_order_acquire);
-    const bool overtaken = recorder_state.calls.load(std::memory_order_relaxed) - first + 1 >=
-                           recorder_state.ring.size();
-    if (!overtaken) return records;
+    const uint64_t since_oldest = recorder_state.all_calls() - total + calls.size();
+    if (since_oldest + 1 >= recorder_state.ring.size()) continue;  // it may have been overwritten
+    std::vector<tutti_call_record> records;
+    for (auto call = calls.rbegin(); call != calls.rend(); ++call) {
+      records.push_back(decode_call(*call));
+      records.back().start_ns = call->start_ns;
+    }
+    return records;
   }
 }
 
@@ -50,11 +48,15 @@ tutti_call_record decode_call(const CallWords& call) {
           signature.dtype,
           signature.op,
           signature.peer,
-          signature.user_program ? "user" : builtin};
+          signature.on_device      ? "cuda"
+          : signature.user_program ? "user"
+                                   : builtin};
 }
 
 std::string name_call(const CallWords& call) {
-  const char* kind = name_of(Signature::from(call.signature).kind);
+  const Signature signature = Signature::from(call.signature);
+  const char* kind = name_of(signature.kind);
+  if (signature.on_device) return fmt::format("device {}", kind);
   return call.sequence == 0 ? kind : fmt::format("{} #{}", kind, call.sequence);
 }
 

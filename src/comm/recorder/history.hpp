@@ -30,7 +30,7 @@ class History {
     slot.signature.store(signature, std::memory_order_relaxed);
     slot.count.store(count, std::memory_order_relaxed);
     if (timed_) slot.start_ns.store(nanoseconds_of(now()), std::memory_order_relaxed);
-    // Release, paired with the acquire in read_history(): the slot is whole.
+    // Release, paired with the acquire in visit_newest_first(): the slot is whole.
     recorder_state_.calls.store(++calls_, std::memory_order_release);
   }
 

@@ -26,25 +26,26 @@ class Leader {
     own_.lanes = 1;
     s_.starved = 0;
     TUTTI_ROLLED
-    for (int rank = 0; rank < team_.size; ++rank) s_.peers[rank].arrived = false;
+    for (int rank = 0; rank < team_.size; ++rank) {
+      s_.peers[rank].arrived = false;
+      TUTTI_UNROLL
+      for (uint32_t& signals : s_.peers[rank].signals) signals = 0;
+    }
     if (failed) {
       own_.error_code = ErrorCode::ended;
       return;
     }
-    if (launch_.has_extended_header())
-      write_extended_header(launch_, header_of(team_, s_, team_.rank).extended_header);
+    own_.wipes = block_index() == 0 && wipes_inboxes(sequence);
+    if (launch_.has_extended_header()) write_extended_headers(launch_, s_);
     // Flagged data announces itself, so its header can go first, and cross the peers' on the way.
-    if (launch_.flagged) {
-      if (launch_.has_extended_header()) fence();
-      post_header(launch_, s_);
-    }
+    if (launch_.flagged && !own_.wipes) post_header(launch_, s_);
   }
 
   /// Once the image, or the last round's state, is in place.
   TUTTI_DEVICE void begin_round() {
     s_.job.kind = Job::none;
     s_.job.shares_jobs = false;
-    own_.looked = false;
+    own_.looked = 0;
     if (launch_.round == 0) {
       Machine machine(launch_, shared_);
       machine.program_counters()[0] = 0;
@@ -59,6 +60,8 @@ class Leader {
       own_.error_code = ErrorCode::ended;
     } else if (block_index() == 0) {
       store_relaxed(note.round, own_.sequence << Note::kRoundBits | launch_.round);
+      store_relaxed(note.collective_wait.signature, launch_.call_signature.signature);
+      store_relaxed(note.collective_wait.count, shown_count());
       TUTTI_ROLLED
       for (int rank = 0; rank < team_.size; ++rank) {
         store_relaxed(note.gates[(launch_.round + 1) % 2][rank], 0);
@@ -69,6 +72,11 @@ class Leader {
   /// Leaves the next job in the state. The last is `stop`.
   TUTTI_DEVICE void find_job() {
     end_job();
+    if (own_.wipes) return start_wipe();
+    if (launch_.flagged && !own_.posted && own_.error_code == ErrorCode::none) {
+      fence();  // for the wipe, which has kept the header back
+      post_header(launch_, s_);
+    }
     bool suspended = false;
     while (s_.job.kind == Job::none && own_.error_code == ErrorCode::none && !own_.finished &&
            !suspended) {
@@ -81,7 +89,8 @@ class Leader {
     if (s_.job.kind == Job::none) {
       if (suspended && launch_.round + 1 == launch_.rounds) own_.error_code = ErrorCode::unfinished;
       if (own_.error_code != ErrorCode::none) fail();
-      if (own_.finished) publish(header_of(team_, s_, team_.rank).left, stamped_mark());
+      if (own_.finished) let_go();
+      own_.patience.end(team_.note->collective_wait);
       s_.job.kind = Job::stop;
     }
     if (launch_.shares_jobs && grid_blocks() > 1) post_grid_job();
@@ -96,6 +105,30 @@ class Leader {
   static constexpr uint64_t kLetGoWithinNs = 2'000'000'000;
 
   TUTTI_DEVICE uint64_t stamped_mark() const { return program::stamped(own_.stamp, 0); }
+
+  /// An uneven call has a digest in that word.
+  TUTTI_DEVICE uint64_t shown_count() const {
+    return launch_.uneven ? launch_.bytes / element_bytes(launch_.dtype)
+                          : launch_.call_signature.count;
+  }
+
+  /// No peer writes to the other half before it has our header, which follows this. What one still
+  /// writes there of the last call has a fresh stamp, and goes with the next wipe.
+  TUTTI_DEVICE void start_wipe() {
+    own_.wipes = false;
+    s_.job.kind = Job::wipe;
+    s_.job.at[0] = area_of(team_, team_.rank, team_.areas.inboxes((own_.sequence + 1) % 2, 0));
+    s_.job.amount = team_.most_blocks * team_.size * sizeof(Inbox);
+  }
+
+  /// Tells the peers that this block no longer touches their buffers.
+  TUTTI_DEVICE void let_go() {
+    if (!launch_.direct) return;
+    TUTTI_ROLLED
+    for (int rank = 0; rank < team_.size; ++rank) {
+      publish(inbox_of(team_, s_, rank, team_.rank).left, stamped_mark());
+    }
+  }
 
   TUTTI_DEVICE void post_grid_job() {
     Job& job = s_.job;
@@ -146,15 +179,18 @@ class Leader {
 
     const bool suspends = launch_.rounds != 0 && !own_.moved && !own_.spins && !own_.paused;
     // Going round a loop is not progress, or a loop that does nothing would never time out.
-    if (own_.moved) own_.patience = {};
+    ShownWait& shown = team_.note->collective_wait;
+    if (own_.moved) own_.patience.end(shown);
     if (own_.paused) {
       own_.error_code = own_.patience.look(team_, 0);
     } else if (!own_.moved && !suspends) {
       own_.error_code = own_.patience.after_poll(team_, own_.awaited,
                                                  own_.differs ? kAwaitMajorityNs : ~uint64_t{0});
+      own_.patience.show(shown, launch_.call_signature.signature, shown_count(), own_.awaited);
     }
     if (own_.error_code == ErrorCode::none) own_.awaited = 0;
-    own_.moved = own_.spins = own_.paused = own_.looked = false;
+    own_.moved = own_.spins = own_.paused = false;
+    own_.looked = 0;
     return !suspends;
   }
 
@@ -176,14 +212,12 @@ class Leader {
         own_.differs = true;
       }
     }
-    if (missing != 0 && own_.looked) {
+    if (missing != 0) {
+      if (machine.start_look(State::kHeaders)) return true;
       own_.awaited = missing;
       return false;
     }
-    if (missing != 0) {
-      own_.looked = true;
-      s_.job.kind = Job::look;
-    } else if (own_.differs) {
+    if (own_.differs) {
       own_.error_code = ErrorCode::mismatch;
     } else {
       accept_headers(machine);
@@ -200,13 +234,6 @@ class Leader {
       if (load_acquire(own_window(team_).failed) != 0) own_.error_code = ErrorCode::ended;
     }
     own_.agreed = own_.moved = true;
-    if (own_.error_code == ErrorCode::none && block_index() == 0 && wipes_headers(own_.sequence)) {
-      // All peers have left the call before this one, which used that half.
-      s_.job.kind = Job::wipe;
-      s_.job.at[0] =
-          reinterpret_cast<std::byte*>(own_window(team_).headers[(own_.sequence + 1) % 2]);
-      s_.job.amount = team_.most_blocks * sizeof(Header);
-    }
   }
 
   TUTTI_DEVICE void settle_pairs(Machine& machine) {
@@ -247,17 +274,17 @@ class Leader {
       for (unsigned i = 0; i < Report::kDetails; ++i) report.details[i] = own_.details[i];
     });
     own_.error_code = ErrorCode::ended;
-    if (!own_.posted) return;
-    store_release(header_of(team_, s_, team_.rank).left, stamped_mark());
-    if (!launch_.direct) return;
+    if (!own_.posted || !launch_.direct) return;
+    fence();  // paired with the acquire below
+    let_go();
     full_fence();
     const uint64_t since = clock_ns();
     TUTTI_ROLLED
     for (int rank = 0; rank < team_.size; ++rank) {
-      const Header& header = header_of(team_, s_, rank);
-      if (!program::is_stamped(load_relaxed(header.call_signature[0]), own_.stamp)) continue;
+      const Inbox& inbox = inbox_of(team_, s_, team_.rank, rank);
+      if (!program::is_stamped(load_relaxed(inbox.header[0]), own_.stamp)) continue;
       for (unsigned polls = 0;
-           load_acquire(header.left) != stamped_mark() && clock_ns() - since < kLetGoWithinNs;
+           load_acquire(inbox.left) != stamped_mark() && clock_ns() - since < kLetGoWithinNs;
            ++polls) {
         relax(polls);
       }

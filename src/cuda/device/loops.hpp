@@ -7,17 +7,14 @@
 
 namespace tutti::cuda {
 
-/// The memory's bandwidth needs about 32 KiB under way on each multiprocessor.
-inline constexpr unsigned kLoadsInFlight = 8;
-
 /// Returns how many bytes it has covered: all but a last short piece, if both ends are aligned.
 TUTTI_DEVICE uint64_t copy_aligned(std::byte* to, const std::byte* from, uint64_t bytes,
-                                   unsigned first, unsigned stride) {
+                                   Share share) {
   if (!is_multiple(to, kPieceBytes) || !is_multiple(from, kPieceBytes)) return 0;
   const uint64_t end = round_down(bytes, kPieceBytes);
-  const uint64_t step = stride * kPieceBytes;
+  const uint64_t step = share.stride * kPieceBytes;
   TUTTI_ROLLED
-  for (uint64_t at = first * kPieceBytes; at < end; at += kLoadsInFlight * step) {
+  for (uint64_t at = share.first * kPieceBytes; at < end; at += kLoadsInFlight * step) {
     Piece pieces[kLoadsInFlight] = {};
     TUTTI_UNROLL
     for (unsigned i = 0; i < kLoadsInFlight; ++i) {
@@ -31,11 +28,40 @@ TUTTI_DEVICE uint64_t copy_aligned(std::byte* to, const std::byte* from, uint64_
   return end;
 }
 
+/// `ends` holds the output and the input. With a stamp, the output is a flagged packet.
+TUTTI_DEVICE void copy_range(std::byte* const* ends, uint64_t length, Share share,
+                             uint32_t stamp = 0) {
+  const uint64_t done = stamp == 0 ? copy_aligned(ends[0], ends[1], length, share) : 0;
+  ReadAhead<> reader(ends + 1, 1, length, share);
+  share.for_pieces(done, length, [&](uint64_t at, unsigned bytes) {
+    const Piece piece = reader.read(0, at, bytes);
+    stamp == 0 ? store_any(ends[0] + at, piece, bytes) : Flagged::store(ends[0], at, piece, stamp);
+  });
+}
+
+/// Copies that are too short to keep all threads' loads in flight run side by side, each on some of
+/// the warps.
 TUTTI_DEVICE void copy(const Worker& w) {
   const Job& job = w.job;
-  const uint64_t done =
-      job.aligned ? copy_aligned(job.at[0], job.at[1], job.amount, w.first, w.stride) : 0;
-  w.for_pieces(done, [&](uint64_t at, unsigned bytes) { w.put(at, w.fetch(1, at, bytes), bytes); });
+  const auto copies = static_cast<unsigned>(job.copies);
+  const unsigned warps = w.share.stride / kWarpThreads;
+  const bool are_short = job.amount < w.share.stride * kLoadsInFlight * kPieceBytes;
+  const unsigned groups = !are_short ? 1 : copies < warps ? copies : warps;
+  const unsigned threads = warps / groups * kWarpThreads;
+  const unsigned group = w.share.first / threads;
+  const Share share{w.share.first % threads, threads};
+  TUTTI_ROLLED
+  for (unsigned k = group; k < copies && group < groups; k += groups) {
+    const unsigned to = 2 * k;
+    if (job.flagged_by[to + 1] == Job::kPlain) {
+      copy_range(job.at + to, job.lengths[k], share,
+                 job.flagged_by[to] == Job::kPlain ? 0 : w.stamp);
+    } else {
+      share.for_pieces(0, job.lengths[k], [&](uint64_t at, unsigned bytes) {
+        store_any(job.at[to] + at, w.await_piece(to + 1, at), bytes);
+      });
+    }
+  }
 }
 
 /// The hot loop of a large sum or average: two inputs at a time, of several pieces.
@@ -45,9 +71,9 @@ TUTTI_DEVICE uint64_t sum_aligned(const Worker& w) {
   const Job& job = w.job;
   const unsigned operands = job.outputs + job.inputs;
   const uint64_t end = round_down(job.amount, kPieceBytes);
-  const uint32_t step = w.stride * kPieceBytes;
+  const uint32_t step = w.share.stride * kPieceBytes;
   TUTTI_ROLLED
-  for (uint64_t at = w.first * kPieceBytes; at < end; at += kPieces * step) {
+  for (uint64_t at = w.share.first * kPieceBytes; at < end; at += kPieces * step) {
     const auto exists = [&](unsigned i) { return at + i * step < end; };
     Values<Format> totals[kPieces];
     TUTTI_UNROLL
@@ -85,7 +111,7 @@ TUTTI_DEVICE uint64_t sum_aligned(const Worker& w) {
 }
 
 /// The hot loop of a small one. It asks for several peers' packets before it looks at any, since
-/// their latency is most of the call's. One input, this rank's own, is not flagged.
+/// the loads' latency is much of the call's. One input, this rank's own, is not flagged.
 template <class Format>
 TUTTI_DEVICE void sum_packets(const Worker& w) {
   constexpr unsigned kAtOnce = kLoadsInFlight / 2;
@@ -120,11 +146,15 @@ TUTTI_DEVICE void sum_packets(const Worker& w) {
 template <class Format, class Enter, class Combine>
 TUTTI_DEVICE void fold(const Worker& w, uint64_t skipped, Enter enter, Combine combine) {
   const Job& job = w.job;
+  // The totals of 8-bit values leave no registers for more.
+  ReadAhead<Format::kBits == 8 ? kLoadsInFlight - 2 : kLoadsInFlight> reader(
+      job.at + job.outputs, job.inputs, job.amount, w.share);
   w.for_pieces(skipped, [&](uint64_t at, unsigned bytes) {
     Values<Format> total{};
     TUTTI_ROLLED
     for (unsigned input = 0; input < job.inputs; ++input) {
-      const auto next = Values<Format>::decode(w.fetch(job.outputs + input, at, bytes));
+      const auto next = Values<Format>::decode(job.flagged ? w.fetch(job.outputs + input, at, bytes)
+                                                           : reader.read(input, at, bytes));
       TUTTI_UNROLL
       for (int i = 0; i < Values<Format>::kCount; ++i) {
         const auto value = enter(next.of[i], input);
@@ -138,15 +168,19 @@ TUTTI_DEVICE void fold(const Worker& w, uint64_t skipped, Enter enter, Combine c
   });
 }
 
+TUTTI_DEVICE bool has_hot_loops(const Job& job) {
+  return (job.op == TUTTI_SUM || job.op == TUTTI_AVERAGE) &&
+         (job.dtype == TUTTI_FLOAT32 || job.dtype == TUTTI_BFLOAT16 || job.dtype == TUTTI_FLOAT16);
+}
+
 template <class Format, bool kHasHotLoops = false>
 TUTTI_DEVICE void reduce_floats(const Worker& w) {
   using Wide = typename Format::Wide;
   const unsigned op = w.job.op;
   uint64_t done = 0;
   if constexpr (kHasHotLoops) {
-    const bool sums = op == TUTTI_SUM || op == TUTTI_AVERAGE;
-    if (sums && w.job.flagged) return sum_packets<Format>(w);
-    if (sums && w.job.aligned) done = sum_aligned<Format>(w);
+    if (has_hot_loops(w.job) && w.job.flagged) return sum_packets<Format>(w);
+    if (has_hot_loops(w.job) && w.job.aligned) done = sum_aligned<Format>(w);
   }
   fold<Format>(
       w, done,
@@ -197,6 +231,7 @@ TUTTI_DEVICE void average_integers(const Worker& w) {
 }
 
 TUTTI_DEVICE void reduce(const Worker& w) {
+  if (w.job.flagged && !has_hot_loops(w.job)) w.await_inputs();
   switch (w.job.dtype) {
     case TUTTI_FLOAT32:
       return reduce_floats<Float32, true>(w);
@@ -241,13 +276,13 @@ TUTTI_DEVICE void widen(const Worker& w) {
   const unsigned narrow = element_bytes(job.op);
   const unsigned wide = element_bytes(job.dtype);
   TUTTI_ROLLED
-  for (uint64_t i = w.first; i < job.amount; i += w.stride) {
+  for (uint64_t i = w.share.first; i < job.amount; i += w.share.stride) {
     const uint64_t code = load_any(job.at[1] + i * narrow, narrow).low;
     store_any(job.at[0] + i * wide, {widened(code, job.op, job.dtype), 0}, wide);
   }
 }
 
-/// Peers may be polling these words already.
+/// Peers may still be writing some of these words.
 TUTTI_DEVICE void wipe(const Worker& w) {
   w.for_pieces(0, [&](uint64_t at, unsigned) {
     store_words(*reinterpret_cast<Piece*>(w.job.at[0] + at), {});

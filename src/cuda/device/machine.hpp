@@ -44,11 +44,20 @@ class Machine {
     registers()[program::kBytes] = own_.bytes;
   }
 
+  /// Makes a look at the peers the next job, unless this round of the lanes has had that one.
+  TUTTI_DEVICE bool start_look(unsigned wanted) {
+    if ((own_.looked & wanted) != 0) return false;
+    own_.looked |= wanted;
+    own_.looks_for = wanted;
+    s_.job.kind = Job::look;
+    return true;
+  }
+
   // What interpret() calls.
 
   TUTTI_DEVICE bool enter(const Instruction& i) {
     current_ = &i;
-    return !halts_;
+    return !halts_ || may_join_copies(i);
   }
 
   TUTTI_DEVICE uint64_t lookup(program::Table table, uint64_t rank) const {
@@ -59,8 +68,18 @@ class Machine {
   }
 
   TUTTI_DEVICE void copy(const Instruction& i, const Operand* operands, const uint64_t* r) {
-    if (!prepare(i, operands, r, 1, 1, r[i.c], r[i.c])) return;
-    if (s_.job.at[0] != s_.job.at[1]) start(Job::copy, r[i.c]);
+    Job& job = s_.job;
+    const uint64_t bytes = r[i.c];
+    const unsigned index = job.kind == Job::copy ? job.copies : 0;
+    if (!place(i, operands[0], r, bytes, 2 * index) ||
+        !place(i, operands[1], r, bytes, 2 * index + 1) ||
+        job.at[2 * index] == job.at[2 * index + 1]) {
+      return;
+    }
+    job.outputs = job.inputs = 1;
+    job.lengths[index] = bytes;
+    job.copies = index + 1;
+    start(Job::copy, index != 0 && job.amount > bytes ? job.amount : bytes);
   }
 
   TUTTI_DEVICE void reduce(const Instruction& i, const Operand* operands, const uint64_t* r) {
@@ -73,7 +92,7 @@ class Machine {
   TUTTI_DEVICE bool accumulate(const Instruction& i, const Operand* operands, const uint64_t* r) {
     if (!take_arithmetic(i, r) || !prepare(i, operands, r, 1, 1, r[i.c], r[i.c])) return false;
     Window* owner = team_.windows[r[operands[0].rank]];
-    if (const uint64_t holder = signature_word(owner->accumulator, team_.rank + 1); holder != 0) {
+    if (const uint64_t holder = try_acquire(owner->accumulator, team_.rank + 1); holder != 0) {
       own_.spins = true;
       return await(holder - 1);
     }
@@ -134,25 +153,30 @@ class Machine {
   TUTTI_DEVICE void signal(unsigned counter) {
     own_.moved = true;
     if (launch_.flagged) return;
-    // Paired with the acquire in wait(): what the block wrote is there to read, and what it read
-    // may now be overwritten.
+    // Paired with the acquire in look_at_peers(): what the block wrote is there to read, and what
+    // it read may now be overwritten.
     fence();
-    publish(header_of(team_, s_, team_.rank).counters[counter],
-            program::stamped(own_.stamp, ++own_.signals[counter]));
+    const uint64_t word = program::stamped(own_.stamp, ++own_.signals[counter]);
+    TUTTI_ROLLED
+    for (int rank = 0; rank < team_.size; ++rank) {
+      if (rank != team_.rank)
+        publish(inbox_of(team_, s_, rank, team_.rank).counters[counter], word);
+    }
     if (!own_.posted) post_header(launch_, s_);
   }
 
   /// A flagged packet's reader waits for each word instead.
   TUTTI_DEVICE bool wait(uint64_t rank, unsigned counter, uint64_t count) {
     if (!is_rank(rank)) return fail_at(*current_, ErrorCode::bad_operand);
-    if (!launch_.flagged && !has_signalled(rank, counter, count)) return await(rank);
+    if (!launch_.flagged && !has_signalled(rank, counter, count))
+      return await_signal(rank, counter);
     return own_.moved = true;
   }
 
   TUTTI_DEVICE bool wait_all(unsigned counter, uint64_t count) {
     TUTTI_ROLLED
     for (int rank = 0; rank < team_.size && !launch_.flagged; ++rank) {
-      if (rank != team_.rank && !has_signalled(rank, counter, count)) return await(rank);
+      if (!is_own(rank) && !has_signalled(rank, counter, count)) return await_signal(rank, counter);
     }
     return own_.moved = true;
   }
@@ -195,8 +219,20 @@ class Machine {
   }
 
   TUTTI_DEVICE bool has_signalled(uint64_t rank, unsigned counter, uint64_t count) const {
-    const uint64_t word = load_acquire(header_of(team_, s_, rank).counters[counter]);
-    return program::has_reached(word, own_.stamp, count);
+    const uint32_t* signals = is_own(rank) ? own_.signals : s_.peers[rank].signals;
+    return program::has_reached(signals[counter], count);
+  }
+
+  TUTTI_DEVICE bool await_signal(uint64_t rank, unsigned counter) {
+    return !start_look(1U << counter) && await(rank);
+  }
+
+  /// A job takes a run of copies, with the arithmetic between them. In a built-in program no copy
+  /// of such a run depends on another, which a user's does not promise.
+  TUTTI_DEVICE bool may_join_copies(const Instruction& i) const {
+    return s_.job.kind == Job::copy && s_.job.copies < Job::kMostCopies && !launch_.shares_jobs &&
+           own_.error_code == ErrorCode::none &&
+           (i.opcode <= program::Opcode::branch_less_equal || i.opcode == program::Opcode::copy);
   }
 
   TUTTI_DEVICE bool fail_at(const Instruction& i, ErrorCode error_code) {
@@ -229,13 +265,12 @@ class Machine {
       return space == Space::input ? Region{buffers.input, buffers.input_bytes}
                                    : Region{buffers.output, buffers.output_bytes};
     }
-    if (space == Space::packet && launch_.flagged) {
-      return {reinterpret_cast<std::byte*>(header_of(team_, s_, rank).packet),
-              sizeof(Header::packet)};
+    if (space == Space::packet) return {window.packets[half], program::kPacketBytes};
+    if (space == Space::stage && launch_.flagged) {
+      return {reinterpret_cast<std::byte*>(&inbox_of(team_, s_, rank, 0)),
+              team_.size * sizeof(Inbox)};
     }
-    if (space == Space::packet && launch_.shares_jobs)
-      return {window.packets[half], program::kPacketBytes};
-    if (space == Space::packet || space == Space::stage) {
+    if (space == Space::stage) {
       return {area_of(team_, rank, areas.half(half) + block_index() * launch_.stage_bytes),
               launch_.stage_bytes};
     }
@@ -248,16 +283,14 @@ class Machine {
   }
 
   /// The program takes this block's slices for whole blocks, packed together. None of its accesses
-  /// spans two, and one of a flagged packet covers a whole cell.
+  /// spans two, and one of flagged staging starts a sender's cell.
   TUTTI_DEVICE uint64_t true_offset(Space space, uint64_t offset) const {
-    if (launch_.shares_jobs || space > Space::packet ||
-        (space == Space::packet && !launch_.flagged)) {
-      return offset;
+    if (space == Space::stage && launch_.flagged) {
+      return offset / Inbox::kPacketBytes * sizeof(Inbox) + offsetof(Inbox, packet);
     }
+    if (launch_.shares_jobs || space > Space::output) return offset;
     const bool per_rank = space == Space::input ? launch_.input_per_rank : launch_.output_per_rank;
-    if (space != Space::packet && !per_rank) return own_.start + offset;
-    const uint64_t index = offset < own_.bytes ? 0 : offset / own_.bytes;
-    if (space == Space::packet) return 2 * index * round_up(own_.bytes, kPieceBytes);
+    const uint64_t index = !per_rank || offset < own_.bytes ? 0 : offset / own_.bytes;
     return own_.start + offset + index * (launch_.bytes - own_.bytes);
   }
 
@@ -285,7 +318,17 @@ class Machine {
     return nullptr;
   }
 
-  /// Fills in the job's operands.
+  /// Fills in the job's operand `k`.
+  TUTTI_DEVICE bool place(const Instruction& i, Operand operand, const uint64_t* r, uint64_t bytes,
+                          unsigned k) {
+    const bool in_packet = launch_.flagged && operand.space == Space::stage;
+    s_.job.flagged_by[k] =
+        in_packet ? static_cast<int8_t>(r[operand.offset] / Inbox::kPacketBytes) : Job::kPlain;
+    s_.job.at[k] = locate(i, operand, r, bytes);
+    return s_.job.at[k] != nullptr;
+  }
+
+  /// Fills in all of them.
   TUTTI_DEVICE bool prepare(const Instruction& i, const Operand* operands, const uint64_t* r,
                             unsigned outputs, unsigned inputs, uint64_t output_bytes,
                             uint64_t input_bytes) {
@@ -294,14 +337,9 @@ class Machine {
     bool aligned = true;
     TUTTI_ROLLED
     for (unsigned k = 0; k < outputs + inputs; ++k) {
-      const Operand operand = operands[k];
-      std::byte* at = locate(i, operand, r, k < outputs ? output_bytes : input_bytes);
-      if (at == nullptr) return false;
-      const bool in_packet = launch_.flagged && operand.space == Space::packet;
-      job.at[k] = at;
-      job.flagged_by[k] = in_packet ? static_cast<int8_t>(r[operand.rank]) : Job::kPlain;
-      flagged |= in_packet;
-      aligned &= is_multiple(at, kPieceBytes);
+      if (!place(i, operands[k], r, k < outputs ? output_bytes : input_bytes, k)) return false;
+      flagged |= job.flagged_by[k] != Job::kPlain;
+      aligned &= is_multiple(job.at[k], kPieceBytes);
     }
     job.outputs = outputs;
     job.inputs = inputs;

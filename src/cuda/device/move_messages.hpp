@@ -1,6 +1,6 @@
 // The kernel that moves a batch of messages. A message is cut into frames, which are dealt to the
-// channels in turn. Each block serves one channel of every message, and moves whichever frame can
-// go: so no message of a batch holds up another, and the grid does not grow with the batch.
+// channels in turn. Each block serves one channel of every flow, and moves whichever frame can
+// go: so no flow of a batch holds up another, and the grid does not grow with the batch.
 #pragma once
 
 #include "cuda/device/loops.hpp"
@@ -8,54 +8,70 @@
 namespace tutti::cuda {
 
 struct SchedulerState {
-  std::byte* to;
-  const std::byte* from;
+  /// This block's next frame of a flow.
+  struct Head {
+    Message message;
+    uint64_t frame;
+    uint32_t index;  ///< of the message
+  };
+
+  std::byte* ends[2];  ///< the output and the input of the frame that is being moved
   uint64_t bytes;
-  int current;  ///< the message of that frame, or -1 to stop
-  uint64_t next_frame[MessageLaunch::kMostMessages];
+  int current;      ///< that frame's flow, or -1 to stop
+  uint32_t active;  ///< a bit for each flow that has frames left
+  Head heads[MessageLaunch::kFlows];
 };
-static_assert(sizeof(SchedulerState) <= MessageLaunch::kSharedBytes);
+static_assert(sizeof(SchedulerState) <= MessageLaunch::kSharedBytes && MessageLaunch::kFlows <= 32);
 
 /// A block's first thread.
 class MessageScheduler {
  public:
-  TUTTI_DEVICE MessageScheduler(const MessageLaunch& launch, SchedulerState& bag)
-      : launch_(launch), team_(launch.team), bag_(bag) {}
+  TUTTI_DEVICE MessageScheduler(const MessageLaunch& launch, SchedulerState& state)
+      : launch_(launch), team_(launch.team), s_(state) {}
 
   TUTTI_DEVICE void begin() {
-    bag_.current = -1;
+    s_.current = -1;
+    s_.active = 0;
     TUTTI_ROLLED
-    for (unsigned i = 0; i < launch_.count; ++i) bag_.next_frame[i] = block_index();
+    for (unsigned flow = 0; flow < MessageLaunch::kFlows; ++flow) go_on(flow, launch_.starts[flow]);
   }
 
   TUTTI_DEVICE void find_frame() {
-    if (bag_.current >= 0) end_frame(launch_.messages[bag_.current]);
-    bag_.current = -1;
+    // The flows take turns, so that all links are busy.
+    const unsigned first = s_.current + 1;
+    if (s_.current >= 0) end_frame(s_.current);
+    s_.current = -1;
     if (load_acquire(own_window(team_).failed) != 0) return;
+    ShownWait& shown = team_.note->message_wait;
     Patience patience{};
-    for (;;) {
-      static_assert(2 * kMostRanks <= 32);
-      uint32_t blocked = 0;  // a bit for each peer and direction, since those keep their order
+    while (s_.active != 0) {
+      unsigned blocked = 0;
       TUTTI_ROLLED
-      for (unsigned i = 0; i < launch_.count; ++i) {
-        const Message& message = launch_.messages[i];
-        const uint32_t bit = 1U << (message.peer + (message.receives ? kMostRanks : 0));
-        // Even an empty message has a frame, for its label.
-        const uint64_t at = bag_.next_frame[i] * team_.areas.frame_bytes();
-        if ((at != 0 && at >= message.label.bytes) || (blocked & bit) != 0) continue;
-        if (can_go(message)) return begin_frame(i, at);
-        blocked |= bit;
+      for (unsigned turn = 0; turn < MessageLaunch::kFlows; ++turn) {
+        const unsigned flow = (first + turn) % MessageLaunch::kFlows;
+        if ((s_.active >> flow & 1) == 0) continue;
+        if (can_go(flow)) {
+          patience.end(shown);
+          return begin_frame(flow);
+        }
+        blocked = flow;
       }
-      if (blocked == 0) return;
-      const uint32_t awaited = (blocked | blocked >> kMostRanks) % (1U << kMostRanks);
+      const uint32_t awaited = (s_.active | s_.active >> kMostRanks) % (1U << kMostRanks);
       if (const ErrorCode error_code = patience.after_poll(team_, awaited);
           error_code != ErrorCode::none) {
+        patience.end(shown);
         return give_up(team_, error_code, [&](Report& report) { report.ranks = awaited; });
       }
+      const Message& message = s_.heads[blocked].message;
+      patience.show(shown, message.signature, message.count, 1U << peer_of(blocked),
+                    message.label.tag);
     }
   }
 
  private:
+  static TUTTI_DEVICE int peer_of(unsigned flow) { return static_cast<int>(flow % kMostRanks); }
+  static TUTTI_DEVICE bool receives(unsigned flow) { return flow >= kMostRanks; }
+
   TUTTI_DEVICE MessageChannel& ours(int peer) const {
     return own_window(team_).tracks[peer][block_index()];
   }
@@ -63,25 +79,45 @@ class MessageScheduler {
     return team_.windows[peer]->tracks[team_.rank][block_index()];
   }
 
-  /// Acquire, paired with the releases in end_frame(): the frame is whole, or has been read.
-  TUTTI_DEVICE bool can_go(const Message& message) const {
-    const MessageChannel& channel = ours(message.peer);
-    return message.receives
-               ? load_acquire(channel.arrived) != channel.received
-               : channel.sent - load_acquire(channel.consumed) < MessageChannel::kFrames;
+  /// Even an empty message has a frame, for its label.
+  TUTTI_DEVICE bool exists(const SchedulerState::Head& head) const {
+    return head.frame == 0 || head.frame * team_.areas.frame_bytes() < head.message.label.bytes;
   }
 
-  TUTTI_DEVICE void begin_frame(unsigned index, uint64_t at) {
-    const Message& message = launch_.messages[index];
+  /// Finds the flow's first message, from `index` on, that has a frame for this block.
+  TUTTI_DEVICE void go_on(unsigned flow, uint32_t index) {
+    SchedulerState::Head& head = s_.heads[flow];
+    s_.active &= ~(1U << flow);
+    TUTTI_ROLLED
+    for (; index < launch_.starts[flow + 1]; ++index) {
+      head = {launch_.table != nullptr ? launch_.table[index] : launch_.listed[index],
+              block_index(), index};
+      if (!exists(head)) continue;
+      s_.active |= 1U << flow;
+      return;
+    }
+  }
+
+  /// Acquire, paired with the releases in end_frame(): the frame is whole, or has been read.
+  TUTTI_DEVICE bool can_go(unsigned flow) const {
+    const MessageChannel& channel = ours(peer_of(flow));
+    return receives(flow) ? load_acquire(channel.arrived) != channel.received
+                          : channel.sent - load_acquire(channel.consumed) < MessageChannel::kFrames;
+  }
+
+  TUTTI_DEVICE void begin_frame(unsigned flow) {
+    const int peer = peer_of(flow);
+    const Message& message = s_.heads[flow].message;
     const Label& label = message.label;
     const Areas& areas = team_.areas;
-    const MessageChannel& channel = ours(message.peer);
-    if (message.receives) {
+    const MessageChannel& channel = ours(peer);
+    const uint64_t at = s_.heads[flow].frame * areas.frame_bytes();
+    if (receives(flow)) {
       const Label sent = channel.labels[channel.received % MessageChannel::kFrames];
       if (sent.bytes != label.bytes || sent.dtype != label.dtype ||
           (sent.tag != label.tag && label.tag != TUTTI_ANY_TAG)) {
         return give_up(team_, ErrorCode::message_mismatch, [&](Report& report) {
-          report.ranks = 1U << message.peer;
+          report.ranks = 1U << peer;
           report.details[0] = sent.bytes;
           report.details[1] = sent.tag;
           report.details[2] = sent.dtype;
@@ -90,49 +126,43 @@ class MessageScheduler {
           report.details[5] = label.dtype;
         });
       }
-      bag_.to = message.data + at;
-      bag_.from =
-          area_of(team_, team_.rank, areas.frame(message.peer, block_index(), channel.received));
+      s_.ends[0] = message.data + at;
+      s_.ends[1] = area_of(team_, team_.rank, areas.frame(peer, block_index(), channel.received));
     } else {
-      theirs(message.peer).labels[channel.sent % MessageChannel::kFrames] = label;
-      bag_.to = area_of(team_, message.peer, areas.frame(team_.rank, block_index(), channel.sent));
-      bag_.from = message.data + at;
+      theirs(peer).labels[channel.sent % MessageChannel::kFrames] = label;
+      s_.ends[0] = area_of(team_, peer, areas.frame(team_.rank, block_index(), channel.sent));
+      s_.ends[1] = message.data + at;
     }
-    bag_.bytes = program::calculate(program::Opcode::min, areas.frame_bytes(), label.bytes - at);
-    bag_.next_frame[index] += launch_.tracks;
-    bag_.current = static_cast<int>(index);
+    s_.bytes = program::calculate(program::Opcode::min, areas.frame_bytes(), label.bytes - at);
+    s_.current = static_cast<int>(flow);
   }
 
-  TUTTI_DEVICE void end_frame(const Message& message) {
-    MessageChannel& channel = ours(message.peer);
-    if (message.receives) {
-      store_release(theirs(message.peer).consumed, ++channel.received);
+  TUTTI_DEVICE void end_frame(unsigned flow) {
+    const int peer = peer_of(flow);
+    if (receives(flow)) {
+      store_release(theirs(peer).consumed, ++ours(peer).received);
     } else {
-      store_release(theirs(message.peer).arrived, ++channel.sent);
+      store_release(theirs(peer).arrived, ++ours(peer).sent);
     }
+    SchedulerState::Head& head = s_.heads[flow];
+    head.frame += launch_.tracks;
+    if (!exists(head)) go_on(flow, head.index + 1);
   }
 
   const MessageLaunch& launch_;
   const Team& team_;
-  SchedulerState& bag_;
+  SchedulerState& s_;
 };
 
 TUTTI_DEVICE void move_messages(const MessageLaunch& launch, std::byte* shared) {
-  SchedulerState& bag = *reinterpret_cast<SchedulerState*>(shared);
-  MessageScheduler postman(launch, bag);
-  if (thread_index() == 0) postman.begin();
+  SchedulerState& state = *reinterpret_cast<SchedulerState*>(shared);
+  MessageScheduler scheduler(launch, state);
+  if (thread_index() == 0) scheduler.begin();
   for (;;) {
-    if (thread_index() == 0) postman.find_frame();
+    if (thread_index() == 0) scheduler.find_frame();
     sync_block();
-    if (bag.current < 0) return;
-    const uint64_t done =
-        copy_aligned(bag.to, bag.from, bag.bytes, thread_index(), block_threads());
-    TUTTI_ROLLED
-    for (uint64_t at = done + thread_index() * kPieceBytes; at < bag.bytes;
-         at += block_threads() * kPieceBytes) {
-      const unsigned bytes = bag.bytes - at < kPieceBytes ? bag.bytes - at : kPieceBytes;
-      store_any(bag.to + at, load_any(bag.from + at, bytes), bytes);
-    }
+    if (state.current < 0) return;
+    copy_range(state.ends, state.bytes, {thread_index(), block_threads()});
     sync_block();
   }
 }

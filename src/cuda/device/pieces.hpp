@@ -39,12 +39,88 @@ TUTTI_DEVICE void store_any(std::byte* to, Piece piece, unsigned bytes) {
     }
     return;
   }
+  const unsigned step = bytes % 2 == 0 && is_multiple(to, 2) ? 2 : 1;
   TUTTI_ROLLED
-  for (unsigned at = 0; at < bytes; ++at) {
-    store_scalar<uint8_t>(to + at, piece.low);
-    piece = {piece.low >> 8 | piece.high << 56, piece.high >> 8};
+  for (unsigned at = 0; at < bytes; at += step) {
+    step == 2 ? store_scalar<uint16_t>(to + at, piece.low)
+              : store_scalar<uint8_t>(to + at, piece.low);
+    piece = {piece.low >> 8 * step | piece.high << (64 - 8 * step), piece.high >> 8 * step};
   }
 }
+
+/// The memory's bandwidth needs about 32 KiB under way on each multiprocessor. That is so many
+/// pieces for each thread.
+inline constexpr unsigned kLoadsInFlight = 8;
+
+/// One thread's part of a range: the pieces `first`, `first + stride`, and so on.
+struct Share {
+  unsigned first;
+  unsigned stride;
+
+  /// Calls body(offset, bytes) for each of its pieces, from the `skipped`-th byte on.
+  template <class Body>
+  TUTTI_DEVICE void for_pieces(uint64_t skipped, uint64_t end, Body body) const {
+    TUTTI_ROLLED
+    for (uint64_t at = skipped + first * kPieceBytes; at < end; at += stride * kPieceBytes) {
+      body(at, static_cast<unsigned>(end - at < kPieceBytes ? end - at : kPieceBytes));
+    }
+  }
+};
+
+/// Reads a thread's pieces of some inputs at any addresses, and starts kDepth of them
+/// before it uses the first. They must be asked for input by input, and then piece by piece.
+template <unsigned kDepth = kLoadsInFlight>
+class ReadAhead {
+ public:
+  TUTTI_DEVICE ReadAhead(std::byte* const* inputs, unsigned count, uint64_t bytes, Share share)
+      : inputs_(inputs), count_(count), end_(bytes), step_(share.stride * kPieceBytes) {}
+
+  TUTTI_DEVICE Piece read(unsigned input, uint64_t at, unsigned bytes) {
+    if (bytes != kPieceBytes) return load_any(inputs_[input] + at, bytes);
+    if (taken_++ % kDepth == 0) start_loads(input, at);
+    const unsigned shift = 8 * skew_of(inputs_[input]);
+    const auto word = [&](unsigned i) -> uint64_t {
+      return static_cast<uint32_t>((uint64_t{ahead_[0][i + 1]} << 32 | ahead_[0][i]) >> shift);
+    };
+    const Piece piece{word(0) | word(1) << 32, word(2) | word(3) << 32};
+    // Registers cannot be indexed, so the queue moves up.
+    TUTTI_UNROLL
+    for (unsigned i = 0; i < (kDepth - 1) * kWords; ++i) {
+      ahead_[i / kWords][i % kWords] = ahead_[i / kWords + 1][i % kWords];
+    }
+    return piece;
+  }
+
+ private:
+  /// So many aligned words cover a piece, wherever it lies.
+  static constexpr unsigned kWords = kPieceBytes / 4 + 1;
+
+  static TUTTI_DEVICE unsigned skew_of(const std::byte* address) {
+    return reinterpret_cast<uintptr_t>(address) % 4;
+  }
+
+  TUTTI_DEVICE void start_loads(unsigned input, uint64_t at) {
+    TUTTI_UNROLL
+    for (auto& words : ahead_) {
+      if (at + kPieceBytes > end_) break;
+      const unsigned skew = skew_of(inputs_[input]);
+      const std::byte* from = inputs_[input] + at - skew;
+      words[0] = load_bytes_of_word(from, skew, 4);
+      TUTTI_UNROLL
+      for (unsigned i = 1; i < kWords - 1; ++i) words[i] = load_scalar<uint32_t>(from + 4 * i);
+      if (skew != 0) words[kWords - 1] = load_bytes_of_word(from + kPieceBytes, 0, skew);
+      if (++input == count_) input = 0;
+      if (input == 0) at += step_;
+    }
+  }
+
+  std::byte* const* inputs_;
+  unsigned count_;
+  uint64_t end_;
+  unsigned step_;
+  unsigned taken_ = 0;
+  uint32_t ahead_[kDepth][kWords] = {};
+};
 
 /// A piece as four stamped words.
 struct Flagged {
@@ -78,24 +154,18 @@ struct Flagged {
   TUTTI_DEVICE Piece plain() const { return {plain_word(first), plain_word(second)}; }
 };
 
-/// One thread's part in a job: the pieces `first`, `first + stride`, and so on.
+/// One thread's part in a job.
 struct Worker {
+  Share share;
   const Team& team;
   const Job& job;
-  unsigned first;
-  unsigned stride;
   uint32_t stamp;
   const double* scales;
-  uint64_t& starved;  ///< the block's; a ErrorCode above the rank whose packet never came
+  uint64_t& starved;  ///< the block's; an ErrorCode above the rank whose packet never came
 
-  /// Calls body(offset, bytes) for each of its pieces, from the `skipped`-th byte on.
   template <class Body>
   TUTTI_DEVICE void for_pieces(uint64_t skipped, Body body) const {
-    const uint64_t end = job.amount;
-    TUTTI_ROLLED
-    for (uint64_t at = skipped + first * kPieceBytes; at < end; at += stride * kPieceBytes) {
-      body(at, static_cast<unsigned>(end - at < kPieceBytes ? end - at : kPieceBytes));
-    }
+    share.for_pieces(skipped, job.amount, body);
   }
 
   /// The sender has posted its header, so it is about to write this.
@@ -111,9 +181,20 @@ struct Worker {
     }
   }
 
+  /// Until all of this thread's pieces of the flagged inputs have come.
+  TUTTI_DEVICE void await_inputs() const {
+    for_pieces(0, [&](uint64_t at, unsigned) {
+      TUTTI_ROLLED
+      for (unsigned operand = job.outputs; operand < job.outputs + job.inputs; ++operand) {
+        if (job.flagged_by[operand] != Job::kPlain) await_piece(operand, at);
+      }
+    });
+  }
+
+  /// After await_inputs(), if any is flagged.
   TUTTI_DEVICE Piece fetch(unsigned operand, uint64_t at, unsigned bytes) const {
     return job.flagged_by[operand] == Job::kPlain ? load_any(job.at[operand] + at, bytes)
-                                                  : await_piece(operand, at);
+                                                  : Flagged::load(job.at[operand], at).plain();
   }
 
   /// To every output.

@@ -28,13 +28,9 @@ TUTTI_DEVICE void copy_shared(void* to, const void* from, size_t bytes) {
 
 TUTTI_DEVICE void do_job(const ProgramLaunch& launch, State& s) {
   const bool shares_jobs = s.job.shares_jobs;
-  const Worker worker{launch.team,
-                      s.job,
-                      (shares_jobs ? block_index() * block_threads() : 0) + thread_index(),
-                      (shares_jobs ? grid_blocks() : 1) * block_threads(),
-                      s.own.stamp,
-                      s.scales,
-                      s.starved};
+  const Share share{(shares_jobs ? block_index() * block_threads() : 0) + thread_index(),
+                    (shares_jobs ? grid_blocks() : 1) * block_threads()};
+  const Worker worker{share, launch.team, s.job, s.own.stamp, s.scales, s.starved};
   if (s.job.kind == Job::copy) copy(worker);
   if (s.job.kind == Job::reduce) reduce(worker);
   if (s.job.kind == Job::widen) widen(worker);
@@ -71,7 +67,11 @@ TUTTI_DEVICE void run_program(const ProgramLaunch& launch, std::byte* shared) {
     if (s.job.kind == Job::stop) break;
     do_job(launch, s);
     // After any job, not only a look: then the headers are often in before they are wanted.
-    if (!helps && s.own.posted && !s.own.agreed) look_for_headers(launch, s);
+    const unsigned wanted = helps                           ? 0
+                            : s.job.kind == Job::look       ? s.own.looks_for
+                            : s.own.posted && !s.own.agreed ? State::kHeaders
+                                                            : 0;
+    if (wanted != 0) look_at_peers(launch, s, wanted);
     sync_block();
   }
   if (!helps && launch.round + 1 < launch.rounds) {

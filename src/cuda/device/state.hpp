@@ -11,12 +11,15 @@ struct Peer {
   Buffers buffers;
   uint64_t longest_block;
   ExtendedHeader::Pair with_us;
+  uint32_t signals[kCounters];  ///< as of the last look
   bool arrived;
 };
 
 /// The start of a block's shared memory, which its program's image follows. It holds no address of
 /// shared memory, so a later kernel can go on from a copy.
 struct State {
+  static constexpr unsigned kHeaders = 1U << kCounters;
+
   Job job;
 
   // The first thread's own. The others read it only while they do a job.
@@ -31,8 +34,12 @@ struct State {
     uint32_t loop_rounds;
     Window* locked;  ///< whose accumulator the job holds
 
+    // A bit for each counter, and kHeaders.
+    uint8_t looked;     ///< since the last poll in vain
+    uint8_t looks_for;  ///< in a job that is a look
+
+    bool wipes;  ///< that is still to do
     bool posted;
-    bool looked;  ///< for the headers, since the last poll in vain
     bool agreed;
     bool differs;  ///< some header is unlike ours
     bool finished;
@@ -65,7 +72,8 @@ TUTTI_DEVICE void copy_job(Job& to, const Job& from) {
   to.aligned = from.aligned;
   to.flagged = false;
   to.shares_jobs = true;
-  to.amount = from.amount;
+  to.amount = to.lengths[0] = from.amount;
+  to.copies = 1;
   TUTTI_ROLLED
   for (int k = 0; k < from.outputs + from.inputs; ++k) {
     to.at[k] = from.at[k];
@@ -73,8 +81,10 @@ TUTTI_DEVICE void copy_job(Job& to, const Job& from) {
   }
 }
 
-TUTTI_DEVICE Header& header_of(const Team& team, const State& s, int rank) {
-  return team.windows[rank]->headers[s.own.sequence % 2][block_index()];
+/// Where this block of `sender` writes to `reader`, in the reader's window.
+TUTTI_DEVICE Inbox& inbox_of(const Team& team, const State& s, int reader, int sender) {
+  const size_t offset = team.areas.inboxes(s.own.sequence % 2, block_index());
+  return reinterpret_cast<Inbox*>(area_of(team, reader, offset))[sender];
 }
 
 /// The blocks of a call add kTicketsPerCall between them, so the quotient changes only when the
@@ -91,63 +101,73 @@ TUTTI_DEVICE uint32_t stamp_of(uint64_t sequence) {
 }
 
 /// A word that has been left alone for a whole period of stamps would look new. So twice in each,
-/// two calls wipe the half of the headers that they do not use.
-TUTTI_DEVICE bool wipes_headers(uint64_t sequence) {
+/// two calls wipe the half of the inboxes that they do not use.
+TUTTI_DEVICE bool wipes_inboxes(uint64_t sequence) {
   return sequence % (uint64_t{1} << (kStampBits - 1)) < 2;
 }
 
-TUTTI_DEVICE void write_extended_header(const ProgramLaunch& launch,
-                                        ExtendedHeader& extended_header) {
+TUTTI_DEVICE void write_extended_headers(const ProgramLaunch& launch, const State& s) {
   using program::Table;
-  extended_header.buffers = launch.buffers;
-  extended_header.scale = launch.scale;
-  extended_header.longest_block = launch.bytes;
   TUTTI_ROLLED
-  for (int rank = 0; launch.uneven && rank < launch.team.size; ++rank) {
+  for (int rank = 0; rank < launch.team.size; ++rank) {
     const auto entry = [&](Table table) { return launch.tables[static_cast<int>(table)][rank]; };
-    extended_header.with[rank] = {entry(Table::send_bytes), entry(Table::recv_bytes),
-                                  entry(Table::send_offset)};
+    inbox_of(launch.team, s, rank, launch.team.rank).extended_header = {
+        launch.buffers,
+        launch.bytes,
+        {entry(Table::send_bytes), entry(Table::recv_bytes), entry(Table::send_offset)}};
   }
 }
 
-/// Whatever the peers may read on seeing it must come before a fence.
+/// To every rank, this one too. Whatever they may read on seeing it must come before a fence.
 TUTTI_DEVICE void post_header(const ProgramLaunch& launch, State& s) {
-  uint64_t* words = header_of(launch.team, s, launch.team.rank).call_signature;
   const uint64_t fields[] = {launch.call_signature.signature, launch.call_signature.count,
-                             launch.call_signature.digest};
-  TUTTI_UNROLL
-  for (unsigned i = 0; i < Header::kSignatureWords; ++i) {
-    publish(words[i], program::stamped(s.own.stamp, fields[i / 2] >> i % 2 * 32));
+                             launch.call_signature.digest, bits_of(launch.scale)};
+  TUTTI_ROLLED
+  for (int rank = 0; rank < launch.team.size; ++rank) {
+    uint64_t* words = inbox_of(launch.team, s, rank, launch.team.rank).header;
+    TUTTI_UNROLL
+    for (unsigned i = 0; i < Inbox::kHeaderWords; ++i) {
+      publish(words[i], program::stamped(s.own.stamp, fields[i / 2] >> i % 2 * 32));
+    }
   }
   s.own.posted = true;
 }
 
-/// All threads look at once, each for another rank's header. This rank's is among them.
-TUTTI_DEVICE void look_for_headers(const ProgramLaunch& launch, State& s) {
+TUTTI_DEVICE void look_for_header(const ProgramLaunch& launch, State& s, int rank) {
+  const Inbox& inbox = inbox_of(launch.team, s, launch.team.rank, rank);
+  const auto* pairs = reinterpret_cast<const Piece*>(inbox.header);
+  const Flagged call{load_words(pairs[0]), load_words(pairs[1])};
+  // Acquire, paired with post_header(): the extended header, and whatever the peer has staged.
+  const Flagged rest{load_words(pairs[2]),
+                     {load_relaxed(inbox.header[6]), load_acquire(inbox.header[7])}};
+  if (!call.is_whole(s.own.stamp) || !rest.is_whole(s.own.stamp)) return;
+  Peer& peer = s.peers[rank];
+  peer.call_signature = {call.plain().low, call.plain().high, rest.plain().low};
+  s.scales[rank] = as_double(rest.plain().high);
+  peer.arrived = true;
+  if (launch.has_extended_header() &&
+      peer.call_signature.signature == launch.call_signature.signature) {
+    peer.buffers = inbox.extended_header.buffers;
+    peer.longest_block = inbox.extended_header.longest_block;
+    peer.with_us = inbox.extended_header.with_reader;
+  }
+}
+
+/// All threads look at once, each into another rank's inbox. `wanted` has a bit for each counter,
+/// and State::kHeaders.
+TUTTI_DEVICE void look_at_peers(const ProgramLaunch& launch, State& s, unsigned wanted) {
   const Team& team = launch.team;
   TUTTI_ROLLED
   for (int rank = static_cast<int>(thread_index()); rank < team.size; rank += block_threads()) {
     Peer& peer = s.peers[rank];
-    if (peer.arrived) continue;
-    const Header& header = header_of(team, s, rank);
-    const auto* pairs = reinterpret_cast<const Piece*>(header.call_signature);
-    const Piece signature = load_words(pairs[0]);
-    const Piece count = load_words(pairs[1]);
-    // Acquire, paired with post_header(): the extended header, and whatever the peer has staged.
-    const Piece digest{load_relaxed(header.call_signature[4]),
-                       load_acquire(header.call_signature[5])};
-    const uint32_t stamp = s.own.stamp;
-    if (!Flagged{signature, count}.is_whole(stamp) || !Flagged::has_stamp(digest, stamp)) continue;
-    peer.call_signature = {Flagged::plain_word(signature), Flagged::plain_word(count),
-                           Flagged::plain_word(digest)};
-    peer.arrived = true;
-    if (!launch.has_extended_header() ||
-        peer.call_signature.signature != launch.call_signature.signature)
-      continue;
-    peer.buffers = header.extended_header.buffers;
-    peer.longest_block = header.extended_header.longest_block;
-    peer.with_us = header.extended_header.with[team.rank];
-    s.scales[rank] = header.extended_header.scale;
+    if ((wanted & State::kHeaders) != 0 && !peer.arrived) look_for_header(launch, s, rank);
+    TUTTI_ROLLED
+    for (unsigned counter = 0; counter < kCounters; ++counter) {
+      if ((wanted >> counter & 1) == 0) continue;
+      // Acquire, paired with the fence in Machine::signal().
+      const uint64_t word = load_acquire(inbox_of(team, s, team.rank, rank).counters[counter]);
+      if (program::is_stamped(word, s.own.stamp)) peer.signals[counter] = word;
+    }
   }
 }
 

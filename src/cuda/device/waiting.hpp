@@ -37,6 +37,23 @@ struct Patience {
     return waited > most_ns || waited > load_relaxed(note.timeout_ns) ? ErrorCode::timeout
                                                                       : ErrorCode::none;
   }
+
+  /// After a poll. It tells the host of the wait as often as it looks there.
+  TUTTI_DEVICE void show(ShownWait& shown, uint64_t signature, uint64_t count, uint32_t awaited,
+                         int32_t tag = 0) const {
+    if (polls % kPollsPerLook != 0 || since == 0) return;
+    store_relaxed(shown.signature, signature);
+    store_relaxed(shown.count, count);
+    store_relaxed(shown.tag, tag);
+    store_relaxed(shown.since_ns, since - 1);
+    store_relaxed(shown.awaited, awaited);
+  }
+
+  /// Another block that still waits will show its wait again.
+  TUTTI_DEVICE void end(ShownWait& shown) {
+    if (since != 0) store_relaxed(shown.awaited, 0);
+    *this = {};
+  }
 };
 
 /// Ends the communicator's kernels on all ranks. The first block of a rank to come here has `fill`
@@ -45,7 +62,7 @@ template <class Fill>
 TUTTI_DEVICE void give_up(const Team& team, ErrorCode error_code, Fill fill) {
   if (error_code != ErrorCode::ended) {
     Window& window = own_window(team);
-    if (signature_word(window.reporting, 1) != 0) {
+    if (try_acquire(window.reporting, 1) != 0) {
       // Our stream must not go on before the report is there.
       for (unsigned polls = 0; load_acquire(window.failed) == 0; ++polls) relax(polls);
       return;

@@ -7,11 +7,11 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstdlib>
 #include <string>
 #include <vector>
 
 #include "cuda/module/kernels.hpp"
+#include "cuda/module/links.hpp"
 #include "cuda/runtime.hpp"
 
 namespace tutti::cuda {
@@ -76,7 +76,17 @@ class CudaRuntime final : public Runtime {
     set_context_(reinterpret_cast<CUcontext>(context));
   }
 
-  Card prepare_device() override {
+  Card describe(int device) override {
+    const cudaDeviceProp properties = properties_of(device);
+    return {std::bit_cast<CardId>(properties.uuid), std::to_array(properties.name),
+            queues_of_a_card()};
+  }
+
+  CardLink link_between(const CardId& one, const CardId& other) override {
+    return find_link(one, other);
+  }
+
+  unsigned prepare_device() override {
     const BesideCaptures beside;
     const cudaDeviceProp properties = properties_of(current_device());
     if (properties.major < 8) {
@@ -90,7 +100,8 @@ class CudaRuntime final : public Runtime {
         kBlocksPerMultiprocessor * (kMostSharedBytes + properties.reservedSharedMemPerBlock);
     const auto percent = static_cast<int>(
         std::min<size_t>(100 * wanted / properties.sharedMemPerMultiprocessor + 1, 100));
-    for (const Kernel kernel : {Kernel::program, Kernel::messages, Kernel::quantise}) {
+    for (const Kernel kernel :
+         {Kernel::program, Kernel::messages, Kernel::quantise, Kernel::convert}) {
       cudaFuncAttributes attributes{};
       check(cudaFuncGetAttributes(&attributes, entry_of(kernel)), "load Tutti's kernels");
       check(cudaFuncSetAttribute(entry_of(kernel), cudaFuncAttributePreferredSharedMemoryCarveout,
@@ -101,11 +112,7 @@ class CudaRuntime final : public Runtime {
     check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, entry_of(Kernel::program),
                                                         kBlockThreads, kMostSharedBytes),
           "tell how many blocks fit");
-    const char* connections = std::getenv("CUDA_DEVICE_MAX_CONNECTIONS");
-    const long queues = connections != nullptr ? std::strtol(connections, nullptr, 10) : 0;
-    return {std::bit_cast<CardId>(properties.uuid),
-            static_cast<unsigned>(blocks * properties.multiProcessorCount),
-            queues >= 1 && queues <= 32 ? static_cast<unsigned>(queues) : 8};
+    return blocks * properties.multiProcessorCount;
   }
 
   bool enable_access(const CardId& card) override {
@@ -325,8 +332,14 @@ class CudaRuntime final : public Runtime {
   void find(Function& function, const char* name) const {
     void* address = nullptr;
     cudaDriverEntryPointQueryResult found{};
-    check(cudaGetDriverEntryPointByVersion(name, &address, 11070, cudaEnableLegacyStream, &found),
-          "find the driver's functions");
+#if CUDART_VERSION >= 12050
+    const cudaError_t result =
+        cudaGetDriverEntryPointByVersion(name, &address, 11070, cudaEnableLegacyStream, &found);
+#else  // This gives the runtime's own version, in which ours had not changed.
+    const cudaError_t result =
+        cudaGetDriverEntryPoint(name, &address, cudaEnableLegacyStream, &found);
+#endif
+    check(result, "find the driver's functions");
     function = reinterpret_cast<Function>(address);
   }
 

@@ -1,5 +1,6 @@
 // The kernels, for a GPU.
 
+#include "cuda/device/convert.hpp"
 #include "cuda/device/move_messages.hpp"
 #include "cuda/device/quantise.hpp"
 #include "cuda/device/run_program.hpp"
@@ -26,9 +27,15 @@ __global__ void __launch_bounds__(kBlockThreads, kBlocksPerMultiprocessor)
   quantise(launch, nullptr);
 }
 
+__global__ void __launch_bounds__(kBlockThreads, kBlocksPerMultiprocessor)
+    convert_kernel(const __grid_constant__ ConvertLaunch launch) {
+  convert(launch);
+}
+
 const void* entry_of(Kernel kernel) {
   if (kernel == Kernel::program) return reinterpret_cast<const void*>(program_kernel);
   if (kernel == Kernel::messages) return reinterpret_cast<const void*>(message_kernel);
+  if (kernel == Kernel::convert) return reinterpret_cast<const void*>(convert_kernel);
   return reinterpret_cast<const void*>(quantise_kernel);
 }
 

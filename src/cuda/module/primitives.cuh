@@ -76,7 +76,7 @@ TUTTI_ATOMIC(or_release, "atom.release.sys.or.b64")
 #undef TUTTI_ATOMIC
 
 /// Acquires a word that is 0, by storing `value`.
-TUTTI_DEVICE uint64_t signature_word(uint64_t& word, uint64_t value) {
+TUTTI_DEVICE uint64_t try_acquire(uint64_t& word, uint64_t value) {
   uint64_t old;
   asm volatile("atom.acquire.sys.cas.b64 %0, [%1], 0, %2;"
                : "=l"(old)
@@ -104,6 +104,12 @@ TUTTI_DEVICE void store_piece(std::byte* to, Piece piece) {
 template <class T>
 TUTTI_DEVICE T load_scalar(const std::byte* from) {
   return *reinterpret_cast<const T*>(from);
+}
+/// Only the bytes from `first` to `end` are wanted. The others may be outside the buffer, or be
+/// written meanwhile, which does an aligned word no harm.
+TUTTI_DEVICE uint32_t load_bytes_of_word(const std::byte* word, unsigned /*first*/,
+                                         unsigned /*end*/) {
+  return load_scalar<uint32_t>(word);
 }
 template <class T>
 TUTTI_DEVICE void store_scalar(std::byte* to, T value) {

@@ -5,6 +5,7 @@
 #include <deque>
 #include <vector>
 
+#include "cuda/device/convert.hpp"
 #include "cuda/device/move_messages.hpp"
 #include "cuda/device/quantise.hpp"
 #include "cuda/device/run_program.hpp"
@@ -73,6 +74,12 @@ void run_thread(Kernel kernel, const void* arguments, std::byte* shared) {
   if (kernel == Kernel::messages)
     move_messages(*static_cast<const MessageLaunch*>(arguments), shared);
   if (kernel == Kernel::quantise) quantise(*static_cast<const QuantiseLaunch*>(arguments), shared);
+  if (kernel == Kernel::convert) convert(*static_cast<const ConvertLaunch*>(arguments));
+}
+
+const Team* team_of(Kernel kernel, const void* arguments) {
+  if (kernel == Kernel::program) return &static_cast<const ProgramLaunch*>(arguments)->team;
+  return kernel == Kernel::messages ? &static_cast<const MessageLaunch*>(arguments)->team : nullptr;
 }
 
 // With TUTTI_SIMULATOR_LOCK set to an open descriptor, processes take turns on a card, and none is
@@ -91,7 +98,23 @@ void lock_card(int device, short type) {
 
 size_t argument_bytes(Kernel kernel) {
   if (kernel == Kernel::program) return sizeof(ProgramLaunch);
+  if (kernel == Kernel::convert) return sizeof(ConvertLaunch);
   return kernel == Kernel::messages ? sizeof(MessageLaunch) : sizeof(QuantiseLaunch);
+}
+
+void SimulatedCard::add(const Costs& costs) {
+  const std::lock_guard lock(mutex_);
+  for (const auto field :
+       {&Costs::round_trips, &Costs::one_way_trips, &Costs::bytes_read_from_peers,
+        &Costs::bytes_written_to_peers, &Costs::fences, &Costs::bytes_loaded, &Costs::batches,
+        &Costs::bytes_copied_to_host}) {
+    costs_.*field += costs.*field;
+  }
+}
+
+Costs SimulatedCard::take_costs() {
+  const std::lock_guard lock(mutex_);
+  return std::exchange(costs_, {});
 }
 
 void SimulatedCard::begin_block(int device) {
@@ -111,6 +134,7 @@ void SimulatedCard::run(int device, Kernel kernel, unsigned blocks, size_t share
   struct Block {
     BlockBarrier barrier;
     std::vector<Piece> shared;
+    std::array<Costs, kSimulatedThreads> costs;
   };
   thread_local GridThreads threads;
   std::vector<Block> grid(blocks);
@@ -122,12 +146,26 @@ void SimulatedCard::run(int device, Kernel kernel, unsigned blocks, size_t share
     for (unsigned thread = 0; thread < kSimulatedThreads; ++thread) {
       threads.start(index * kSimulatedThreads + thread, [=, this, &block] {
         place_in_grid = {thread, index, blocks, &block.barrier};
+        meter = Meter(team_of(kernel, arguments));
         run_thread(kernel, arguments, reinterpret_cast<std::byte*>(block.shared.data()));
+        block.costs[thread] = meter.costs();
         if (thread == 0) end_block(device);
       });
     }
   }
   threads.join();
+  if (!counts_costs) return;
+  // Blocks wait side by side.
+  Costs longest{};
+  for (const Block& block : grid) {
+    for (Costs costs : block.costs) {
+      longest.round_trips = std::max(longest.round_trips, std::exchange(costs.round_trips, 0));
+      longest.one_way_trips =
+          std::max(longest.one_way_trips, std::exchange(costs.one_way_trips, 0));
+      add(costs);
+    }
+  }
+  add(longest);
 }
 
 }  // namespace tutti::cuda

@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "cuda/launch.hpp"
+#include "cuda/simulator/costs.hpp"
 
 namespace tutti::cuda {
 
@@ -17,6 +18,9 @@ class SimulatedCard {
   /// Returns when the kernel has ended.
   void run(int device, Kernel kernel, unsigned blocks, size_t shared_bytes, const void* arguments);
 
+  void add(const Costs& costs);
+  Costs take_costs();
+
  private:
   void begin_block(int device);
   void end_block(int device);
@@ -24,6 +28,7 @@ class SimulatedCard {
   std::mutex mutex_;
   std::condition_variable room_;
   unsigned resident_ = 0;
+  Costs costs_{};
 };
 
 size_t argument_bytes(Kernel kernel);

@@ -13,7 +13,7 @@
 #include <mutex>
 #include <thread>
 
-#include "cuda/layout.hpp"
+#include "cuda/simulator/meter.hpp"
 
 #define TUTTI_DEVICE inline
 #define TUTTI_UNROLL
@@ -34,13 +34,19 @@ class BlockBarrier {
     std::unique_lock lock(mutex_);
     const uint64_t generation = arrivals_++ / kSimulatedThreads;
     const auto is_open = [&] { return arrivals_ / kSimulatedThreads != generation; };
+    Progress& progress = progress_[generation % 2];
+    meter.await_loads();
+    arrivals_ % kSimulatedThreads == 1 ? void(progress = meter.progress)
+                                       : progress.merge(meter.progress);
     is_open() ? changed_.notify_all() : changed_.wait(lock, is_open);
+    meter.progress = progress;
   }
 
  private:
   std::mutex mutex_;
   std::condition_variable changed_;
   uint64_t arrivals_ = 0;
+  Progress progress_[2];  // by generation, since a thread may reach the next before another wakes
 };
 
 struct PlaceInGrid {
@@ -62,8 +68,13 @@ inline uint64_t clock_ns() {
   return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
+inline void use_loads() {
+  if (counts_costs) meter.await_loads();
+}
+
 /// There are far more threads than cores.
 inline void relax(unsigned polls) {
+  use_loads();
   if (polls < 4) {
     sched_yield();
   } else {
@@ -72,38 +83,60 @@ inline void relax(unsigned polls) {
 }
 
 inline uint64_t load_relaxed(const uint64_t& word) {
+  if (counts_costs) meter.load_flag(&word, sizeof word);
   return __atomic_load_n(&word, __ATOMIC_RELAXED);
 }
 inline uint64_t load_acquire(const uint64_t& word) {
+  if (counts_costs) meter.load_flag(&word, sizeof word);
+  use_loads();
   return __atomic_load_n(&word, __ATOMIC_ACQUIRE);
 }
 inline void store_relaxed(uint64_t& word, uint64_t value) {
+  if (counts_costs) meter.store_flag(&word, sizeof word);
   __atomic_store_n(&word, value, __ATOMIC_RELAXED);
 }
 inline void store_relaxed(uint32_t& word, uint32_t value) {
   __atomic_store_n(&word, value, __ATOMIC_RELAXED);
 }
-inline void store_release(uint64_t& word, uint64_t value) {
+
+inline void fence() {
+  if (counts_costs) meter.fence();
+  std::atomic_thread_fence(std::memory_order_acq_rel);
+}
+inline void full_fence() {
+  fence();
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+}
+/// ThreadSanitizer knows no fences, so here the store itself releases.
+inline void publish(uint64_t& word, uint64_t value) {
+  if (counts_costs) meter.store_flag(&word, sizeof word);
   __atomic_store_n(&word, value, __ATOMIC_RELEASE);
 }
+inline void store_release(uint64_t& word, uint64_t value) {
+  fence();
+  publish(word, value);
+}
 
-inline void fence() { std::atomic_thread_fence(std::memory_order_acq_rel); }
-inline void full_fence() { std::atomic_thread_fence(std::memory_order_seq_cst); }
-/// ThreadSanitizer knows no fences, so here the store itself releases.
-inline void publish(uint64_t& word, uint64_t value) { store_release(word, value); }
-
+/// An atomic costs what a load does that is used at once.
+inline uint64_t* updated(uint64_t& word) {
+  if (counts_costs) meter.load_flag(&word, sizeof word);
+  use_loads();
+  return &word;
+}
 inline uint64_t add_relaxed(uint64_t& word, uint64_t value) {
-  return __atomic_fetch_add(&word, value, __ATOMIC_RELAXED);
+  return __atomic_fetch_add(updated(word), value, __ATOMIC_RELAXED);
 }
 inline uint64_t and_relaxed(uint64_t& word, uint64_t value) {
-  return __atomic_fetch_and(&word, value, __ATOMIC_RELAXED);
+  return __atomic_fetch_and(updated(word), value, __ATOMIC_RELAXED);
 }
 inline uint64_t or_release(uint64_t& word, uint64_t value) {
-  return __atomic_fetch_or(&word, value, __ATOMIC_RELEASE);
+  fence();
+  return __atomic_fetch_or(updated(word), value, __ATOMIC_RELEASE);
 }
-inline uint64_t signature_word(uint64_t& word, uint64_t value) {
+inline uint64_t try_acquire(uint64_t& word, uint64_t value) {
   uint64_t old = 0;
-  __atomic_compare_exchange_n(&word, &old, value, false, __ATOMIC_ACQUIRE, __ATOMIC_ACQUIRE);
+  __atomic_compare_exchange_n(updated(word), &old, value, false, __ATOMIC_ACQUIRE,
+                              __ATOMIC_ACQUIRE);
   return old;
 }
 
@@ -117,13 +150,23 @@ inline void demand_alignment(const void* address, size_t bytes) {
 template <class T>
 T load_scalar(const std::byte* from) {
   demand_alignment(from, sizeof(T));
+  if (counts_costs) meter.load_data(from, sizeof(T));
   T value;
   std::memcpy(&value, from, sizeof value);
+  return value;
+}
+/// The other bytes are neither touched nor right.
+inline uint32_t load_bytes_of_word(const std::byte* word, unsigned first, unsigned end) {
+  demand_alignment(word, sizeof(uint32_t));
+  if (counts_costs) meter.load_data(word, end - first);
+  uint32_t value = 0xa5a5a5a5;
+  std::memcpy(reinterpret_cast<std::byte*>(&value) + first, word + first, end - first);
   return value;
 }
 template <class T>
 void store_scalar(std::byte* to, T value) {
   demand_alignment(to, sizeof(T));
+  if (counts_costs) meter.store_data(to, sizeof(T));
   std::memcpy(to, &value, sizeof value);
 }
 inline Piece load_piece(const std::byte* from) { return load_scalar<Piece>(from); }
@@ -141,7 +184,13 @@ inline void store_words(Piece& to, Piece piece) {
 
 inline uint32_t bits_of(float value) { return std::bit_cast<uint32_t>(value); }
 inline uint64_t bits_of(double value) { return std::bit_cast<uint64_t>(value); }
-inline float as_float(uint32_t bits) { return std::bit_cast<float>(bits); }
-inline double as_double(uint64_t bits) { return std::bit_cast<double>(bits); }
+inline float as_float(uint32_t bits) {
+  use_loads();
+  return std::bit_cast<float>(bits);
+}
+inline double as_double(uint64_t bits) {
+  use_loads();
+  return std::bit_cast<double>(bits);
+}
 
 }  // namespace tutti::cuda

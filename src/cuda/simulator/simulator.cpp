@@ -1,5 +1,5 @@
-// The runtime interface on host threads, which runs the kernels' own source. A stream is a thread
-// with a queue, and device memory is a memory file. It is as strict as CUDA wherever that is cheap.
+// The runtime interface on host threads, which runs the kernels' own source. Device memory is a
+// memory file. It is as strict as CUDA wherever that is cheap.
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -7,72 +7,24 @@
 
 #include <atomic>
 #include <cstring>
-#include <deque>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
-#include <thread>
 #include <vector>
 
 #include "cuda/runtime.hpp"
 #include "cuda/simulator/card.hpp"
 #include "cuda/simulator/primitives.hpp"
+#include "cuda/simulator/stream.hpp"
 
 namespace tutti::cuda {
 
-using SimulatedWork = std::function<void()>;
-
 struct OpaqueContext {};
-
-/// Whatever streams it was captured from, it runs in the order of capture.
-struct OpaqueGraph {
-  uint64_t capture;
-  bool open = true;
-  /// A replay calls each, to queue its work on the stream.
-  std::vector<std::function<void(OpaqueStream&)>> nodes = {};
-};
 
 struct OpaqueEvent {
   std::shared_ptr<std::atomic<bool>> reached = std::make_shared<std::atomic<bool>>(true);
   std::shared_ptr<OpaqueGraph> captured_in;
-};
-
-struct OpaqueStream {
-  ~OpaqueStream() {
-    push({});
-    thread.join();
-  }
-
-  bool is_capturing() const { return graph && graph->open; }
-
-  void push(SimulatedWork work) {
-    if (work && is_capturing()) {
-      return graph->nodes.push_back([work](OpaqueStream& stream) { stream.push(work); });
-    }
-    const std::lock_guard lock(mutex);
-    queue.push_back(std::move(work));
-    changed.notify_all();
-  }
-
-  void serve() {
-    std::unique_lock lock(mutex);
-    for (;;) {
-      changed.wait(lock, [&] { return !queue.empty(); });
-      const SimulatedWork& work = queue.front();
-      if (!work) return;
-      lock.unlock();
-      work();
-      lock.lock();
-      queue.pop_front();
-      if (queue.empty()) changed.notify_all();
-    }
-  }
-
-  std::shared_ptr<OpaqueGraph> graph;
-  std::mutex mutex;
-  std::condition_variable changed;
-  std::deque<SimulatedWork> queue;
-  std::thread thread{[this] { serve(); }};
 };
 
 namespace {
@@ -95,11 +47,17 @@ class Simulator final : public Runtime {
     simulated_context = context;
     simulated_device = context != nullptr ? static_cast<int>(context - contexts_) : 0;
   }
-  Card prepare_device() override {
-    return {{static_cast<char>(simulated_device)}, SimulatedCard::kResidentBlocks, kQueues};
+  Card describe(int device) override {
+    return {{static_cast<char>(device)}, {"Simulated card"}, queues_of_a_card()};
   }
+  CardLink link_between(const CardId& one, const CardId& other) override {
+    return link_of(one[0], other[0]);
+  }
+  unsigned prepare_device() override { return SimulatedCard::kResidentBlocks; }
   bool enable_access(const CardId& card) override { return are_linked(card[0]); }
-  bool has_atomics_with(const CardId& card) override { return are_linked(card[0]); }
+  bool has_atomics_with(const CardId& card) override {
+    return link_of(card[0], simulated_device) <= CardLink::nvlink;
+  }
 
   std::byte* allocate(size_t bytes) override {
     const int file = memfd_create("simulated device memory", MFD_CLOEXEC);
@@ -146,31 +104,30 @@ class Simulator final : public Runtime {
 
   void unpin(std::byte* memory) override { forget(memory); }
 
-  bool can_reach(const void* address) override {
-    const std::lock_guard lock(mutex_);
-    const auto* at = static_cast<const std::byte*>(address);
-    const auto range = ranges_.lower_bound(at);
-    return range != ranges_.end() && at < range->first + range->second.bytes;
-  }
+  bool can_reach(const void* address) override { return range_of(address).has_value(); }
 
   void launch(Stream stream, Kernel kernel, unsigned blocks, size_t shared_bytes,
               const void* arguments) override {
     demand(blocks != 0 && shared_bytes <= kMostSharedBytes, "the launch is invalid");
     std::vector<Piece> kept(argument_bytes(kernel) / kPieceBytes + 1);
     std::memcpy(kept.data(), arguments, argument_bytes(kernel));
-    of(stream).push([=, this, device = simulated_device, kept = std::move(kept)] {
+    const auto run = [=, this, device = simulated_device, kept = std::move(kept)] {
       cards_[device].run(device, kernel, blocks, shared_bytes, kept.data());
-    });
+    };
+    of(stream).push({SimulatedWork::launch, run});
   }
 
   void copy(Stream stream, void* to, const void* from, size_t bytes) override {
-    of(stream).push([=] { std::memcpy(to, from, bytes); });
+    if (counts_costs && is_on_device(from) && !is_on_device(to)) {
+      cards_[simulated_device].add({.bytes_copied_to_host = bytes});
+    }
+    of(stream).push({SimulatedWork::launch, [=] { std::memcpy(to, from, bytes); }});
   }
 
   void apply(Stream stream, std::span<const WordStep> steps) override {
     demand(!steps.empty() && steps.size() < 256, "the batch is invalid");
     for (const WordStep& step : steps) demand(can_reach(step.address), "a word is not pinned");
-    of(stream).push([kept = std::vector(steps.begin(), steps.end())] {
+    const auto run = [kept = std::vector(steps.begin(), steps.end())] {
       for (const auto& [kind, address, value] : kept) {
         const std::atomic_ref word(*address);
         if (kind == WordStep::write) word.store(value, std::memory_order_release);
@@ -180,27 +137,20 @@ class Simulator final : public Runtime {
           relax(polls++);
         }
       }
-    });
+    };
+    of(stream).push({SimulatedWork::wait, run});
   }
 
   void call(Stream stream, void (*function)(void*), void* context) override {
-    of(stream).push([=, this] {
+    const auto run = [=, this] {
       const std::lock_guard one_at_a_time(callback_mutex_);
       function(context);
-    });
+    };
+    of(stream).push({SimulatedWork::launch, run});
   }
 
-  void synchronize(Stream given) override {
-    OpaqueStream& stream = outside_captures(given);
-    std::unique_lock lock(stream.mutex);
-    stream.changed.wait(lock, [&] { return stream.queue.empty(); });
-  }
-
-  bool is_idle(Stream given) override {
-    OpaqueStream& stream = outside_captures(given);
-    const std::lock_guard lock(stream.mutex);
-    return stream.queue.empty();
-  }
+  void synchronize(Stream stream) override { outside_captures(stream).synchronize(); }
+  bool is_idle(Stream stream) override { return outside_captures(stream).is_idle(); }
 
   uint64_t capture_of(Stream stream) override {
     return of(stream).is_capturing() ? of(stream).graph->capture : 0;
@@ -214,16 +164,18 @@ class Simulator final : public Runtime {
     event->captured_in = stream.is_capturing() ? stream.graph : nullptr;
     if (event->captured_in) return;
     event->reached = std::make_shared<std::atomic<bool>>(false);
-    stream.push([reached = event->reached] {
+    const auto run = [reached = event->reached] {
       *reached = true;
       reached->notify_all();
-    });
+    };
+    stream.push({SimulatedWork::record, run});
   }
 
   void wait(Stream given, Event event) override {
     OpaqueStream& stream = of(given);
     if (!event->captured_in) {
-      return outside_captures(given).push([reached = event->reached] { reached->wait(false); });
+      return outside_captures(given).push(
+          {SimulatedWork::wait, [reached = event->reached] { reached->wait(false); }});
     }
     demand(
         event->captured_in->open && (!stream.is_capturing() || stream.graph == event->captured_in),
@@ -244,7 +196,14 @@ class Simulator final : public Runtime {
     return *event->reached;
   }
 
-  Stream create_stream() override { return new OpaqueStream; }
+  /// It gets the queue that the fewest streams use.
+  Stream create_stream() override {
+    const std::lock_guard lock(queues_mutex_);
+    auto& queues = queues_[simulated_device];
+    while (queues.size() < queues_of_a_card()) queues.push_back(std::make_shared<HardwareQueue>());
+    return new OpaqueStream(
+        *std::ranges::min_element(queues, {}, [](const auto& queue) { return queue.use_count(); }));
+  }
   void destroy(Stream stream) override { delete stream; }
 
   void begin_capture(Stream stream) override {
@@ -262,10 +221,11 @@ class Simulator final : public Runtime {
 
   void destroy(Graph graph) override { delete graph; }
 
+  Costs take_costs() { return cards_[simulated_device].take_costs(); }
+
  private:
-  /// The last is on a bus of its own.
-  static constexpr int kCards = 5;
-  static constexpr unsigned kQueues = 8;
+  /// NVLink joins the first eight. The next is on another socket, and the last reaches no other.
+  static constexpr int kCards = 10;
 
   struct Range {
     size_t bytes;
@@ -278,8 +238,22 @@ class Simulator final : public Runtime {
     size_t bytes;
   };
 
-  static bool are_linked(int device) {
-    return device == simulated_device || std::max(device, simulated_device) != kCards - 1;
+  static CardLink link_of(int one, int other) {
+    if (one == other) return CardLink::same_card;
+    if (std::max(one, other) == kCards - 1) return CardLink::none;
+    return std::max(one, other) == kCards - 2 ? CardLink::across_sockets : CardLink::nvlink;
+  }
+  static bool are_linked(int device) { return link_of(device, simulated_device) != CardLink::none; }
+
+  std::optional<Range> range_of(const void* address) {
+    const std::lock_guard lock(mutex_);
+    const auto* at = static_cast<const std::byte*>(address);
+    const auto range = ranges_.lower_bound(at);
+    if (range == ranges_.end() || at >= range->first + range->second.bytes) return std::nullopt;
+    return range->second;
+  }
+  bool is_on_device(const void* address) {
+    return range_of(address).value_or(Range{0, -1}).file >= 0;
   }
 
   void demand(bool holds, const char* otherwise) const {
@@ -323,13 +297,22 @@ class Simulator final : public Runtime {
   std::map<const std::byte*, Range, std::greater<>> ranges_;
   std::atomic<uint64_t> captures_{0};
   Stream default_stream_ = nullptr;
+  std::mutex queues_mutex_;
+  std::vector<std::shared_ptr<HardwareQueue>> queues_[kCards];
   SimulatedCard cards_[kCards];
   OpaqueContext contexts_[kCards];
 };
+
+Simulator* opened_simulator = nullptr;
 
 }  // namespace
 }  // namespace tutti::cuda
 
 tutti::cuda::Runtime* tutti_cuda_open(uint64_t version, tutti::cuda::Thrower thrower) {
-  return version == tutti::cuda::kModuleVersion ? new tutti::cuda::Simulator(thrower) : nullptr;
+  using namespace tutti::cuda;
+  return version == kModuleVersion ? opened_simulator = new Simulator(thrower) : nullptr;
+}
+
+void tutti_simulator_take_costs(tutti::cuda::Costs* costs) {
+  *costs = tutti::cuda::opened_simulator->take_costs();
 }
