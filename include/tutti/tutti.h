@@ -131,7 +131,7 @@ typedef struct tutti_comm_options {
   double timeout;           /* seconds without progress; default TUTTI_TIMEOUT; INFINITY: never */
   double setup_timeout;     /* seconds for all ranks to arrive; default: the timeout */
   size_t max_staging_bytes; /* caps this rank's staging memory; at least 1 MiB; equal on all */
-  /* Asked every few milliseconds on the thread of a caller who is kept waiting. Non-zero fails the
+  /* Asked every 20 ms on the thread of a caller who is kept waiting. Non-zero fails the
    * call and the communicator with TUTTI_ERROR_INTERRUPTED. It may only call tutti_comm_abort. */
   int (*interrupted)(void* context);
   void* interrupted_context;
@@ -158,8 +158,9 @@ TUTTI_API tutti_status tutti_comm_split(tutti_comm* parent, int color, int key, 
 TUTTI_API tutti_status tutti_comm_subgroup(tutti_comm* parent, const int* ranks, int count,
                                            tutti_comm** child);
 
-/* Local, and never waits for a peer. Unfinished requests fail with TUTTI_ERROR_ABORTED and stay
- * valid. No other thread may be inside a call that takes `comm`. Null is allowed. */
+/* Local: it waits only for what it has sent to leave, and for at most 2 s without progress.
+ * Unfinished requests fail with TUTTI_ERROR_ABORTED and stay valid.
+ * No other thread may be inside a call that takes `comm`. Null is allowed. */
 TUTTI_API tutti_status tutti_comm_destroy(tutti_comm* comm);
 /* Fails all current and later calls, on every rank. `reason` may be null. */
 TUTTI_API tutti_status tutti_comm_abort(tutti_comm* comm, const char* reason);

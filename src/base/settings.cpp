@@ -80,9 +80,9 @@ constexpr Variable kEncrypt{"TUTTI_ENCRYPT", "1",
 constexpr Variable kInterface{"TUTTI_INTERFACE", "",
                               "the network interface to use, by name or address"};
 constexpr Variable kHost{"TUTTI_HOST", "", "a label; ranks whose labels differ share no memory"};
-constexpr Variable kDeterministic{"TUTTI_DETERMINISTIC", "1",
-                                  "has no effect, since every algorithm reduces in the same order",
-                                  kFlag};
+constexpr Variable kDeterministic{
+    "TUTTI_DETERMINISTIC", "1",
+    "changes no result, since every algorithm reduces in the same order", kFlag};
 constexpr Variable kJobId{"TUTTI_JOB_ID", "", "names the job, in place of the launcher's own name"};
 constexpr Variable kTrace{"TUTTI_TRACE", "0", "1 records the times, phases and waits of calls",
                           kFlag};
