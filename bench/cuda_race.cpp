@@ -4,7 +4,7 @@
 //
 //   one_card  all ranks on the first card: Tutti, a plain copy, and NCCL
 //   peer      the same for Tutti alone, on the route that separate cards take
-//   cards     a card for each rank, if there are so many: Tutti and NCCL
+//   cards     a card for each rank, if there are so many: Tutti on that route, and NCCL
 //
 // It prints "contestant ranks bytes microseconds" for each figure, and notes after a "#".
 // scripts/gpu-check makes a table of them, and docs/cuda.md gives the method.
@@ -327,7 +327,7 @@ int main(int count, char** words) try {
   }
   // Streams that share a connection to the card run in turn, and ranks would wait for each other.
   setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
-  if (way != "cards") setenv("TUTTI_CUDA_ROUTE", way == "peer" ? "peer" : "auto", 1);
+  setenv("TUTTI_CUDA_ROUTE", way == "one_card" ? "auto" : "peer", 1);
   check(tutti_cuda_check());
   int cards = 0;
   check(cudaGetDeviceCount(&cards));

@@ -3,7 +3,7 @@
 #include <tutti/cuda.h>
 
 #include "api/cuda_stream.hpp"
-#include "cuda/runtime.hpp"
+#include "comm/cuda/resources.hpp"
 
 using namespace tutti;
 
@@ -17,8 +17,18 @@ DeviceCalls& CudaStream::calls_of(const tutti_comm* comm) {
   return *communicator.device_calls();
 }
 
+auto CudaStream::on_its_device(const auto& action) const {
+  std::unique_lock lock(mutex_);
+  const std::shared_ptr<Communicator> user = users_.empty() ? nullptr : users_.back().lock();
+  lock.unlock();
+  std::optional<cuda::OnDevice> on_device;
+  if (const auto device = user ? user->device_calls()->device() : std::nullopt)
+    on_device.emplace(*device);
+  return action(static_cast<cuda::Stream>(handle_));
+}
+
 void CudaStream::synchronize() {
-  cuda::runtime().synchronize(static_cast<cuda::Stream>(handle_));
+  on_its_device([](cuda::Stream stream) { cuda::runtime().synchronize(stream); });
   std::unique_lock lock(mutex_);
   const std::vector<std::weak_ptr<Communicator>> users = users_;
   lock.unlock();
@@ -28,7 +38,7 @@ void CudaStream::synchronize() {
 }
 
 bool CudaStream::idle() const {
-  return cuda::runtime().is_idle(static_cast<cuda::Stream>(handle_));
+  return on_its_device([](cuda::Stream stream) { return cuda::runtime().is_idle(stream); });
 }
 
 void CudaStream::copy(const Copy& copy) const {
@@ -38,7 +48,8 @@ void CudaStream::copy(const Copy& copy) const {
   if (std::max(to, from) - std::min(to, from) < copy.bytes) {
     fail_argument("the ranges of a copy on a CUDA stream must not overlap.");
   }
-  cuda::runtime().copy(static_cast<cuda::Stream>(handle_), copy.to, copy.from, copy.bytes);
+  on_its_device(
+      [&](cuda::Stream stream) { cuda::runtime().copy(stream, copy.to, copy.from, copy.bytes); });
 }
 
 tutti_status tutti_cuda_check(void) {

@@ -22,8 +22,12 @@ class CudaStream {
   void copy(const Copy& copy) const;
 
  private:
+  /// Calls `action` with the CUDA stream, on the device of the last communicator that used it. On a
+  /// new thread, CUDA would otherwise make a context on card 0.
+  auto on_its_device(const auto& action) const;
+
   void* handle_;
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
   std::vector<std::weak_ptr<Communicator>> users_;
 };
 

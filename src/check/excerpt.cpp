@@ -21,6 +21,11 @@ bool is_mapped(uint64_t address, uint64_t bytes) {
   return msync(reinterpret_cast<void*>(page), address + bytes - page, MS_ASYNC) == 0;
 }
 
+// The block of a journal that has gone may be anyone's by now, and be written in any way.
+__attribute__((no_sanitize("thread"))) bool still_has_seal(const void* word, uint64_t seal) {
+  return *static_cast<const volatile uint64_t*>(word) == seal;
+}
+
 }  // namespace
 
 __attribute__((no_sanitize("address", "thread"))) std::optional<uint64_t> peek_word(
@@ -48,7 +53,7 @@ std::optional<JournalPages> Journals::pages(const Fabric& fabric, int rank) cons
   if (seal <= JournalPages::kOff) return {};
   const uint64_t place = spares_.at(fabric, rank, JournalPages::place);
   const JournalPages pages(fabric.host().process(rank).map_arena(place), fabric.size());
-  return pages[JournalPages::own_seal] == seal ? std::optional(pages) : std::nullopt;
+  return still_has_seal(&pages[JournalPages::own_seal], seal) ? std::optional(pages) : std::nullopt;
 }
 
 uint64_t Journals::version(const Fabric& fabric) const {

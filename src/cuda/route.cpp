@@ -71,8 +71,9 @@ std::string RouteChoice::text() const {
 
 RouteChoice choose_route(const GpuLayout& layout) {
   RouteChoice choice = by_links(layout);
-  if (layout.forced == ForcedRoute::peer && choice.route != Route::peer &&
-      choice.route != Route::hierarchical) {
+  // The setting holds for all of a job's groups, and some have no link within a host to force.
+  if (layout.forced == ForcedRoute::peer && layout.most_on_a_host > 1 &&
+      choice.route != Route::peer && choice.route != Route::hierarchical) {
     fail(TUTTI_ERROR_UNSUPPORTED, "TUTTI_CUDA_ROUTE is peer, but {}. Set it to auto.",
          choice.reason);
   }

@@ -104,7 +104,11 @@ Fabric::Fabric(const BootstrapConfig& config, const Options& options)
 void Fabric::set_up(Rendezvous& rendezvous, const BootstrapConfig& config, const Options& options) {
   const Settings& settings = options.settings;
   LocalBootstrap local_bootstrap(config.rank, settings.host);
+  std::unique_ptr<WireMaker> wire_maker;
   const auto listen = [&](const PeerTable& peer_table) {
+    // UCX patches the code of mmap as it starts, which a thread that is starting too may be
+    // running.
+    wire_maker = open_wire_maker(settings.network);
     endpoint_ = std::make_unique<Endpoint>(context_->connections(), peer_table);
     return endpoint_->address();
   };
@@ -125,8 +129,7 @@ void Fabric::set_up(Rendezvous& rendezvous, const BootstrapConfig& config, const
   host_ = std::make_unique<Host>(std::move(local_group), *peer_table_, layout);
 
   if (endpoint_) {
-    network_ = std::make_unique<Network>(*host_, *peer_table_, *endpoint_,
-                                         open_wire_maker(settings.network));
+    network_ = std::make_unique<Network>(*host_, *peer_table_, *endpoint_, std::move(wire_maker));
     transfers_ = std::make_unique<Transfers>(*network_, config.size);
     connect_neighbours(*network_, rendezvous, config.rank);
   }

@@ -72,12 +72,15 @@ TEST_P(EveryLayout, ARefusalOnAllRanksIsHarmlessAndOnOneIsAMismatch) {
 TEST(CudaThreads, ACallLeavesANewThreadWithNoContext) {
   expect_gpus_pass({.size = 1, .devices = {1}}, [](Gpu& gpu) {
     ASSERT_OK(tutti_comm_attach_cuda(gpu.comm));
-    int32_t* data = gpu.upload(Ints{7});
+    int32_t* data = gpu.upload(Ints{7, 0});
     std::jthread([&] {
+      int idle = 0;
       EXPECT_OK(gpu.sum(data, 1));
+      EXPECT_OK(tutti_stream_copy(gpu.stream, data + 1, data, sizeof *data));
+      EXPECT_OK(tutti_stream_query(gpu.stream, &idle));
+      EXPECT_OK(gpu.synchronize());
       EXPECT_EQ(cuda::runtime().current_context(), nullptr);
     }).join();
-    EXPECT_OK(gpu.synchronize());
   });
 }
 

@@ -49,6 +49,8 @@ TEST(CudaRoutes, CanBeForced) {
                "peer, because TUTTI_CUDA_ROUTE is peer");
   expect_route({.settings = {{"TUTTI_CUDA_ROUTE", "host"}}},
                "host, because TUTTI_CUDA_ROUTE is host");
+  expect_route({.layout = Layout::hosts, .size = 2, .settings = {{"TUTTI_CUDA_ROUTE", "peer"}}},
+               "host, because each rank is on a host of its own");
   if (on_real_gpu()) return;
   expect_route({.layout = Layout::processes,
                 .devices = {0, kCardOnAnotherSocket, 1},
@@ -111,6 +113,24 @@ TEST(CudaHierarchy, HostsOfAnySizeTakeSeveralChunks) {
           }
         }
       });
+}
+
+// Rank 0 queues both calls before the others queue any.
+TEST(CudaHierarchy, ACallKeepsTheAlgorithmThatWasForcedWhenItWasQueued) {
+  const Latch queued(1);
+  expect_gpus_pass({Layout::cards_on_hosts, 4}, [&](Gpu& gpu) {
+    ASSERT_OK(tutti_comm_attach_cuda(gpu.comm));
+    int32_t* data = gpu.upload(Ints(1000, 1));
+    if (gpu.rank != 0) queued.wait();
+    for (const char* algorithm : {"direct", "doubling"}) {
+      EXPECT_OK(tutti_comm_set_algorithm(gpu.comm, algorithm));
+      EXPECT_OK(gpu.sum(data, 1000));
+      if (gpu.rank != 0) EXPECT_OK(gpu.synchronize());
+    }
+    if (gpu.rank == 0) queued.count_down();
+    EXPECT_OK(gpu.synchronize());
+    EXPECT_TRUE(gpu.download(data, 1000) == Ints(1000, 16));
+  });
 }
 
 TEST_P(EveryLayout, DeviceCallsAreInTheHistoryAmongTheHosts) {

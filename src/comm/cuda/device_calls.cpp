@@ -254,6 +254,7 @@ void DeviceCalls::attach_locked() {
   try {
     auto made = std::make_unique<Attachment>(communicator_);
     const std::lock_guard lock(poll_mutex_);
+    device_ = made->device();
     attachment_ = std::move(made);
     attached_.store(true, std::memory_order_release);
   } catch (const std::exception&) {

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <mutex>
+#include <optional>
 #include <span>
 
 #include "comm/cuda/quantisation.hpp"
@@ -25,6 +26,11 @@ class DeviceCalls {
   /// For a collective that its caller has found fault with.
   [[noreturn]] void refuse(const char* name, const Error& error, void* stream);
 
+  /// The one that the rank is bound to, once it is.
+  std::optional<int> device() const {
+    return attached_.load(std::memory_order_acquire) ? std::optional(device_) : std::nullopt;
+  }
+
   /// Passes any failure from the device to the communicator, and back.
   void poll() {
     if (attached_.load(std::memory_order_acquire)) poll_attached();
@@ -44,6 +50,7 @@ class DeviceCalls {
   Communicator& communicator_;
   std::mutex mutex_;  // held while queuing, which may have to wait for room in a stream
   std::mutex poll_mutex_;
+  int device_ = 0;
   std::atomic<bool> attached_{false};       // its release and acquire hand over the routes
   std::unique_ptr<Attachment> attachment_;  // changed under both mutexes
 };

@@ -119,11 +119,11 @@ class HierarchicalRoute::Reduction {
       if (is_for_this_host(segment)) call.given.out = results + at;
     }
     // All ranks take their rails in ascending order, so none waits for another in a circle.
-    return [&route = route_, calls = std::move(calls)] {
+    return [&route = route_, calls = std::move(calls), forced = route_.communicator_.forced()] {
       for (const auto& [rail, call] : calls) {
         tutti_call given = call.given;
         given.send_counts = call.counts.data();
-        route.run_on_rail(rail, given);
+        route.run_on_rail(rail, given, forced);
       }
     };
   }
@@ -292,7 +292,7 @@ void HierarchicalRoute::enqueue(const Queue& queue, const Call& call) {
                             }});
 }
 
-void HierarchicalRoute::run_on_rail(size_t rail, const tutti_call& given) const {
+void HierarchicalRoute::run_on_rail(size_t rail, const tutti_call& given, Algorithm forced) const {
   // A kernel that has given up lets its stream go on. What it has left must not reach a peer.
   watcher_.poll();
   if (const auto failure = communicator_.fabric().host().failure()) throw Error(*failure);
@@ -301,7 +301,7 @@ void HierarchicalRoute::run_on_rail(size_t rail, const tutti_call& given) const 
     Call call = ranks.check(given);
     call.program = nullptr;  // one from TUTTI_PROGRAMS might change the bits
     call.terms = communicator_.size();
-    ranks.force(communicator_.forced());
+    ranks.force(forced);
     ranks.run(call);
   } catch (const Error& caught) {
     const Error error = ranks.fabric().host().failure().value_or(caught);

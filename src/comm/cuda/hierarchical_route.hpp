@@ -28,7 +28,7 @@ class HierarchicalRoute {
   struct Segment;
   class Reduction;
 
-  void run_on_rail(size_t rail, const tutti_call& given) const;
+  void run_on_rail(size_t rail, const tutti_call& given, Algorithm forced) const;
 
   Communicator& communicator_;
   Rails rails_;

@@ -49,7 +49,7 @@ KernelRoute::MessageTable& KernelRoute::free_table(size_t messages) {
     if (is_free && table.memory.bytes >= bytes) return table;
   }
   return message_tables_.emplace_back(
-      MessageTable{resources_.allocate_pinned(std::bit_ceil(bytes)), resources_.create_event()});
+      MessageTable{take_pinned(std::bit_ceil(bytes)), resources_.create_event()});
 }
 
 // One kernel takes them all. With several, a message could wait for one that is queued behind it.

@@ -52,6 +52,7 @@ class KernelRoute {
   DevicePlan plan_user_program(const Call& call);
   Image image_of(const UserProgram& user);
   void cut_at_waits(DevicePlan& plan, const program::Program& program);
+  Pinned take_pinned(size_t bytes);
   MessageTable& free_table(size_t messages);
   void meet_at_gates(Stream stream, unsigned row) const;
 
@@ -61,9 +62,9 @@ class KernelRoute {
   Resources& resources_;
   Watcher& watcher_;
   std::array<std::array<Builtin, kAlgorithmNames.size()>, kKindNames.size()> builtins_{};
-  // Users' programs stay in pinned memory, so that their first launch can be captured too.
-  Pinned program_cache_;
-  size_t cached_bytes_ = 0;
+  // What is left of the pinned memory for users' programs and message tables. To pin more may wait
+  // for the device, and so for a peer, which is why there is some from the start.
+  Pinned spare_;
   std::map<const UserProgram*, Image> user_images_;
   std::vector<MessageTable> message_tables_;
   std::map<std::tuple<const program::Program*, uint64_t, uint64_t, uint64_t>, uint32_t> rounds_;

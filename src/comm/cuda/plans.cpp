@@ -16,7 +16,7 @@ constexpr size_t kLeastPacketBytesPerBlock = kKiB;
 constexpr size_t kMostSlotBytes = 256 * kKiB;
 // Where one block's slot is the whole grid's, or only says how often to look for an abort.
 constexpr size_t kLongSlotBytes = kMiB;
-constexpr size_t kProgramCacheBytes = 256 * kKiB;
+constexpr size_t kSparePinnedBytes = 512 * kKiB;
 constexpr size_t kMostKnownRounds = 1024;
 
 size_t cells_of(const Call& call, int ranks) {
@@ -42,7 +42,7 @@ KernelRoute::KernelRoute(Communicator& communicator, const GpuTopology& gpu_topo
       team_(gpu_topology.team),
       resources_(resources),
       watcher_(watcher),
-      program_cache_(resources.allocate_pinned(kProgramCacheBytes)) {
+      spare_(resources.allocate_pinned(kSparePinnedBytes)) {
   std::vector<Piece> pieces;
   std::vector<std::pair<Image*, size_t>> starts;
   for (const tutti_call_kind kind : kCollectiveKinds) {
@@ -60,6 +60,13 @@ KernelRoute::KernelRoute(Communicator& communicator, const GpuTopology& gpu_topo
   runtime().upload(on_device, pieces.data(), pieces.size() * kPieceBytes);
   for (const auto& [image, start] : starts)
     image->data = reinterpret_cast<Piece*>(on_device) + start;
+}
+
+Pinned KernelRoute::take_pinned(size_t bytes) {
+  if (spare_.bytes < bytes) spare_ = resources_.allocate_pinned(std::max(bytes, kSparePinnedBytes));
+  const Pinned taken{spare_.on_host, spare_.on_device, bytes};
+  spare_ = {spare_.on_host + bytes, spare_.on_device + bytes, spare_.bytes - bytes};
+  return taken;
 }
 
 bool KernelRoute::fits_packets(const Call& call) const {
@@ -140,13 +147,10 @@ Image KernelRoute::image_of(const UserProgram& user) {
   }
   std::vector<Piece> pieces;
   Image image = append_image(pieces, name, part);
-  if (cached_bytes_ + image.bytes > program_cache_.bytes) {
-    program_cache_ = resources_.allocate_pinned(kProgramCacheBytes);
-    cached_bytes_ = 0;
-  }
-  std::memcpy(program_cache_.on_host + cached_bytes_, pieces.data(), image.bytes);
-  image.data = reinterpret_cast<Piece*>(program_cache_.on_device + cached_bytes_);
-  cached_bytes_ += image.bytes;
+  // It stays in pinned memory, so that its first launch can be captured too.
+  const Pinned memory = take_pinned(image.bytes);
+  std::memcpy(memory.on_host, pieces.data(), image.bytes);
+  image.data = reinterpret_cast<Piece*>(memory.on_device);
   watcher_.remember(user.program);
   return user_images_[&user] = image;
 }

@@ -262,6 +262,7 @@ class Simulator final : public Runtime {
   }
 
   OpaqueStream& of(Stream stream) {
+    if (simulated_context == nullptr) set_device(0);  // as CUDA's runtime does
     if (stream != nullptr) return *stream;
     const std::lock_guard lock(mutex_);
     if (default_stream_ == nullptr) default_stream_ = create_stream();
