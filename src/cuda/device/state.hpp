@@ -65,11 +65,13 @@ static_assert(sizeof(State) <= Image::kStateBytes);
 TUTTI_DEVICE void copy_job(Job& to, const Job& from) {
   to.kind = from.kind;
   if (from.kind == Job::stop) return;
-  to.dtype = from.dtype;
-  to.op = from.op;
+  if (from.kind != Job::copy) {  // which leaves these three unset
+    to.dtype = from.dtype;
+    to.op = from.op;
+    to.aligned = from.aligned;
+  }
   to.outputs = from.outputs;
   to.inputs = from.inputs;
-  to.aligned = from.aligned;
   to.flagged = false;
   to.shares_jobs = true;
   to.amount = to.lengths[0] = from.amount;
