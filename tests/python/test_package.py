@@ -56,10 +56,15 @@ assert tutti.init().all_reduce(numpy.ones(1)) == 2
 
 
 def test_the_wheel_needs_only_openssl_and_the_c_and_cxx_runtimes(run):
+    def links_of(binary):
+        return dict(re.findall(r"(\S+?)\.so\S* => (\S+)", run("ldd", binary)))
+
     for binary in (PACKAGE / "bin/tutti", tutti._core.__file__):
-        links = re.findall(r"(\S+) => (\S+)", run("ldd", binary))
-        outside = {name.partition(".")[0] for name, path in links if str(PACKAGE) not in path}
-        assert outside <= {"libc", "libm", "libgcc_s", "libstdc++", "libssl", "libcrypto"}
+        links = links_of(binary)
+        outside = {name for name, path in links.items() if str(PACKAGE) not in path}
+        # Some systems build OpenSSL with compression libraries.
+        of_openssl = {"libssl", *links_of(links["libssl"])}
+        assert outside - of_openssl <= {"libc", "libm", "libgcc_s", "libstdc++"}
         assert len(links) > len(outside)
 
 
