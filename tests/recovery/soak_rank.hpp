@@ -24,7 +24,7 @@ struct alignas(128) Testimony {
   };
 
   std::array<Generation, kMostGenerations> generations;
-  uint64_t calls;  ///< verified, and counted by rank 0 of their communicator alone
+  std::atomic<uint64_t> calls;  ///< verified, and counted by rank 0 of their communicator alone
   bool stopped;
   bool left_out;
 

@@ -70,11 +70,16 @@ class SoakJob {
     const tutti_unique_id id = new_id();
     const tutti_unique_id growth_id = new_id();
     const int ranks = plan_.size() + plan_.newcomers;
-    // A hang ends here, before the library's timeout in jobs that should need none.
     const auto body = [&](int rank) {
       rank < ranks ? be_rank(id, growth_id, rank, folder) : wake_ranks();
     };
-    const std::vector<Exit> exits = run_forked(ranks + 1, body, Plan::kLongTimeout * 0.8);
+    // A hang ends here, before the library's timeout in jobs that should need none. A large job on
+    // a busy machine may take longer than that, so only the time without a verified call counts.
+    const std::vector<Exit> exits = run_forked(ranks + 1, body, Plan::kLongTimeout * 0.8, [this] {
+      uint64_t calls = 0;
+      for (const Testimony& testimony : *testimonies_) calls += testimony.calls;
+      return calls;
+    });
 
     EXPECT_EQ(waitpid(-1, nullptr, WNOHANG), -1) << "a process was left behind";
     EXPECT_EQ(rmdir(folder.c_str()), 0) << "a file was left in " << folder;

@@ -19,6 +19,7 @@
 #include <cstdlib>
 #include <system_error>
 #include <thread>
+#include <utility>
 
 #include "support/calls.hpp"
 
@@ -81,7 +82,8 @@ void run_catching(const std::function<void(int)>& body, int index) {
 
 // Leaves the children unreaped, so that their ids cannot be reused before they are signalled.
 // Returns which of them are still running.
-std::vector<bool> await(const std::vector<Child>& children, Seconds limit) {
+std::vector<bool> await(const std::vector<Child>& children, Seconds limit,
+                        const std::function<uint64_t()>& progress) {
   std::vector<pollfd> watched;
   for (const Child& child : children) {
     const int fd = static_cast<int>(syscall(SYS_pidfd_open, child.pid, 0));
@@ -90,8 +92,11 @@ std::vector<bool> await(const std::vector<Child>& children, Seconds limit) {
   }
 
   auto deadline = Clock::now() + limit;
+  uint64_t reached = 0;
   for (size_t left = children.size(); left > 0 && Clock::now() < deadline;) {
     poll(watched.data(), watched.size(), 100);
+    if (const uint64_t latest = progress ? progress() : 0; std::exchange(reached, latest) != latest)
+      deadline = Clock::now() + limit;
     for (size_t i = 0; i < children.size(); ++i) {
       if (*children[i].failed) deadline = std::min(deadline, Clock::now() + kGraceAfterFailure);
       if (watched[i].fd < 0 || watched[i].revents == 0) continue;
@@ -140,7 +145,8 @@ std::ostream& operator<<(std::ostream& stream, Mode mode) {
   return stream << (mode == Mode::threads ? "threads" : "processes");
 }
 
-std::vector<Exit> run_forked(int count, const std::function<void(int)>& body, Seconds limit) {
+std::vector<Exit> run_forked(int count, const std::function<void(int)>& body, Seconds limit,
+                             const std::function<uint64_t()>& progress) {
   std::fflush(nullptr);  // or each child would print what is buffered again
   std::vector<Child> children(count);
   for (int i = 0; i < count; ++i) {
@@ -150,7 +156,7 @@ std::vector<Exit> run_forked(int count, const std::function<void(int)>& body, Se
     setpgid(children[i].pid, 0);
   }
 
-  const std::vector<bool> running = await(children, limit);
+  const std::vector<bool> running = await(children, limit, progress);
   for (const Child& child : children) kill(-child.pid, SIGKILL);
   std::vector<Exit> exits(count);
   for (int i = 0; i < count; ++i) exits[i] = reap(children[i], running[i]);

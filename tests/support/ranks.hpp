@@ -47,9 +47,11 @@ inline Exit KilledBy(int signal) { return {Exit::killed, signal}; }
 std::ostream& operator<<(std::ostream& stream, const Exit& exit);
 
 /// Runs body(0) to body(count - 1), each in a process of its own. A GoogleTest failure there is
-/// printed and makes that exit `failed`. No child or grandchild outlives the call.
+/// printed and makes that exit `failed`. No child or grandchild outlives the call. The limit starts
+/// anew whenever `progress`, if there is one, returns another number.
 [[nodiscard]] std::vector<Exit> run_forked(int count, const std::function<void(int)>& body,
-                                           Seconds limit = kTimeLimit);
+                                           Seconds limit = kTimeLimit,
+                                           const std::function<uint64_t()>& progress = {});
 
 enum class Mode : uint8_t { processes, threads };
 std::ostream& operator<<(std::ostream& stream, Mode mode);
