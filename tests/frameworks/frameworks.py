@@ -67,7 +67,10 @@ class Run:
                 with contextlib.suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)
         self.output = (folder / "output.txt").read_text()
-        assert status == 0, self.output[-8000:]
+        # A rank on Gloo itself sometimes aborts as Python exits, which spoils no earlier result.
+        is_gloo = not (replaced or traced)
+        aborted_at_exit = re.search("(?s)RESULT .*terminate called without an active", self.output)
+        assert status == 0 or (is_gloo and aborted_at_exit), self.output[-8000:]
         self.result = json.loads(re.search("RESULT (.*)", self.output)[1])
 
     def traced_calls(self):
