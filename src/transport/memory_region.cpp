@@ -7,33 +7,10 @@
 #include "base/arena.hpp"
 #include "base/error.hpp"
 #include "transport/shm/owner_copy.hpp"
-
-#ifdef __SANITIZE_THREAD__
-extern "C" {
-void AnnotateIgnoreReadsBegin(const char* file, int line);
-void AnnotateIgnoreReadsEnd(const char* file, int line);
-void AnnotateIgnoreWritesBegin(const char* file, int line);
-void AnnotateIgnoreWritesEnd(const char* file, int line);
-}
-#endif
+#include "transport/unseen_accesses.hpp"
 
 namespace tutti {
 namespace {
-
-// These are another process's accesses, and what orders them passes through that process.
-// ThreadSanitizer sees none of it, so it must not see them either.
-struct UnseenAccesses {
-#ifdef __SANITIZE_THREAD__
-  UnseenAccesses() {
-    AnnotateIgnoreReadsBegin(__FILE__, __LINE__);
-    AnnotateIgnoreWritesBegin(__FILE__, __LINE__);
-  }
-  ~UnseenAccesses() {
-    AnnotateIgnoreWritesEnd(__FILE__, __LINE__);
-    AnnotateIgnoreReadsEnd(__FILE__, __LINE__);
-  }
-#endif
-};
 
 bool apply(Verb verb, std::byte* place, std::span<std::byte> data) {
   [[maybe_unused]] const UnseenAccesses unseen;

@@ -2,6 +2,7 @@
 
 #include "base/packing.hpp"
 #include "transport/memory_region.hpp"
+#include "transport/unseen_accesses.hpp"
 
 namespace tutti {
 namespace {
@@ -100,6 +101,7 @@ bool ChannelServer::answer_get(const Frame& frame) {
   if (frame.extra == RemoteAddress::kWindow) {
     const std::byte* from = within(regions_.window, frame.target, bytes.size());
     if (from == nullptr) return false;
+    [[maybe_unused]] const UnseenAccesses unseen;
     std::copy_n(from, bytes.size(), bytes.data());
   } else if (!serve_guarded(frame, Verb::get, bytes)) {
     return true;
